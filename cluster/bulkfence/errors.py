@@ -1,0 +1,76 @@
+"""Every failure that users see."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bulkfence.ledger.records import Report
+
+
+class Error(Exception):
+    """The base of all failures. `report` is set when a load failed."""
+
+    code = "FAILED"
+    reason_code: int | None = None
+    exit_status = 1
+
+    def __init__(self, message: str, *, log_id: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.log_id = log_id
+        self.report: Report | None = None
+
+    def __str__(self) -> str:
+        label = self.code if self.reason_code is None else f"{self.code} reason {self.reason_code}"
+        text = f"{label}: {self.message}" if self.code.startswith("SQL") else self.message
+        return f"{text} Details: bulkfence log {self.log_id}" if self.log_id else text
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "code": self.code,
+            "reason_code": self.reason_code,
+            "message": self.message,
+            "log_id": self.log_id,
+        }
+
+
+class Refused(Error):
+    """Wrong usage, a wrong definition or an ambiguous file. No work was done."""
+
+    code = "REFUSED"
+    exit_status = 2
+
+
+class TooManyRejects(Error):
+    code = "REJECT_LIMIT"
+
+
+class DataMismatch(Error):
+    """A scan or INSERT met data that does not match the table's definition."""
+
+    code = "SQL5104N"
+
+
+class AccessFailed(Error):
+    """Storage, a damaged file or a SerDe raised an exception."""
+
+    code = "SQL5105N"
+
+
+class RowTooLarge(Error):
+    code = "SQL5197N"
+
+
+class EngineLost(Error):
+    """The engine was lost while serving the request, and retries are used up."""
+
+    code = "SQL5199N"
+    reason_code = 1
+
+
+class NoEngine(Error):
+    """No engine is healthy, and `max_engines` forbids starting one."""
+
+    code = "SQL5199N"
+    reason_code = 4

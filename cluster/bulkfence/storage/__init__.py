@@ -1,0 +1,77 @@
+"""Files on local disk or S3, named by an absolute path or an s3:// URL."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+from bulkfence.errors import Refused
+from bulkfence.storage.base import FileInfo, Store
+from bulkfence.storage.local import LocalStore
+
+__all__ = ["FileInfo", "Storage", "Store", "describe", "is_local", "natural_order", "normalise"]
+
+_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
+_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+class Storage:
+    """The caller's way to its files. It travels with each request, credentials included, and is never stored."""
+
+    def __init__(self, variables: Mapping[str, str] = os.environ) -> None:
+        self.variables = {name: variables[name] for name in _SECRETS + _SETTINGS if variables.get(name)}
+
+    def at(self, url: str) -> Store:
+        return _LOCAL if is_local(url) else _s3_store(tuple(self.variables.items()))
+
+    def redact(self, text: str) -> str:
+        for name in _SECRETS:
+            for secret in filter(None, (self.variables.get(name), os.environ.get(name))):
+                text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", f"<{name}>", text)
+        return _URL_PASSWORD.sub("", text)
+
+
+_LOCAL = LocalStore()
+
+
+@functools.lru_cache(maxsize=16)
+def _s3_store(variables: tuple[tuple[str, str], ...]) -> Store:
+    from bulkfence.storage.s3 import S3Store  # takes 0.3 s, which local work should not pay
+
+    return S3Store(dict(variables))
+
+
+def is_local(url: str) -> bool:
+    return not url.startswith("s3://")
+
+
+def normalise(location: str | os.PathLike[str]) -> str:
+    """The one spelling of a location that means the same in every process."""
+    text = os.fspath(location)
+    scheme, separator, rest = text.partition("://")
+    if not text:
+        raise Refused("A path is empty.")
+    if not separator:
+        return os.path.abspath(os.path.expanduser(text))
+    if scheme.lower() == "file":
+        return os.path.abspath(unquote(rest))
+    if scheme.lower() not in ("s3", "s3a"):
+        raise Refused(f"{scheme}:// is not supported: give a local path or an s3:// URL.")
+    if "@" in rest.partition("/")[0]:
+        raise Refused("An s3:// URL cannot hold credentials: set the AWS_* variables instead.")
+    return "s3://" + rest.rstrip("/")
+
+
+def natural_order(url: str) -> tuple[list[str | int], str]:
+    """A sort key that puts part-2 before part-10."""
+    parts = re.split(r"([0-9]+)", url)
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], url
+
+
+def describe(error: BaseException) -> str:
+    """An exception as part of a sentence."""
+    if isinstance(error, OSError) and error.strerror and error.filename:
+        return f"{error.filename}: {error.strerror.rstrip('.')}"
+    return f"{type(error).__name__}: {error}".rstrip(".: ")

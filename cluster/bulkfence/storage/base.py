@@ -1,0 +1,58 @@
+"""What local disk and S3 both offer."""
+
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class FileInfo(Struct, frozen=True):
+    url: str
+    size: int
+    stamp: str
+    """Changes whenever the bytes may have."""
+
+
+class Store(Protocol):
+    def stat(self, url: str) -> FileInfo | None:
+        """None unless a file is there."""
+
+    def names(self, folder: str) -> list[str]:
+        """The sorted names of a folder's files and folders; none if it is missing."""
+
+    def walk(self, folder: str, *, hidden: bool = False) -> list[FileInfo]:
+        """All files below a folder. Names that start with `.` or `_` count as hidden."""
+
+    def glob(self, pattern: str) -> list[str]: ...
+
+    def is_folder(self, url: str) -> bool: ...
+
+    def read(self, url: str) -> bytes: ...
+
+    def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
+        """Fill the buffer, or as much of it as the file has."""
+
+    def create(self, url: str, data: bytes) -> bool:
+        """Write durably and whole, unless the file exists. True if it now holds `data` through this call."""
+
+    def write(self, url: str, data: bytes) -> None:
+        """Write durably and whole, over what may be there."""
+
+    def staged(self, url: str) -> AbstractContextManager[str]:
+        """A local path to write to. It becomes `url` only if the block ends well; see `sync`."""
+
+    def sync(self, urls: Iterable[str]) -> None:
+        """Make staged or moved files survive a power cut."""
+
+    def move(self, source: str, target: str) -> None: ...
+
+    def delete(self, urls: Iterable[str]) -> None:
+        """Files that are already gone are no error."""
+
+    def delete_folder(self, folder: str) -> None: ...
+
+
+def is_hidden(name: str) -> bool:
+    # A partition column's name may itself start with an underscore.
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)

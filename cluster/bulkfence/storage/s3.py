@@ -1,0 +1,150 @@
+"""S3, through s3fs. Every failure leaves here as an OSError that names its URL."""
+
+import errno
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import s3fs
+from botocore.exceptions import BotoCoreError, ClientError
+
+from bulkfence.storage.base import FileInfo, is_hidden
+
+_SCHEME = "s3://"
+_DELETE_BATCH = 1000  # the most keys that DeleteObjects takes
+
+
+class S3Store:
+    def __init__(self, variables: Mapping[str, str]) -> None:
+        region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+        self._fs = s3fs.S3FileSystem(
+            key=variables.get("AWS_ACCESS_KEY_ID"),
+            secret=variables.get("AWS_SECRET_ACCESS_KEY"),
+            token=variables.get("AWS_SESSION_TOKEN"),
+            endpoint_url=variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL"),
+            profile=variables.get("AWS_PROFILE"),
+            client_kwargs={"region_name": region},
+            config_kwargs={"retries": {"mode": "standard", "max_attempts": 3}},
+            use_listings_cache=False,
+        )
+
+    def stat(self, url: str) -> FileInfo | None:
+        bucket, key = _split(url)
+        if not key:
+            return None
+        try:
+            head = self._call("head_object", url, Bucket=bucket, Key=key)
+        except FileNotFoundError:
+            return None
+        return FileInfo(url, head["ContentLength"], head["ETag"])
+
+    def names(self, folder: str) -> list[str]:
+        found = set()
+        for page in self._pages(folder, Delimiter="/"):
+            found |= {entry["Prefix"][:-1] for entry in page.get("CommonPrefixes", ())}
+            found |= {entry["Key"] for entry in page.get("Contents", ())}
+        return sorted(name for key in found if (name := key.rpartition("/")[2]))
+
+    def walk(self, folder: str, *, hidden: bool = False) -> list[FileInfo]:
+        bucket, _ = _split(folder)
+        files = (
+            FileInfo(f"{_SCHEME}{bucket}/{entry['Key']}", entry["Size"], entry["ETag"])
+            for page in self._pages(folder)
+            for entry in page.get("Contents", ())
+            # Consoles and Hadoop mark folders with empty objects.
+            if not entry["Key"].endswith(("/", "_$folder$"))
+        )
+        below = len(folder) + 1
+        return [file for file in files if hidden or not any(map(is_hidden, file.url[below:].split("/")))]
+
+    def glob(self, pattern: str) -> list[str]:
+        with _naming(pattern):
+            return [_SCHEME + path for path in self._fs.glob(pattern)]
+
+    def is_folder(self, url: str) -> bool:
+        return bool(next(self._pages(url, MaxKeys=1)).get("Contents")) or not _split(url)[1]
+
+    def read(self, url: str) -> bytes:
+        with _naming(url):
+            return bytes(self._fs.cat_file(url))
+
+    def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
+        with _naming(url):
+            data = self._fs.cat_file(url, start=offset, end=offset + len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def create(self, url: str, data: bytes) -> bool:
+        bucket, key = _split(url)
+        try:
+            self._call("put_object", url, Bucket=bucket, Key=key, Body=data, IfNoneMatch="*")
+        except OSError as error:
+            # A conflict has no one error code, and a PUT sent again after a lost reply conflicts with itself.
+            try:
+                return self.read(url) == data
+            except FileNotFoundError:
+                raise error from None
+        return True
+
+    def write(self, url: str, data: bytes) -> None:
+        with _naming(url):
+            self._fs.pipe_file(url, data)
+
+    @contextmanager
+    def staged(self, url: str) -> Iterator[str]:
+        # s3fs publishes what an open file holds even when the writer fails, so upload only whole files.
+        with tempfile.NamedTemporaryFile(prefix="bulkfence-") as draft:
+            yield draft.name
+            with _naming(url):
+                self._fs.put_file(draft.name, url)
+
+    def sync(self, urls: Iterable[str]) -> None:
+        """An object is durable once its PUT is answered."""
+
+    def move(self, source: str, target: str) -> None:
+        with _naming(source):
+            self._fs.cp_file(source, target)
+        self.delete([source])
+
+    def delete(self, urls: Iterable[str]) -> None:
+        # Not `rm`, which would read a key's `*` or `[` as a pattern.
+        doomed = list(urls)
+        for first in range(0, len(doomed), _DELETE_BATCH):
+            batch = doomed[first : first + _DELETE_BATCH]
+            request = {"Objects": [{"Key": _split(url)[1]} for url in batch], "Quiet": True}
+            reply = self._call("delete_objects", batch[0], Bucket=_split(batch[0])[0], Delete=request)
+            for failure in reply.get("Errors", ()):
+                raise OSError(errno.EIO, failure["Message"], failure["Key"])
+
+    def delete_folder(self, folder: str) -> None:
+        self.delete(file.url for file in self.walk(folder, hidden=True))
+
+    def _pages(self, folder: str, **options: Any) -> Iterator[dict[str, Any]]:
+        bucket, key = _split(folder)
+        while True:
+            page = self._call("list_objects_v2", folder, Bucket=bucket, Prefix=key and f"{key}/", **options)
+            yield page
+            if not page["IsTruncated"]:
+                return
+            options["ContinuationToken"] = page["NextContinuationToken"]
+
+    def _call(self, method: str, url: str, **arguments: Any) -> Any:
+        with _naming(url):
+            return self._fs.call_s3(method, **arguments)
+
+
+def _split(url: str) -> tuple[str, str]:
+    bucket, _, key = url.removeprefix(_SCHEME).partition("/")
+    return bucket, key
+
+
+@contextmanager
+def _naming(url: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EIO
+        raise OSError(code, error.strerror or str(error), url) from error
+    except (BotoCoreError, ClientError) as error:
+        raise OSError(errno.EIO, str(error), url) from error

@@ -1,0 +1,1 @@
+"""Table definitions, their types and their DDL."""

@@ -1,0 +1,183 @@
+"""From CREATE TABLE to a definition. A clause that would not be enforced is refused."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from typing import NoReturn, cast
+
+from msgspec.structs import replace
+from sqlglot import ErrorLevel, exp
+
+from bulkfence.errors import Refused
+from bulkfence.tables.arrow import default_value
+from bulkfence.tables.definition import MAX_COLUMNS, MAX_NAME_LENGTH, Column, Default, Table
+from bulkfence.tables.error_tables import error_table_of
+from bulkfence.tables.types import MAX_PRECISION, Kind, Type
+
+_ALIASES: dict[Kind, str] = {
+    "BOOLEAN": "BOOLEAN",
+    "TINYINT": "TINYINT",
+    "SMALLINT": "SMALLINT",
+    "INTEGER": "INT MEDIUMINT",
+    "BIGINT": "BIGINT",
+    "REAL": "FLOAT",
+    "DOUBLE": "DOUBLE",
+    "DECIMAL": "DECIMAL",
+    "CHAR": "CHAR NCHAR BPCHAR",
+    "VARCHAR": "VARCHAR NVARCHAR TEXT",
+    "VARBINARY": "VARBINARY BINARY BLOB",
+    "DATE": "DATE",
+    "TIMESTAMP": "TIMESTAMP DATETIME TIMESTAMPNTZ",
+    "TIMESTAMPTZ": "TIMESTAMPTZ TIMESTAMPLTZ",
+    "ARRAY": "ARRAY LIST",
+    "MAP": "MAP",
+    "STRUCT": "STRUCT",
+}
+_KINDS = {alias: kind for kind, aliases in _ALIASES.items() for alias in aliases.split()}
+
+
+def unsupported(clause: exp.Expr | str, where: str = "") -> NoReturn:
+    text = clause if isinstance(clause, str) else clause.sql(unsupported_level=ErrorLevel.IGNORE) or clause.key.upper()
+    raise Refused(f"{where}{text} is not supported.")
+
+
+def table_name(table: exp.Expr) -> str:
+    if not isinstance(table, exp.Table) or table.db or not isinstance(table.this, exp.Identifier):
+        raise Refused(f"{table.sql()} is not a table's name. Tables have no schema or catalog.")
+    return checked_name(table.name)
+
+
+def checked_name(name: str) -> str:
+    if not name or len(name) > MAX_NAME_LENGTH or not name.isprintable():
+        raise Refused(f"A name has 1 to {MAX_NAME_LENGTH} printable characters, unlike {name[:40]!r}.")
+    return name
+
+
+def table_from(create: exp.Create) -> Table:
+    schema = create.this
+    name = table_name(schema.this if isinstance(schema, exp.Schema) else schema)
+    if error_table_of(name):
+        raise Refused(f"{name} cannot be a table's name: _e1 and _e2 end the names of error tables.")
+    for key, clause in (("replace", "OR REPLACE"), ("expression", "AS SELECT"), ("clone", "CLONE")):
+        if create.args.get(key):
+            unsupported(f"CREATE TABLE with {clause}")
+    columns = [column_from(each) for each in schema.expressions]
+    partitions: list[str] = []
+    location = None
+    for clause in create.args["properties"].expressions if create.args.get("properties") else ():
+        match clause:
+            case exp.PartitionedByProperty():
+                for each in clause.this.expressions or [clause.this]:
+                    if isinstance(each, exp.ColumnDef):
+                        columns.append(column_from(each))
+                    elif not isinstance(each, exp.Identifier | exp.Column):
+                        unsupported(each, "Partitioning by ")
+                    partitions.append(each.name)
+            case exp.LocationProperty():
+                location = clause.name
+            case exp.FileFormatProperty() if clause.name.lower() == "delta":
+                pass
+            case _:
+                unsupported(clause)
+    return checked_table(Table(name, tuple(columns), location=location), partitions)
+
+
+def checked_table(table: Table, partitions: Sequence[str]) -> Table:
+    _require_distinct((column.name for column in table.columns), f"Table {table.name}")
+    _require_distinct(partitions, "PARTITIONED BY")
+    if not 0 < len(table.columns) <= MAX_COLUMNS:
+        raise Refused(f"Table {table.name} needs 1 to {MAX_COLUMNS:,} columns.")
+    table = replace(table, partitioned_by=tuple(table.column(name).name for name in partitions))
+    for column in table.partition_columns:
+        if column.type.is_nested or column.type.is_float or column.type.kind == "VARBINARY":
+            raise Refused(f"{column.name} cannot be a partition column: it is {column.type}.")
+    if not table.stored_columns:
+        raise Refused(f"Table {table.name} needs a column that is not a partition column.")
+    return table
+
+
+def column_from(definition: exp.Expr) -> Column:
+    if isinstance(definition, exp.Identifier) or (isinstance(definition, exp.ColumnDef) and not definition.kind):
+        raise Refused(f"Column {definition.name} has no type.")
+    if not isinstance(definition, exp.ColumnDef) or definition.args.get("position"):
+        unsupported(definition)
+    name = checked_name(definition.name)
+    type_, nullable, default = type_from(cast(exp.DataType, definition.kind), name), True, None
+    for constraint in definition.constraints:
+        match constraint.args.get("kind"):
+            case exp.NotNullColumnConstraint() as clause:
+                nullable = bool(clause.args.get("allow_null"))
+            case exp.DefaultColumnConstraint() as clause:
+                default = _default_from(clause.this, Column(name, type_))
+            case exp.CommentColumnConstraint():
+                pass
+            case _:
+                unsupported(constraint, f"Column {name}: ")
+    return Column(name, type_, nullable, default)
+
+
+def type_from(node: exp.DataType, column: str) -> Type:
+    kind = _KINDS.get(getattr(node.this, "name", ""))
+    if kind is None or node.args.get("values"):
+        unsupported(node, f"Column {column}: the type ")
+    if kind in ("ARRAY", "MAP", "STRUCT"):
+        return _nested_type(kind, node, column)
+    if not all(each.name.isdigit() for each in node.expressions):
+        unsupported(node, f"Column {column}: the type ")
+    sizes = [int(each.name) for each in node.expressions]
+    match kind, sizes:
+        case "DECIMAL", []:
+            raise Refused(f"Column {column}: DECIMAL needs a precision and a scale, as in DECIMAL(12,2).")
+        case "DECIMAL", [precision, *scale] if len(scale) < 2:
+            if not 1 <= precision <= MAX_PRECISION or sum(scale) > precision:
+                raise Refused(f"Column {column}: DECIMAL has 1 to {MAX_PRECISION} digits, the scale among them.")
+            return Type(kind, precision=precision, scale=sum(scale))
+        case "CHAR", []:
+            return Type(kind, length=1)
+        case "CHAR" | "VARCHAR" | "VARBINARY", [length] if 0 < length < 1 << 31:
+            return Type(kind, length=length)
+        case "REAL", [bits]:
+            return Type("REAL" if bits <= 24 else "DOUBLE")
+        case (_, []) | ("TIMESTAMP" | "TIMESTAMPTZ", [6]):
+            return Type(kind)
+    unsupported(node, f"Column {column}: the type ")
+
+
+def _nested_type(kind: Kind, node: exp.DataType, column: str) -> Type:
+    if kind == "STRUCT":
+        fields = [column_from(each) for each in node.expressions]
+        _require_distinct((field.name for field in fields), f"Column {column}")
+        if fields and all(field == Column(field.name, field.type) for field in fields):
+            return Type(kind, children=tuple((field.name, field.type) for field in fields))
+    else:
+        names = ("element",) if kind == "ARRAY" else ("key", "value")
+        if len(node.expressions) == len(names):
+            types = [type_from(each, column) for each in node.expressions]
+            return Type(kind, children=tuple(zip(names, types, strict=True)))
+    unsupported(node, f"Column {column}: the type ")
+
+
+def _default_from(value: exp.Expr, column: Column) -> Default:
+    value = value.unnest()
+    literal = value.this if isinstance(value, exp.Cast | exp.Neg) else value
+    is_now = isinstance(value, exp.CurrentDate if column.type.kind == "DATE" else exp.CurrentTimestamp)
+    if isinstance(value, exp.Null):
+        return Default()
+    if is_now and column.type.kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ"):
+        return Default(now=True)
+    if not isinstance(literal, exp.Literal | exp.Boolean):
+        unsupported(value, f"Column {column.name}: DEFAULT ")
+    text = literal.sql().lower() if isinstance(literal, exp.Boolean) else literal.name
+    default = Default(f"-{text}" if isinstance(value, exp.Neg) else text)
+    try:
+        default_value(Column(column.name, column.type, default=default), datetime.now(UTC))
+    except (ValueError, NotImplementedError):
+        raise Refused(f"Column {column.name}: DEFAULT {value.sql()} does not fit {column.type}.") from None
+    return default
+
+
+def _require_distinct(names: Iterable[str], owner: str) -> None:
+    seen = set()
+    for name in names:
+        if name.lower() in seen:
+            raise Refused(f"{owner} names {name} twice.")
+        seen.add(name.lower())

@@ -1,0 +1,54 @@
+"""What CREATE TABLE says about a table."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bulkfence.errors import Refused
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
+
+MAX_NAME_LENGTH = 128
+MAX_COLUMNS = 4096
+
+
+class Default(Struct, frozen=True, omit_defaults=True):
+    text: str | None = None
+    """The constant, as text. None is NULL, unless `now` is set."""
+    now: bool = False
+    """The moment at which the load began."""
+
+
+class Column(Struct, frozen=True, omit_defaults=True):
+    name: str
+    type: Type
+    nullable: bool = True
+    default: Default | None = None
+
+
+class Table(Struct, frozen=True, omit_defaults=True):
+    name: str
+    columns: tuple[Column, ...]
+    partitioned_by: tuple[str, ...] = ()
+    kind: Literal["delta", "folder"] = "delta"
+    location: str | None = None
+    """None for a table that lives under the home."""
+    reading: Reading = Reading(format="parquet")
+    """How its data files are read."""
+    identity: str = ""
+    """Tells the table from an earlier or later one of the same name."""
+
+    @property
+    def stored_columns(self) -> tuple[Column, ...]:
+        """The columns that data files hold. A partition column's value belongs to the file as a whole."""
+        return tuple(column for column in self.columns if column.name not in self.partitioned_by)
+
+    @property
+    def partition_columns(self) -> tuple[Column, ...]:
+        return tuple(self.column(name) for name in self.partitioned_by)
+
+    def column(self, name: str) -> Column:
+        for column in self.columns:
+            if column.name.lower() == name.lower():
+                return column
+        raise Refused(f"Table {self.name} has no column {name}.")
