@@ -1,0 +1,117 @@
+"""A batch of typed columns, filled by the converters block by block."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.arrays import Bytes, Int64s
+from bulkfence.formats.kernels import convert as c
+from bulkfence.formats.kernels import text
+from bulkfence.formats.kernels.floats import WORKSPACE_BYTES
+from bulkfence.formats.kernels.machine import PADDING
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import INTEGER_BYTES, Type
+
+_KINDS = {
+    **dict.fromkeys(INTEGER_BYTES, c.INTEGER),
+    "DECIMAL": c.DECIMAL,
+    "REAL": c.FLOAT,
+    "DOUBLE": c.FLOAT,
+    "BOOLEAN": c.BOOLEAN,
+    "DATE": c.DATE,
+    "TIMESTAMP": c.TIMESTAMP,
+    "TIMESTAMPTZ": c.TIMESTAMP,
+    "VARBINARY": c.BINARY,
+}
+_BIGINT_DIGITS = 19
+_NO_LIMIT = 1 << 40
+
+
+class ColumnBuilder:
+    """With `compact`, columns come in the forms that the Parquet writer is fastest with.
+
+    Those are dictionaries for text with few values, and 64-bit decimals.
+    """
+
+    def __init__(self, types: Sequence[Type], fields: Sequence[int], reading: Reading, compact: bool) -> None:
+        self._types = [_compact_type(type_) if compact else arrow_type(type_) for type_ in types]
+        self._plan = np.zeros((len(types), c.PLAN_SLOTS), np.int64)
+        self._plan[:, c.FIELD], self._plan[:, c.ROUNDS], self._plan[:, c.DICTIONARY] = (
+            fields,
+            reading.round,
+            -1,
+        )
+        for step, type_, arrow in zip(self._plan, types, self._types, strict=True):
+            step[c.KIND] = kind = _KINDS.get(type_.kind, c.TEXT)
+            step[c.WIDTH] = 8 if kind >= c.TEXT else max(arrow.bit_width // 8, 1)
+            step[c.LIMIT] = type_.length or _NO_LIMIT if kind >= c.TEXT else type_.precision or _BIGINT_DIGITS
+            step[c.SCALE] = type_.scale
+        coded = np.flatnonzero((self._plan[:, c.KIND] == c.TEXT) & compact)
+        self._plan[coded, c.DICTIONARY] = np.arange(len(coded))
+        self._slots = np.empty((len(coded), text.DICTIONARY_SLOTS), np.int32)
+        self._entries = np.empty((len(coded), text.DICTIONARY_ENTRIES), np.int64)
+        markers = b"".join(bytes([len(marker.encode())]) + marker.encode() for marker in reading.null)
+        self._markers = np.frombuffer(bytearray(markers), np.uint8)
+        self._workspace = np.empty(WORKSPACE_BYTES, np.uint8)
+
+    def begin(self, capacity: int) -> None:
+        """Start a batch in new memory, which its arrays will own."""
+        plan = self._plan
+        sizes = (plan[:, c.WIDTH] * capacity + 63) & ~63
+        plan[:, c.OFFSET] = np.cumsum(sizes) - sizes
+        # A column that outgrew its dictionary once is not tried again.
+        plan[:, c.DICTIONARY_SIZE] = np.minimum(plan[:, c.DICTIONARY_SIZE], 0)
+        self._arena = _aligned(int(sizes.sum()))
+        self._valid = np.empty((len(plan), capacity), np.uint8)
+        self._codes = np.empty((len(self._slots), capacity), np.int32)
+        self._slots.fill(-1)
+        self.rows = 0
+
+    def convert(self, buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int) -> None:
+        self.rows += c.convert_block(
+            buffer, spans, records, first, count, self._plan, self._markers, self._arena, self._valid,
+            self.rows, self._codes, self._slots, self._entries, self._workspace,
+        )  # fmt: skip
+
+    def finish(self, buffer: Bytes) -> list[pa.Array]:
+        arrays, rows = [], self.rows
+        complete = self._valid[:, :rows].min(axis=1, initial=1).tolist()
+        for index, (step, type_) in enumerate(zip(self._plan.tolist(), self._types, strict=True)):
+            values = self._arena[step[c.OFFSET] : step[c.OFFSET] + rows * step[c.WIDTH]]
+            validity = None if complete[index] else _bitmap(self._valid[index, :rows])
+            which, size = step[c.DICTIONARY], step[c.DICTIONARY_SIZE]
+            if which >= 0 and size >= 0:
+                dictionary = gather(buffer, self._entries[which, :size], type_)
+                buffers = [validity, pa.py_buffer(self._codes[which, :rows])]
+                coded = pa.dictionary(pa.int32(), type_)
+                arrays.append(pa.DictionaryArray.from_buffers(coded, rows, buffers, dictionary))
+            elif step[c.KIND] >= c.TEXT:
+                arrays.append(gather(buffer, values.view(np.int64), type_, validity))
+            else:
+                data = _bitmap(values) if step[c.KIND] == c.BOOLEAN else pa.py_buffer(values)
+                arrays.append(pa.Array.from_buffers(type_, rows, [validity, data]))
+        return arrays
+
+
+def gather(buffer: Bytes, spans: Int64s, type_: pa.DataType, validity: pa.Buffer | None = None) -> pa.Array:
+    """The spans' bytes as an array of strings or binaries."""
+    offsets = np.empty(len(spans) + 1, np.int32)
+    size = text.measure(spans, offsets)
+    data = np.empty(size + PADDING, np.uint8)
+    text.gather(buffer, spans, data)
+    return pa.Array.from_buffers(type_, len(spans), [validity, pa.py_buffer(offsets), pa.py_buffer(data[:size])])
+
+
+def _compact_type(type_: Type) -> pa.DataType:
+    narrow = type_.kind == "DECIMAL" and type_.precision <= 18
+    return pa.decimal64(type_.precision, type_.scale) if narrow else arrow_type(type_)
+
+
+def _aligned(size: int) -> Bytes:
+    return np.frombuffer(pa.allocate_buffer(size), np.uint8)
+
+
+def _bitmap(flags: Bytes) -> pa.Buffer:
+    return pa.py_buffer(np.packbits(flags, bitorder="little"))

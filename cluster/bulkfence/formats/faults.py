@@ -1,0 +1,42 @@
+"""Why a record is rejected. Kernels report a fault by its number; rejects are stored by its name."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+
+class Fault(IntEnum):
+    BAD_QUOTE = 1
+    BAD_RECORD = 2
+    RECORD_TOO_LONG = 3
+    FIELD_COUNT = 4
+    BAD_ENCODING = 5
+    BAD_CHARACTER = 6
+    NUMERIC_OVERFLOW = 7
+    PRECISION_LOSS = 8
+    BAD_DATETIME = 9
+    STRING_TOO_LONG = 10
+    NOT_NULL = 11
+    EMPTY_PARTITION_VALUE = 12
+
+
+class Codes(NamedTuple):
+    error_table: int
+    error_code: int
+    sql_code: int | None = None
+
+
+CODES = {
+    Fault.BAD_QUOTE: Codes(1, 9001),
+    Fault.BAD_RECORD: Codes(1, 9002),
+    Fault.RECORD_TOO_LONG: Codes(1, 9003),
+    Fault.FIELD_COUNT: Codes(1, 2673),
+    Fault.BAD_ENCODING: Codes(1, 9004),
+    Fault.BAD_CHARACTER: Codes(1, 2679, -8413),
+    Fault.NUMERIC_OVERFLOW: Codes(1, 2616, -8411),
+    Fault.PRECISION_LOSS: Codes(1, 9005, -8411),
+    Fault.BAD_DATETIME: Codes(1, 2666, -8415),
+    Fault.STRING_TOO_LONG: Codes(1, 9006, -8402),
+    Fault.NOT_NULL: Codes(2, 3604, -8421),
+    Fault.EMPTY_PARTITION_VALUE: Codes(2, 9007),
+}
+FIRST_APPLICATION_FAULT = min(fault for fault, codes in CODES.items() if codes.error_table == 2)

@@ -1,0 +1,139 @@
+"""Arrow values as JSON text. Numbers keep every digit."""
+
+import base64
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_NEEDS_ESCAPE = r'["\\\x00-\x1f]'
+
+
+def json_lines(rows: pa.RecordBatch, for_display: bool = False) -> pa.Array:
+    """An object for each row, without a line end.
+
+    `for_display` makes decimals strings, since most parsers would take them for floats, and drops a
+    timestamp's fraction where it is zero.
+    """
+    return _objects(rows.schema.names, rows.columns, len(rows), for_display)
+
+
+def to_json(values: pa.Array, for_display: bool = False) -> pa.Array:
+    """NULL stays NULL."""
+    values = plain(values)
+    type_ = values.type
+    if pa.types.is_map(type_):
+        entries = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        keys, items = entries.flatten().flatten()
+        members = _join(_quoted(to_text(keys)), ":", to_json(items, for_display).fill_null("null"))
+        return _join("{", pc.binary_join(relisted(entries, members), ","), "}")
+    if pa.types.is_list(type_):
+        return _join(
+            "[",
+            pc.binary_join(relisted(values, to_json(values.flatten(), for_display).fill_null("null")), ","),
+            "]",
+        )
+    if pa.types.is_struct(type_):
+        objects = _objects([field.name for field in type_], values.flatten(), len(values), for_display)
+        return pc.if_else(values.is_valid(), objects, None)
+    text = to_text(values, for_display)
+    if pa.types.is_floating(type_):  # JSON has no numbers for NaN and infinity
+        return pc.if_else(pc.is_finite(values), text, _join('"', text, '"'))
+    is_bare = (
+        pa.types.is_integer(type_) or pa.types.is_boolean(type_) or (pa.types.is_decimal(type_) and not for_display)
+    )
+    return text if is_bare else _quoted(text)
+
+
+def to_text(values: pa.Array, for_display: bool = False) -> pa.Array:
+    """Times in ISO 8601, bytes in base64, and nested values as JSON."""
+    values = plain(values)
+    type_ = values.type
+    if pa.types.is_nested(type_):
+        return to_json(values, for_display)
+    if pa.types.is_binary(type_):
+        return pa.array([each and base64.b64encode(each) for each in values.to_pylist()], pa.string())
+    if pa.types.is_timestamp(type_):
+        text = pc.replace_substring(values.cast(pa.timestamp(type_.unit)).cast(pa.string()), " ", "T")
+        text = pc.replace_substring_regex(text, r"\.0+$", "") if for_display else text
+        return _join(text, "+00:00") if type_.tz else text
+    if pa.types.is_interval(type_):
+        spans = (each and f"P{each.months}M{each.days}DT{each.nanoseconds / 1e9:.6f}S" for each in values.to_pylist())
+        return pa.array(spans, pa.string())
+    text = values.cast(pa.string())
+    if pa.types.is_decimal(type_) and type_.scale > 6:  # Arrow would write 0.0000001 as 1E-7
+        odd = pc.match_substring(text, "E").fill_null(False)
+        spelled = [format(each, "f") for each in values.filter(odd).to_pylist()]
+        return pc.replace_with_mask(text, odd, pa.array(spelled, pa.string()))
+    return text
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """The same values in the one layout that the rest of the code expects for their kind."""
+    type_, is_a = values.type, pa.types
+    if isinstance(type_, pa.BaseExtensionType):
+        if isinstance(type_, pa.UuidType):
+            return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+        return plain(values.storage)
+    if is_a.is_dictionary(type_):
+        return plain(values.dictionary_decode())
+    if is_a.is_run_end_encoded(type_):
+        return plain(pc.run_end_decode(values))
+    if is_a.is_large_string(type_) or is_a.is_string_view(type_):
+        return values.cast(pa.string())
+    if is_a.is_large_binary(type_) or is_a.is_binary_view(type_) or is_a.is_fixed_size_binary(type_):
+        return values.cast(pa.binary())
+    if is_a.is_float16(type_):
+        return values.cast(pa.float32())
+    lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
+    return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
+
+
+def list_offsets(lists: pa.Array) -> pa.Array:
+    """Into `lists.flatten()`, which has nothing for a NULL list."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+
+
+def relisted(lists: pa.Array, elements: pa.Array) -> pa.Array:
+    """Lists of the same lengths, with other elements."""
+    return pa.ListArray.from_arrays(list_offsets(lists), elements, mask=lists.is_null())
+
+
+def _objects(names: list[str], columns: list[pa.Array], rows: int, for_display: bool) -> pa.Array:
+    if not names:
+        return pa.repeat("{}", rows)
+    parts: list[pa.Array | str] = []
+    for name, values in zip(names, columns, strict=True):
+        parts += [
+            f"{',' if parts else '{'}{json.dumps(name, ensure_ascii=False)}:",
+            to_json(values, for_display).fill_null("null"),
+        ]
+    return _join(*parts, "}")
+
+
+def _quoted(text: pa.Array) -> pa.Array:
+    try:
+        text.validate(full=True)
+    except pa.ArrowInvalid:
+        return _escaped(text)
+    special = pc.match_substring_regex(text, _NEEDS_ESCAPE).fill_null(False)
+    quoted = _join('"', text, '"')
+    return pc.replace_with_mask(quoted, special, _escaped(text.filter(special))) if special.true_count else quoted
+
+
+def _escaped(text: pa.Array) -> pa.Array:
+    """Bytes that are not UTF-8 stay as they are, since a bad file has to show them."""
+    decoded = (
+        each if each is None else each.decode(errors="surrogateescape") for each in text.view(pa.binary()).to_pylist()
+    )
+    dumped = [
+        each if each is None else json.dumps(each, ensure_ascii=False).encode(errors="surrogateescape")
+        for each in decoded
+    ]
+    return pa.array(dumped, pa.binary()).view(pa.string())
+
+
+def _join(*parts: pa.Array | str) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")

@@ -1,0 +1,274 @@
+"""The converters: from a block of spans to typed columns, and a fault for each record that has one.
+
+One kernel serves every schema. `plan` has a row for each column, and `arena` holds all columns' values.
+"""
+
+from bulkfence.formats.arrays import Bytes, Int32s, Int64s
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.kernels.compiler import inlined, kernel, routine
+from bulkfence.formats.kernels.floats import floating
+from bulkfence.formats.kernels.machine import below, byte_at, copy, store_1, store_2, store_4, store_8
+from bulkfence.formats.kernels.numbers import exact, plain_exact
+from bulkfence.formats.kernels.spans import (
+    END,
+    FAULT,
+    FAULT_COLUMN,
+    FAULT_SPAN,
+    NULL,
+    QUOTED,
+    SPACE,
+    START,
+    TAB,
+    VALUE,
+    is_null,
+    length_of,
+    start_of,
+)
+from bulkfence.formats.kernels.text import characters, encode, folded, is_ascii, word
+from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY, NO_DAY, moment, plain_date
+
+INTEGER, DECIMAL, FLOAT, BOOLEAN, DATE, TIMESTAMP, TEXT, BINARY = range(8)
+
+# The slots of a column's row in `plan`. The last changes as blocks are converted.
+KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, DICTIONARY, DICTIONARY_SIZE = range(9)
+PLAN_SLOTS = 9
+
+_NULL_WORDS = tuple(word(text) for text in ("na", "n/a", "null", "\\n"))
+_TRUE_WORDS = tuple(word(text) for text in ("true", "t", "yes", "y", "on", "1"))
+_FALSE_WORDS = tuple(word(text) for text in ("false", "f", "no", "n", "off", "0"))
+
+
+@kernel
+def convert_block(
+    buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int, plan: Int64s, markers: Bytes,
+    arena: Bytes, valid: Bytes, row: int, codes: Int32s, slots: Int32s, entries: Int64s, workspace: Bytes,
+) -> int:  # fmt: skip
+    """Convert `count` records into the columns from `row` on, leave out the faulty, and return how many stay."""
+    faults = records[FAULT, first : first + count]
+    for index in range(count):
+        if faults[index]:
+            for field in range(spans.shape[0]):
+                spans[field, index] = 0
+    ascii_only = is_ascii(buffer, records[START, first], records[END, first + count - 1])
+
+    for column in range(len(plan)):
+        step = plan[column]
+        fields, flags = spans[step[FIELD], :count], valid[column, row : row + count]
+        values = arena[step[OFFSET] + row * step[WIDTH] : step[OFFSET] + (row + count) * step[WIDTH]]
+        if len(markers):
+            _blank_markers(buffer, fields, markers, step[KIND] >= TEXT)
+        flags[:] = 1
+        if step[KIND] >= TEXT:
+            _check_text(buffer, fields, step, values, flags, ascii_only, records, first, column)
+        else:
+            _convert_values(buffer, fields, step, values, flags, workspace, records, first, column)
+
+    kept = _drop_faulty(faults, plan, arena, valid, row)
+    for column in range(len(plan)):
+        step, which = plan[column], plan[column, DICTIONARY]
+        if which >= 0 and step[DICTIONARY_SIZE] >= 0:
+            texts = arena[step[OFFSET] + row * 8 : step[OFFSET] + (row + kept) * 8]
+            step[DICTIONARY_SIZE] = encode(
+                buffer,
+                texts,
+                codes[which, row : row + kept],
+                slots[which],
+                entries[which],
+                step[DICTIONARY_SIZE],
+            )
+    return kept
+
+
+@inlined
+def _convert_values(
+    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, workspace: Bytes,
+    records: Int64s, first: int, column: int,
+) -> None:  # fmt: skip
+    """Runs of values in their usual spelling go through a tight loop; each of the rest through `_any_value`."""
+    kind, width, index = step[KIND], step[WIDTH], 0
+    while index < len(fields):
+        if kind == INTEGER:
+            index = _plain_integers(buffer, fields, index, values, width)
+        elif kind == DECIMAL and step[SCALE] < 18:
+            index = _plain_decimals(buffer, fields, index, values, width, step[LIMIT], step[SCALE])
+        elif kind == DATE:
+            index = _plain_dates(buffer, fields, index, values)
+        if index == len(fields):
+            break
+        status, low, high = NULL, 0, 0
+        if length_of(fields[index]):
+            status, low, high = _any_value(buffer, fields[index], step, workspace)
+        _store(values, index, width, low, high)
+        if status != VALUE:
+            flags[index] = 0
+            _blame(records, first + index, status, column, fields[index])
+        index += 1
+
+
+@routine
+def _plain_integers(buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int) -> int:
+    for index in range(max(first, 0), len(fields)):
+        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), 0, 18)
+        if not (plain and _fits(value, width)):
+            return index
+        _store(values, index, width, value, 0)
+    return len(fields)
+
+
+@routine
+def _plain_decimals(
+    buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int, precision: int, scale: int
+) -> int:
+    most = min(precision, 18) - scale
+    for index in range(max(first, 0), len(fields)):
+        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), scale, most)
+        if not plain:
+            return index
+        _store(values, index, width, value, value >> 63)
+    return len(fields)
+
+
+@routine
+def _plain_dates(buffer: Bytes, fields: Int64s, first: int, values: Bytes) -> int:
+    for index in range(max(first, 0), len(fields)):
+        day = plain_date(buffer, start_of(fields[index]))
+        if day == NO_DAY or length_of(fields[index]) != 10:
+            return index
+        store_4(values, 4 * index, day)
+    return len(fields)
+
+
+@inlined
+def _any_value(buffer: Bytes, span: int, step: Int64s, workspace: Bytes) -> tuple[int, int, int]:
+    """(status, low word, high word)."""
+    start, end = _trimmed(buffer, span)
+    if start == end:
+        return NULL, 0, 0
+    kind, rounds, low, high = step[KIND], step[ROUNDS] != 0, 0, 0
+    if kind == FLOAT:
+        status, low = floating(buffer, start, end, step[WIDTH] == 4, workspace)
+    elif kind == BOOLEAN:
+        name = folded(buffer, start, end)
+        low = int(name in _TRUE_WORDS)
+        status = VALUE if low or name in _FALSE_WORDS else Fault.BAD_CHARACTER.value
+    elif kind == DATE or kind == TIMESTAMP:
+        status, low, micros, offset = moment(buffer, start, end, rounds)
+        if kind == TIMESTAMP:
+            low = low * MICROS_PER_DAY + micros - offset
+            if not FIRST_DAY * MICROS_PER_DAY <= low < (LAST_DAY + 1) * MICROS_PER_DAY:
+                status = Fault.BAD_DATETIME.value
+        elif status == VALUE and micros and not rounds:
+            status = Fault.PRECISION_LOSS.value
+    else:
+        status, low, high = exact(buffer, start, end, step[LIMIT], step[SCALE], rounds)
+        if kind == INTEGER and status == VALUE and (high != low >> 63 or not _fits(low, step[WIDTH])):
+            status = Fault.NUMERIC_OVERFLOW.value
+    if status == VALUE:
+        return status, low, high
+    if folded(buffer, start, end) in _NULL_WORDS:
+        return NULL, 0, 0
+    return Fault.BAD_ENCODING.value if characters(buffer, start, end) < 0 else status, 0, 0
+
+
+@routine
+def _check_text(
+    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, ascii_only: bool,
+    records: Int64s, first: int, column: int,
+) -> None:  # fmt: skip
+    """A text's value, for now, is its span: the bytes are copied once the batch's size is known."""
+    limit, longest = step[LIMIT], 0
+    for index in range(len(fields)):
+        store_8(values, 8 * index, fields[index])
+        flags[index] = not is_null(fields[index])
+        longest = max(longest, length_of(fields[index]))
+    if longest <= limit and (ascii_only or step[KIND] == BINARY):
+        return
+    for index in range(len(fields)):
+        start, length = start_of(fields[index]), length_of(fields[index])
+        if step[KIND] == TEXT:
+            length = characters(buffer, start, start + length)
+        if not below(length, limit + 1):
+            fault = Fault.BAD_ENCODING.value if length < 0 else Fault.STRING_TOO_LONG.value
+            _blame(records, first + index, fault, column, fields[index])
+
+
+@inlined
+def _blame(records: Int64s, record: int, status: int, column: int, span: int) -> None:
+    if status != NULL and not records[FAULT, record]:
+        records[FAULT, record], records[FAULT_COLUMN, record], records[FAULT_SPAN, record] = (
+            status,
+            column,
+            span,
+        )
+
+
+@routine
+def _blank_markers(buffer: Bytes, fields: Int64s, markers: Bytes, is_text: bool) -> None:
+    """Make NULL what the user's markers name. Each marker is a length byte, then its bytes."""
+    for index in range(len(fields)):
+        span = fields[index]
+        if is_text and span & QUOTED:
+            continue
+        start, end = (start_of(span), start_of(span) + length_of(span)) if is_text else _trimmed(buffer, span)
+        at = 0
+        while at < len(markers):
+            size, same = byte_at(markers, at), 0
+            while same < size == end - start and byte_at(markers, at + 1 + same) == byte_at(buffer, start + same):
+                same += 1
+            if same == size == end - start:
+                fields[index] = 0
+            at += 1 + size
+
+
+@routine
+def _drop_faulty(faults: Int64s, plan: Int64s, arena: Bytes, valid: Bytes, row: int) -> int:
+    """Close the gaps by moving each run of good rows down."""
+    kept = index = 0
+    while index < len(faults):
+        run = index
+        while index < len(faults) and not faults[index]:
+            index += 1
+        if run != kept and index > run:
+            for column in range(len(plan)):
+                base, width, flags = plan[column, OFFSET], plan[column, WIDTH], column * valid.shape[1] + row
+                copy(
+                    arena,
+                    base + (row + kept) * width,
+                    arena,
+                    base + (row + run) * width,
+                    (index - run) * width,
+                )
+                copy(valid, flags + kept, valid, flags + run, index - run)
+        kept, index = kept + index - run, index + 1
+    return kept
+
+
+@inlined
+def _trimmed(buffer: Bytes, span: int) -> tuple[int, int]:
+    start = start_of(span)
+    end = start + length_of(span)
+    while start < end and (byte_at(buffer, start) == SPACE or byte_at(buffer, start) == TAB):
+        start += 1
+    while start < end and (byte_at(buffer, end - 1) == SPACE or byte_at(buffer, end - 1) == TAB):
+        end -= 1
+    return start, end
+
+
+@inlined
+def _fits(value: int, width: int) -> bool:
+    return below((value >> 8 * width - 1) + 1, 2)
+
+
+@inlined
+def _store(values: Bytes, index: int, width: int, low: int, high: int) -> None:
+    if width == 8:
+        store_8(values, 8 * index, low)
+    elif width == 4:
+        store_4(values, 4 * index, low)
+    elif width == 16:
+        store_8(values, 16 * index, low)
+        store_8(values, 16 * index + 8, high)
+    elif width == 2:
+        store_2(values, 2 * index, low)
+    else:
+        store_1(values, index, low)

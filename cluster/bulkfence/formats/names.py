@@ -1,0 +1,41 @@
+"""Matching a source's field names to a table's columns."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from bulkfence.errors import Refused
+from bulkfence.tables.definition import Column
+
+
+def loosely(name: str) -> str:
+    return re.sub(r"[\s_]+", "", name).casefold()
+
+
+class NameMatcher:
+    """Letter case, spaces and underscores do not count, unless they are all that tells two names apart."""
+
+    def __init__(self, columns: Sequence[Column], renames: Mapping[str, str]) -> None:
+        own = {column.name.lower(): column.name for column in columns}
+        mapped = {source: own[target.lower()] for source, target in renames.items() if target.lower() in own}
+        names = {name: name for name in own.values() if name not in mapped.values()} | mapped
+        self._passes = [
+            (spell, {spell(source): column for source, column in names.items()}) for spell in (str, str.lower, loosely)
+        ]
+
+    def count(self, names: Sequence[str]) -> int:
+        spell, known = self._passes[-1]
+        return len({spell(name) for name in names} & known.keys())
+
+    def match(self, names: Sequence[str], url: str) -> tuple[str | None, ...]:
+        """The column that each field fills."""
+        columns: list[str | None] = [None] * len(names)
+        for spell, known in self._passes:
+            taken, claimed = set(columns), dict[str, str]()
+            for index, name in enumerate(names):
+                column = known.get(spell(name))
+                if column is None or columns[index] is not None or column in taken:
+                    continue
+                if column in claimed:
+                    raise Refused(f'{url} has two fields for column {column}: "{claimed[column]}" and "{name}".')
+                columns[index], claimed[column] = column, name
+        return tuple(columns)

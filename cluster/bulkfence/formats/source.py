@@ -1,0 +1,81 @@
+"""What readers are told about a file, and what they tell back. All of it is light to import and can be stored."""
+
+from msgspec import Struct
+
+from bulkfence.sizes import MIB
+from bulkfence.storage import FileInfo
+
+BATCH_BYTES = 16 * MIB
+COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+
+
+class Layout(Struct, frozen=True, omit_defaults=True):
+    """How one file is laid out."""
+
+    format: str
+    delimiter: str = ""
+    fields: tuple[str | None, ...] = ()
+    """The column that each field fills."""
+    header: bytes = b""
+    left_out: tuple[str, ...] = ()
+    """The source's fields that the table lacks."""
+    is_text: bool = True
+    """Whether records are lines, so that the file can grow and its bad files hold its own bytes."""
+    can_split: bool = True
+
+
+class Position(Struct, frozen=True, omit_defaults=True):
+    """A record boundary, and what lies before it."""
+
+    offset: int = 0
+    records: int = 0
+    lines: int = 0
+
+
+class Span(Struct, frozen=True, array_like=True):
+    """The checksum of a file's bytes, from the end of the span before this one."""
+
+    end: int
+    checksum: str
+
+
+class Source(Struct, frozen=True, omit_defaults=True):
+    file: FileInfo
+    layout: Layout
+    begin: Position = Position()
+    """The first record to read: the one after the header, or after what an earlier load took."""
+    before: tuple[Span, ...] = ()
+    title_lines: int = 0
+
+    @property
+    def is_stream(self) -> bool:
+        """Such a file can only be read from its start, and its offsets count decompressed bytes."""
+        return compression_of(self.file.url) is not None
+
+
+class Piece(Struct, frozen=True, omit_defaults=True):
+    """The records of a source that start from `low` and before `high`."""
+
+    low: int
+    high: int | None = None
+    guess: bool = False
+    """Whether `low` is any offset, and the first record boundary is still to be found."""
+
+
+class Extent(Struct, omit_defaults=True):
+    """What a piece turned out to hold."""
+
+    start: int
+    end: int
+    is_last: bool = False
+    records: int = 0
+    lines: int = 0
+    skipped_lines: int = 0
+    multiline: int = 0
+    checksum: str = ""
+    stored_end: int = 0
+    """About where `end` lies in the file as stored."""
+
+
+def compression_of(url: str) -> str | None:
+    return COMPRESSIONS.get("." + url.rpartition(".")[2].lower())

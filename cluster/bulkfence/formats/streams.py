@@ -1,0 +1,180 @@
+"""A file's bytes by offset, whether or not it is compressed."""
+
+import io
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import pyarrow as pa
+import xxhash
+from isal import igzip, igzip_lib
+
+from bulkfence import liveness
+from bulkfence.errors import AccessFailed, Refused
+from bulkfence.formats.source import compression_of
+from bulkfence.sizes import KIB, MIB
+from bulkfence.storage import FileInfo, Storage, is_local
+
+_DAMAGE: Any = (OSError, EOFError, igzip_lib.IsalError)
+_REWIND = MIB
+_IDLE_STREAMS = 4
+_IDLE_SECONDS = 60
+
+
+class Content(Protocol):
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        """Fill the buffer, or as much of it as the file has."""
+
+    def stored_offset(self, offset: int) -> int: ...
+
+
+class StoredContent:
+    def __init__(self, storage: Storage, file: FileInfo) -> None:
+        self.file = file
+        self._store = storage.at(file.url)
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        wanted = max(0, min(len(buffer), self.file.size - offset))
+        if wanted and self._store.read_into(self.file.url, offset, buffer[:wanted]) != wanted:
+            raise changed_while_read(self.file)
+        liveness.beat()
+        return wanted
+
+    def stored_offset(self, offset: int) -> int:
+        return offset
+
+
+class ContentFile(io.RawIOBase):
+    """Content as a file object, for libraries."""
+
+    def __init__(self, content: Content, size: int = 0) -> None:
+        self._content, self._size, self._offset = content, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._offset = offset + (0, self._offset, self._size)[whence]
+        return self._offset
+
+    def readinto(self, buffer: Any) -> int:
+        count = self._content.read_into(self._offset, memoryview(buffer).cast("B"))
+        self._offset += count
+        return count
+
+
+class _DecompressedContent:
+    """Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end."""
+
+    def __init__(self, stored: StoredContent, codec: str) -> None:
+        self._stored, self._codec = stored, codec
+        self._restart()
+
+    def _restart(self) -> None:
+        file = self._stored.file
+        if file.size == 0:
+            raise AccessFailed(f"{file.url} is damaged: a {self._codec} file cannot be empty.")
+        self._raw = io.BufferedReader(ContentFile(self._stored), 64 * KIB if is_local(file.url) else 4 * MIB)
+        # Both read every member of a concatenation, and both raise on a stream that ends too soon.
+        self._stream: Any = (
+            igzip.IGzipFile(fileobj=self._raw)
+            if self._codec == "gzip"
+            else pa.CompressedInputStream(self._raw, self._codec)
+        )
+        self.position, self._recent = 0, b""
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        if offset < self.position - len(self._recent):
+            self._restart()
+        while offset > self.position:
+            if not self._advance(memoryview(bytearray(min(offset - self.position, 4 * MIB)))):
+                return 0
+        again = self._recent[len(self._recent) - (self.position - offset) :][: len(buffer)]
+        buffer[: len(again)] = again
+        return len(again) + self._advance(buffer[len(again) :])
+
+    def _advance(self, buffer: memoryview) -> int:
+        filled = 0
+        try:
+            while filled < len(buffer) and (count := self._stream.readinto(buffer[filled : filled + MIB])):
+                filled += count
+        except _DAMAGE as error:
+            if getattr(error, "filename", None):
+                raise
+            raise AccessFailed(f"{self._stored.file.url} is damaged or cut short: {error}.") from error
+        self.position += filled
+        self._recent = (self._recent + buffer[max(0, filled - _REWIND) : filled])[-_REWIND:]
+        return filled
+
+    def stored_offset(self, offset: int) -> int:
+        return self._raw.tell() * offset // max(self.position, 1)
+
+
+_idle: list[tuple[FileInfo, float, _DecompressedContent]] = []
+_idle_lock = threading.Lock()
+
+
+@contextmanager
+def open_content(storage: Storage, file: FileInfo, offset: int = 0) -> Iterator[Content]:
+    """Open a file to read from about `offset` on. A stream that an earlier piece left is taken up again."""
+    stored = StoredContent(storage, file)
+    codec = compression_of(file.url)
+    if codec is None:
+        yield stored
+        return
+    with _idle_lock:
+        _idle[:] = [entry for entry in _idle if time.monotonic() - entry[1] < _IDLE_SECONDS]
+        usable = [entry for entry in _idle if entry[0] == file and entry[2].position <= offset + _REWIND // 2]
+        if usable:
+            _idle.remove(usable[-1])
+    content = usable[-1][2] if usable else _DecompressedContent(stored, codec)
+    yield content
+    with _idle_lock:
+        _idle[:] = [*_idle, (file, time.monotonic(), content)][-_IDLE_STREAMS:]
+
+
+def seekable(content: Content, file: FileInfo) -> Any:
+    """The file for one of Arrow's readers, which reads a local one without the interpreter."""
+    if compression_of(file.url):
+        raise Refused(f"{file.url} is compressed as a whole, which its format does not allow. Unpack it first.")
+    return pa.OSFile(file.url) if is_local(file.url) else pa.PythonFile(ContentFile(content, file.size), "r")
+
+
+def read_at(content: Content, offset: int, size: int) -> bytes:
+    buffer = bytearray(size)
+    return bytes(buffer[: content.read_into(offset, memoryview(buffer))])
+
+
+def blocks(content: Content, start: int, end: int | None = None) -> Iterator[bytes]:
+    while end is None or start < end:
+        block = read_at(content, start, 4 * MIB if end is None else min(4 * MIB, end - start))
+        if not block:
+            return
+        yield block
+        start += len(block)
+
+
+def new_checksum() -> xxhash.xxh3_128:
+    return xxhash.xxh3_128()
+
+
+def checksum(content: Content, start: int, end: int) -> str:
+    digest = new_checksum()
+    for block in blocks(content, start, end):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+def changed_while_read(file: FileInfo) -> AccessFailed:
+    return AccessFailed(f"{file.url} changed while it was being read.")
+
+
+def require_unchanged(storage: Storage, file: FileInfo) -> None:
+    """A table's own data files have no stamp, because they never change."""
+    if file.stamp and storage.at(file.url).stat(file.url) != file:
+        raise changed_while_read(file)

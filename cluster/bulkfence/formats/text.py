@@ -1,0 +1,165 @@
+"""Reads a piece of a text file: a scanner finds the fields, and the converters type them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
+from bulkfence.formats.columns import ColumnBuilder, gather
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.kernels import spans as s
+from bulkfence.formats.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
+from bulkfence.formats.source import Extent, Piece, Source
+from bulkfence.formats.streams import Content, blocks, new_checksum, read_at
+from bulkfence.formats.window import Window
+from bulkfence.sizes import KIB, format_size
+from bulkfence.tables.arrow import arrow_schema
+
+RUN_UP = 64 * KIB
+"""How far before a piece its search for a record boundary starts, and how far past it reading goes at first."""
+
+_BLOCK_FIELDS = 1 << 14  # a block's text, spans and values fit the second-level cache together
+# A batch of shorter fields or narrower records is cut by its rows, since its memory grows with those.
+_BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
+_KEPT_OF_OVERSIZED = KIB
+
+
+class TextReader:
+    def __init__(self, content: Content, source: Source, piece: Piece, want: Want, scanner: Scanner) -> None:
+        self._content, self._source, self._scanner = content, source, scanner
+        self._columns = columns = [column for column in want.columns if column.name in source.layout.fields]
+        self._want = want
+        self._high = piece.high if piece.high is not None else 1 << 62
+        fields = {name: index for index, name in enumerate(source.layout.fields)}
+        types, places = [column.type for column in columns], [fields[column.name] for column in columns]
+        self._builder = ColumnBuilder(types, places, want.reading, want.compact)
+        # Not a power of two, or a record's spans would all compete for the same cache set.
+        self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
+        self._spans = np.empty((scanner.fields, self._block), np.int64)
+        self._checksum = new_checksum()
+        start = max(piece.low, source.begin.offset)
+        if piece.guess and start > source.begin.offset:
+            start = self._guess_boundary(start)
+        self.extent = Extent(start, start)
+
+    def batches(self) -> Iterator[Batch]:
+        extent = self.extent
+        window, position, starved, stuck = Window(self._content, extent.start), 0, True, False
+        while extent.end < self._high and not extent.is_last:
+            if stuck and window.end - position == WINDOW_BYTES:
+                yield self._reject_oversized()
+                window, position, stuck = Window(self._content, extent.end), 0, False
+                continue
+            if starved:
+                window.slide(position, self._window_size(window.end - position if stuck else 0))
+                position = 0
+            cursor = new_cursor(window)
+            cursor[s.POSITION] = position
+            batch = self._read_batch(window, cursor)
+            reached = int(cursor[s.POSITION])
+            if self._want.checksums:
+                self._checksum.update(window.buffer[position:reached].data)
+            starved = bool(cursor[s.STARVED]) or reached == window.end
+            stuck, position = reached == position, reached
+            extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
+            if batch is not None:
+                yield batch
+        extent.checksum, extent.stored_end = (
+            self._checksum.hexdigest(),
+            self._content.stored_offset(extent.end),
+        )
+
+    def _window_size(self, too_small: int) -> int:
+        wanted = min(self._high + RUN_UP - self.extent.end, self._want.batch_bytes)
+        if not self._source.is_stream:
+            wanted = min(wanted, self._source.file.size + 1 - self.extent.end)
+        return min(max(wanted, 4 * too_small, 1), WINDOW_BYTES)
+
+    def _guess_boundary(self, low: int) -> int:
+        """Scan up to the piece from a line start before it.
+
+        If that line starts inside a quoted field, the scanner is back in step a record or two later.
+        """
+        start = max(self._source.begin.offset, low - RUN_UP)
+        window = Window(self._content, start)
+        window.slide(0, low + RUN_UP - start)
+        cursor, records = new_cursor(window), np.empty((s.RECORD_ROWS, self._block), np.int64)
+        if start > self._source.begin.offset:
+            first_end = LINE_END.search(window.buffer[: window.end + 1].data)
+            cursor[s.POSITION] = min(first_end.end(), window.end) if first_end else window.end
+        stop = min(low - start, window.end)
+        while cursor[s.POSITION] < stop and not cursor[s.STARVED]:
+            self._scanner.scan(window, stop, cursor, self._spans, records, 0, self._block)
+        if cursor[s.STARVED] or (cursor[s.POSITION] == window.end and not window.final):
+            return follow_line(self._content, low - 1).end
+        return start + int(cursor[s.POSITION])
+
+    def _read_batch(self, window: Window, cursor: Int64s) -> Batch | None:
+        stop = min(self._high - window.offset, window.end)
+        fitting = self._want.batch_bytes // _BYTES_PER_FIELD // max(len(self._columns), _FEWEST_FIELDS)
+        capacity = min(max(fitting, 1), stop - int(cursor[s.POSITION]))
+        records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
+        self._builder.begin(capacity)
+        while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
+            room = min(self._block, capacity - count)
+            if found := self._scanner.scan(window, stop, cursor, self._spans, records, count, room):
+                self._builder.convert(window.buffer, self._spans, records, count, found)
+                count += found
+        extent = self.extent
+        batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
+        extent.records += count
+        extent.lines += int(cursor[s.LINES])
+        extent.skipped_lines += int(cursor[s.SKIPPED])
+        extent.multiline += int(cursor[s.MULTILINE])
+        return batch
+
+    def _to_batch(self, window: Window, records: Int64s, first_seq: int, first_line: int) -> Batch:
+        def origin(seqs: Int64s) -> list[pa.Array]:
+            start, body_end, end, line = records[: s.LINE + 1, seqs - first_seq]
+            body = gather(window.buffer, start | body_end - start << 32, pa.binary())
+            ending = gather(window.buffer, body_end | end - body_end << 32, pa.binary())
+            return [
+                *map(pa.array, (seqs, line + first_line, start + window.offset, body_end - start)),
+                body,
+                ending,
+            ]
+
+        rows = table_of(self._builder.finish(window.buffer), self._columns, self._builder.rows)
+        if len(rows) == records.shape[1]:
+            return Batch(rows, np.arange(first_seq, first_seq + len(rows)), origin, [])
+        bad = np.flatnonzero(records[s.FAULT])
+        faults, columns, spans, details = records[s.FAULT :, bad]
+        readable = (columns >= 0) & (faults != Fault.BAD_ENCODING)
+        readable[readable] = [self._columns[index].type.kind != "VARBINARY" for index in columns[readable].tolist()]
+        validity = pa.array(readable).buffers()[1]
+        values = gather(window.buffer, np.where(readable, spans, 0), pa.string(), validity)
+        culprits = np.where(columns >= 0, columns, ~details)
+        rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
+        return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects])
+
+    def _reject_oversized(self) -> Batch:
+        extent, content = self.extent, self._content
+        start = extent.end
+        fault, body_end, end = self._scanner.follow(content, start)
+        kept = body_end - start if fault == Fault.BAD_QUOTE else _KEPT_OF_OVERSIZED
+        body, lines, previous = read_at(content, start, kept), 1, b""
+        for block in blocks(content, start, body_end):
+            self._checksum.update(block)
+            pairs = block.count(b"\r\n") + (previous + block[:1] == b"\r\n")
+            lines, previous = lines + block.count(b"\n") + block.count(b"\r") - pairs, block[-1:]
+        ending = read_at(content, body_end, end - body_end)
+        self._checksum.update(ending)
+        origin = [pa.array([value]) for value in (extent.records, extent.lines, start, body_end - start, body, ending)]
+        nothing = pa.nulls(1, pa.string())
+        reject = make_rejects(origin, np.array([fault]), np.array([-1]), nothing, (), self._explain)
+        extent.end, extent.records, extent.lines = end, extent.records + 1, extent.lines + lines
+        extent.multiline += lines > 1
+        rows = arrow_schema(self._columns).empty_table()
+        return Batch(rows, np.empty(0, np.int64), lambda _: origin, [reject])
+
+    def _explain(self, fault: Fault, detail: int) -> str:
+        if fault == Fault.RECORD_TOO_LONG:
+            return f"The record is longer than {format_size(s.MAX_RECORD_BYTES)}"
+        return self._scanner.explain(fault, detail)
