@@ -1,0 +1,1 @@
+"""What the home stores: definitions, journals, recovery points, manifests and the log."""

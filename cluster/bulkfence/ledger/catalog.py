@@ -1,0 +1,48 @@
+"""Table definitions."""
+
+import difflib
+
+from bulkfence.errors import Refused
+from bulkfence.ledger import codec
+from bulkfence.ledger.home import Home, slug
+from bulkfence.tables.definition import Table
+
+
+class Catalog:
+    def __init__(self, home: Home) -> None:
+        self._home, self._folder = home, f"{home.url}/catalog"
+
+    def find(self, name: str) -> Table | None:
+        return self._read(self._url(name))
+
+    def get(self, name: str) -> Table:
+        if table := self.find(name):
+            return table
+        close = difflib.get_close_matches(name.lower(), [table.name.lower() for table in self.tables()], 1)
+        hint = f"; did you mean {close[0]}?" if close else "."
+        raise Refused(f"There is no table {name} in {self._home.url}{hint}")
+
+    def tables(self) -> list[Table]:
+        urls = [f"{self._folder}/{name}" for name in self._home.store.names(self._folder)]
+        return sorted(filter(None, self._home.each(self._read, urls)), key=lambda table: table.name.lower())
+
+    def add(self, table: Table) -> bool:
+        return self._home.store.create(self._url(table.name), codec.encode(table))
+
+    def update(self, table: Table) -> None:
+        self._home.store.write(self._url(table.name), codec.encode(table))
+
+    def remove(self, table: Table) -> None:
+        self._home.store.delete([self._url(table.name)])
+
+    def location(self, table: Table) -> str:
+        return table.location or f"{self._home.url}/tables/{slug(table.name)}-{table.identity}"
+
+    def _url(self, name: str) -> str:
+        return f"{self._folder}/{slug(name)}.json"
+
+    def _read(self, url: str) -> Table | None:
+        try:
+            return codec.load(self._home.store, url, Table)
+        except FileNotFoundError:
+            return None

@@ -1,0 +1,31 @@
+"""How the ledger's documents are stored: JSON, inside an envelope that gives the format's version."""
+
+from typing import TypeVar
+
+import msgspec
+
+from bulkfence.errors import Error
+from bulkfence.storage import Store
+
+FORMAT_VERSION = 1
+
+_Document = TypeVar("_Document")
+
+
+class _Envelope(msgspec.Struct):
+    version: int
+    body: msgspec.Raw
+
+
+def encode(document: object) -> bytes:
+    return msgspec.json.encode({"version": FORMAT_VERSION, "body": document})
+
+
+def load(store: Store, url: str, kind: type[_Document]) -> _Document:
+    try:
+        envelope = msgspec.json.decode(store.read(url), type=_Envelope)
+        if envelope.version > FORMAT_VERSION:
+            raise Error(f"{url} has format version {envelope.version}: upgrade bulkfence to open it.")
+        return msgspec.json.decode(envelope.body, type=kind)
+    except msgspec.DecodeError as error:
+        raise Error(f"{url} is damaged: {error}.") from error

@@ -1,0 +1,44 @@
+"""The home: where definitions, loads and the log are kept."""
+
+import hashlib
+import re
+import secrets
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from bulkfence.storage import Storage, Store, is_local
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_S3_REQUESTS_AT_ONCE = 16
+
+
+class Home:
+    def __init__(self, url: str, storage: Storage) -> None:
+        self.url, self.storage = url, storage
+
+    @property
+    def store(self) -> Store:
+        return self.storage.at(self.url)
+
+    def each(self, read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Many small reads. On S3 they overlap."""
+        if is_local(self.url):
+            return [read(item) for item in items]
+        with ThreadPoolExecutor(_S3_REQUESTS_AT_ONCE) as threads:
+            return list(threads.map(read, items))
+
+
+def new_id() -> str:
+    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def slug(name: str) -> str:
+    """A user's name as one safe part of a path. Names that differ only in letter case share it."""
+    name = name.lower()
+    if re.fullmatch(r"[a-z0-9][a-z0-9_]*", name):
+        return name
+    readable = re.sub(r"[^a-z0-9]+", "_", name).strip("_")[:40]
+    return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:12]}".lstrip("-")

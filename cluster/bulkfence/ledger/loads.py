@@ -1,0 +1,65 @@
+"""A load's folder in the home: its journal, plans, recovery points and manifests."""
+
+import re
+
+from bulkfence.errors import Refused
+from bulkfence.ledger import codec
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.records import Entry, Manifest, Plan, RecoveryPoint
+
+_LOAD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:+=@-]{0,127}")
+
+
+class LoadFolder:
+    def __init__(self, home: Home, load_id: str) -> None:
+        if not _LOAD_ID.fullmatch(load_id):
+            raise Refused(f"A load id has up to 128 letters, digits and . _ : + = @ -, unlike {load_id!r}.")
+        self.home, self.load_id, self.url = home, load_id, f"{home.url}/loads/{load_id}"
+
+    def last_entry(self) -> tuple[int, Entry] | None:
+        names = self.home.store.names(f"{self.url}/journal")
+        if not names:
+            return None
+        number = int(names[-1].partition(".")[0])
+        return number, codec.load(self.home.store, self._entry_url(number), Entry)
+
+    def has_entry(self, number: int) -> bool:
+        return self.home.store.stat(self._entry_url(number)) is not None
+
+    def create_entry(self, number: int, entry: Entry) -> bool:
+        return self.home.store.create(self._entry_url(number), codec.encode(entry))
+
+    def _entry_url(self, number: int) -> str:
+        return f"{self.url}/journal/{number:08}.json"
+
+    def save_plan(self, plan: Plan) -> None:
+        self.home.store.write(f"{self.url}/plans/{plan.generation}.json", codec.encode(plan))
+
+    def plan(self, generation: str) -> Plan:
+        return codec.load(self.home.store, f"{self.url}/plans/{generation}.json", Plan)
+
+    def work(self, generation: str) -> str:
+        """What is needed only until the load has ended."""
+        return f"{self.url}/work/{generation}"
+
+    def create_point(self, generation: str, point: RecoveryPoint) -> RecoveryPoint:
+        """Returns the point that counts: that of the first attempt to finish."""
+        first = point.pieces[0]
+        url = f"{self.work(generation)}/points/{first.source}-{point.index}-{first.extent.start}.json"
+        if self.home.store.create(url, codec.encode(point)):
+            return point
+        return codec.load(self.home.store, url, RecoveryPoint)
+
+    def points(self, generation: str) -> list[RecoveryPoint]:
+        store, folder = self.home.store, f"{self.work(generation)}/points"
+        return self.home.each(lambda name: codec.load(store, f"{folder}/{name}", RecoveryPoint), store.names(folder))
+
+    def save_manifest(self, name: str, manifest: Manifest) -> None:
+        self.home.store.write(f"{self.url}/manifests/{name}.json", codec.encode(manifest))
+
+    def manifest(self, name: str) -> Manifest:
+        return codec.load(self.home.store, f"{self.url}/manifests/{name}.json", Manifest)
+
+
+def load_folders(home: Home) -> list[LoadFolder]:
+    return [LoadFolder(home, name) for name in home.store.names(f"{home.url}/loads") if _LOAD_ID.fullmatch(name)]

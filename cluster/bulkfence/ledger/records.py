@@ -1,0 +1,197 @@
+"""The documents that a load stores. docs/storage.md says where each lives."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from bulkfence.formats.source import Extent, Position, Source, Span
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+from bulkfence.tables.reading import Reading
+
+Mode = Literal["insert", "replace"]
+State = Literal["running", "stopped", "interrupted", "failed", "aborted", "committed", "skipped", "checked"]
+
+
+class Intent(Struct, frozen=True, omit_defaults=True):
+    """The options that decide a load's outcome. They are fixed when it first starts."""
+
+    reading: Reading = Reading()
+    mode: Mode = "insert"
+    allow_missing: bool = False
+    force: bool = False
+    allow_changed: bool = False
+    dry_run: bool = False
+
+    @property
+    def checks_sources(self) -> bool:
+        """Whether it matters which files the table already has."""
+        return self.mode != "replace" and not self.force
+
+
+class Plan(Struct, frozen=True, omit_defaults=True):
+    load_id: str
+    generation: str
+    """Names this plan, and the folders of all that is written under it."""
+    started: datetime
+    table: Table
+    location: str
+    intent: Intent
+    files: tuple[FileInfo, ...]
+    """All that the load was given."""
+    sources: tuple[Source, ...]
+    """The files with something to load."""
+    loaded_by: dict[str, str]
+    """For each file that the table already knew, the load that last took it."""
+    split_size: int
+
+
+class DataFile(Struct, frozen=True, omit_defaults=True):
+    path: str
+    """Below the generation's data folder."""
+    size: int
+    rows: int
+    partition: dict[str, str | None] = {}
+    statistics: str = ""
+
+
+class PieceResult(Struct, frozen=True, omit_defaults=True):
+    source: int
+    extent: Extent
+    input_rejected: int = 0
+    rejected: int = 0
+    first_good: tuple[int, ...] = ()
+    """The numbers of its first few records that were not rejected."""
+
+
+class Waits(Struct, frozen=True, array_like=True):
+    """Seconds spent waiting for an engine, preparing rows, and executing their write."""
+
+    engine: float = 0
+    prepare: float = 0
+    execute: float = 0
+
+
+class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
+    """One attempt at one split, all of which is durable."""
+
+    index: int
+    """Which split of its first source this is."""
+    pno: int
+    pieces: tuple[PieceResult, ...]
+    data_files: tuple[DataFile, ...]
+    reject_files: tuple[str, ...]
+    waits: Waits
+
+
+class PartitionStats(Struct):
+    pno: int
+    requested: int = 0
+    applied: int = 0
+    rejected: int = 0
+    affected: int = 0
+    ignored: int = 0
+    dist_wait_ms: int = 0
+    prepare_wait_ms: int = 0
+    execute_wait_ms: int = 0
+
+
+class BadFiles(Struct):
+    source: str
+    input_bad: str | None = None
+    sql_bad: str | None = None
+
+
+class Example(Struct):
+    source: str
+    source_seq: int
+    source_line: int | None
+    value: str | None
+    message: str
+
+
+class Cause(Struct):
+    error_name: str
+    error_code: int
+    error_field: str | None
+    count: int
+    examples: list[Example]
+
+
+class Report(Struct):
+    """What a load did. All counts are source records."""
+
+    load_id: str
+    table: str
+    state: State
+    location: str
+    started_at: datetime
+    read: int = 0
+    input_rejected: int = 0
+    requested: int = 0
+    applied: int = 0
+    rejected: int = 0
+    affected: int = 0
+    ignored: int = 0
+    skipped_lines: int = 0
+    source_bytes: int = 0
+    done_bytes: int = 0
+    resumed_bytes: int = 0
+    partitions: list[PartitionStats] = []
+    bad_files: list[BadFiles] = []
+    error: dict[str, Any] | None = None
+    seconds: float = 0
+    causes: list[Cause] = []
+    title_lines: int = 0
+    multiline_records: int = 0
+    left_out_fields: list[str] = []
+    skipped_sources: list[str] = []
+    log: str | None = None
+    manifest: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
+
+
+class Loaded(Struct, frozen=True):
+    """How much of a file a table has."""
+
+    file: FileInfo
+    spans: tuple[Span, ...]
+    end: Position
+
+
+class Manifest(Struct, frozen=True):
+    """All that a commit makes true."""
+
+    generation: str
+    data_files: tuple[DataFile, ...]
+    error_files: dict[int, FileInfo]
+    """By error table, and named relative to the load's folder."""
+    loaded: tuple[Loaded, ...]
+    report: Report
+
+
+class Owner(Struct, frozen=True):
+    host: str
+    pid: int
+    born: float
+    token: str
+
+
+class Entry(Struct, frozen=True, omit_defaults=True):
+    """One step of a load's journal. Whoever creates the next one owns the load."""
+
+    state: State
+    generation: str
+    owner: Owner
+    at: datetime
+    max_rejects: str | None = None
+    committing: int | None = None
+    """A table version that this load has tried to write, and that may yet turn out to hold it."""
+    earlier_generations: tuple[str, ...] = ()
+    resumed_bytes: int = 0
+    report: Report | None = None

@@ -1,0 +1,52 @@
+"""What every kind of table offers a load and a scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from bulkfence.ledger.history import History
+from bulkfence.ledger.records import DataFile
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column, Table
+
+
+@dataclass(frozen=True)
+class TableFile:
+    file: FileInfo
+    partition: dict[str, str | None] = field(default_factory=dict)
+    bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
+    """The least and greatest value of some columns, where the table's log has them."""
+
+
+@dataclass(frozen=True)
+class Change:
+    generation: str = ""
+    added: Sequence[DataFile] = ()
+    replaces: bool = False
+    head: int | None = None
+    """The history that the new version names. None leaves it as it is."""
+
+
+class Snapshot(Protocol):
+    version: int
+
+    def history(self) -> History: ...
+
+    def files(self) -> list[TableFile]: ...
+
+    def commit(self, change: Change) -> bool:
+        """Write the next version and no other. False if someone else has; after an OSError, nobody knows."""
+
+
+class Target(Protocol):
+    location: str
+
+    def create(self) -> Table:
+        """Make the table at its location, or check the one that is there. Returns the whole definition."""
+
+    def add_column(self, column: Column) -> None: ...
+
+    def snapshot(self) -> Snapshot: ...
+
+    def data_folder(self, generation: str) -> str:
+        """Where a load writes. No reader sees these files before the commit."""

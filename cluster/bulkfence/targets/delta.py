@@ -1,0 +1,174 @@
+"""Delta Lake. Engines write the data files; deltalake only keeps the log."""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+from urllib.parse import quote, unquote
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.history import History
+from bulkfence.storage import FileInfo, Storage, is_local
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.definition import Column, Table
+from bulkfence.targets.base import Change, TableFile
+
+# An application transaction outlives log clean-up, so its version is where the history's head is kept.
+_APPLICATION = "bulkfence"
+_HARMLESS_FEATURES = {"timestampntz", "timestampwithouttimezone", "appendonly", "invariants"}
+
+
+class DeltaTarget:
+    def __init__(self, storage: Storage, table: Table, location: str) -> None:
+        self.storage, self.table, self.location = storage, table, location
+
+    def create(self) -> Table:
+        with _as_os_error(self.location):
+            if not DeltaTable.is_deltatable(self._uri, self._options):
+                DeltaTable.create(
+                    self._uri,
+                    _delta_schema(self.table.columns),
+                    partition_by=list(self.table.partitioned_by),
+                    name=self.table.name,
+                    storage_options=self._options,
+                )
+        self.sync_log(self.snapshot().version)
+        return self.table
+
+    def add_column(self, column: Column) -> None:
+        with _as_os_error(self.location):
+            delta = self._open()
+            # An earlier try may have got this far, and not as far as the definition.
+            if column.name not in (field.name for field in delta.schema().fields):
+                delta.alter.add_columns(_delta_schema([column]).fields)
+            self.sync_log(delta.version())
+
+    def snapshot(self) -> "DeltaSnapshot":
+        with _as_os_error(self.location):
+            delta = self._open()
+            self._require_understood(delta)
+            return DeltaSnapshot(self, delta)
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.location}/data-{generation}"
+
+    def sync_log(self, version: int) -> None:
+        """deltalake does not wait for the disk."""
+        self.storage.at(self.location).sync([f"{self.location}/_delta_log/{version:020}.json"])
+
+    def _open(self) -> DeltaTable:
+        try:
+            return DeltaTable(self._uri, storage_options=self._options)
+        except TableNotFoundError:
+            raise Refused(f"The Delta log of table {self.table.name} is gone from {self.location}.") from None
+
+    def _require_understood(self, delta: DeltaTable) -> None:
+        protocol, where = delta.protocol(), f"The Delta table at {self.location}"
+        features = {*(protocol.reader_features or ()), *(protocol.writer_features or ())}
+        if unknown := sorted(name for name in features if name.lower() not in _HARMLESS_FEATURES):
+            raise Refused(f"{where} uses {', '.join(unknown)}, which bulkfence cannot honour.")
+        if protocol.min_writer_version not in (1, 2, 7):
+            raise Refused(f"{where} needs writer version {protocol.min_writer_version}, which bulkfence is not.")
+        found = {field.name: field for field in delta.schema().fields}
+        for field in _delta_schema(self.table.columns).fields:
+            other = found.pop(field.name, None)
+            if other is None or (other.type, other.nullable) != (field.type, field.nullable):
+                raise Refused(f"{where} does not have column {field.name} as table {self.table.name} defines it.")
+            if "delta.invariants" in other.metadata:
+                raise Refused(f"{where} has an invariant on {field.name}, which bulkfence cannot honour.")
+        if required := [name for name, field in found.items() if not field.nullable]:
+            raise Refused(f"{where} has a NOT NULL column {required[0]} that table {self.table.name} lacks.")
+        if tuple(delta.metadata().partition_columns) != self.table.partitioned_by:
+            raise Refused(f"{where} is not partitioned as table {self.table.name} is.")
+
+    @property
+    def _uri(self) -> str:
+        return ("file://" + quote(self.location)) if is_local(self.location) else quote(self.location, ":/")
+
+    @property
+    def _options(self) -> dict[str, str] | None:
+        if is_local(self.location):
+            return None
+        options = dict(self.storage.variables)
+        if endpoint := options.pop("AWS_ENDPOINT_URL_S3", None) or options.get("AWS_ENDPOINT_URL"):
+            options |= {
+                "AWS_ENDPOINT_URL": endpoint,
+                "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower(),
+            }
+            options.setdefault("AWS_REGION", options.get("AWS_DEFAULT_REGION", "us-east-1"))
+        return options
+
+
+class DeltaSnapshot:
+    def __init__(self, target: DeltaTarget, delta: DeltaTable) -> None:
+        self._target, self._delta, self.version = target, delta, delta.version()
+
+    def history(self) -> History:
+        location = self._target.location
+        with _as_os_error(location):
+            head = self._delta.transaction_version(_APPLICATION)
+        return History(self._target.storage.at(location), f"{location}/_bulkfence/history", head)
+
+    def files(self) -> list[TableFile]:
+        location, table = self._target.location, self._target.table
+        with _as_os_error(location):
+            actions = pa.table(self._delta.get_add_actions(flatten=False))
+        files = []
+        for action in actions.to_pylist():
+            path = unquote(action["path"])
+            url = path.removeprefix("file://") if "://" in path else f"{location}/{path}"
+            partition = {name: _text(action["partition"][name]) for name in table.partitioned_by}
+            least, most = action.get("min") or {}, action.get("max") or {}
+            bounds = {name: (least[name], most.get(name)) for name in least}
+            files.append(
+                (
+                    action["modification_time"],
+                    TableFile(FileInfo(url, action["size_bytes"], ""), partition, bounds),
+                )
+            )
+        return [file for _, file in sorted(files, key=lambda each: (each[0], each[1].file.url))]
+
+    def commit(self, change: Change) -> bool:
+        now, target = int(time.time() * 1000), self._target
+        actions: list[Any] = [
+            AddAction(f"data-{change.generation}/{file.path}", file.size, file.partition, now, True, file.statistics)
+            for file in change.added
+        ]
+        pointer = None if change.head is None else [Transaction(_APPLICATION, change.head)]
+        with _as_os_error(target.location):
+            try:
+                self._delta.create_write_transaction(
+                    actions,
+                    "overwrite" if change.replaces else "append",
+                    self._delta.schema(),
+                    list(target.table.partitioned_by) or None,
+                    # Left to itself, deltalake would move an append on to a later version, unchecked.
+                    commit_properties=CommitProperties(max_commit_retries=0, app_transactions=pointer),
+                    post_commithook_properties=PostCommitHookProperties(),
+                )
+            except CommitFailedError:
+                return False
+        target.sync_log(self.version + 1)
+        return True
+
+
+def _delta_schema(columns: Iterable[Column]) -> Schema:
+    return Schema.from_arrow(arrow_schema(columns))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else format(value, "f") if isinstance(value, Decimal) else str(value)
+
+
+@contextmanager
+def _as_os_error(location: str) -> Iterator[None]:
+    try:
+        yield
+    except DeltaError as error:
+        raise OSError(0, str(error), location) from error

@@ -1,0 +1,1 @@
+"""What an engine runs. Nothing here knows of Ray."""

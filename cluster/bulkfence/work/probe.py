@@ -1,0 +1,70 @@
+"""Looks at source files before a load: how each is laid out, and how much of it the table already has."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bulkfence.formats.registry import format_name, format_of
+from bulkfence.formats.source import Position, Source, Span
+from bulkfence.formats.streams import Content, checksum, open_content, read_at
+from bulkfence.ledger.records import Loaded
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column
+from bulkfence.tables.reading import Reading
+from bulkfence.work.request import Context
+
+
+@dataclass(frozen=True)
+class Finding:
+    source: Source | None
+    """None if the table has all of the file."""
+    changed: bool = False
+    """Whether the bytes that the table took from this URL are no longer the file's first."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    files: list[tuple[FileInfo, Loaded | None]]
+    columns: tuple[Column, ...]
+    reading: Reading
+
+    def describe(self) -> str:
+        return f"opening {self.files[0][0].url}" + " and the files after it" * (len(self.files) > 1)
+
+    def run(self, context: Context) -> list[Finding]:
+        findings = []
+        for file, loaded in self.files:
+            with open_content(context.storage, file) as content:
+                findings.append(self._examine(content, file, loaded))
+        return findings
+
+    def _examine(self, content: Content, file: FileInfo, loaded: Loaded | None) -> Finding:
+        source = format_of(format_name(file.url, self.reading)).probe(content, file, self.columns, self.reading)
+        offset = source.begin.offset
+        whole = replace(source, before=(Span(offset, checksum(content, 0, offset)),))
+        if loaded is None:
+            return Finding(whole)
+        if not _starts_with(content, loaded.spans):
+            return Finding(whole, changed=True)
+        end = loaded.end
+        edge = read_at(content, max(end.offset - 1, 0), 4)
+        last, following = (edge[:1], edge[1:]) if end.offset else (b"", edge)
+        if not following:
+            return Finding(None)
+        if end.records == 0:
+            return Finding(whole)
+        # The last record that was loaded may have had no line end yet, or only the first half of one.
+        ending = b"" if last == b"\n" else b"\n" if last == b"\r" else b"\r\n"
+        ending = next((each for each in (ending, ending[1:], ending[:1]) if each and following.startswith(each)), b"")
+        if not source.layout.is_text or not (ending or last in b"\r\n"):
+            return Finding(whole, changed=True)
+        if following == ending:
+            return Finding(None)
+        offset = end.offset + len(ending)
+        before = (*loaded.spans, Span(offset, checksum(content, end.offset, offset)))
+        return Finding(replace(source, begin=Position(offset, end.records, end.lines), before=before, title_lines=0))
+
+
+def _starts_with(content: Content, spans: tuple[Span, ...]) -> bool:
+    starts = [0, *(span.end for span in spans)]
+    return all(checksum(content, start, span.end) == span.checksum for start, span in zip(starts, spans, strict=False))
