@@ -1,0 +1,1 @@
+"""The pool of fenced engines, and the Ray cluster that it lives in."""

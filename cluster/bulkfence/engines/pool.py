@@ -1,0 +1,165 @@
+"""The pool as its clients see it: lease an engine, make one call, and try again if the engine is lost."""
+
+import secrets
+import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar, cast
+
+import ray
+
+from bulkfence.engines import actors
+from bulkfence.engines.controller import Controller
+from bulkfence.engines.messages import NAMESPACE, VERSION, Declined, EngineInfo, Failure, Lease, Loss
+from bulkfence.engines.rules import Ask
+from bulkfence.engines.settings import POOL_SETTINGS, Settings
+from bulkfence.errors import AccessFailed, EngineLost, Error, NoEngine, Refused
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.log import write_log
+from bulkfence.storage import is_local
+from bulkfence.work.request import Context, Request
+
+_Result = TypeVar("_Result")
+
+_MOST_FREE_RETRIES = 20
+_NO_ENGINE = (
+    "No engine is healthy, and max_engines forbids starting another until lost ones have cooled down. "
+    "The likely causes are too little engine_memory, a rogue request that keeps killing engines, or a spike in demand."
+)
+
+
+@dataclass(frozen=True)
+class Answer(Generic[_Result]):
+    value: _Result
+    engine: str
+    waited: float
+    """Seconds spent waiting for an engine."""
+    rows: Any
+    """A table, or the reference to one if it was left in the cluster."""
+
+
+class Pool:
+    def __init__(self, settings: Settings, home: Home) -> None:
+        """Find the cluster's pool, or start it with these settings."""
+        self.settings, self.home, self.node = settings, home, actors.this_node()
+        self.controller = (
+            cast(Any, ray.remote(Controller))
+            .options(
+                name="controller",
+                namespace=NAMESPACE,
+                get_if_exists=True,
+                lifetime="detached",
+                num_cpus=0,
+                max_restarts=-1,
+                max_task_retries=-1,
+                max_concurrency=1_000_000,  # each waiting request is an open call
+            )
+            .remote(settings)
+        )
+        theirs: Any = ray.get(self.controller.version.remote())
+        if theirs != VERSION:
+            raise Refused(
+                f"The cluster runs bulkfence {theirs}, and this is {VERSION}. Restart the cluster, or install {theirs}."
+            )
+        running, nodes = ray.get(self.controller.describe.remote())
+        running = replace(running, engines=nodes[self.node][0], max_engines=nodes[self.node][1])
+        for name in POOL_SETTINGS:
+            if name in settings.given and getattr(settings, name) != getattr(running, name):
+                raise Refused(
+                    f"The running pool has {name}={getattr(running, name)}, not {getattr(settings, name)}. "
+                    "Leave the setting out, or restart the cluster with it."
+                )
+
+    def engines(self) -> list[EngineInfo]:
+        """Waits while they are starting, unless one has already been lost."""
+        while True:
+            found: list[EngineInfo] = ray.get(self.controller.engines.remote())
+            states = {engine.state for engine in found}
+            if "starting" not in states or "terminated" in states:
+                return found
+            time.sleep(0.05)
+
+    def caller(self, urls: Iterable[str]) -> "Caller":
+        """For one load or scan. A local path means the same only on this node, so any pins it here."""
+        node = self.node if any(map(is_local, urls)) else None
+        _, nodes = ray.get(self.controller.describe.remote())
+        engines = sum(count for each, (count, _) in nodes.items() if node in (None, each))
+        return Caller(self.controller, self.settings, self.home, node, engines)
+
+
+class Caller:
+    """One load's or scan's way to the engines. It can be handed to a task."""
+
+    def __init__(self, controller: Any, settings: Settings, home: Home, node: str | None, engines: int) -> None:
+        self._controller, self.settings, self.home = controller, settings, home
+        self.node, self.engines = node, engines
+        self._owner, self._new = secrets.token_hex(6), True
+
+    def each(self, requests: Iterable[Request[_Result]]) -> Iterator[_Result]:
+        """Results in order, from as many engines as there are."""
+        threads = ThreadPoolExecutor(self.engines + 1)
+        try:
+            yield from (answer.value for answer in threads.map(self.call, requests))
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    def call(self, request: Request[_Result], prefer: str | None = None, fetch: bool = True) -> Answer[_Result]:
+        context, alone, spent, waited = Context(self.home.storage), False, 0, 0.0
+        for attempt in range(self.settings.retries + _MOST_FREE_RETRIES + 1):
+            ask = Ask(
+                secrets.token_hex(8),
+                self._owner,
+                self.node,
+                self._new,
+                alone,
+                prefer,
+                self.settings.request_timeout,
+            )
+            began = time.perf_counter()
+            lease = self._acquire(ask, request)
+            waited += time.perf_counter() - began
+            try:
+                outcome, rows = lease.handle.run.remote(ask, request, context)
+                outcome, rows = ray.get([outcome, rows]) if fetch else (ray.get(outcome), rows)
+            except ray.exceptions.RayTaskError as error:  # in the engine, while sending the result
+                is_memory = isinstance(error.cause, MemoryError)
+                outcome = Loss("memory" if is_memory else "crash", "could not send its result", "culprit", str(error))
+            except (
+                ray.exceptions.RayActorError,
+                ray.exceptions.OutOfMemoryError,
+                ray.exceptions.ObjectLostError,
+            ):
+                outcome = ray.get(self._controller.explain.remote(lease.engine, ask.lease))
+            if isinstance(outcome, Failure):
+                raise self._logged(outcome, request, lease)
+            if not isinstance(outcome, Loss | Declined):
+                return Answer(outcome, lease.engine, waited, rows)
+            if isinstance(outcome, Loss):
+                message = f"Engine {lease.engine} {outcome.detail} while {request.describe()}."
+                lost = self._logged(Failure(EngineLost(message), outcome.traceback), request, lease)
+                spent += outcome.blame == "culprit" or attempt >= _MOST_FREE_RETRIES
+                if spent > self.settings.retries or self.settings.retries == 0:
+                    raise lost
+                alone |= outcome.blame != "bystander"
+                context = replace(context, shrink=context.shrink + (outcome.cause == "memory"))
+        raise EngineLost(f"No engine stayed up while {request.describe()}.")
+
+    def _acquire(self, ask: Ask, request: Request[Any]) -> Lease:
+        lease: Lease | str = ray.get(self._controller.acquire.remote(ask))
+        if isinstance(lease, str):
+            message = "Engines fail as they start." if lease else _NO_ENGINE
+            raise NoEngine(message, log_id=write_log(self.home, NoEngine.code, message, lease, request.describe()))
+        self._new = False
+        return lease
+
+    def _logged(self, failure: Failure, request: Request[Any], lease: Lease) -> Error:
+        error = failure.error
+        error.message = self.home.storage.redact(error.message)
+        error.args = (error.message,)
+        if isinstance(error, AccessFailed | EngineLost):
+            error.log_id = write_log(
+                self.home, error.code, error.message, failure.traceback, request.describe(),
+                lease.engine, lease.node, lease.pid,
+            )  # fmt: skip
+        return error
