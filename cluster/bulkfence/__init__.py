@@ -1,0 +1,33 @@
+"""bulkfence: every record lands exactly once, in the table or in the rejects."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from bulkfence.errors import (
+    AccessFailed,
+    DataMismatch,
+    EngineLost,
+    Error,
+    NoEngine,
+    Refused,
+    RowTooLarge,
+    TooManyRejects,
+)
+
+if TYPE_CHECKING:
+    from bulkfence.client import Database, connect
+    from bulkfence.ledger.records import Report
+
+__all__ = [
+    "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",
+    "RowTooLarge", "TooManyRejects", "connect",
+]  # fmt: skip
+
+# Every Ray worker imports this package, and most need none of these.
+_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'bulkfence' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"bulkfence.{_ON_FIRST_USE[name]}"), name)

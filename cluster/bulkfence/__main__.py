@@ -1,0 +1,3 @@
+from bulkfence.cli.main import main
+
+main()

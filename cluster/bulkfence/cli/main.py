@@ -1,0 +1,265 @@
+"""The `bulkfence` command. Each subcommand converts its arguments and calls the client's method."""
+
+import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from bulkfence.cli import output
+from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flags, load_flags
+from bulkfence.cli.output import columns, counted, visible
+from bulkfence.cli.progress import watching
+from bulkfence.cli.summary import load_listing, reject_listing, summary
+from bulkfence.client import Database, connect, read_text
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.records import Report
+from bulkfence.sizes import format_size
+
+_EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
+_STOPPED = 3
+
+
+@dataclass
+class Session:
+    db: Database
+    as_json: bool
+    home_words: list[str]
+
+    def show(self, value: object, for_people: Callable[[], str]) -> None:
+        if self.as_json:
+            output.print_json(value)
+        else:
+            print(for_people())
+
+    def show_report(self, report: Report) -> int:
+        """Returns the exit status that the load had."""
+        self.show(report, lambda: summary(report, self.home_words))
+        return _EXIT_STATUS.get(report.state, 0)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="bulkfence")
+def bulkfence() -> None:
+    """Load files into tables. Every record lands exactly once, in the table or in the rejects."""
+
+
+def _command(
+    group: click.Group = bulkfence, *flag_sets: Callable[[], list[click.Parameter]], name: str | None = None
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    def more_flags() -> list[click.Parameter]:
+        return [flag for flags in (*flag_sets, common_flags) for flag in flags()]
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @functools.wraps(function)
+        def run(home: str | None, json: bool, address: str | None = None, **values: Any) -> int:
+            settings = {each.name: values.pop(each.name, None) for each in SETTINGS}
+            with connect(home, address=address, **settings) as db:
+                session = Session(db, json, ["--home", home] if home else [])
+                try:
+                    return function(session, **values) or 0
+                except Error as error:
+                    report = error.report
+                    if report is None:
+                        raise
+                    _complain(str(error))
+                    session.show(report, lambda: summary(report, session.home_words, with_error=False))
+                    return error.exit_status
+
+        command: click.Command = group.command(name, cls=LazyCommand, more_flags=more_flags)(run)
+        return command
+
+    return decorate
+
+
+@_command(bulkfence, load_flags, engine_flags)
+@click.argument("sources", nargs=-1)
+@click.option("--into", required=True, metavar="TABLE", help="The table to load.")
+def load(session: Session, sources: tuple[str, ...], into: str, **options: Any) -> int:
+    """Load files, folders or globs, local or on S3.
+
+    Example: bulkfence load 'feeds/*.csv.gz' --into orders --ddl orders.sql
+    """
+    given = {name: value for name, value in options.items() if value != ()}
+    with watching() as watch:
+        report = session.db.load(*sources, into=into, watch=watch, **given)
+    return session.show_report(report)
+
+
+@_command(bulkfence, engine_flags)
+@click.argument("statements", required=False)
+@click.option("-f", "--file", metavar="FILE", help="Read the statements from a file, or from standard input with -.")
+@click.option("--csv", is_flag=True, help="Print the rows as CSV.")
+def sql(session: Session, statements: str | None, file: str | None, csv: bool) -> None:
+    """Run SQL, and print the last statement's rows.
+
+    Example: bulkfence sql "SELECT errorname, count(*) FROM orders_e1 GROUP BY 1"
+    """
+    if (statements is None) == (file is None) or (csv and session.as_json):
+        raise Refused("Give either statements or -f FILE, and at most one of --csv and --json.")
+    rows = session.db.sql(sys.stdin.read() if file == "-" else read_text(file) if file else statements or "")
+    if rows is None:
+        if not csv:
+            session.show([], lambda: "Done.")
+    elif session.as_json:
+        output.print_rows_json(rows)
+    else:
+        (output.print_rows_csv if csv else output.print_rows_table)(rows)
+
+
+@_command()
+@click.argument("load_id", required=False)
+@click.option("--wait", is_flag=True, help="Wait for the load to end, and exit as it did.")
+def status(session: Session, load_id: str | None, wait: bool) -> int:
+    """List loads, newest first, or show one with its STATS."""
+    if load_id:
+        return session.show_report(session.db.status(load_id, wait=wait)) * wait
+    if wait:
+        raise Refused("--wait needs a LOAD_ID.")
+    reports = session.db.status()
+    session.show(reports, lambda: load_listing(reports))
+    return 0
+
+
+@_command()
+@click.argument("load_id")
+def rejects(session: Session, load_id: str) -> None:
+    """Show a load's rejects by cause and column, with examples and the bad files' paths."""
+    report = session.db.status(load_id)
+    keys = ("load_id", "table", "state", "input_rejected", "rejected", "causes", "bad_files", "log")
+    session.show({key: getattr(report, key) for key in keys}, lambda: reject_listing(report))
+
+
+@_command()
+@click.argument("load_id")
+def stop(session: Session, load_id: str) -> None:
+    """Stop a load at its next recovery point."""
+    session.show_report(session.db.stop(load_id))
+
+
+@_command(bulkfence, engine_flags)
+@click.argument("load_id")
+@click.option("--max-rejects", metavar="VALUE", help="A new reject limit: N, P% or unlimited.")
+def resume(session: Session, load_id: str, max_rejects: str | None) -> int:
+    """Go on with a load from its recovery points."""
+    with watching() as watch:
+        report = session.db.resume(load_id, max_rejects=max_rejects, watch=watch)
+    return session.show_report(report)
+
+
+@_command()
+@click.argument("load_id")
+def abort(session: Session, load_id: str) -> None:
+    """Give up a load that has not committed, and delete its files."""
+    session.show_report(session.db.abort(load_id))
+
+
+@_command()
+def clean(session: Session) -> None:
+    """Delete files that dead attempts left and nothing refers to."""
+    cleaned = session.db.clean()
+    session.show(cleaned, lambda: f"Deleted {counted(cleaned.files, 'file')}, {format_size(cleaned.bytes)}.")
+
+
+@_command()
+@click.argument("log_id")
+def log(session: Session, log_id: str) -> None:
+    """Show the log entry that an error message points to."""
+    entry = session.db.log(log_id)
+    facts = {
+        name: getattr(entry, name) for name in ("log_id", "at", "code", "cause", "request", "engine", "node", "pid")
+    }
+    lines = columns([[name, visible(str(value))] for name, value in facts.items() if value is not None])
+    session.show(entry, lambda: "\n".join([*lines, "", *map(visible, entry.traceback.splitlines())]).rstrip())
+
+
+@_command(bulkfence, engine_flags)
+def engines(session: Session) -> None:
+    """Show each engine's id, node, pid, state, memory and open requests."""
+    found = session.db.engines()
+    rows = [
+        [
+            each.id,
+            each.node[:8],
+            str(each.pid or ""),
+            each.state,
+            f"{format_size(each.memory_bytes)} of {format_size(each.memory_limit_bytes)}",
+            str(each.open_requests),
+        ]
+        for each in found
+    ]
+    session.show(
+        found,
+        lambda: "\n".join(columns([["Engine", "Node", "Pid", "State", "Memory", "Requests"], *rows], [2, 4, 5])),
+    )
+
+
+@bulkfence.group()
+def cluster() -> None:
+    """Keep a local cluster warm between commands."""
+
+
+@_command(cluster, engine_flags, name="start")
+def cluster_start(session: Session) -> None:
+    """Start the local cluster and its engines."""
+    session.db.cluster_start()
+    _show_cluster(session)
+
+
+@_command(cluster, name="stop")
+def cluster_stop(session: Session) -> None:
+    """Stop the local cluster. Loads that it was running can be resumed."""
+    was_running = session.db.cluster_stop()
+    session.show(
+        {"running": False},
+        lambda: "The local cluster has stopped." if was_running else "No local cluster is running.",
+    )
+
+
+@_command(cluster, name="status")
+def cluster_status(session: Session) -> None:
+    """Say whether the local cluster is running, and where."""
+    _show_cluster(session)
+
+
+def _show_cluster(session: Session) -> None:
+    found = session.db.cluster_status()
+    facts = {"running": bool(found), "address": found and found.address, "pid": found and found.pid}
+    session.show(
+        facts,
+        lambda: f"The local cluster is running at {found.address}." if found else "No local cluster is running.",
+    )
+
+
+def _complain(message: str) -> None:
+    print(f"bulkfence: {visible(message)}", file=sys.stderr)
+
+
+def _run(arguments: list[str]) -> int:
+    try:
+        return int(bulkfence.main(arguments, "bulkfence", standalone_mode=False) or 0)
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return Refused.exit_status
+    except click.ClickException as error:
+        failure: Error = Refused(error.format_message())
+    except click.Abort:
+        failure = Error("Interrupted.")
+        failure.code, failure.exit_status = "STOPPED", _STOPPED
+    except Error as error:
+        failure = error
+    _complain(str(failure))
+    if "--json" in arguments:
+        output.print_json({"error": failure.to_json()})
+    return failure.exit_status
+
+
+def main() -> None:
+    status_ = _run(sys.argv[1:])
+    sys.stdout.flush()
+    sys.stderr.flush()
+    # The cluster is already down, and unloading Ray, Arrow and DuckDB one by one would only add time.
+    os._exit(status_)

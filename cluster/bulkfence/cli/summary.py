@@ -1,0 +1,167 @@
+"""A report for people: what happened, did the table change, where are the rejects, what do I type next."""
+
+import os
+from collections.abc import Sequence
+
+from bulkfence.cli.output import columns, command, counted, short, visible
+from bulkfence.ledger.records import Cause, Example, Report
+from bulkfence.sizes import format_size
+
+_CAUSES_SHOWN = 8
+_VALUE_SHOWN = 40
+
+
+def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str:
+    """`home` is the words that make a next command use the same home."""
+    causes = [
+        [f"{cause.count:,}", cause.error_name, visible(cause.error_field or ""), *_first(cause)]
+        for cause in report.causes[:_CAUSES_SHOWN]
+    ]
+    lines = [_headline(report, with_error), *columns(causes, right=[0], indent="  ")]
+    if hidden := report.causes[_CAUSES_SHOWN:]:
+        lines.append(f"  and {counted(len(hidden), 'more cause')}: {command('rejects', report.load_id, *home)}")
+    blocks = [lines, _notes(report), _stats(report), _next_step(report, home)]
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _headline(report: Report, with_error: bool) -> str:
+    table, rejects = visible(report.table), report.input_rejected + report.rejected
+    records = (
+        f"{report.affected:,} of {counted(report.read, 'record')}"
+        if report.affected != report.read
+        else counted(report.read, "record")
+    )
+    rejected = f" {rejects:,} {'was' if rejects == 1 else 'were'} rejected{':' if report.causes else '.'}" * bool(
+        rejects
+    )
+    done = f"{format_size(report.done_bytes)} of {format_size(report.source_bytes)}"
+    unchanged = f"Table {table} has not changed."
+    match report.state:
+        case "committed":
+            return f"Loaded {records} into {table} in {report.seconds:.1f} s.{rejected}"
+        case "checked":
+            return f"A real run would load {records}. {unchanged}{rejected}"
+        case "skipped":
+            files = "this file" if len(report.skipped_sources) == 1 else "these files"
+            return f"Nothing to load: {table} already has {files}."
+        case "running":
+            return f"Load {report.load_id} into {table} is running, at {done}.{rejected}"
+        case "aborted":
+            return f"Load {report.load_id} was aborted. {unchanged}"
+        case "failed":
+            reason = f": {visible(report.error['message'])}" if report.error and with_error else "."
+            return f"Load {report.load_id} failed{reason} {unchanged}{rejected}"
+    return f"Load {report.load_id} was {report.state} at {done}. {unchanged}{rejected}"
+
+
+def _first(cause: Cause) -> list[str]:
+    example = cause.examples[0]
+    shown = example.message if cause.error_field is None else "" if example.value is None else _quoted(example.value)
+    return [f"first at {_place(example)}", visible(shown)]
+
+
+def _quoted(value: str) -> str:
+    return f'"{value[:_VALUE_SHOWN]}"' + "..." * (len(value) > _VALUE_SHOWN)
+
+
+def _place(example: Example) -> str:
+    name = visible(example.source.rpartition("/")[2])
+    return f"{name}:{example.source_line}" if example.source_line else f"{name}, record {example.source_seq}"
+
+
+def _notes(report: Report) -> list[str]:
+    notes = []
+    if report.skipped_sources and report.state != "skipped":
+        notes.append(f"Skipped {counted(len(report.skipped_sources), 'file')} that the table already has.")
+    if report.resumed_bytes:
+        notes.append(f"Resumed: {format_size(report.resumed_bytes)} did not have to be read again.")
+    if report.title_lines:
+        notes.append(f"Skipped {counted(report.title_lines, 'title line')}.")
+    if report.multiline_records:
+        notes.append(f"{counted(report.multiline_records, 'record')} had line breaks inside quotes.")
+    if report.left_out_fields:
+        names = ", ".join(visible(name) or "(unnamed)" for name in report.left_out_fields[:20])
+        notes.append(
+            f"Left out, because the table has no such column: {names}{', ...' * (len(report.left_out_fields) > 20)}"
+        )
+    return notes
+
+
+def _stats(report: Report) -> list[str]:
+    if not report.partitions or report.state == "aborted":
+        return []
+    heads = {
+        "Requested": "requested", "Applied": "applied", "Rejected": "rejected", "Affected": "affected",
+        **({"Ignored": "ignored"} if report.ignored else {}),
+        "DistWait(ms)": "dist_wait_ms", "PrepareWait(ms)": "prepare_wait_ms", "ExecuteWait(ms)": "execute_wait_ms",
+    }  # fmt: skip
+    counts = [[getattr(each, name) for name in heads.values()] for each in report.partitions]
+    labels = [*(str(each.pno) for each in report.partitions), "Ctot"]
+    rows = [
+        [label, *(f"{count:,}" for count in row)]
+        for label, row in zip(labels, [*counts, map(sum, zip(*counts, strict=True))], strict=True)
+    ]
+    return columns([["PNo.", *heads], *rows], right=range(len(heads) + 1))
+
+
+def _next_step(report: Report, home: Sequence[str]) -> list[str]:
+    paths = bad_file_paths(report)
+    where = short(os.path.dirname(report.log or "")) + "/"
+    resume = f"  {command('resume', report.load_id, *home)}"
+    if report.state in ("stopped", "interrupted"):
+        return ["To go on:", resume]
+    if report.state == "failed" and report.error and report.error["code"] == "REJECT_LIMIT":
+        return [
+            f"The rejects are in {where}. Correct the source and load it again, or accept them:",
+            f"{resume} --max-rejects unlimited",
+        ]
+    if report.state == "failed":
+        return ["Once the cause is mended:", resume]
+    if report.state == "committed" and paths:
+        return [
+            f"Correct the files in {where}, then:",
+            f"  {command('load', *map(short, paths[:2]), '--into', report.table, *home)}",
+        ]
+    return [f"The rejects are in {where}."] if paths else []
+
+
+def bad_file_paths(report: Report) -> list[str]:
+    return [path for each in report.bad_files for path in (each.input_bad, each.sql_bad) if path]
+
+
+def reject_listing(report: Report) -> str:
+    rejects = report.input_rejected + report.rejected
+    if not report.causes:
+        pending = f"{counted(rejects, 'reject')} so far, which will be listed once it ends"
+        return f"Load {report.load_id} has {pending if rejects and report.state != 'aborted' else 'no rejects'}."
+    lines = []
+    for cause in report.causes:
+        column = f" in {visible(cause.error_field)}" if cause.error_field else ""
+        lines.append(f"{cause.count:,} {cause.error_name} ({cause.error_code}){column}")
+        lines += columns([[_place(each), visible(each.message)] for each in cause.examples], indent="  ")
+    return "\n".join(
+        [
+            *lines,
+            "",
+            "Bad files:",
+            *(f"  {short(path)}" for path in bad_file_paths(report)),
+            f"Log: {short(report.log or '')}",
+        ]
+    )
+
+
+def load_listing(reports: Sequence[Report]) -> str:
+    rows = [
+        [
+            each.load_id,
+            visible(each.table),
+            each.state,
+            f"{each.started_at:%Y-%m-%d %H:%M:%S}",
+            f"{each.read:,}",
+            f"{each.affected:,}",
+            f"{each.input_rejected + each.rejected:,}",
+        ]
+        for each in reports
+    ]
+    heads = ["Load", "Table", "State", "Started (UTC)", "Read", "Affected", "Rejects"]
+    return "\n".join(columns([heads, *rows], right=[4, 5, 6])) if rows else "There are no loads yet."

@@ -1,0 +1,221 @@
+"""The Python client. Each command of the command line is one method here.
+
+Ray, Arrow and DuckDB are imported by the methods that need them, so that the others start at once.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+
+from bulkfence.engines import local_cluster
+from bulkfence.engines.runtime import runtime
+from bulkfence.engines.settings import Settings
+from bulkfence.errors import AccessFailed, Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.log import LogEntry, read_log, storage_failure
+from bulkfence.ledger.records import Cause, Report
+from bulkfence.load import status, upkeep
+from bulkfence.load.sources import list_sources
+from bulkfence.load.watch import Watch
+from bulkfence.storage import Storage, describe, normalise
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from bulkfence.engines.messages import EngineInfo
+    from bulkfence.engines.pool import Pool
+    from bulkfence.load.start import Loader
+    from bulkfence.scan.scan import OnError, Scan
+
+Location = str | os.PathLike[str]
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def connect(home: Location | None = None, *, address: str | None = None, **settings: Any) -> Database:
+    """Open a home. Ray is found or started when something first needs it.
+
+    `settings` are the engine settings: engines, max_engines, engine_memory, engine_cool_down,
+    request_timeout, retries and buffer_size.
+    """
+    url = normalise(home or os.environ.get("BULKFENCE_HOME") or "warehouse")
+    return Database(Home(url, Storage()), address or os.environ.get("RAY_ADDRESS"), Settings.resolve(settings))
+
+
+def _reporting_storage_errors(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    @functools.wraps(method)
+    def guarded(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return method(*arguments, **keywords)
+        except OSError as error:
+            database = arguments[0]
+            assert isinstance(database, Database)
+            raise database._explain(error, method.__name__) from None
+
+    return guarded
+
+
+class Database:
+    def __init__(self, home: Home, address: str | None, settings: Settings) -> None:
+        self._home, self._address, self._settings = home, address, settings
+        self._attached: Pool | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def home(self) -> str:
+        return self._home.url
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """An embedded cluster ends with the last connection that uses it."""
+        with self._lock:
+            runtime.release(self)
+            self._attached = None
+
+    @_reporting_storage_errors
+    def sql(self, statements: str) -> pa.Table | None:
+        """Run statements, and return the last one's rows if it has any."""
+        from bulkfence.sql.run import run_script
+
+        return run_script(self._home, self._pool, statements)
+
+    @_reporting_storage_errors
+    def load(
+        self, *sources: Location | Iterable[Location], into: str, watch: Watch | None = None, **options: Any
+    ) -> Report:
+        """Load files, folders or globs. The keywords are the load options."""
+        from bulkfence.load.options import LoadOptions, validated
+
+        checked = validated(LoadOptions, options)
+        patterns = [
+            each for source in sources for each in ([source] if isinstance(source, str | os.PathLike) else source)
+        ]
+        files = functools.cache(lambda: list_sources(self._home.storage, patterns))
+        if not checked.load_id:
+            files()
+        catalog = Catalog(self._home)
+        if checked.ddl and not catalog.find(into):
+            from bulkfence.sql.run import create_from_file
+
+            runtime.prepare(self._address)
+            create_from_file(self._home, into, read_text(checked.ddl), checked.ddl)
+        table = catalog.get(into)
+        return self._loader(watch).load(table, files, checked)
+
+    @_reporting_storage_errors
+    def resume(self, load_id: str, *, max_rejects: int | str | None = None, watch: Watch | None = None) -> Report:
+        """Go on from a load's recovery points."""
+        folder = LoadFolder(self._home, load_id)
+        status.last_entry(folder)
+        return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects))
+
+    @overload
+    def status(self) -> list[Report]: ...
+    @overload
+    def status(self, load_id: str, *, wait: bool = False) -> Report: ...
+    @_reporting_storage_errors
+    def status(self, load_id: str | None = None, *, wait: bool = False) -> Report | list[Report]:
+        """One load's report, or all of them, newest first."""
+        if load_id is None:
+            return status.all_reports(self._home)
+        return status.status(LoadFolder(self._home, load_id), wait)
+
+    def rejects(self, load_id: str) -> list[Cause]:
+        """A load's rejects by cause and column, with examples."""
+        return self.status(load_id).causes
+
+    @_reporting_storage_errors
+    def stop(self, load_id: str) -> Report:
+        """Stop a load at its next recovery point, and wait until it has."""
+        return upkeep.stop(LoadFolder(self._home, load_id))
+
+    @_reporting_storage_errors
+    def abort(self, load_id: str) -> Report:
+        """Give up a load that has not committed, and delete its files."""
+        return upkeep.abort(LoadFolder(self._home, load_id))
+
+    @_reporting_storage_errors
+    def clean(self) -> upkeep.Cleaned:
+        """Delete files that dead attempts left and nothing refers to."""
+        return upkeep.clean(self._home)
+
+    @_reporting_storage_errors
+    def log(self, log_id: str) -> LogEntry:
+        """The entry that an error message points to."""
+        return read_log(self._home, log_id)
+
+    @_reporting_storage_errors
+    def scan(
+        self, table: str, columns: Sequence[str] | None = None, where: str | None = None, limit: int | None = None,
+        on_error: OnError = "raise", split_size: int | str | None = None,
+    ) -> Scan:  # fmt: skip
+        """A table's rows, streamed from the engines."""
+        runtime.prepare(self._address)
+        from bulkfence.scan.plan import find_relation
+        from bulkfence.scan.scan import Scan
+        from bulkfence.sizes import parse_size
+
+        size = None if split_size is None else parse_size(split_size, "split_size")
+        return Scan(self._pool, find_relation(self._home, table), columns, where, limit, on_error, size)
+
+    def engines(self) -> list[EngineInfo]:
+        """The pool's engines. On the pool's first use, this waits for them to start."""
+        return self._pool().engines()
+
+    def cluster_start(self) -> local_cluster.WarmCluster:
+        """Start a local cluster that outlives this process, with this connection's engine settings."""
+        if self._address:
+            raise Refused(
+                f"--address or RAY_ADDRESS names the cluster at {self._address}, so a local one would go unused."
+            )
+        cluster = local_cluster.start_warm()
+        self.engines()
+        return cluster
+
+    def cluster_stop(self) -> bool:
+        """Returns whether one was running."""
+        self.close()
+        return local_cluster.stop_warm()
+
+    def cluster_status(self) -> local_cluster.WarmCluster | None:
+        return local_cluster.find_warm()
+
+    def _pool(self) -> Pool:
+        with self._lock:
+            if self._attached is None:
+                runtime.acquire(self, self._address)
+                from bulkfence.engines.pool import Pool
+
+                self._attached = Pool(self._settings, self._home)
+            return self._attached
+
+    def _loader(self, watch: Watch | None) -> Loader:
+        runtime.prepare(self._address)
+        from bulkfence.load.start import Loader
+
+        return Loader(self._home, self._pool, watch or Watch())
+
+    def _explain(self, error: OSError, doing: str) -> Refused | AccessFailed:
+        failure = storage_failure(self._home, error, f"running {doing}")
+        if failure.log_id is None:
+            return Refused(self._home.storage.redact(f"Cannot use {describe(error)}."))
+        return failure
+
+
+def read_text(path: Location) -> str:
+    try:
+        return Path(path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"Cannot read {os.fspath(path)}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None

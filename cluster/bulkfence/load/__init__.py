@@ -1,0 +1,1 @@
+"""A load: its plan, partitions, reject sink, commit and report."""

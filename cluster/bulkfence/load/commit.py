@@ -1,0 +1,78 @@
+"""The one commit. It is the only truth about whether a load happened."""
+
+import secrets
+
+from bulkfence import failpoints
+from bulkfence.errors import Error
+from bulkfence.formats.source import Span
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import Commit, History
+from bulkfence.ledger.journal import Journal
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
+from bulkfence.load.chain import Chain, after
+from bulkfence.load.outcome import MOST_TRIES, is_same_table, tries
+from bulkfence.targets.base import Change, Target
+
+_MOST_STORAGE_FAILURES = 3
+
+
+class StalePlan(Exception):
+    """The table has taken one of the load's files meanwhile, or the load's data files are gone."""
+
+
+def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
+    spans = [list(source.before) for source in plan.sources]
+    ends = [source.begin for source in plan.sources]
+    for point, bases in chain.points():
+        for piece in point.pieces:
+            spans[piece.source].append(Span(piece.extent.end, piece.extent.checksum))
+            ends[piece.source] = after(bases[piece.source], piece)
+    return tuple(Loaded(each.file, tuple(spans[number]), ends[number]) for number, each in enumerate(plan.sources))
+
+
+def commit(journal: Journal, target: Target, plan: Plan, manifest: Manifest) -> Report:
+    """Each try reads version V, checks everything again, and writes V + 1 or nothing."""
+    folder, name = journal.folder, secrets.token_hex(8)
+    manifest.report.manifest = name
+    folder.save_manifest(name, manifest)
+    replaces = plan.intent.mode == "replace"
+    entry = Commit(plan.load_id, plan.generation, name, manifest.loaded, tuple(manifest.error_files), replaces)
+    failures = 0
+    for _ in tries():
+        try:
+            snapshot = target.snapshot()
+            history = snapshot.history()
+            if earlier := history.find(plan.generation):  # a try whose reply was lost
+                return folder.manifest(earlier.manifest).report
+            _check(folder, target, plan, manifest, history)
+            head = history.extended(entry, snapshot.version + 1)
+            failpoints.reach("before-commit-entry")
+            journal.append(committing=snapshot.version + 1)
+            failpoints.reach("before-commit")
+            if snapshot.commit(Change(plan.generation, manifest.data_files, replaces, head)):
+                failpoints.reach("after-commit")
+                return manifest.report
+        except OSError:
+            failures += 1
+            if failures > _MOST_STORAGE_FAILURES:
+                raise
+    raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
+
+
+def require_fresh(plan: Plan, history: History) -> None:
+    if plan.intent.checks_sources:
+        known = history.known_files()
+        now = {file.url: known[file.url].load_id for file in plan.files if file.url in known}
+        if now != plan.loaded_by:
+            raise StalePlan
+
+
+def _check(folder: LoadFolder, target: Target, plan: Plan, manifest: Manifest, history: History) -> None:
+    if not is_same_table(Catalog(folder.home), plan):
+        raise Error(f"Table {plan.table.name} was dropped while it was being loaded.")
+    require_fresh(plan, history)
+    data = target.data_folder(plan.generation)
+    present = {file.url: file.size for file in folder.home.storage.at(data).walk(data, hidden=True)}
+    if any(present.get(f"{data}/{file.path}") != file.size for file in manifest.data_files):
+        raise StalePlan  # as after another tool's VACUUM

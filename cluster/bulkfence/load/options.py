@@ -1,0 +1,131 @@
+"""A load's options: the one definition behind flags, job file keys and keywords."""
+
+import os
+from typing import Annotated, Any, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.records import Intent, Mode
+from bulkfence.load.limit import RejectLimit
+from bulkfence.sizes import parse_size
+from bulkfence.tables.reading import Reading
+
+_NAMED_CHARACTERS = {
+    "\\t": "\t",
+    "tab": "\t",
+    "comma": ",",
+    "semicolon": ";",
+    "pipe": "|",
+    "space": " ",
+    "none": "",
+}
+
+
+def _character(value: Any) -> Any:
+    return _NAMED_CHARACTERS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def _listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    pairs = [str(each).rpartition("=") for each in _listed(value)]
+    if not all(source and column for source, _, column in pairs):
+        raise ValueError("give SOURCE=COLUMN")
+    return {source: column for source, _, column in pairs}
+
+
+Character = Annotated[str, BeforeValidator(_character)]
+Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+
+
+class ReadOptions(BaseModel):
+    """How files are read. An external table's TBLPROPERTIES are these too."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    format: str | None = Field(None, description="csv. Default: by suffix, else csv.")
+    delimiter: Character | None = Field(None, description="Between fields. Default: found from the column names.")
+    quote: Character = Field('"', description="The quote character, or `none`.")
+    escape: Character = Field("", description="Makes the quote or delimiter after it plain text.")
+    header: bool | None = Field(None, description="Whether a line names the columns. Default: found out.")
+    skip: int = Field(0, ge=0, description="Lines to drop at the start of each file.")
+    single_line: bool = Field(False, description="Forbid line breaks inside quotes.")
+    pad: bool = Field(False, description="Fill a short record's missing fields with NULL.")
+    null: Annotated[list[str], BeforeValidator(_listed)] = Field(
+        [], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
+    )
+    round: bool = Field(False, description="Round extra digits half away from zero, instead of rejecting.")
+    map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
+        {}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
+    )
+
+    @field_validator("quote", "escape")
+    @classmethod
+    def _one_byte(cls, value: str) -> str:
+        if len(value.encode()) > 1 or value in ("\r", "\n"):
+            raise ValueError("give one ASCII character, or none")
+        return value
+
+    @field_validator("delimiter")
+    @classmethod
+    def _within_a_line(cls, value: str | None) -> str | None:
+        if value is not None and (not 0 < len(value.encode()) <= 16 or "\n" in value or "\r" in value):
+            raise ValueError("give 1 to 16 bytes without a line break")
+        return value
+
+    @field_validator("null")
+    @classmethod
+    def _short(cls, markers: list[str]) -> list[str]:
+        if any(len(marker.encode()) > 255 for marker in markers):
+            raise ValueError("a marker has at most 255 bytes")
+        return markers
+
+    def reading(self) -> Reading:
+        if self.delimiter and any(each and each in self.delimiter for each in (self.quote, self.escape)):
+            raise Refused("The delimiter cannot hold the quote or the escape character.")
+        values = {name: getattr(self, name) for name in Reading.__struct_fields__ if name in type(self).model_fields}
+        return Reading(**{**values, "null": tuple(self.null)})
+
+
+class LoadOptions(ReadOptions):
+    ddl: Path | None = Field(None, description="A file of SQL that creates the table, run if it is missing.")
+    mode: Mode = Field("insert", description="Add to the table, or replace all that it holds.")
+    load_id: str | None = Field(None, description="Your own name for the load. Using it again resumes or skips.")
+    allow_missing: bool = Field(False, description="Fill columns that the source lacks with NULL.")
+    max_rejects: str | None = Field(
+        None,
+        description="N, P% or unlimited. Default: fail if all records, or over 10 and over 5%, are rejected.",
+    )
+    split_size: str | None = Field(None, description="Source bytes between recovery points, such as 64MiB.")
+    dry_run: bool = Field(False, description="Do everything but the commit.")
+    force: bool = Field(False, description="Load files that the table already has, or replace with nothing.")
+    allow_changed: bool = Field(False, description="Load a file again if its bytes have changed.")
+
+    def intent(self) -> Intent:
+        RejectLimit(self.max_rejects)
+        return Intent(self.reading(), self.mode, self.allow_missing, self.force, self.allow_changed, self.dry_run)
+
+    def split_bytes(self) -> int | None:
+        return parse_size(self.split_size, "split_size") if self.split_size else None
+
+
+_Options = TypeVar("_Options", bound=BaseModel)
+
+
+def validated(model: type[_Options], values: dict[str, Any], where: str = "") -> _Options:
+    try:
+        return model(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] == "extra_forbidden":
+            raise Refused(
+                f"{where}There is no option {key}. The options are {', '.join(model.model_fields)}."
+            ) from None
+        problem = first["msg"].removeprefix("Value error, ")
+        raise Refused(f"{where}{key} cannot be {first['input']!r}: {problem[0].lower()}{problem[1:]}.") from None

@@ -1,0 +1,47 @@
+"""Finding out whether a load has committed, when its own driver cannot tell us."""
+
+import random
+import time
+from collections.abc import Iterator
+
+from bulkfence.errors import Error
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import History
+from bulkfence.ledger.journal import Journal
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Plan, Report
+from bulkfence.targets.base import Change, Target
+
+MOST_TRIES = 200
+
+
+def settle(journal: Journal, target: Target, plan: Plan) -> Report | None:
+    """Close the question that an earlier try left open. Returns the report if the load turns out committed.
+
+    That try's driver may only be paused. Once the version that it aimed at exists, it can no longer write it.
+    """
+    version = journal.entry.committing
+    if version is None:
+        return None
+    for _ in tries():
+        snapshot = target.snapshot()
+        if snapshot.version >= version:
+            return committed_report(journal.folder, snapshot.history(), plan)
+        snapshot.commit(Change())
+    raise Error(f"Table {plan.table.name} is behind the version that load {plan.load_id} last read.")
+
+
+def committed_report(folder: LoadFolder, history: History, plan: Plan) -> Report | None:
+    found = history.find(plan.generation)
+    return folder.manifest(found.manifest).report if found else None
+
+
+def is_same_table(catalog: Catalog, plan: Plan) -> bool:
+    table = catalog.find(plan.table.name)
+    return table is not None and table.identity == plan.table.identity
+
+
+def tries() -> Iterator[None]:
+    for attempt in range(MOST_TRIES):
+        yield
+        time.sleep(random.uniform(0, min(0.02 * 2**attempt, 0.5)))

@@ -1,0 +1,44 @@
+"""A loader partition: the Ray task that takes one split as far as its recovery point."""
+
+import time
+
+import ray
+
+from bulkfence import failpoints
+from bulkfence.engines.pool import Caller
+from bulkfence.errors import Error
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import RecoveryPoint, Waits
+from bulkfence.work.load_split import LoadSplit
+
+
+def _run_split(
+    caller: Caller, folder: LoadFolder, generation: str, pno: int, request: LoadSplit, prefer: str | None
+) -> tuple[RecoveryPoint, str] | Error | OSError:
+    """Returns the point and the engine that served. A failure is returned too, or Ray would wrap it."""
+    try:
+        answer = caller.call(request, prefer)
+        output, began = answer.value, time.perf_counter()
+        data = request.destination.folder
+        caller.home.storage.at(data).sync(f"{data}/{file.path}" for file in output.data_files)
+        if output.unsent:
+            request.sink.keep(output.reject_files[-1], output.unsent)
+        waits = Waits(answer.waited, output.prepare_seconds, output.execute_seconds + time.perf_counter() - began)
+        point = RecoveryPoint(
+            request.index,
+            pno,
+            tuple(output.pieces),
+            tuple(output.data_files),
+            tuple(output.reject_files),
+            waits,
+        )
+        failpoints.reach("before-recovery-point")
+        point = folder.create_point(generation, point)
+        failpoints.reach("after-recovery-point")
+    except (Error, OSError) as error:
+        return error
+    return point, answer.engine
+
+
+# It mostly waits, so it holds no CPU. The driver runs it again if it dies, and counts how often.
+run_split = ray.remote(num_cpus=0, max_retries=0)(_run_split)

@@ -1,0 +1,81 @@
+"""Decides what a load will read, or refuses it, before any work is done."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from datetime import datetime
+
+from bulkfence.engines.pool import Caller
+from bulkfence.errors import Refused
+from bulkfence.formats.source import Source
+from bulkfence.ledger.history import Known
+from bulkfence.ledger.records import Intent, Plan
+from bulkfence.load.chain import estimated_size
+from bulkfence.sizes import MIB
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+from bulkfence.targets.base import Target
+from bulkfence.work.probe import Probe
+
+_SPLITS_PER_ENGINE = 8
+_LEAST_SPLIT, _MOST_SPLIT = 8 * MIB, 256 * MIB
+_FILES_PER_PROBE = 64
+
+
+def make_plan(
+    caller: Callable[[], Caller], load_id: str, started: datetime, table: Table, target: Target,
+    intent: Intent, files: Sequence[FileInfo], split_size: int | None,
+) -> Plan:  # fmt: skip
+    for column in intent.reading.map.values():
+        table.column(column)
+    known = target.snapshot().history().known_files() if intent.checks_sources else {}
+    known = {file.url: known[file.url] for file in files if file.url in known}
+    to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
+    sources = _probe(caller(), table, intent, to_probe, known) if to_probe else []
+    if split_size is None:
+        even = sum(map(estimated_size, sources)) // (_SPLITS_PER_ENGINE * caller().engines) + 1 if sources else 0
+        split_size = min(max(even, _LEAST_SPLIT), _MOST_SPLIT)
+    loaded_by = {url: each.load_id for url, each in known.items()}
+    generation = secrets.token_hex(8)
+    return Plan(
+        load_id,
+        generation,
+        started,
+        table,
+        target.location,
+        intent,
+        tuple(files),
+        tuple(sources),
+        loaded_by,
+        split_size,
+    )
+
+
+def _probe(
+    caller: Caller, table: Table, intent: Intent, files: list[FileInfo], known: dict[str, Known]
+) -> list[Source]:
+    pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
+    size = min(-(-len(pairs) // caller.engines), _FILES_PER_PROBE)
+    probes = (Probe(pairs[at : at + size], table.columns, intent.reading) for at in range(0, len(pairs), size))
+    sources = []
+    for finding in (finding for findings in caller.each(probes) for finding in findings):
+        if finding.source is None:
+            continue
+        url = finding.source.file.url
+        if finding.changed and not intent.allow_changed:
+            raise Refused(
+                f"{url} has changed since load {known[url].load_id} put it into {table.name}. It may be new data "
+                "or a corrected resend; pass --allow-changed to load all of it again."
+            )
+        _require_columns(table, intent, finding.source)
+        sources.append(finding.source)
+    return sources
+
+
+def _require_columns(table: Table, intent: Intent, source: Source) -> None:
+    present = set(source.layout.fields)
+    missing = [column.name for column in table.columns if column.name not in present and not column.default]
+    if missing and not intent.allow_missing:
+        names = ", ".join(missing[:10]) + f" and {len(missing) - 10} more" * (len(missing) > 10)
+        others = ", ".join(source.layout.left_out[:10])
+        hint = f"--map SOURCE=COLUMN to use another field ({others}), or " if others else ""
+        raise Refused(f"{source.file.url} has no field for {names}. Pass {hint}--allow-missing to load NULL.")

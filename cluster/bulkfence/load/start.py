@@ -1,0 +1,139 @@
+"""Begins a load, or finds the one that is meant and takes it up."""
+
+import functools
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+
+from bulkfence import failpoints
+from bulkfence.engines.pool import Caller, Pool
+from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home, new_id
+from bulkfence.ledger.journal import Journal, Superseded
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Entry, Intent, Plan, Report
+from bulkfence.load import unfinished
+from bulkfence.load.driver import Driver
+from bulkfence.load.limit import RejectLimit
+from bulkfence.load.options import LoadOptions
+from bulkfence.load.outcome import is_same_table
+from bulkfence.load.planning import make_plan
+from bulkfence.load.status import ENDED, last_entry, report_of
+from bulkfence.load.tally import Tally
+from bulkfence.load.upkeep import end
+from bulkfence.load.watch import Watch
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+from bulkfence.targets import open_target
+
+
+class Loader:
+    def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch) -> None:
+        self._home, self._pool, self._watch = home, pool, watch
+
+    def load(self, table: Table, files: Callable[[], list[FileInfo]], options: LoadOptions) -> Report:
+        """`files` is not called for a named load that exists, because its list is already fixed."""
+        intent = options.intent()
+        while True:
+            try:
+                if options.load_id:
+                    return self._load_named(LoadFolder(self._home, options.load_id), table, files, intent, options)
+                return self._load_unnamed(table, files(), intent, options)
+            except Superseded:  # another driver wrote the same journal entry first
+                continue
+
+    def resume(self, folder: LoadFolder, max_rejects: str | None) -> Report:
+        RejectLimit(max_rejects)
+        while True:
+            last = last_entry(folder)
+            if last[1].state in ("aborted", "checked"):
+                raise Refused(f"Load {folder.load_id} is {last[1].state}, and cannot be resumed.")
+            try:
+                return self._take_up(folder, last, max_rejects)
+            except Superseded:
+                continue
+
+    def _load_named(
+        self,
+        folder: LoadFolder,
+        table: Table,
+        files: Callable[[], list[FileInfo]],
+        intent: Intent,
+        options: LoadOptions,
+    ) -> Report:
+        last = folder.last_entry()
+        if last is None or last[1].state in ("aborted", "checked"):
+            return self._begin(folder, last, table, files(), intent, options)
+        plan = folder.plan(last[1].generation)
+        if plan.table.identity != table.identity:
+            raise Refused(f"The id {folder.load_id} belongs to a load into another table, named {plan.table.name}.")
+        if last[1].state in ENDED:
+            report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
+            report.skipped_sources = [file.url for file in plan.files]
+            return report
+        if plan.intent != intent:
+            raise Refused(
+                f"Load {folder.load_id} began with other options. "
+                f"Type it as it was, or give it up: bulkfence abort {folder.load_id}"
+            )
+        return self._take_up(folder, last, options.max_rejects)
+
+    def _load_unnamed(self, table: Table, files: list[FileInfo], intent: Intent, options: LoadOptions) -> Report:
+        for folder in unfinished.same_loads(self._home, table, files, intent):
+            last = folder.last_entry()
+            if last is None or last[1].state in ENDED:
+                continue
+            plan = folder.plan(last[1].generation)
+            if plan.files == tuple(files):
+                return self._take_up(folder, last, options.max_rejects)
+            # After a failure, a changed file is the user's remedy, and so a new load.
+            if report_of(folder, last[1]).state not in ("failed", "committed"):
+                self._require_unchanged(plan)
+        return self._begin(LoadFolder(self._home, new_id()), None, table, files, intent, options)
+
+    def _begin(
+        self, folder: LoadFolder, last: tuple[int, Entry] | None, table: Table, files: Sequence[FileInfo],
+        intent: Intent, options: LoadOptions,
+    ) -> Report:  # fmt: skip
+        target = open_target(self._home, table)
+        caller = functools.cache(lambda: self._caller(target.location, files))
+        split_size = options.split_bytes()
+        plan = make_plan(caller, folder.load_id, datetime.now(UTC), table, target, intent, files, split_size)
+        folder.save_plan(plan)
+        unfinished.mark(self._home, plan)
+        failpoints.reach("before-first-entry")
+        journal = Journal.claim(folder, last, generation=plan.generation, max_rejects=options.max_rejects)
+        failpoints.reach("after-first-entry")
+        if plan.sources:
+            return Driver(self._pool(), caller(), journal, plan, self._watch).run()
+        report = Tally(plan, []).report("skipped", 0)
+        end(journal, plan, report)
+        return report
+
+    def _take_up(self, folder: LoadFolder, last: tuple[int, Entry], max_rejects: str | None) -> Report:
+        entry = last[1]
+        if entry.state in ENDED:
+            return report_of(folder, entry)
+        plan = folder.plan(entry.generation)
+        if not is_same_table(Catalog(self._home), plan):
+            raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
+        if (report := report_of(folder, entry)).state == "committed":
+            end(Journal.claim(folder, last), plan, report)
+            return report
+        self._require_unchanged(plan)
+        caller = self._caller(plan.location, plan.files)
+        journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
+        return Driver(self._pool(), caller, journal, plan, self._watch).run()
+
+    def _caller(self, location: str, files: Sequence[FileInfo]) -> Caller:
+        return self._pool().caller([self._home.url, location, *(file.url for file in files)])
+
+    def _require_unchanged(self, plan: Plan) -> None:
+        files = [source.file for source in plan.sources]
+        found = self._home.each(lambda file: self._home.storage.at(file.url).stat(file.url), files)
+        for file, now in zip(files, found, strict=True):
+            if now != file:
+                raise Refused(
+                    f"{file.url} has {'changed' if now else 'gone'} since the unfinished load {plan.load_id} began. "
+                    f"Give that load up first: bulkfence abort {plan.load_id}"
+                )

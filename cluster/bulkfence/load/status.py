@@ -1,0 +1,62 @@
+"""What became of a load. None of this needs Ray."""
+
+import time
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.journal import owner_is_alive
+from bulkfence.ledger.loads import LoadFolder, load_folders
+from bulkfence.ledger.records import Entry, Report
+from bulkfence.load.outcome import committed_report, is_same_table
+from bulkfence.load.tally import Tally
+from bulkfence.targets import open_target
+
+ENDED = ("committed", "skipped", "checked", "aborted")
+_WAIT_SECONDS = 0.2
+
+
+def last_entry(folder: LoadFolder) -> tuple[int, Entry]:
+    if last := folder.last_entry():
+        return last
+    raise Refused(f"There is no load {folder.load_id} in {folder.home.url}.")
+
+
+def report_of(folder: LoadFolder, entry: Entry) -> Report:
+    if entry.report and entry.state in ENDED:
+        return entry.report
+    is_running = entry.state == "running" and owner_is_alive(folder, entry)
+    plan = folder.plan(entry.generation)
+    if entry.committing is not None and not is_running and is_same_table(Catalog(folder.home), plan):
+        history = open_target(folder.home, plan.table).snapshot().history()
+        if report := committed_report(folder, history, plan):
+            return report
+    if entry.report:
+        return entry.report
+    report = Tally(plan, folder.points(plan.generation)).report("running", entry.resumed_bytes)
+    if is_running:
+        return report
+    # Its driver may have finished and gone since the entry was read.
+    _, latest = last_entry(folder)
+    return replace(report, state="interrupted", seconds=0) if latest == entry else report_of(folder, latest)
+
+
+def status(folder: LoadFolder, wait: bool = False) -> Report:
+    while True:
+        _, entry = last_entry(folder)
+        if not (wait and entry.state == "running" and owner_is_alive(folder, entry)):
+            report = report_of(folder, entry)
+            if not (wait and report.state == "running"):
+                return report
+        time.sleep(_WAIT_SECONDS)
+
+
+def all_reports(home: Home) -> list[Report]:
+    def read(folder: LoadFolder) -> Report | None:
+        last = folder.last_entry()
+        return report_of(folder, last[1]) if last else None
+
+    reports = filter(None, home.each(read, load_folders(home)))
+    return sorted(reports, key=lambda report: report.started_at, reverse=True)

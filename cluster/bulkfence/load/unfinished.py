@@ -1,0 +1,37 @@
+"""An index of unfinished loads by what they load, so that typing the same load again finds it."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Intent, Plan
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+
+
+def same_loads(home: Home, table: Table, files: Sequence[FileInfo], intent: Intent) -> Iterator[LoadFolder]:
+    """Newest first."""
+    key = _key(table, files, intent)
+    for name in reversed(home.store.names(f"{home.url}/unfinished")):
+        if name.startswith(key):
+            yield LoadFolder(home, name.removeprefix(key))
+
+
+def mark(home: Home, plan: Plan) -> None:
+    home.store.write(_marker(home, plan), b"")
+
+
+def unmark(home: Home, plan: Plan) -> None:
+    home.store.delete([_marker(home, plan)])
+
+
+def _marker(home: Home, plan: Plan) -> str:
+    return f"{home.url}/unfinished/{_key(plan.table, plan.files, plan.intent)}{plan.load_id}"
+
+
+def _key(table: Table, files: Sequence[FileInfo], intent: Intent) -> str:
+    key = msgspec.json.encode([table.identity, [file.url for file in files], intent], order="deterministic")
+    return f"{hashlib.sha256(key).hexdigest()[:32]}-"

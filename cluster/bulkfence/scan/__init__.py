@@ -1,0 +1,1 @@
+"""A scan: plan, prune and stream."""

@@ -1,0 +1,114 @@
+"""From a WHERE condition to the filter that a scan pushes down."""
+
+import sqlglot
+from sqlglot import exp
+
+from bulkfence.errors import Error, Refused
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.filters import Filter, holds
+
+_MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
+    exp.EQ: exp.EQ, exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE,
+}  # fmt: skip
+
+
+def make_filter(table: Table, where: str) -> Filter:
+    try:
+        (condition,) = sqlglot.Dialect.get_or_raise("duckdb").parse_into(exp.Condition, where)
+    except (sqlglot.errors.SqlglotError, ValueError):
+        condition = None
+    if condition is None or condition.find(exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns):
+        raise Refused(f"{where!r} is not one condition on the columns of a row.")
+    names = {node.name.lower() for node in condition.find_all(exp.Identifier)}
+    columns = tuple(column for column in table.columns if column.name.lower() in names)
+    text = f"{where}\n"  # ends a comment
+    try:
+        holds(text, arrow_schema(columns).empty_table())
+    except Error as error:
+        raise Refused(" ".join(error.message.split())) from None
+    partitions = {name.lower() for name in table.partitioned_by}
+    parts = conjuncts(condition)
+    on_partitions = [part for part in parts if is_simple(part) and _names(part) and _names(part) <= partitions]
+    bounds = _Bounds(table)
+    on_bounds = [each for part in parts if (each := bounds.condition(part))]
+    return Filter(
+        text,
+        columns,
+        " AND ".join(f"({part.sql('duckdb')})" for part in on_partitions) or None,
+        " AND ".join(on_bounds) or None,
+        tuple(bounds.columns),
+    )
+
+
+def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
+    condition = condition.unnest()
+    if isinstance(condition, exp.And):
+        return [part for side in condition.flatten() for part in conjuncts(side)]
+    return [condition]
+
+
+def is_simple(condition: exp.Expr) -> bool:
+    """Whether it gives the same answer wherever and however often it is evaluated, and fails for no row."""
+    allowed: tuple[type[exp.Expr], ...] = (
+        exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Paren, exp.Not, exp.And, exp.Or,
+        exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.NEQ, *_MIRRORED,
+    )  # fmt: skip
+    return all(_is_constant(node) or isinstance(node, allowed) for node in condition.walk(prune=_is_constant))
+
+
+def _is_constant(node: exp.Expr) -> bool:
+    return isinstance(node.this if isinstance(node, exp.Cast | exp.Neg) else node, exp.Literal | exp.Boolean)
+
+
+def _names(condition: exp.Expr) -> set[str]:
+    return {(column.table or column.name).lower() for column in condition.find_all(exp.Column)}
+
+
+class _Bounds:
+    """Rewrites comparisons with constants as conditions on each column's least and greatest value."""
+
+    def __init__(self, table: Table) -> None:
+        self._known = {column.name.lower(): column for column in table.stored_columns}
+        self.columns: list[Column] = []
+
+    def condition(self, node: exp.Expr) -> str | None:
+        node = node.unnest()
+        if isinstance(node, exp.And):
+            return " AND ".join(filter(None, map(self.condition, node.flatten()))) or None
+        if isinstance(node, exp.Or):
+            return _any([self.condition(side) for side in node.flatten()])
+        if isinstance(node, exp.In) and node.expressions:
+            return _any([self._compare(node.this, exp.EQ, value) for value in node.expressions])
+        if isinstance(node, exp.Between) and not node.args.get("symmetric"):
+            sides = (
+                self._compare(node.this, exp.GTE, node.args["low"]),
+                self._compare(node.this, exp.LTE, node.args["high"]),
+            )
+            return " AND ".join(filter(None, sides)) or None
+        if type(node) in _MIRRORED:
+            left, right = node.this, node.expression
+            return self._compare(left, type(node), right) or self._compare(right, _MIRRORED[type(node)], left)
+        return None
+
+    def _compare(self, subject: exp.Expr, operator: type[exp.Expr], value: exp.Expr) -> str | None:
+        column = (
+            self._known.get(subject.name.lower()) if isinstance(subject, exp.Column) and not subject.table else None
+        )
+        if column is None or column.type.is_nested or not _is_constant(value):
+            return None
+        # Text compared with a number is not in text order. NaN is above all floats, and in no statistics.
+        if column.type.holds_bytes and not value.is_string:
+            return None
+        if column.type.is_float and (not value.is_number or operator in (exp.GT, exp.GTE)):
+            return None
+        if column not in self.columns:
+            self.columns.append(column)
+        index, constant = self.columns.index(column), value.sql("duckdb")
+        low = f"low{index} {'<' if operator is exp.LT else '<='} {constant}"
+        high = f"high{index} {'>' if operator is exp.GT else '>='} {constant}"
+        return f"({low} AND {high})" if operator is exp.EQ else low if operator in (exp.LT, exp.LTE) else high
+
+
+def _any(conditions: list[str | None]) -> str | None:
+    return f"({' OR '.join(f'({each})' for each in conditions)})" if all(conditions) else None

@@ -1,0 +1,131 @@
+"""A scan, as Python users hold it."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Any, Literal
+
+import pyarrow as pa
+import ray
+
+from bulkfence.engines.pool import Pool
+from bulkfence.errors import DataMismatch, Error, Refused
+from bulkfence.formats.batch import REJECTS
+from bulkfence.formats.faults import Fault
+from bulkfence.scan.conditions import make_filter
+from bulkfence.scan.plan import Relation, prune, splits
+from bulkfence.scan.stream import ReplyStream, row_too_large
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.work.publish_rejects import FAULT_NAMES
+from bulkfence.work.scan_split import ScanSplit
+
+OnError = Literal["raise", "reject"]
+
+
+class Scan:
+    """The rows of a table as it was when the scan was made. Nothing is read until they are asked for."""
+
+    def __init__(
+        self, pool: Callable[[], Pool], relation: Relation, columns: Sequence[str] | None = None,
+        where: str | None = None, limit: int | None = None, on_error: OnError = "raise", split_size: int | None = None,
+    ) -> None:  # fmt: skip
+        table = relation.table
+        if on_error not in ("raise", "reject"):
+            raise Refused(f'on_error is "raise" or "reject", not {on_error!r}.')
+        if limit is not None and (not isinstance(limit, int) or limit < 0):
+            raise Refused(f"limit is a whole number from 0 up, not {limit!r}.")
+        names = [columns] if isinstance(columns, str) else columns
+        self._columns = table.columns if names is None else tuple(dict.fromkeys(map(table.column, names)))
+        self._filter = make_filter(table, where) if where else None
+        self._files = prune(relation, self._filter) if limit != 0 else []
+        self._pool, self._relation, self._limit, self._on_error = pool, relation, limit, on_error
+        self._split_size = split_size
+        self._rejects: list[pa.Table] = []
+        self.schema: pa.Schema = arrow_schema(self._columns)
+        self.failure: Error | None = None
+        """What ended the last reading. Other libraries hand on only its text."""
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        with closing(self._tables(fetch=True)) as tables:
+            for table in tables:
+                yield from (batch if self._columns else batch.select([]) for batch in table.to_batches())
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.to_reader().__arrow_c_stream__(requested_schema)
+
+    def to_reader(self) -> pa.RecordBatchReader:
+        return pa.RecordBatchReader.from_batches(self.schema, iter(self))
+
+    def to_arrow(self) -> pa.Table:
+        return pa.Table.from_batches(list(self), self.schema)
+
+    def to_pandas(self, **options: Any) -> Any:
+        """Integer columns get pandas' nullable types, so that a NULL does not turn them into floats."""
+        import pandas as pd
+
+        nullable = {
+            pa.type_for_alias(f"int{bits}"): pd.api.types.pandas_dtype(f"Int{bits}") for bits in (8, 16, 32, 64)
+        }
+        return self.to_arrow().to_pandas(**{"types_mapper": nullable.get, **options})
+
+    def to_ray(self) -> Any:
+        """A Ray Dataset whose blocks never leave the cluster's object store."""
+        import ray.data
+
+        blocks = list(self._tables(fetch=False))
+        self._pool()
+        return ray.data.from_arrow_refs(blocks or [ray.put(self.schema.empty_table())])
+
+    @property
+    def rejects(self) -> pa.Table:
+        """With on_error="reject": the records that the last reading passed over."""
+        return pa.concat_tables(self._rejects or [_shown("", REJECTS.empty_table())])
+
+    def _tables(self, fetch: bool) -> Generator[Any, None, None]:
+        self._rejects, self.failure = [], None
+        if not self._files:
+            return
+        relation, pool, room = self._relation, self._pool(), self._limit
+        template = ScanSplit(
+            "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
+            pool.settings.buffer_size, self._limit,
+        )  # fmt: skip
+        stream = ReplyStream(pool.caller(each.file.url for each in self._files), template, self._take_rejects, fetch)
+        try:
+            with closing(stream.replies(splits(self._files, relation.reading, self._split_size))) as replies:
+                for count, rows in replies:
+                    if room is not None and count > room:
+                        rows = rows.slice(0, room) if fetch else ray.put(ray.get(rows).slice(0, room))
+                    yield rows
+                    if room is not None and (room := room - count) <= 0:
+                        return
+        except Error as error:
+            self.failure = error
+            raise
+
+    def _take_rejects(self, url: str, rejects: pa.Table) -> None:
+        if self._on_error == "raise":
+            raise mismatch(url, rejects.slice(0, 1).to_pylist()[0], self._pool().settings.buffer_size)
+        self._rejects.append(_shown(url, rejects))
+
+
+def mismatch(url: str, reject: dict[str, Any], buffer_size: int) -> Error:
+    where = f"{url}, record {reject['seq']}" + (f" (line {reject['line']})" if reject["line"] else "")
+    if reject["fault"] == Fault.RECORD_TOO_LONG and reject["length"] > buffer_size:
+        return row_too_large(where, reject["length"], buffer_size)
+    column = f", column {reject['field']}" if reject["field"] else ""
+    return DataMismatch(f"{where}{column}: {Fault(reject['fault']).name}: {reject['message']}.")
+
+
+def _shown(url: str, rejects: pa.Table) -> pa.Table:
+    return pa.table(
+        {
+            "SourceFile": pa.repeat(url, len(rejects)),
+            "SourceSeq": rejects["seq"],
+            "SourceLine": rejects["line"],
+            "ByteOffset": rejects["offset"],
+            "ErrorName": FAULT_NAMES.take(rejects["fault"]),
+            "ErrorField": rejects["field"],
+            "Message": rejects["message"],
+            "Record": rejects["record"],
+        }
+    )

@@ -1,0 +1,1 @@
+"""Statements: DDL, SELECT over scans, and INSERT as a load."""

@@ -1,0 +1,58 @@
+"""Splitting a script into statements, and parsing the ones that bulkfence runs itself."""
+
+import logging
+from dataclasses import dataclass
+from typing import ClassVar
+
+import sqlglot
+from sqlglot import exp, tokens
+from sqlglot.dialects.dialect import Dialect
+from sqlglot.tokenizer_core import Token, TokenType
+
+from bulkfence.errors import Refused
+
+logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is refused here instead
+
+
+class _Definitions(Dialect):
+    class Tokenizer(tokens.Tokenizer):
+        IDENTIFIERS: ClassVar = ['"', "`"]
+        COMMANDS: ClassVar = set[TokenType]()
+        # As in standard SQL and PostgreSQL. sqlglot's own readings of these would hold less.
+        KEYWORDS: ClassVar = {**tokens.Tokenizer.KEYWORDS, "INT8": TokenType.BIGINT, "FLOAT": TokenType.DOUBLE}
+
+
+@dataclass(frozen=True)
+class Statement:
+    text: str
+    tokens: list[Token]
+    start: int
+    """Where the text begins in the script, which is what its tokens count from."""
+
+    def words(self, count: int) -> list[str]:
+        return [token.text.upper() for token in self.tokens[:count]]
+
+    def parse(self, text: str | None = None) -> exp.Expr:
+        try:
+            parsed = sqlglot.parse_one(text or self.text, read=_Definitions)
+        except sqlglot.errors.ParseError as error:
+            first = error.errors[0] if error.errors else {}
+            place = f" at line {first['line']}, near {first['highlight']!r}" if first.get("highlight") else ""
+            raise Refused(f"The {self.words(1)[0]} statement has a syntax error{place}.") from None
+        if isinstance(parsed, exp.Command):
+            raise Refused(f"This statement has syntax that is not supported: {' '.join(self.text.split())[:200]}")
+        return parsed
+
+
+def split_statements(script: str) -> list[Statement]:
+    try:
+        found = _Definitions().tokenize(script)
+    except sqlglot.errors.TokenError:
+        raise Refused("The SQL has a quote or a comment that is not closed.") from None
+    groups: list[list[Token]] = [[]]
+    for token in found:
+        if token.token_type == TokenType.SEMICOLON:
+            groups.append([])
+        else:
+            groups[-1].append(token)
+    return [Statement(script[each[0].start : each[-1].end + 1], each, each[0].start) for each in groups if each]

@@ -1,0 +1,89 @@
+"""What a query needs of each table that it names. When in doubt, that is all of it."""
+
+from dataclasses import dataclass
+
+import sqlglot
+from sqlglot import exp
+
+from bulkfence.scan.conditions import conjuncts, is_simple
+from bulkfence.tables.definition import Table
+
+
+@dataclass(frozen=True)
+class Need:
+    columns: list[str] | None = None
+    where: str | None = None
+    limit: int | None = None
+
+
+class Query:
+    def __init__(self, text: str) -> None:
+        try:
+            self._tree: exp.Expr | None = sqlglot.parse_one(text, read="duckdb")
+        except (sqlglot.errors.SqlglotError, RecursionError):
+            self._tree = None
+        self._text = text
+
+    def names(self) -> set[str]:
+        """All that may be tables. If only DuckDB can parse the query, that is every word of it."""
+        if isinstance(self._tree, exp.Query):
+            return {table.name.lower() for table in self._tree.find_all(exp.Table) if table.name}
+        return {token.text.lower() for token in sqlglot.tokenize(self._text, read="duckdb") if token.text}
+
+    def need(self, table: Table) -> Need:
+        tree, name = self._tree, table.name.lower()
+        uses = [node for node in tree.find_all(exp.Table) if node.name.lower() == name] if tree else []
+        if not tree or not uses or any(use.alias_column_names or use.args.get("pivots") for use in uses):
+            return Need()
+        columns = self._columns(tree, table, uses)
+        select = uses[0].parent.parent if uses[0].parent else None
+        is_shadowed = any(cte.alias.lower() == name for cte in tree.find_all(exp.CTE))
+        if len(uses) > 1 or is_shadowed or not isinstance(select, exp.Select) or tree.find(exp.TableSample, exp.Pivot):
+            return Need(columns)
+        return Need(columns, _where(select, uses[0], table), _limit(select))
+
+    def _columns(self, tree: exp.Expr, table: Table, uses: list[exp.Table]) -> list[str] | None:
+        stars = (star for star in tree.find_all(exp.Star) if not isinstance(star.parent, exp.Count))
+        is_natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+        whole_rows = {use.alias_or_name.lower() for use in uses}
+        if (
+            not isinstance(tree, exp.Query)
+            or any(stars)
+            or is_natural
+            or tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot, exp.Summarize)
+            or any(column.name.lower() in whole_rows for column in tree.find_all(exp.Column))
+        ):
+            return None
+        names = {node.name.lower() for node in tree.find_all(exp.Identifier)}
+        return [column.name for column in table.columns if column.name.lower() in names]
+
+
+def _where(select: exp.Select, use: exp.Table, table: Table) -> str | None:
+    """Rows that the query would drop anyway. An outer join would turn them into NULLs instead."""
+    joins = select.args.get("joins") or []
+    is_inner = all(not join.method and join.kind in ("", "INNER", "CROSS", "OUTER") for join in joins)
+    is_preserved = not any(join.side in ("RIGHT", "FULL") or (join.side and join.this is use) for join in joins)
+    if not (select.args.get("where") and is_inner and is_preserved):
+        return None
+    names = {column.name.lower() for column in table.columns}
+    pushed = []
+    for part in conjuncts(select.args["where"].this):
+        columns = list(part.find_all(exp.Column))
+        is_ours = all(
+            each.name.lower() in names and each.table.lower() in ("", use.alias_or_name.lower()) and not each.db
+            for each in columns
+        )
+        if columns and is_ours and is_simple(part):
+            bare = part.transform(lambda node: exp.column(node.this) if isinstance(node, exp.Column) else node)
+            pushed.append(f"({bare.sql('duckdb')})")
+    return " AND ".join(pushed) or None
+
+
+def _limit(select: exp.Select) -> int | None:
+    clauses = {key for key, value in select.args.items() if value}
+    is_plain = all(isinstance(each.unalias(), exp.Column | exp.Star) for each in select.expressions)
+    limit = select.args.get("limit")
+    if is_plain and clauses == {"expressions", "from_", "limit"} and isinstance(limit, exp.Limit):
+        is_count = limit.expression.is_int and not (limit.args.get("limit_options") or limit.args.get("offset"))
+        return int(limit.expression.name) if is_count else None
+    return None

@@ -1,0 +1,63 @@
+"""Runs a script, statement by statement."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import pyarrow as pa
+from sqlglot import exp
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.home import Home
+from bulkfence.sql import definitions
+from bulkfence.sql.parsing import Statement, split_statements
+from bulkfence.tables import ddl
+
+if TYPE_CHECKING:
+    from bulkfence.engines.pool import Pool
+
+
+def run_script(home: Home, pool: Callable[[], "Pool"], script: str) -> pa.Table | None:
+    """Returns the last statement's rows, if it has any. Only statements that read or write rows start Ray."""
+    statements = split_statements(script)
+    if not statements:
+        raise Refused("There is no SQL statement to run.")
+    return [_run(home, pool, statement) for statement in statements][-1]
+
+
+def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Table | None:
+    match statement.words(4):
+        case ["SHOW", "TABLES"]:
+            return definitions.show_tables(home)
+        case ["DESCRIBE" | "DESC", _] | ["DESCRIBE" | "DESC", "TABLE", _]:
+            return definitions.describe(home, statement.tokens[-1].text)
+        case ["CREATE" | "DROP" | "ALTER", *_]:
+            _define(home, statement.parse())
+            return None
+    from bulkfence.sql.select import run_query
+
+    with run_query(home, pool, statement.text) as rows:
+        return rows.read_all()
+
+
+def _define(home: Home, statement: exp.Expr) -> None:
+    match statement:
+        case exp.Create():
+            definitions.create(home, statement)
+        case exp.Drop():
+            definitions.drop(home, statement)
+        case exp.Alter():
+            definitions.alter(home, statement)
+        case _:
+            ddl.unsupported(statement)
+
+
+def create_from_file(home: Home, name: str, script: str, path: str) -> None:
+    """For --ddl: create those of the script's tables that are missing, the load's own among them."""
+    creates = [statement.parse() for statement in split_statements(script)]
+    tables = [ddl.table_from(each) for each in creates if isinstance(each, exp.Create) and each.kind == "TABLE"]
+    if len(tables) < len(creates):
+        raise Refused(f"{path} may hold only CREATE TABLE statements.")
+    if name.lower() not in (table.name.lower() for table in tables):
+        raise Refused(f"{path} does not create the table {name}.")
+    for table in tables:
+        definitions.create_table(home, table, if_missing=True)
