@@ -1,0 +1,33 @@
+import argparse
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from benchmarks import loads
+from benchmarks.harness import Bench
+
+SUITES = {suite.__name__: suite for suite in (loads.load, loads.cold, loads.memory)}
+
+parser = argparse.ArgumentParser(
+    "python -m benchmarks",
+    epilog="\n".join(f"{name:12}{suite.__doc__}" for name, suite in SUITES.items()),
+    formatter_class=argparse.RawDescriptionHelpFormatter,
+)
+parser.add_argument("suites", nargs="*", metavar="SUITE", help="default: all")
+parser.add_argument("--scale", type=float, default=2, help="TPC-H scale factor; 2 is 1.5 GB of CSV")
+parser.add_argument("--rounds", type=int, default=3, help="the median of this many is reported")
+parser.add_argument(
+    "--data", type=Path, default=Path(tempfile.gettempdir(), "bulkfence-benchmarks"), help="where inputs are kept"
+)
+parser.add_argument("--json", type=Path, help="also write the results to this file")
+arguments = parser.parse_args()
+if unknown := set(arguments.suites) - SUITES.keys():
+    parser.error(f"no such suite: {', '.join(unknown)}")
+
+bench = Bench(arguments.data.resolve(), arguments.scale, arguments.rounds)
+for name in arguments.suites or SUITES:
+    SUITES[name](bench)
+shutil.rmtree(bench.folder / "scratch", ignore_errors=True)
+if arguments.json:
+    arguments.json.write_text(json.dumps(bench.results, indent=1) + "\n")

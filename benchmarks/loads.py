@@ -1,0 +1,56 @@
+"""Loading lineitem from CSV."""
+
+import psutil
+
+from benchmarks import lineitem, peers
+from benchmarks.harness import Bench, size_of
+
+
+def load(bench: Bench) -> None:
+    """lineitem, clean and with 1% bad rows, on a running cluster."""
+    sources = {
+        "clean": lineitem.clean(bench.folder, bench.scale),
+        "1% bad rows": lineitem.dirty(bench.folder, bench.scale),
+    }
+    with bench.connect() as db:
+        db.load(lineitem.dirty(bench.folder, 0.1), into=_fresh(db))
+        for name, source in sources.items():
+            is_dirty = name != "clean"
+            bench.compare(
+                f"Load lineitem at scale {bench.scale:g}, {name}",
+                peers.our_load(db, source),
+                peers.duckdb_load(bench, source),
+                peers.polars_load(bench, source, is_dirty),
+                peers.ray_data_load(bench, source, is_dirty),
+            )
+        ours, theirs = size_of(db.status()[0].location), size_of(bench.folder / "scratch" / "duckdb")
+        bench.note("Size of the table", f"{ours / 1e6:.0f} MB, {ours / theirs:.2f}x DuckDB's")
+
+
+def cold(bench: Bench) -> None:
+    """The whole command, with Ray's start and end."""
+    source = lineitem.clean(bench.folder, bench.scale)
+    title = f"Whole command, lineitem at scale {bench.scale:g}"
+    bench.compare(title, peers.our_command(bench, source), peers.duckdb_process(bench, source))
+
+
+def memory(bench: Bench) -> None:
+    """An engine's peak resident memory, for a file and for one ten times as large."""
+    peaks = []
+    for scale in (bench.scale / 5, bench.scale * 2):
+        source = lineitem.dirty(bench.folder, scale)
+        with bench.connect() as db:
+            db.load(source, into=_fresh(db))
+            peak = max(_peak_memory(engine.pid) for engine in db.engines())
+        peaks.append(f"{peak / 2**20:.0f} MiB for {source.stat().st_size / 1e9:.2f} GB")
+    bench.note("Peak memory of an engine, 1% bad rows", "; ".join(peaks))
+
+
+def _fresh(db) -> str:
+    peers.fresh_table(db, "lineitem", lineitem.column_list())
+    return "lineitem"
+
+
+def _peak_memory(pid: int) -> int:
+    with open(f"{psutil.PROCFS_PATH}/{pid}/status") as status:
+        return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))

@@ -1,0 +1,115 @@
+import os
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+# Before anything imports Numba, boto or bulkfence. Engines and subprocesses inherit all of these.
+_STATE = tempfile.mkdtemp(prefix="bulkfence-tests-")
+for _name in [name for name in os.environ if name.startswith(("AWS_", "BULKFENCE_", "RAY_ADDRESS"))]:
+    del os.environ[_name]
+os.environ.update(
+    NUMBA_BOUNDSCHECK="1",
+    XDG_STATE_HOME=_STATE,
+    BULKFENCE_FAILPOINTS=f"{_STATE}/failpoints",
+    AWS_EC2_METADATA_DISABLED="true",
+    RAY_USAGE_STATS_ENABLED="0",
+)
+os.mkdir(os.environ["BULKFENCE_FAILPOINTS"])
+
+import hypothesis  # noqa: E402
+import pytest  # noqa: E402
+
+import bulkfence  # noqa: E402
+from support import servers  # noqa: E402
+from support.commands import Shell  # noqa: E402
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+hypothesis.settings.load_profile("seeded")
+
+_skipped = []
+
+
+def pytest_addoption(parser):
+    parser.addoption("--fail-on-skip", action="store_true", help="for CI, where every server and file is present")
+    parser.addoption("--effort", type=int, default=1, help="multiplies the rounds of the randomised tests")
+
+
+def pytest_runtest_logreport(report):
+    if report.skipped:
+        _skipped.append(report.nodeid)
+
+
+def pytest_sessionfinish(session):
+    shutil.rmtree(_STATE, ignore_errors=True)
+    if _skipped and session.config.getoption("--fail-on-skip"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def effort(request):
+    return request.config.getoption("--effort")
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    """One warm cluster for all tests that do not need their own."""
+    with bulkfence.connect(tmp_path_factory.mktemp("keeper"), engines=2, max_engines=20) as keeper:
+        yield keeper.cluster_start()
+        keeper.cluster_stop()
+
+
+@pytest.fixture
+def db(cluster, tmp_path):
+    with bulkfence.connect(tmp_path / "warehouse") as database:
+        yield database
+
+
+@pytest.fixture
+def shell(cluster, tmp_path):
+    """The command line, on the shared cluster and the same home as `db`."""
+    return Shell(tmp_path)
+
+
+@pytest.fixture
+def lone_shell(tmp_path):
+    """The command line where no cluster runs, unless the test starts one."""
+    shell = Shell(tmp_path, XDG_STATE_HOME=str(tmp_path / "state"))
+    yield shell
+    if (tmp_path / "state").exists():
+        shell.run("cluster", "stop")
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write_file(name, content):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return write_file
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with servers.s3(tmp_path_factory.mktemp("s3")) as variables:
+        yield variables
+
+
+@pytest.fixture
+def bucket(s3_server, monkeypatch):
+    """The URL of an empty bucket. Only clients get the credentials: the cluster was started without them."""
+    for name, value in s3_server.items():
+        monkeypatch.setenv(name, value)
+    name = f"bucket-{secrets.token_hex(4)}"
+    servers.s3_client(s3_server).create_bucket(Bucket=name)
+    return f"s3://{name}"
+
+
+@pytest.fixture
+def corpus():
+    folder = Path(__file__).parents[2] / "shared" / "corpus"
+    if not folder.is_dir():
+        pytest.skip("the public corpus is not in ../shared/corpus")
+    return folder

@@ -1,0 +1,67 @@
+"""Reading a file as a load's engines do, split by split, but in this process."""
+
+import random
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from bulkfence.formats.batch import Want
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.source import BATCH_BYTES
+from bulkfence.ledger.records import PieceResult, RecoveryPoint, Waits
+from bulkfence.load.chain import Chain
+from bulkfence.load.options import ReadOptions
+from bulkfence.sql.parsing import split_statements
+from bulkfence.storage import Storage
+from bulkfence.tables.arrow import arrow_schema, constant
+from bulkfence.tables.ddl import table_from
+from bulkfence.work.probe import Probe
+from bulkfence.work.publish_rejects import rebased
+from bulkfence.work.request import Context
+from bulkfence.work.rows import PieceRows
+
+
+@dataclass
+class Reading:
+    table: pa.Table
+    rejects: list[dict]
+    source: object
+    extents: list
+    attempts: int
+
+    @property
+    def rows(self):
+        return list(zip(*(column.to_pylist() for column in self.table.columns), strict=True))
+
+    @property
+    def faults(self):
+        return [(reject["seq"], Fault(reject["fault"]).name) for reject in self.rejects]
+
+
+def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, seed=0, compact=True, **options):
+    """Up to three splits are in flight, and they finish in random order."""
+    table = table_from(split_statements(f"CREATE TABLE t ({columns})")[0].parse())
+    storage, reading, order = Storage(), ReadOptions(**options).reading(), random.Random(seed)
+    file = storage.at(str(path)).stat(str(path))
+    source = Probe([(file, None)], table.columns, reading).run(Context(storage))[0].source
+    want = Want(table.columns, reading, compact, batch_bytes, checksums=True)
+    nulls = {column.name: constant(None, column.type) for column in table.columns}
+    chain, running, outputs = Chain([source], split_size), [], {}
+    while not chain.is_whole:
+        while len(running) < 3 and (split := chain.take()):
+            running.append(split)
+        split = running.pop(order.randrange(len(running)))
+        rows = PieceRows(storage, source, split.pieces[0][1], want, nulls, ())
+        batches = [(batch.rows, batch.sorted_rejects()) for batch in rows]
+        outputs[split.index, rows.extent.start] = batches
+        chain.add(RecoveryPoint(split.index, 0, (PieceResult(0, rows.extent),), (), (), Waits()))
+    schema = arrow_schema(table.columns)
+    tables, rejects, extents = [schema.empty_table()], [], []
+    for point, bases in chain.points():
+        extents.append(point.pieces[0].extent)
+        for good, bad in outputs[point.index, extents[-1].start]:
+            tables.append(good.cast(schema))
+            rejects += rebased(bad, bases[0]).to_pylist()
+    result = pa.concat_tables(tables)
+    result.validate(full=True)
+    return Reading(result, rejects, source, extents, len(outputs))

@@ -1,0 +1,157 @@
+"""What we write, as other tools read it."""
+
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from pathlib import Path
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+import bulkfence
+
+BIG = "9999999999999999999999999999.9999999999"
+# A column's type, then a high and a low value, each as typed and as meant.
+COLUMNS = {
+    "b": ("BOOLEAN", "true", True, "false", False),
+    "i8": ("TINYINT", "127", 127, "-128", -128),
+    "i16": ("SMALLINT", "32767", 32767, "-32768", -32768),
+    "i64": ("BIGINT", str(2**63 - 1), 2**63 - 1, str(-(2**63)), -(2**63)),
+    "r": ("REAL", "1.5", 1.5, "-inf", float("-inf")),
+    "d": ("DOUBLE", "1e308", 1e308, "-0.25", -0.25),
+    "small": ("DECIMAL(5,2)", "0.01", Decimal("0.01"), "-999.99", Decimal("-999.99")),
+    "mid": ("DECIMAL(18,4)", "99999999999999.9999", Decimal("99999999999999.9999"), "-0.0001", Decimal("-0.0001")),
+    "big": ("DECIMAL(38,10)", BIG, Decimal(BIG), f"-{BIG}", Decimal(f"-{BIG}")),
+    "c": ("CHAR(3)", "été", "été", '""', ""),
+    "a text.value": ("VARCHAR", "z" * 50, "z" * 50, "a", "a"),
+    "bin": ("VARBINARY", "ab", b"ab", '""', b""),
+    "day": ("DATE", "9999-12-31", date.max, "0001-01-01", date.min),
+    "ts": (
+        "TIMESTAMP",
+        str(datetime.max),
+        datetime.max,
+        "1969-12-31 23:59:59.5",
+        datetime(1969, 12, 31, 23, 59, 59, 500000),
+    ),
+    "tz": (
+        "TIMESTAMPTZ",
+        "2026-01-31 10:00:00.000001+01",
+        datetime(2026, 1, 31, 9, 0, 0, 1, UTC),
+        "1970-01-01T00:00:00Z",
+        datetime(1970, 1, 1, tzinfo=UTC),
+    ),
+}
+_, HIGH_TEXT, HIGH, LOW_TEXT, LOW = zip(*COLUMNS.values(), strict=True)
+ALL_TYPES = "id INT NOT NULL, " + ", ".join(f'"{name}" {facts[0]}' for name, facts in COLUMNS.items())
+SOURCE = f"1,{','.join(HIGH_TEXT)}\n2{',' * len(COLUMNS)}\n3,{','.join(LOW_TEXT)}\n"
+ROWS = [(1, *HIGH), (2, *[None] * len(COLUMNS)), (3, *LOW)]
+
+
+def rows_of(table):
+    return sorted(zip(*(column.to_pylist() for column in table.columns), strict=True))
+
+
+def as_others_read(location):
+    return [DeltaTable(location).to_pyarrow_table(engine="datafusion"), pl.scan_delta(location).collect().to_arrow()]
+
+
+@pytest.mark.parametrize("copies", [1, 3000], ids=["delta encodings", "dictionaries"])
+def test_every_type_reads_back_everywhere(db, write, copies):
+    db.sql(f"CREATE TABLE t ({ALL_TYPES})")
+    location = db.load(write("in.csv", SOURCE * copies), into="t").location
+    in_duckdb = duckdb.read_parquet(f"{location}/data-*/*.parquet").to_arrow_table()
+    for table in (db.scan("t").to_arrow(), in_duckdb, *as_others_read(location)):
+        assert rows_of(table) == sorted(ROWS * copies)
+
+
+def test_statistics_bound_every_value(db, write):
+    db.sql(f"CREATE TABLE t ({ALL_TYPES})")
+    location = db.load(write("in.csv", SOURCE), into="t").location
+    (action,) = pa.table(DeltaTable(location).get_add_actions()).to_pylist()
+    assert (action["num_records"], action["null_count"]["i8"], action["min"]["i8"], action["max"]["i8"]) == (
+        3,
+        1,
+        -128,
+        127,
+    )
+    table = db.scan("t").to_arrow()
+    bounded = [name for name in table.column_names if action["max"].get(name) is not None]
+    assert len(bounded) >= 11
+    for name in bounded:
+        values = table[name].drop_null().to_pylist()
+        assert action["min"][name] <= min(values) <= max(values) <= action["max"][name], name
+
+
+def test_partition_values_stay_values_and_inside_the_table(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT, key VARCHAR, day DATE) PARTITIONED BY (key, day)")
+    keys = [
+        "plain",
+        "../../../out",
+        "a/b",
+        "50% off",
+        "x=y&z",
+        "é ü",
+        "%2F",
+        " ",
+        "#?",
+        "__HIVE_DEFAULT_PARTITION__",
+        None,
+    ]
+    lines = "".join(f"{n},{key or ''},2026-01-0{n % 2 + 1}\n" for n, key in enumerate(keys))
+    report = db.load(write("in.csv", f'id,key,day\n{lines}99,"",2026-01-01\n'), into="t")
+    right = [(n, key, date(2026, 1, n % 2 + 1)) for n, key in enumerate(keys)]
+    assert rows_of(db.scan("t").to_arrow()) == right
+    for table in as_others_read(report.location):
+        assert rows_of(table.select(["id", "key", "day"]))[:-2] == right[:-2]
+    assert [cause.error_name for cause in report.causes] == ["EMPTY_PARTITION_VALUE"]
+    data = [path for path in tmp_path.rglob("part-*.parquet") if path.is_relative_to(report.location)]
+    assert len(data) == len(keys) == len(list(tmp_path.rglob("part-*.parquet")))
+
+
+@pytest.mark.parametrize(
+    ("type_", "text"),
+    [
+        ("BOOLEAN", "true"),
+        ("BIGINT", "-5"),
+        ("DECIMAL(12,8)", "0.00000001"),
+        ("TIMESTAMP", "2026-01-31 10:00:00.25"),
+        ("TIMESTAMPTZ", "2026-01-31 10:00:00+02"),
+    ],
+)
+def test_partition_types(db, write, type_, text):
+    db.sql(f"CREATE TABLE plain (id INT, key {type_}); CREATE TABLE parted (id INT, key {type_}) PARTITIONED BY (key)")
+    source = write("in.csv", f"id,key\n1,{text}\n2,\n")
+    db.load(source, into="plain")
+    location, right = db.load(source, into="parted").location, rows_of(db.scan("plain").to_arrow())
+    assert (
+        rows_of(db.scan("parted").to_arrow())
+        == right
+        == rows_of(DeltaTable(location).to_pyarrow_table(engine="datafusion"))
+    )
+
+
+def test_a_load_is_one_commit_and_other_tools_can_maintain_the_table(db, write, tmp_path):
+    location = tmp_path / "my lake 100%" / "t"
+    db.sql(f"CREATE TABLE t (id BIGINT) LOCATION '{location}'")
+    source = write("in.csv", "id\n" + "".join(f"{n}\n" for n in range(1000)) + "x\n")
+    db.load(source, into="t", split_size=500)
+    delta = DeltaTable(location.as_uri())
+    assert (delta.version(), len(delta.file_uris()) > 5) == (1, True)
+    write_deltalake(delta, pa.table({"id": [1000]}), mode="append")
+    delta.optimize.compact()
+    delta.create_checkpoint()
+    delta.vacuum(retention_hours=0, enforce_retention_duration=False, dry_run=False, full=True)
+    for old in sorted(Path(location, "_delta_log").glob("*.json"))[:3]:
+        old.unlink()
+    assert db.load(source, into="t").state == "skipped"
+    assert (len(db.scan("t").to_arrow()), len(db.scan("t_e1").to_arrow())) == (1001, 1)
+    db.sql("DROP TABLE t")
+    assert DeltaTable(location.as_uri()).to_pyarrow_table(engine="datafusion").num_rows == 1001
+
+
+def test_a_location_that_holds_another_table_is_refused(db, tmp_path):
+    write_deltalake(tmp_path / "theirs", pa.table({"id": ["text"]}))
+    with pytest.raises(bulkfence.Refused, match="column id"):
+        db.sql(f"CREATE TABLE t (id BIGINT) LOCATION '{tmp_path}/theirs'")

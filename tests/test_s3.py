@@ -1,0 +1,59 @@
+import gzip
+import os
+
+import pytest
+
+import bulkfence
+from bulkfence.storage import Storage
+from support.servers import s3_client
+
+
+def put(url, data):
+    Storage().at(url).write(url, data)
+
+
+def test_sources_home_and_table_on_s3(cluster, bucket):
+    lines = "".join(f'{n},"note\n{n}",{n % 3}\n' for n in range(30_000))
+    put(f"{bucket}/feed/a [1].csv", f"id,note,part\n{lines}x,bad,0\n".encode())
+    put(f"{bucket}/feed/b.csv.gz", gzip.compress(b"id,note,part\n30000,last,\n,refused,1\n"))
+    put(f"{bucket}/feed/_SUCCESS", b"")
+    with bulkfence.connect(f"{bucket}/ware house") as db:
+        db.sql("CREATE TABLE t (id INT NOT NULL, note VARCHAR, part INT) PARTITIONED BY (part)")
+        report = db.load(f"{bucket}/feed/", into="t", split_size="100KiB")
+        assert (report.read, report.affected, report.input_rejected, report.rejected) == (30_003, 30_001, 1, 1)
+        assert db.sql("SELECT count(DISTINCT id) AS n FROM t").to_pylist() == [{"n": 30_001}]
+        assert db.sql("SELECT SourceSeq, SourceLine FROM t_e1").to_pylist() == [
+            {"SourceSeq": 30_001, "SourceLine": 60_002}
+        ]
+        store = Storage().at(bucket)
+        assert store.read(report.bad_files[1].sql_bad) == b"id,note,part\n,refused,1\n"
+        assert db.load(f"{bucket}/feed/*.csv*", into="t").state == "skipped"
+        secrets = [os.environ[name].encode() for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY")]
+        stored = b"".join(store.read(file.url) for file in store.walk(db.home, hidden=True))
+        assert not any(secret in stored for secret in secrets)
+        db.sql("DROP TABLE t")
+        assert store.walk(report.location, hidden=True) == []
+
+
+def test_create_is_conditional(bucket, tmp_path):
+    for url in (f"{bucket}/point", f"{tmp_path}/point"):
+        store = Storage().at(url)
+        assert (store.create(url, b"first"), store.create(url, b"second"), store.read(url)) == (True, False, b"first")
+
+
+def test_listings_go_past_one_page(bucket):
+    client = s3_client()
+    for number in range(1005):
+        client.put_object(Bucket=bucket[5:], Key=f"many/{number}", Body=b"")
+    store = Storage().at(bucket)
+    assert len(store.walk(f"{bucket}/many")) == len(store.names(f"{bucket}/many")) == 1005
+    store.delete_folder(f"{bucket}/many")
+    assert not store.is_folder(f"{bucket}/many")
+
+
+@pytest.mark.parametrize(
+    "words", [("load", "s3://no-such-bucket/x.csv", "--into", "t"), ("status", "--home", "s3://no-such-bucket/home")]
+)
+def test_an_unreadable_bucket_gets_one_sentence(lone_shell, bucket, words):
+    (line,) = lone_shell.run(*words, status=2).stderr.splitlines()
+    assert "s3://no-such-bucket" in line
