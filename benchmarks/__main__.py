@@ -4,10 +4,13 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import loads
+from benchmarks import loads, scans
 from benchmarks.harness import Bench
 
-SUITES = {suite.__name__: suite for suite in (loads.load, loads.cold, loads.memory)}
+SUITES = {
+    suite.__name__: suite
+    for suite in (loads.load, loads.cold, loads.memory, scans.scan, scans.jsonl, scans.small_engine)
+}
 
 parser = argparse.ArgumentParser(
     "python -m benchmarks",

@@ -73,3 +73,18 @@ def dirty(folder: Path, scale: float, percent: int = 1) -> Path:
         return b",".join(fields)
 
     return rewritten(folder, scale, f"{percent}-percent-bad", spoil)
+
+
+def converted(folder: Path, scale: float, suffix: str, options: str) -> Path:
+    def write(path: Path) -> None:
+        duckdb.sql(f"COPY (FROM read_csv('{clean(folder, scale)}', columns = {COLUMNS})) TO '{path}' ({options})")
+
+    return cached(folder / f"lineitem-{scale:g}.{suffix}", write)
+
+
+def parquet(folder: Path, scale: float) -> Path:
+    return converted(folder, scale, "parquet", "FORMAT parquet, COMPRESSION zstd")
+
+
+def json_lines(folder: Path, scale: float) -> Path:
+    return converted(folder, scale, "jsonl", "FORMAT json")

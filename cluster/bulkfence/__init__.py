@@ -13,6 +13,7 @@ from bulkfence.errors import (
     RowTooLarge,
     TooManyRejects,
 )
+from bulkfence.serde import SerDe
 
 if TYPE_CHECKING:
     from bulkfence.client import Database, connect
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",
-    "RowTooLarge", "TooManyRejects", "connect",
+    "RowTooLarge", "SerDe", "TooManyRejects", "connect",
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.

@@ -110,7 +110,7 @@ class Database:
             from bulkfence.sql.run import create_from_file
 
             runtime.prepare(self._address)
-            create_from_file(self._home, into, read_text(checked.ddl), checked.ddl)
+            create_from_file(self._home, self._pool, into, read_text(checked.ddl), checked.ddl)
         table = catalog.get(into)
         return self._loader(watch).load(table, files, checked)
 
@@ -169,6 +169,14 @@ class Database:
 
         size = None if split_size is None else parse_size(split_size, "split_size")
         return Scan(self._pool, find_relation(self._home, table), columns, where, limit, on_error, size)
+
+    @_reporting_storage_errors
+    def insert(self, table: str, data: Any, *, overwrite: bool = False) -> Report:
+        """Add an Arrow stream or a DataFrame, by column name. Either all of its rows land, or none."""
+        runtime.prepare(self._address)
+        from bulkfence.sql.insert import insert_data
+
+        return insert_data(self._home, self._pool, table, data, overwrite)
 
     def engines(self) -> list[EngineInfo]:
         """The pool's engines. On the pool's first use, this waits for them to start."""

@@ -1,7 +1,7 @@
 """Named places on each side of every durable step, where a crash test can hold a process.
 
 With BULKFENCE_FAILPOINTS naming a folder, the first process to reach a point whose name is a file
-there renames that file to NAME.held.PID and waits until it is removed.
+there renames that file to NAME.held.TIME.PID and waits until it is removed.
 """
 
 import os
@@ -14,7 +14,7 @@ def reach(name: str) -> None:
     if _FOLDER is None:
         return
     armed = os.path.join(_FOLDER, name)
-    held = f"{armed}.held.{os.getpid()}"
+    held = f"{armed}.held.{time.monotonic_ns()}.{os.getpid()}"
     try:
         os.rename(armed, held)
     except FileNotFoundError:

@@ -11,10 +11,10 @@ from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.records import PieceResult, RecoveryPoint, Waits
 from bulkfence.load.chain import Chain
 from bulkfence.load.options import ReadOptions
+from bulkfence.sql.create import draft_of, table_from
 from bulkfence.sql.parsing import split_statements
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, constant
-from bulkfence.tables.ddl import table_from
 from bulkfence.work.probe import Probe
 from bulkfence.work.publish_rejects import rebased
 from bulkfence.work.request import Context
@@ -40,7 +40,7 @@ class Reading:
 
 def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, seed=0, compact=True, **options):
     """Up to three splits are in flight, and they finish in random order."""
-    table = table_from(split_statements(f"CREATE TABLE t ({columns})")[0].parse())
+    table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
     storage, reading, order = Storage(), ReadOptions(**options).reading(), random.Random(seed)
     file = storage.at(str(path)).stat(str(path))
     source = Probe([(file, None)], table.columns, reading).run(Context(storage))[0].source

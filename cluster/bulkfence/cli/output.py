@@ -72,7 +72,8 @@ def print_rows_csv(rows: "pa.Table") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pyarrow as pa
 
-    from bulkfence.formats.json_text import plain, to_text
+    from bulkfence.formats.json_text import to_text
+    from bulkfence.formats.shapes import plain
 
     def cells(values: pa.Array) -> list[str | None]:
         texts: list[str | None] = to_text(values, for_display=True).to_pylist()

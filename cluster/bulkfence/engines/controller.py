@@ -14,7 +14,7 @@ from bulkfence.engines import actors, fence, rules
 from bulkfence.engines.messages import VERSION, EngineInfo, Lease, Loss, Status
 from bulkfence.engines.settings import Settings
 
-_POLL_SECONDS = 0.25
+_POLL_SECONDS = 0.5
 _IDLE_PATIENCE = 30.0
 _LOSSES_KEPT = 1000
 _MEMORY_WORDS = (fence.OUT_OF_MEMORY, "bad_alloc", "MemoryError")
@@ -127,7 +127,7 @@ class Controller:
                 case rules.Grant(lease, name):
                     process = self._processes[name]
                     assert process.status is not None
-                    granted = Lease(name, self._pool.engines[name].node, process.status.pid, process.handle)
+                    granted = Lease(name, self._pool.engines[name].node, process.status.pid)
                     self._waiting.pop(lease).set_result(granted)
                 case rules.Refuse(lease):
                     failing = self._pool.failed_starts >= rules.MOST_FAILED_STARTS

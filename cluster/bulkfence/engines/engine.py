@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import psutil
@@ -17,6 +17,7 @@ from bulkfence.engines import fence
 from bulkfence.engines.messages import Declined, Failure, Loss, Status
 from bulkfence.engines.rules import SLOTS, Ask
 from bulkfence.errors import AccessFailed, Error
+from bulkfence.formats import user_code
 from bulkfence.sizes import format_size
 from bulkfence.storage import describe
 from bulkfence.work.request import Context, Request, WithRows
@@ -47,6 +48,7 @@ class EngineActor:
         self._tidy = forget_dropped_scans
         # Work has threads of its own, so that the call can return when the work hangs.
         self._workers = ThreadPoolExecutor(THREADS, "request")
+        user_code.scratch_folder = os.path.dirname(last_words_path(os.getpid()))
         fence.raise_fence(memory, last_words_path(os.getpid()))
 
     def status(self) -> Status:
@@ -89,8 +91,9 @@ class EngineActor:
     def _work(self, mine: _Open, request: Request[Any], context: Context) -> Any:
         mine.thread = threading.get_ident()
         mine.pulse.attach()
+        user_code.use(context.code)
         try:
-            return request.run(context)
+            return request.run(replace(context, memory=self._memory))
         except BaseException as error:
             traceback.clear_frames(error.__traceback__)  # frees what the request held
             trace = traceback.format_exc()

@@ -24,7 +24,7 @@ ENVIRONMENT = {
 OUT_OF_MEMORY = "The engine outgrew its memory limit."
 
 _WATCH_SECONDS = 0.05
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _PROCESS = psutil.Process()
 
 
@@ -38,7 +38,7 @@ def reuse_freed_memory(limit: int) -> None:
     """By default glibc returns each large buffer to the kernel, and every batch pays for its pages again."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
-        mallopt(_M_MMAP_THRESHOLD, 32 * MIB)
+        mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, min(limit // 4, 256 * MIB))
 
 

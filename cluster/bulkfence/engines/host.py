@@ -44,6 +44,8 @@ def _start_node() -> Node:
         resource_isolation_config=ResourceIsolationConfig(),
         _system_config={
             "enable_metrics_collection": False,
+            # Freed at once, a scan's replies reuse the same few pages of the object store instead of faulting in new.
+            "free_objects_batch_size": 1,
             # Partitions outnumber cores, and Ray would end the spare ones' workers after each load.
             "num_workers_soft_limit": 2 * (os.cpu_count() or 1) + 2,
         },

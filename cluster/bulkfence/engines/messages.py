@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any, Literal
+from typing import Literal
 
 from bulkfence.engines.rules import Ask
 from bulkfence.errors import Error
@@ -16,7 +16,6 @@ class Lease:
     engine: str
     node: str
     pid: int
-    handle: Any
 
 
 @dataclass(frozen=True)

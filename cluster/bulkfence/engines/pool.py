@@ -1,5 +1,6 @@
 """The pool as its clients see it: lease an engine, make one call, and try again if the engine is lost."""
 
+import functools
 import secrets
 import time
 from collections.abc import Iterable, Iterator
@@ -15,9 +16,11 @@ from bulkfence.engines.messages import NAMESPACE, VERSION, Declined, EngineInfo,
 from bulkfence.engines.rules import Ask
 from bulkfence.engines.settings import POOL_SETTINGS, Settings
 from bulkfence.errors import AccessFailed, EngineLost, Error, NoEngine, Refused
+from bulkfence.formats import user_code
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.log import write_log
 from bulkfence.storage import is_local
+from bulkfence.tables.reading import Reading
 from bulkfence.work.request import Context, Request
 
 _Result = TypeVar("_Result")
@@ -37,6 +40,14 @@ class Answer(Generic[_Result]):
     """Seconds spent waiting for an engine."""
     rows: Any
     """A table, or the reference to one if it was left in the cluster."""
+
+
+@functools.lru_cache(maxsize=4096)
+def _handle(controller: Any, engine: str) -> Any:
+    """Kept, because passing a handle costs more than a call. The controller tells one cluster from another."""
+    if (handle := actors.find_engine(engine)) is None:
+        raise LookupError(engine)
+    return handle
 
 
 class Pool:
@@ -80,18 +91,24 @@ class Pool:
                 return found
             time.sleep(0.05)
 
-    def caller(self, urls: Iterable[str]) -> "Caller":
+    def caller(self, urls: Iterable[str], *readings: Reading) -> "Caller":
         """For one load or scan. A local path means the same only on this node, so any pins it here."""
         node = self.node if any(map(is_local, urls)) else None
         _, nodes = ray.get(self.controller.describe.remote())
         engines = sum(count for each, (count, _) in nodes.items() if node in (None, each))
-        return Caller(self.controller, self.settings, self.home, node, engines)
+        code = {path: source for each in readings for path, source in user_code.collect(each.format).items()}
+        return Caller(self.controller, self.settings, self.home, node, engines, code)
 
 
 class Caller:
     """One load's or scan's way to the engines. It can be handed to a task."""
 
-    def __init__(self, controller: Any, settings: Settings, home: Home, node: str | None, engines: int) -> None:
+    def __init__(
+        self, controller: Any, settings: Settings, home: Home, node: str | None, engines: int, code: user_code.Code
+    ) -> None:
+        self._code = code
+        self.shrink = 0
+        """What the last request that ran out of memory needed, so that the next need not kill an engine too."""
         self._controller, self.settings, self.home = controller, settings, home
         self.node, self.engines = node, engines
         self._owner, self._new = secrets.token_hex(6), True
@@ -105,7 +122,7 @@ class Caller:
             threads.shutdown(wait=False, cancel_futures=True)
 
     def call(self, request: Request[_Result], prefer: str | None = None, fetch: bool = True) -> Answer[_Result]:
-        context, alone, spent, waited = Context(self.home.storage), False, 0, 0.0
+        context, alone, spent, waited = Context(self.home.storage, self._code, shrink=self.shrink), False, 0, 0.0
         for attempt in range(self.settings.retries + _MOST_FREE_RETRIES + 1):
             ask = Ask(
                 secrets.token_hex(8),
@@ -120,12 +137,13 @@ class Caller:
             lease = self._acquire(ask, request)
             waited += time.perf_counter() - began
             try:
-                outcome, rows = lease.handle.run.remote(ask, request, context)
+                outcome, rows = _handle(self._controller, lease.engine).run.remote(ask, request, context)
                 outcome, rows = ray.get([outcome, rows]) if fetch else (ray.get(outcome), rows)
             except ray.exceptions.RayTaskError as error:  # in the engine, while sending the result
                 is_memory = isinstance(error.cause, MemoryError)
                 outcome = Loss("memory" if is_memory else "crash", "could not send its result", "culprit", str(error))
             except (
+                LookupError,
                 ray.exceptions.RayActorError,
                 ray.exceptions.OutOfMemoryError,
                 ray.exceptions.ObjectLostError,
@@ -134,6 +152,7 @@ class Caller:
             if isinstance(outcome, Failure):
                 raise self._logged(outcome, request, lease)
             if not isinstance(outcome, Loss | Declined):
+                self.shrink = max(self.shrink, context.shrink)
                 return Answer(outcome, lease.engine, waited, rows)
             if isinstance(outcome, Loss):
                 message = f"Engine {lease.engine} {outcome.detail} while {request.describe()}."

@@ -78,6 +78,8 @@ class _Runtime:
         clusters, on_sigterm = ray_constants.ENABLE_RAY_CLUSTER, signal.getsignal(signal.SIGTERM)
         # Or Ray swaps 127.0.0.1 for this machine's outside address, on which our node does not listen.
         ray_constants.ENABLE_RAY_CLUSTER = clusters and not is_ours
+        # Ray prints news of any dead worker on standard output, which belongs to the command's own result.
+        ray._private.worker.print_to_stdstream = lambda data, ignore_prefix: None
         try:
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         except (ConnectionError, ValueError, ray.exceptions.AuthenticationError) as error:

@@ -48,6 +48,7 @@ class ColumnBuilder:
             step[c.WIDTH] = 8 if kind >= c.TEXT else max(arrow.bit_width // 8, 1)
             step[c.LIMIT] = type_.length or _NO_LIMIT if kind >= c.TEXT else type_.precision or _BIGINT_DIGITS
             step[c.SCALE] = type_.scale
+        self._plan[:, c.KEEPS_EMPTY] = reading.hive and not reading.pad
         coded = np.flatnonzero((self._plan[:, c.KIND] == c.TEXT) & compact)
         self._plan[coded, c.DICTIONARY] = np.arange(len(coded))
         self._slots = np.empty((len(coded), text.DICTIONARY_SLOTS), np.int32)
@@ -69,10 +70,12 @@ class ColumnBuilder:
         self._slots.fill(-1)
         self.rows = 0
 
-    def convert(self, buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int) -> None:
+    def convert(
+        self, buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int, scratch: tuple[int, int] = (0, 0)
+    ) -> None:
         self.rows += c.convert_block(
             buffer, spans, records, first, count, self._plan, self._markers, self._arena, self._valid,
-            self.rows, self._codes, self._slots, self._entries, self._workspace,
+            self.rows, self._codes, self._slots, self._entries, self._workspace, scratch,
         )  # fmt: skip
 
     def finish(self, buffer: Bytes) -> list[pa.Array]:

@@ -13,11 +13,12 @@ from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Want
 from bulkfence.formats.columns import ColumnBuilder
 from bulkfence.formats.faults import Fault
-from bulkfence.formats.json_text import list_offsets, plain, relisted, to_text
+from bulkfence.formats.json_text import to_text
 from bulkfence.formats.kernels import spans as s
 from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY
 from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
@@ -112,7 +113,7 @@ def _nested(values: pa.Array, type_: Type, want: Want) -> Conformed:
     if type_.kind == "STRUCT" and pa.types.is_struct(source):
         return _struct(values, type_, want)
     if pa.types.is_map(source):
-        values = values.cast(pa.list_(pa.struct([source.key_field, source.item_field])))
+        values = as_lists(values)
     if type_.kind == "STRUCT" or not pa.types.is_list(values.type):
         raise Incompatible
     elements = values.flatten()

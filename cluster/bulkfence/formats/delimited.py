@@ -1,15 +1,95 @@
 """Delimited text."""
 
+import functools
+import re
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.layout import find_layout as probe
 from bulkfence.formats.scanner import DelimitedScanner
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content
 from bulkfence.formats.text import TextReader
+from bulkfence.formats.text_writer import as_field, cannot_write, field_names, require_none, write_lines
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.types import Type
 
-__all__ = ["probe", "reader"]
+__all__ = ["probe", "reader", "write"]
 
 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
     scanner = DelimitedScanner(source.layout.delimiter, len(source.layout.fields), want.reading)
     return TextReader(content, source, piece, want, scanner)
+
+
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    speller, reading = _Speller(table), table.reading
+    header = b""
+    if reading.header or (reading.header is None and not reading.hive):
+        names = speller.protected(as_field(pa.array(field_names(table))), Column("names", Type("VARCHAR")))
+        header = speller.delimiter.join(names.to_pylist()) + b"\n"
+    write_lines(path, tables, table, header, speller.lines)
+    if speller.ends_blank:
+        speller.refuse_empty_row()
+
+
+class _Speller:
+    def __init__(self, table: Table) -> None:
+        self._reading, self._columns = table.reading, table.stored_columns
+        self.delimiter = (table.reading.delimiter or ",").encode()
+        self._quote, self._escape = table.reading.quote.encode(), table.reading.escape.encode()
+        self._markers = pa.array([marker.encode() for marker in table.reading.null], pa.binary())
+        self.ends_blank = False
+
+    def lines(self, batch: pa.RecordBatch) -> pa.Array:
+        null = self._markers[0] if len(self._markers) else b""
+        fields = [
+            self.protected(as_field(values), column).fill_null(null)
+            for values, column in zip(batch.columns, self._columns, strict=True)
+        ]
+        # A line of delimiters alone is not a record, so one of its NULLs has to be spelled out.
+        is_blank = functools.reduce(pc.and_, (pc.equal(pc.binary_length(field), 0) for field in fields))
+        typed = next((index for index, column in enumerate(self._columns) if not column.type.holds_bytes), None)
+        if is_blank.true_count and typed is not None and not self._columns[typed].type.is_nested:
+            fields[typed] = pc.if_else(is_blank, self._quote * 2 or b"\\N", fields[typed])
+        elif is_blank.true_count and len(fields) > 1:
+            self.refuse_empty_row()
+        else:
+            self.ends_blank = is_blank[-1].as_py()
+        return pc.binary_join_element_wise(*fields, self.delimiter)
+
+    def refuse_empty_row(self) -> None:
+        cannot_write("a row with nothing in it", "it would read as a blank line; give the table a 'null' property")
+
+    def protected(self, text: pa.Array, column: Column) -> pa.Array:
+        """Quoted or escaped where it would otherwise read as something else."""
+        is_marker = pc.is_in(text, self._markers)
+        is_free_text = column.type.holds_bytes or column.type.is_nested
+        if not is_free_text or not self._quote:
+            require_none(is_marker, text, column, "it would read as NULL")
+        if not is_free_text and not re.search(rb"[\w .:+-]", self.delimiter):
+            return text
+        if self._reading.single_line or not self._quote:
+            require_none(_has(text, b"\r\n"), text, column, "the table's format allows no line break in a field")
+        if self._escape and self._escape != self._quote:
+            text = pc.replace_substring(text, self._escape, self._escape * 2)
+        if self._quote:
+            odd = pc.or_(pc.equal(pc.binary_length(text), 0), pc.starts_with(text, b"\xef\xbb\xbf"))
+            needs = pc.or_(pc.or_(_has(text, b"\r\n" + self.delimiter + self._quote), is_marker), odd)
+            if not needs.true_count:
+                return text
+            inner = pc.replace_substring(text, self._quote, self._quote * 2)
+            return pc.if_else(needs, pc.binary_join_element_wise(self._quote, inner, self._quote, b""), text)
+        if not self._reading.hive or self._reading.pad:
+            require_none(pc.equal(pc.binary_length(text), 0), text, column, "it would read as NULL")
+        if self._escape:
+            return pc.replace_substring(text, self.delimiter[:1], self._escape + self.delimiter[:1])
+        require_none(_has(text, self.delimiter), text, column, "it holds the delimiter, and the table has no quote")
+        return text
+
+
+def _has(text: pa.Array, bytes_: bytes) -> pa.Array:
+    return pc.match_substring_regex(text, "[" + "".join(f"\\x{byte:02x}" for byte in bytes_) + "]")

@@ -3,9 +3,10 @@
 import base64
 import json
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from bulkfence.formats.shapes import as_lists, plain, relisted
 
 _NEEDS_ESCAPE = r'["\\\x00-\x1f]'
 
@@ -24,7 +25,7 @@ def to_json(values: pa.Array, for_display: bool = False) -> pa.Array:
     values = plain(values)
     type_ = values.type
     if pa.types.is_map(type_):
-        entries = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        entries = as_lists(values)
         keys, items = entries.flatten().flatten()
         members = _join(_quoted(to_text(keys)), ":", to_json(items, for_display).fill_null("null"))
         return _join("{", pc.binary_join(relisted(entries, members), ","), "}")
@@ -67,38 +68,6 @@ def to_text(values: pa.Array, for_display: bool = False) -> pa.Array:
         spelled = [format(each, "f") for each in values.filter(odd).to_pylist()]
         return pc.replace_with_mask(text, odd, pa.array(spelled, pa.string()))
     return text
-
-
-def plain(values: pa.Array) -> pa.Array:
-    """The same values in the one layout that the rest of the code expects for their kind."""
-    type_, is_a = values.type, pa.types
-    if isinstance(type_, pa.BaseExtensionType):
-        if isinstance(type_, pa.UuidType):
-            return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
-        return plain(values.storage)
-    if is_a.is_dictionary(type_):
-        return plain(values.dictionary_decode())
-    if is_a.is_run_end_encoded(type_):
-        return plain(pc.run_end_decode(values))
-    if is_a.is_large_string(type_) or is_a.is_string_view(type_):
-        return values.cast(pa.string())
-    if is_a.is_large_binary(type_) or is_a.is_binary_view(type_) or is_a.is_fixed_size_binary(type_):
-        return values.cast(pa.binary())
-    if is_a.is_float16(type_):
-        return values.cast(pa.float32())
-    lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
-    return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
-
-
-def list_offsets(lists: pa.Array) -> pa.Array:
-    """Into `lists.flatten()`, which has nothing for a NULL list."""
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-
-
-def relisted(lists: pa.Array, elements: pa.Array) -> pa.Array:
-    """Lists of the same lengths, with other elements."""
-    return pa.ListArray.from_arrays(list_offsets(lists), elements, mask=lists.is_null())
 
 
 def _objects(names: list[str], columns: list[pa.Array], rows: int, for_display: bool) -> pa.Array:

@@ -102,6 +102,12 @@ class _Finder:
         self._matcher = NameMatcher(columns, reading.map)
 
     def find(self) -> Source:
+        for count in range(len(self._columns), (self._reading.least_fields or len(self._columns)) - 1, -1):
+            if any(sample.size and sample.has_count(0, count) for sample in self._samples):
+                best = self._most_names()
+                if not (best and self._is_header(best)):
+                    self._columns = self._columns[:count]
+                break
         if not any(sample.size for sample in self._samples):
             return self._positional(self._samples[0])
         best = self._most_names() if self._reading.header is not False else None
@@ -110,7 +116,7 @@ class _Finder:
         sample = self._by_field_count()
         if self._reading.header:
             return self._positional(sample, header=True)
-        if self._reading.header is None:
+        if self._reading.header is None and not self._reading.hive:
             self._require_data_first(sample)
         return self._positional(sample)
 
@@ -130,7 +136,9 @@ class _Finder:
         sample, record = candidate.sample, candidate.record
         if candidate.named == len(self._columns):
             return True
-        if any(self._is_data(sample, earlier, self._columns) for earlier in range(record)):
+        if (self._reading.hive and not self._reading.header) or any(
+            self._is_data(sample, earlier, self._columns) for earlier in range(record)
+        ):
             return False
         if record == 0 and self._reading.header:
             return True
@@ -167,7 +175,7 @@ class _Finder:
             best = [max(best, key=lambda each: sum(len(each.fields(record)) for record in range(each.size)))]
         if count == 1 and not self._reading.delimiter:
             return Sample(self._samples[0].head, DELIMITERS[0], self._reading, 2)
-        if self._reading.delimiter and self._reading.header is not None:
+        if self._reading.delimiter and (self._reading.header is not None or self._reading.hive):
             return best[0]
         if max(scores) == 0:
             raise Refused(

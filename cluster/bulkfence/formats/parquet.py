@@ -1,7 +1,7 @@
 """Parquet, read by pyarrow."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,26 +12,34 @@ import pyarrow.parquet as pq
 
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.json_text import to_text
+from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content, seekable
-from bulkfence.formats.typed import TypedReader, typed_source, wanted_fields
+from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_type
-from bulkfence.tables.definition import Column
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
 
 _FETCHED_WHOLE = 64 * MIB
+_FOOTERS_KEPT = 4
+_footers: dict[FileInfo, pq.FileMetaData] = {}
 
 
 def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: Any) -> pq.ParquetFile:
-    options.setdefault("pre_buffer", False)
-    return pq.ParquetFile(
+    """Each split of a file opens it again, so the last footers are kept."""
+    opened = pq.ParquetFile(
         seekable(content, file),
+        metadata=_footers.get(file),
         coerce_int96_timestamp_unit=int96_unit,
         page_checksum_verification=True,
-        **options,
+        **{"pre_buffer": False, **options},
     )
+    _footers[file] = opened.metadata
+    for old in list(_footers)[:-_FOOTERS_KEPT]:
+        _footers.pop(old, None)
+    return opened
 
 
 def schema(content: Content, file: FileInfo) -> pa.Schema:
@@ -46,54 +54,60 @@ def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader
     return TypedReader(content, source, piece, want, _parts(content, source, piece, want))
 
 
-def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[pa.RecordBatch | int]:
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    write_parquet(path, tables, table.stored_columns, table.codec)
+
+
+def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
     file = _open(content, source.file)
     metadata, fields = file.metadata, file.schema_arrow
-    leaves = _leaves(fields)
     columns, places = wanted_fields(source, want)
-    numbers = _groups_in(metadata, piece, source.file.size)
-    groups = [metadata.row_group(number) for number in numbers]
+    all_leaves = _leaves(fields)
+    leaves = [all_leaves[place] for place in places]
+    types = [fields.field(place).type for place in places]
+    # By size and not by offset, since some writers get their offsets wrong.
+    sizes = [metadata.row_group(number).total_byte_size + 1 for number in range(metadata.num_row_groups)]
+    groups = {number: metadata.row_group(number) for number in places_in(piece, source.file, sizes)}
     kept = [True] * len(groups)
     if want.filter:
-        sharp = {
-            column.name: leaves[place][0]
-            for column, place in zip(columns, places, strict=True)
-            if column in want.filter.bounded and _is_comparable(fields[place].type, column)
+        # Statistics of another type, such as numbers kept as text, would order differently.
+        usable = zip(columns, leaves, types, strict=True)
+        bounded = {
+            each.name: own[0]
+            for each, own, type_ in usable
+            if each in want.filter.bounded and type_ == arrow_type(each.type)
         }
-        kept = want.filter.may_match([_bounds(group, sharp) for group in groups])
-    wanted = [leaf for place in places for leaf in leaves[place]]
-    old_times = [
-        index
-        for index, place in enumerate(places)
-        if pa.types.is_timestamp(fields[place].type)
-        and metadata.schema.column(leaves[place][0]).physical_type == "INT96"
-    ]
-    for number, group, keep in zip(numbers, groups, kept, strict=True):
+        kept = want.filter.may_match([_bounds(group, bounded) for group in groups.values()])
+    flat = {index: leaves[index][0] for index, type_ in enumerate(types) if not pa.types.is_nested(type_)}
+    old_times = {index: leaf for index, leaf in flat.items() if metadata.schema.column(leaf).physical_type == "INT96"}
+    texts = [leaf for index, leaf in flat.items() if want.compact and pa.types.is_string(types[index])]
+    wanted = [leaf for own in leaves for leaf in own]
+
+    for (number, group), keep in zip(groups.items(), kept, strict=True):
         if not keep or not wanted:
-            yield (group.num_rows if not keep else pa.record_batch([pa.nulls(group.num_rows)], names=[""]).select([]))
+            yield without_columns(group.num_rows) if keep else group.num_rows
             continue
         size = sum(group.column(leaf).total_uncompressed_size for leaf in wanted)
         rows = max(want.batch_bytes * group.num_rows // max(size, 4 * len(wanted) * group.num_rows, 1), 1)
         # A small row group comes from S3 in a few requests; a large one is streamed, to bound memory.
-        reading = {"pre_buffer": not is_local(source.file.url)} if size < _FETCHED_WHOLE else {"buffer_size": MIB}
-        batches = _open(content, source.file, metadata=metadata, **reading).reader.iter_batches(
-            rows, [number], wanted, False
+        options: dict[str, Any] = (
+            {"buffer_size": MIB}
+            if size >= _FETCHED_WHOLE
+            else {}
+            if is_local(source.file.url)
+            else {"pre_buffer": True}
         )
+        # Text that takes under three bytes a value is stored as a dictionary, and can go to the writer as one.
+        if coded := [leaf for leaf in texts if group.column(leaf).total_uncompressed_size < 3 * group.num_rows]:
+            options["read_dictionary"] = coded
+        opened = _open(content, source.file, **options) if options else file
+        batches = opened.reader.iter_batches(rows, [number], wanted, False)
         if old_times:
-            again = _open(content, source.file, "ns", metadata=metadata).reader
-            nanos = again.iter_batches(rows, [number], [leaves[places[index]][0] for index in old_times], False)
-            batches = (_with_nanoseconds(batch, old_times, exact) for batch, exact in zip(batches, nanos, strict=True))
+            nanos = _open(content, source.file, "ns").reader.iter_batches(
+                rows, [number], list(old_times.values()), False
+            )
+            batches = (_with_nanoseconds(*pair, list(old_times)) for pair in zip(batches, nanos, strict=True))
         yield from batches
-
-
-def _groups_in(metadata: pq.FileMetaData, piece: Piece, size: int) -> list[int]:
-    """Row groups are placed by their sizes, since some writers get their offsets wrong."""
-    weights = np.array(
-        [metadata.row_group(number).total_byte_size + 1 for number in range(metadata.num_row_groups)], float
-    )
-    starts = ((np.cumsum(weights) - weights) / weights.sum() * size).astype(np.int64)
-    numbers: list[int] = np.flatnonzero((starts >= piece.low) & (starts < (piece.high or size))).tolist()
-    return numbers
 
 
 def _leaves(fields: pa.Schema) -> list[range]:
@@ -107,11 +121,6 @@ def _leaves(fields: pa.Schema) -> list[range]:
     return [range(start, end) for start, end in itertools.pairwise(ends)]
 
 
-def _is_comparable(found: pa.DataType, column: Column) -> bool:
-    """Statistics of another type, such as numbers kept as text, would order differently."""
-    return bool(found == arrow_type(column.type))
-
-
 def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, tuple[Any, Any]]:
     bounds = {}
     for name, leaf in leaves.items():
@@ -122,7 +131,7 @@ def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, tup
     return bounds
 
 
-def _with_nanoseconds(batch: pa.RecordBatch, indices: list[int], nanos: pa.RecordBatch) -> pa.RecordBatch:
+def _with_nanoseconds(batch: pa.RecordBatch, nanos: pa.RecordBatch, indices: list[int]) -> pa.RecordBatch:
     """INT96 read as microseconds drops digits unasked, and read as nanoseconds it wraps after 2262.
 
     Together they tell the truth. A column with such digits goes on as text, for the converters to judge.

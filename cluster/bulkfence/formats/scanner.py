@@ -98,3 +98,10 @@ def follow_line(content: Content, start: int) -> Oversized:
             return Oversized(Fault.RECORD_TOO_LONG, at, at + 1 + (read_at(content, at, 2) == b"\r\n"))
         at += len(block)
     return Oversized(Fault.RECORD_TOO_LONG, at, at)
+
+
+class LineScanner:
+    """The base of scanners whose records are single lines."""
+
+    def follow(self, content: Content, start: int) -> Oversized:
+        return follow_line(content, start)

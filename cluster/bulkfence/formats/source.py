@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column
 
 BATCH_BYTES = 16 * MIB
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
@@ -22,6 +23,11 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     is_text: bool = True
     """Whether records are lines, so that the file can grow and its bad files hold its own bytes."""
     can_split: bool = True
+    shortest_line: int = 0
+    serde_columns: tuple[Column, ...] = ()
+    """What a SerDe is told the file holds, whichever of them are wanted."""
+    keys: tuple[str | None, ...] = ()
+    """For JSON: the key that each column has at the start of the file, if it is there."""
 
 
 class Position(Struct, frozen=True, omit_defaults=True):

@@ -10,12 +10,16 @@ from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
 from bulkfence.formats.columns import ColumnBuilder, gather
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels import spans as s
+from bulkfence.formats.objects import from_json
 from bulkfence.formats.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
+from bulkfence.formats.shapes import plain
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.formats.streams import Content, blocks, new_checksum, read_at
+from bulkfence.formats.typed import fill
 from bulkfence.formats.window import Window
 from bulkfence.sizes import KIB, format_size
 from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.types import Type
 
 RUN_UP = 64 * KIB
 """How far before a piece its search for a record boundary starts, and how far past it reading goes at first."""
@@ -24,6 +28,7 @@ _BLOCK_FIELDS = 1 << 14  # a block's text, spans and values fit the second-level
 # A batch of shorter fields or narrower records is cut by its rows, since its memory grows with those.
 _BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
 _KEPT_OF_OVERSIZED = KIB
+_TEXT = Type("VARCHAR")
 
 
 class TextReader:
@@ -33,7 +38,10 @@ class TextReader:
         self._want = want
         self._high = piece.high if piece.high is not None else 1 << 62
         fields = {name: index for index, name in enumerate(source.layout.fields)}
-        types, places = [column.type for column in columns], [fields[column.name] for column in columns]
+        is_json = source.layout.format == "jsonl"
+        self._as_json = [each.type.is_nested or (is_json and each.type.kind == "VARBINARY") for each in columns]
+        types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
+        places = [fields[column.name] for column in columns]
         self._builder = ColumnBuilder(types, places, want.reading, want.compact)
         # Not a power of two, or a record's spans would all compete for the same cache set.
         self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
@@ -65,7 +73,7 @@ class TextReader:
             stuck, position = reached == position, reached
             extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
             if batch is not None:
-                yield batch
+                yield self._parse_json(batch) if any(self._as_json) else batch
         extent.checksum, extent.stored_end = (
             self._checksum.hexdigest(),
             self._content.stored_offset(extent.end),
@@ -104,8 +112,10 @@ class TextReader:
         self._builder.begin(capacity)
         while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
             room = min(self._block, capacity - count)
+            scratch = int(cursor[s.SCRATCH])
             if found := self._scanner.scan(window, stop, cursor, self._spans, records, count, room):
-                self._builder.convert(window.buffer, self._spans, records, count, found)
+                unescaped = scratch, int(cursor[s.SCRATCH])
+                self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
                 count += found
         extent = self.extent
         batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
@@ -138,6 +148,15 @@ class TextReader:
         culprits = np.where(columns >= 0, columns, ~details)
         rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
         return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects])
+
+    def _parse_json(self, batch: Batch) -> Batch:
+        """The converters have left nested values as their text."""
+        texts = [column.chunk(0) for column in batch.rows.columns]
+        converted = [
+            from_json(values, column.type, self._want) if as_json else (values, None)
+            for values, column, as_json in zip(texts, self._columns, self._as_json, strict=True)
+        ]
+        return fill(batch, self._columns, converted, lambda index, rows: plain(texts[index].take(rows)))
 
     def _reject_oversized(self) -> Batch:
         extent, content = self.extent, self._content

@@ -1,6 +1,7 @@
 """What the readers of typed formats share: columns matched by name, and rows that do not fit rejected."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,17 +14,29 @@ from bulkfence.formats.conform import Conformed, Incompatible, conform
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.json_text import json_lines, to_text
 from bulkfence.formats.names import NameMatcher
-from bulkfence.formats.source import Extent, Layout, Piece, Source
-from bulkfence.formats.streams import Content, checksum
+from bulkfence.formats.objects import by_column, encode_json, from_json, from_objects
+from bulkfence.formats.shapes import plain
+from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
+from bulkfence.formats.streams import Content, blocks, checksum
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
 
+Part: TypeAlias = pa.RecordBatch | list[Any] | int
+"""Records as the columns of `wanted_fields`, or as mappings; or a number of records that were passed over."""
 
-def typed_source(name: str, file: FileInfo, fields: list[str], columns: Sequence[Column], reading: Reading) -> Source:
+
+def typed_source(
+    name: str, file: FileInfo, fields: list[str], columns: Sequence[Column], reading: Reading, can_split: bool = True
+) -> Source:
     filled = NameMatcher(columns, reading.map).match(fields, file.url)
     left_out = tuple(field for field, column in zip(fields, filled, strict=True) if column is None)
-    return Source(file, Layout(name, fields=filled, left_out=left_out, is_text=False))
+    return Source(
+        file,
+        Layout(
+            name, fields=filled, left_out=left_out, is_text=False, can_split=can_split and not compression_of(file.url)
+        ),
+    )
 
 
 def wanted_fields(source: Source, want: Want) -> tuple[list[Column], list[int]]:
@@ -36,15 +49,7 @@ def wanted_fields(source: Source, want: Want) -> tuple[list[Column], list[int]]:
 class TypedReader:
     """A piece takes the parts of the file, such as row groups, that start in its range. So pieces always chain."""
 
-    def __init__(
-        self,
-        content: Content,
-        source: Source,
-        piece: Piece,
-        want: Want,
-        parts: Iterable[pa.RecordBatch | int],
-    ) -> None:
-        """`parts` has the fields of `wanted_fields`, or a number of records that were passed over."""
+    def __init__(self, content: Content, source: Source, piece: Piece, want: Want, parts: Iterable[Part]) -> None:
         self._content, self._source, self._want, self._parts = content, source, want, parts
         self._columns = wanted_fields(source, want)[0]
         end = source.file.size if piece.high is None else min(piece.high, source.file.size)
@@ -53,49 +58,93 @@ class TypedReader:
     def batches(self) -> Iterator[Batch]:
         extent = self.extent
         for part in self._parts:
-            if not isinstance(part, int) and len(part):
-                yield self._batch(part, extent.records)
-            extent.records += part if isinstance(part, int) else len(part)
+            if isinstance(part, int):
+                extent.records += part
+            elif len(part):
+                seqs = np.arange(extent.records, extent.records + len(part))
+                yield self._from_objects(part, seqs) if isinstance(part, list) else self._from_arrow(part, seqs)
+                extent.records += len(part)
         if self._want.checksums:
+            if self._source.is_stream:
+                extent.end = sum(map(len, blocks(self._content, 0)))
             extent.checksum = checksum(self._content, extent.start, extent.end)
 
-    def _batch(self, raw: pa.RecordBatch, first: int) -> Batch:
-        def origin(seqs: Int64s) -> list[pa.Array]:
-            records = json_lines(raw.take(seqs - first) if raw.num_columns else raw.slice(0, len(seqs)))
-            return typed_origin(seqs, records.view(pa.binary()))
+    def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s) -> Batch:
+        def origin(picked: Int64s) -> list[pa.Array]:
+            records = json_lines(raw.take(picked - seqs[0]) if raw.num_columns else raw.slice(0, len(picked)))
+            return _origin(picked, records.view(pa.binary()))
 
         converted = [self._conform(values, column) for values, column in zip(raw.columns, self._columns, strict=True)]
-        batch = Batch(
-            table_of([values for values, _ in converted], self._columns, len(raw)),
-            np.arange(first, first + len(raw)),
-            origin,
-            [],
-        )
-        for values, (_, faults), column in zip(raw.columns, converted, self._columns, strict=True):
-            if faults is not None:
-                reject_values(batch, faults[batch.seqs - first], values.take(batch.seqs - first), column)
-        return batch
+        batch = Batch(table_of([], [], len(raw)), seqs, origin, [])
+        return fill(batch, self._columns, converted, lambda index, rows: to_text(raw.column(index).take(rows)))
+
+    def _from_objects(self, rows: list[Any], seqs: Int64s) -> Batch:
+        def origin(picked: Int64s) -> list[pa.Array]:
+            return _origin(picked, pa.array([encode_json(rows[index]) for index in picked - seqs[0]], pa.binary()))
+
+        return fill_from_objects(Batch(table_of([], [], len(rows)), seqs, origin, []), rows, self._columns, self._want)
 
     def _conform(self, values: pa.Array, column: Column) -> Conformed:
         try:
-            return conform(values, column.type, self._want)
+            if self._want.compact and pa.types.is_dictionary(values.type) and column.type.is_text:
+                entries, faults = conform(values.dictionary, column.type, self._want)
+                if faults is None and not entries.null_count:
+                    return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), entries, safe=False), None
+            values = plain(values)
+            is_json = column.type.is_nested and pa.types.is_string(values.type)
+            return (from_json if is_json else conform)(values, column.type, self._want)
         except (Incompatible, pa.ArrowNotImplementedError):
             raise DataMismatch(
-                f"{self._source.file.url}, column {column.name}: the file has {values.type}, "
+                f"{self._source.file.url}, column {column.name}: the source has {values.type}, "
                 f"which {column.type} cannot hold."
             ) from None
 
 
-def typed_origin(seqs: Int64s, records: pa.Array) -> list[pa.Array]:
+def _origin(seqs: Int64s, records: pa.Array) -> list[pa.Array]:
     """A binary source has no lines or offsets to speak of. Its bad files are JSON Lines."""
     nothing, lengths = pa.nulls(len(seqs), pa.int64()), pc.binary_length(records).cast(pa.int64())
     return [pa.array(seqs), nothing, nothing, lengths, records, pa.repeat(b"\n", len(seqs))]
 
 
-def reject_values(batch: Batch, faults: Int64s, values: pa.Array, column: Column) -> None:
-    """Reject the rows whose value in one column has a fault."""
-    bad = np.flatnonzero(faults)
-    if len(bad):
-        shown = to_text(values.take(pa.array(bad, mask=faults[bad] == Fault.BAD_ENCODING)))
-        culprits = np.zeros(len(bad), np.int64)
-        batch.remove(faults != 0, make_rejects(batch.origin(batch.seqs[bad]), faults[bad], culprits, shown, [column]))
+def fill_from_objects(batch: Batch, rows: list[Any], columns: Sequence[Column], want: Want) -> Batch:
+    values = by_column(rows, columns, want.reading)
+    converted = [from_objects(each, column.type, want) for each, column in zip(values, columns, strict=True)]
+
+    def show(index: int, picked: pa.Array) -> pa.Array:
+        shown = (None if row is None else values[index][row] for row in picked.to_pylist())
+        return pa.array([each if each is None else str(each).encode(errors="replace") for each in shown], pa.string())
+
+    return fill(batch, columns, converted, show)
+
+
+def fill(
+    batch: Batch, columns: Sequence[Column], converted: list[Conformed], show: Callable[[int, pa.Array], pa.Array]
+) -> Batch:
+    """Give a batch these columns, and reject each row for its first fault.
+
+    `show` gives, as text, what a column held in some rows before it was converted.
+    """
+    batch.rows, rows = (
+        table_of([values for values, _ in converted], columns, len(batch.seqs)),
+        np.arange(len(batch.seqs)),
+    )
+    for index, (_, all_faults) in enumerate(converted):
+        if all_faults is not None and (faults := all_faults[rows]).any():
+            bad = faults != 0
+            shown = show(index, pa.array(rows[bad], mask=faults[bad] == Fault.BAD_ENCODING))
+            culprits = np.full(len(shown), index)
+            batch.remove(bad, make_rejects(batch.origin(batch.seqs[bad]), faults[bad], culprits, shown, columns))
+            rows = rows[~bad]
+    return batch
+
+
+def places_in(piece: Piece, file: FileInfo, weights: Sequence[float]) -> list[int]:
+    """Which of a file's parts a piece takes, when the file is shared out by the parts' weights."""
+    ends = np.cumsum(weights, dtype=float)
+    starts = ((ends - weights) / ends[-1] * file.size).astype(np.int64) if len(ends) else ends
+    numbers: list[int] = np.flatnonzero((starts >= piece.low) & (starts < (piece.high or file.size))).tolist()
+    return numbers
+
+
+def without_columns(rows: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(rows)], names=[""]).select([])

@@ -5,7 +5,7 @@ import re
 import secrets
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from bulkfence.storage import Storage, Store, is_local
@@ -33,6 +33,14 @@ class Home:
 
 def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+
+
+def age_of(id_: str) -> timedelta | None:
+    """None for an id that `new_id` did not make."""
+    try:
+        return datetime.now(UTC) - datetime.strptime(id_[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC)
+    except ValueError:
+        return None
 
 
 def slug(name: str) -> str:

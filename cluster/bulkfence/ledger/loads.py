@@ -16,6 +16,10 @@ class LoadFolder:
             raise Refused(f"A load id has up to 128 letters, digits and . _ : + = @ -, unlike {load_id!r}.")
         self.home, self.load_id, self.url = home, load_id, f"{home.url}/loads/{load_id}"
 
+    @property
+    def staged_rows(self) -> str:
+        return f"{self.url}/rows"
+
     def last_entry(self) -> tuple[int, Entry] | None:
         names = self.home.store.names(f"{self.url}/journal")
         if not names:

@@ -26,6 +26,11 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     dry_run: bool = False
 
     @property
+    def is_insert_statement(self) -> bool:
+        """Its sources are then rows staged in the load's folder, which go when it ends."""
+        return self.reading.format == "arrow"
+
+    @property
     def checks_sources(self) -> bool:
         """Whether it matters which files the table already has."""
         return self.mode != "replace" and not self.force

@@ -22,6 +22,8 @@ class StalePlan(Exception):
 
 
 def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
+    if plan.intent.is_insert_statement:
+        return ()
     spans = [list(source.before) for source in plan.sources]
     ends = [source.begin for source in plan.sources]
     for point, bases in chain.points():

@@ -1,6 +1,7 @@
 """A load's options: the one definition behind flags, job file keys and keywords."""
 
 import os
+import re
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
@@ -9,7 +10,7 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent, Mode
 from bulkfence.load.limit import RejectLimit
 from bulkfence.sizes import parse_size
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.reading import FORMATS, Reading
 
 _NAMED_CHARACTERS = {
     "\\t": "\t",
@@ -19,6 +20,16 @@ _NAMED_CHARACTERS = {
     "pipe": "|",
     "space": " ",
     "none": "",
+}
+
+
+_FORMAT_ALIASES = {
+    "tsv": "csv",
+    "textfile": "csv",
+    "json": "jsonl",
+    "jsonfile": "jsonl",
+    "ndjson": "jsonl",
+    "parquetfile": "parquet",
 }
 
 
@@ -35,8 +46,23 @@ def _pairs(value: Any) -> Any:
         return value
     pairs = [str(each).rpartition("=") for each in _listed(value)]
     if not all(source and column for source, _, column in pairs):
-        raise ValueError("give SOURCE=COLUMN")
+        raise ValueError("give NAME=VALUE")
     return {source: column for source, _, column in pairs}
+
+
+def _settings(value: Any) -> Any:
+    return value if isinstance(value, dict) else dict(str(each).partition("=")[::2] for each in _listed(value))
+
+
+def _positions(value: Any) -> Any:
+    typed = (
+        value if isinstance(value, dict) else _pairs([part for each in _listed(value) for part in str(each).split(",")])
+    )
+    places = {}
+    for name, place in typed.items():
+        first, _, last = str(place).partition("-")
+        places[name.strip()] = place if isinstance(place, list | tuple) else (first.strip(), (last or first).strip())
+    return places
 
 
 Character = Annotated[str, BeforeValidator(_character)]
@@ -48,21 +74,49 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
-    format: str | None = Field(None, description="csv. Default: by suffix, else csv.")
-    delimiter: Character | None = Field(None, description="Between fields. Default: found from the column names.")
-    quote: Character = Field('"', description="The quote character, or `none`.")
-    escape: Character = Field("", description="Makes the quote or delimiter after it plain text.")
-    header: bool | None = Field(None, description="Whether a line names the columns. Default: found out.")
-    skip: int = Field(0, ge=0, description="Lines to drop at the start of each file.")
-    single_line: bool = Field(False, description="Forbid line breaks inside quotes.")
-    pad: bool = Field(False, description="Fill a short record's missing fields with NULL.")
+    format: str | None = Field(
+        default=None, description=f"{', '.join(FORMATS)}, or a SerDe as module:Class. Default: by suffix, else csv."
+    )
+    delimiter: Character | None = Field(
+        default=None, description="Between fields. Default: found from the column names."
+    )
+    quote: Character = Field(default='"', description="The quote character, or `none`.")
+    escape: Character = Field(default="", description="Makes the quote or delimiter after it plain text.")
+    header: bool | None = Field(default=None, description="Whether a line names the columns. Default: found out.")
+    skip: int = Field(default=0, ge=0, description="Lines to drop at the start of each file.")
+    single_line: bool = Field(default=False, description="Forbid line breaks inside quotes.")
+    pad: bool = Field(default=False, description="Fill a short record's missing fields with NULL.")
     null: Annotated[list[str], BeforeValidator(_listed)] = Field(
-        [], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
+        default=[], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
     )
-    round: bool = Field(False, description="Round extra digits half away from zero, instead of rejecting.")
+    round: bool = Field(default=False, description="Round extra digits half away from zero, instead of rejecting.")
     map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
-        {}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
+        default={}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
     )
+
+    positions: Annotated[dict[str, tuple[int, int]], BeforeValidator(_positions)] = Field(
+        default={}, description="For fixed-width text, each field's characters, as in id=1-6,name=7-26."
+    )
+    serde_option: Annotated[dict[str, str], BeforeValidator(_settings)] = Field(
+        default={}, description="KEY=VALUE for a SerDe's options. Can be repeated."
+    )
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, value: str | None) -> str | None:
+        if value is None or re.fullmatch(r"(\w+\.)*\w+:\w+", value):
+            return value
+        name = _FORMAT_ALIASES.get(value.lower(), value.lower())
+        if name not in FORMATS:
+            raise ValueError(f"give {', '.join(FORMATS)}, or a SerDe as module:Class")
+        return name
+
+    @field_validator("positions")
+    @classmethod
+    def _in_order(cls, places: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+        if not all(0 < first <= last < 1 << 24 for first, last in places.values()):
+            raise ValueError("a field's first character is from 1, and not after its last")
+        return places
 
     @field_validator("quote", "escape")
     @classmethod
@@ -89,22 +143,24 @@ class ReadOptions(BaseModel):
         if self.delimiter and any(each and each in self.delimiter for each in (self.quote, self.escape)):
             raise Refused("The delimiter cannot hold the quote or the escape character.")
         values = {name: getattr(self, name) for name in Reading.__struct_fields__ if name in type(self).model_fields}
-        return Reading(**{**values, "null": tuple(self.null)})
+        return Reading(**{**values, "null": tuple(self.null), "serde_options": self.serde_option})
 
 
 class LoadOptions(ReadOptions):
-    ddl: Path | None = Field(None, description="A file of SQL that creates the table, run if it is missing.")
-    mode: Mode = Field("insert", description="Add to the table, or replace all that it holds.")
-    load_id: str | None = Field(None, description="Your own name for the load. Using it again resumes or skips.")
-    allow_missing: bool = Field(False, description="Fill columns that the source lacks with NULL.")
+    ddl: Path | None = Field(default=None, description="A file of SQL that creates the table, run if it is missing.")
+    mode: Mode = Field(default="insert", description="Add to the table, or replace all that it holds.")
+    load_id: str | None = Field(
+        default=None, description="Your own name for the load. Using it again resumes or skips."
+    )
+    allow_missing: bool = Field(default=False, description="Fill columns that the source lacks with NULL.")
     max_rejects: str | None = Field(
-        None,
+        default=None,
         description="N, P% or unlimited. Default: fail if all records, or over 10 and over 5%, are rejected.",
     )
-    split_size: str | None = Field(None, description="Source bytes between recovery points, such as 64MiB.")
-    dry_run: bool = Field(False, description="Do everything but the commit.")
-    force: bool = Field(False, description="Load files that the table already has, or replace with nothing.")
-    allow_changed: bool = Field(False, description="Load a file again if its bytes have changed.")
+    split_size: str | None = Field(default=None, description="Source bytes between recovery points, such as 64MiB.")
+    dry_run: bool = Field(default=False, description="Do everything but the commit.")
+    force: bool = Field(default=False, description="Load files that the table already has, or replace with nothing.")
+    allow_changed: bool = Field(default=False, description="Load a file again if its bytes have changed.")
 
     def intent(self) -> Intent:
         RejectLimit(self.max_rejects)

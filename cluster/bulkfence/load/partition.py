@@ -14,8 +14,8 @@ from bulkfence.work.load_split import LoadSplit
 
 def _run_split(
     caller: Caller, folder: LoadFolder, generation: str, pno: int, request: LoadSplit, prefer: str | None
-) -> tuple[RecoveryPoint, str] | Error | OSError:
-    """Returns the point and the engine that served. A failure is returned too, or Ray would wrap it."""
+) -> tuple[RecoveryPoint, str, int] | Error | OSError:
+    """Returns the point, the engine that served and the caller's `shrink`. A failure is returned too."""
     try:
         answer = caller.call(request, prefer)
         output, began = answer.value, time.perf_counter()
@@ -37,7 +37,7 @@ def _run_split(
         failpoints.reach("after-recovery-point")
     except (Error, OSError) as error:
         return error
-    return point, answer.engine
+    return point, answer.engine, caller.shrink
 
 
 # It mostly waits, so it holds no CPU. The driver runs it again if it dies, and counts how often.

@@ -72,7 +72,9 @@ def _probe(
 
 
 def _require_columns(table: Table, intent: Intent, source: Source) -> None:
-    present = set(source.layout.fields)
+    layout = source.layout
+    # A JSON record may lack any key, but a file with none of the table's is the wrong file.
+    present = set() if layout.keys and layout.left_out and not any(layout.keys) else set(layout.fields)
     missing = [column.name for column in table.columns if column.name not in present and not column.default]
     if missing and not intent.allow_missing:
         names = ", ".join(missing[:10]) + f" and {len(missing) - 10} more" * (len(missing) > 10)

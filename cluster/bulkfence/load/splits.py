@@ -80,7 +80,8 @@ class Partitions:
         self._idle.append(pno)
         if isinstance(outcome, Exception):
             return outcome
-        point, engine = outcome
+        point, engine, shrink = outcome
+        self._caller.shrink = max(self._caller.shrink, shrink)
         if self._plan.sources[split.first_source].is_stream:
             self._engine_of_stream[split.first_source] = engine
         tally.add(point)

@@ -42,6 +42,10 @@ class Loader:
             except Superseded:  # another driver wrote the same journal entry first
                 continue
 
+    def insert(self, folder: LoadFolder, table: Table, files: list[FileInfo], intent: Intent) -> Report:
+        """Load rows that were staged in the load's own folder. The first reject fails it."""
+        return self._begin(folder, None, table, files, intent, LoadOptions(max_rejects="0"))
+
     def resume(self, folder: LoadFolder, max_rejects: str | None) -> Report:
         RejectLimit(max_rejects)
         while True:
@@ -96,7 +100,8 @@ class Loader:
         intent: Intent, options: LoadOptions,
     ) -> Report:  # fmt: skip
         target = open_target(self._home, table)
-        caller = functools.cache(lambda: self._caller(target.location, files))
+        caller = functools.cache(lambda: self._caller(table, intent, files))
+        target.require_writable()
         split_size = options.split_bytes()
         plan = make_plan(caller, folder.load_id, datetime.now(UTC), table, target, intent, files, split_size)
         folder.save_plan(plan)
@@ -121,12 +126,13 @@ class Loader:
             end(Journal.claim(folder, last), plan, report)
             return report
         self._require_unchanged(plan)
-        caller = self._caller(plan.location, plan.files)
+        caller = self._caller(plan.table, plan.intent, plan.files)
         journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
         return Driver(self._pool(), caller, journal, plan, self._watch).run()
 
-    def _caller(self, location: str, files: Sequence[FileInfo]) -> Caller:
-        return self._pool().caller([self._home.url, location, *(file.url for file in files)])
+    def _caller(self, table: Table, intent: Intent, files: Sequence[FileInfo]) -> Caller:
+        urls = [self._home.url, Catalog(self._home).location(table), *(file.url for file in files)]
+        return self._pool().caller(urls, intent.reading, table.reading)
 
     def _require_unchanged(self, plan: Plan) -> None:
         files = [source.file for source in plan.sources]

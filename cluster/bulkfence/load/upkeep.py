@@ -1,12 +1,13 @@
 """Stopping and aborting loads, and deleting what they no longer need."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.home import Home
+from bulkfence.ledger.home import Home, age_of
 from bulkfence.ledger.journal import Journal, Superseded, request_stop
 from bulkfence.ledger.loads import LoadFolder, load_folders
 from bulkfence.ledger.records import Entry, Plan, Report
@@ -15,6 +16,9 @@ from bulkfence.load.outcome import is_same_table, settle
 from bulkfence.load.status import ENDED, last_entry, report_of, status
 from bulkfence.storage import FileInfo
 from bulkfence.targets import open_target
+
+_NEVER_BEGUN_AFTER = timedelta(days=7)
+"""An INSERT has no journal while its query runs."""
 
 
 @dataclass
@@ -63,12 +67,15 @@ def clean(home: Home) -> Cleaned:
     cleaned = Cleaned()
     for folder in load_folders(home):
         last = folder.last_entry()
+        removed: list[FileInfo] = []
         if last and last[1].state in ENDED:
             plan = folder.plan(last[1].generation)
             unfinished.unmark(home, plan)
             removed = sweep(folder, last[1], plan)
-            cleaned.files += len(removed)
-            cleaned.bytes += sum(file.size for file in removed)
+        elif last is None and (age := age_of(folder.load_id)) and age > _NEVER_BEGUN_AFTER:
+            removed = _delete_all_but(home, folder.url, set())
+        cleaned.files += len(removed)
+        cleaned.bytes += sum(file.size for file in removed)
     return cleaned
 
 
@@ -86,6 +93,7 @@ def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
         errors = f"{folder.url}/errors/{generation}"
         kept = {f"{folder.url}/{file.url}" for file in manifest.error_files.values()} if manifest else set()
         doomed += _delete_all_but(home, errors, kept)
+    doomed += _delete_all_but(home, folder.staged_rows, set())
     if entry.state == "aborted":
         shown = [file for file in home.store.walk(folder.url) if file.url.endswith((".bad", "/load.log"))]
         home.store.delete(file.url for file in shown)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from bulkfence.formats.registry import can_split, format_name
+from bulkfence.formats.registry import format_name
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
@@ -16,12 +16,12 @@ from bulkfence.tables.arrow import arrow_type, constant
 from bulkfence.tables.definition import Table
 from bulkfence.tables.error_tables import error_columns, error_table_of
 from bulkfence.tables.filters import Filter, holds
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.reading import SELF_DESCRIBING, Reading
 from bulkfence.targets import open_target
 from bulkfence.targets.base import TableFile
 from bulkfence.work.scan_split import ScanPart
 
-_TEXT_SPLIT, _PACKED_SPLIT = 32 * MIB, 6 * MIB
+_TEXT_SPLIT, _PACKED_SPLIT = 64 * MIB, 12 * MIB
 """Each gives about what one reply holds."""
 _MOST_FILES_IN_A_SPLIT = 64
 
@@ -93,13 +93,13 @@ def splits(files: list[TableFile], reading: Reading, split_size: int | None = No
     filled = 0.0
     for each in files:
         file, name = each.file, format_name(each.file.url, reading)
-        is_packed = name in ("parquet", "orc", "avro") or compression_of(file.url)
+        is_packed = name in SELF_DESCRIBING or compression_of(file.url)
         size = split_size or (_PACKED_SPLIT if is_packed else _TEXT_SPLIT)
         share = file.size / size
         if small and (filled + share > 1 or len(small) == _MOST_FILES_IN_A_SPLIT):
             yield tuple(small)
             small, filled = [], 0
-        if share <= 1 or compression_of(file.url) or not can_split(name):
+        if share <= 1 or compression_of(file.url):
             small.append(ScanPart(file, each.partition, Piece(0)))
             filled += share
             continue

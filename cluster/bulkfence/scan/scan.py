@@ -89,7 +89,9 @@ class Scan:
             "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
             pool.settings.buffer_size, self._limit,
         )  # fmt: skip
-        stream = ReplyStream(pool.caller(each.file.url for each in self._files), template, self._take_rejects, fetch)
+        stream = ReplyStream(
+            pool.caller((each.file.url for each in self._files), relation.reading), template, self._take_rejects, fetch
+        )
         try:
             with closing(stream.replies(splits(self._files, relation.reading, self._split_size))) as replies:
                 for count, rows in replies:

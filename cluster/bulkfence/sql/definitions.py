@@ -1,6 +1,4 @@
-"""CREATE, ALTER, DROP, SHOW and DESCRIBE."""
-
-import secrets
+"""ALTER, DROP, SHOW and DESCRIBE."""
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -9,28 +7,10 @@ from sqlglot import exp
 from bulkfence.errors import Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
-from bulkfence.storage import normalise
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of, owner_of
 from bulkfence.targets import open_target
-
-
-def create(home: Home, statement: exp.Create) -> None:
-    if statement.kind != "TABLE":
-        ddl.unsupported(f"CREATE {statement.kind}")
-    create_table(home, ddl.table_from(statement), if_missing=bool(statement.args.get("exists")))
-
-
-def create_table(home: Home, table: Table, if_missing: bool) -> None:
-    catalog = Catalog(home)
-    if not catalog.find(table.name):
-        table = replace(table, identity=secrets.token_hex(4), location=table.location and normalise(table.location))
-        if catalog.add(open_target(home, table).create()):
-            return
-        _delete_data(home, table)
-    if not if_missing:
-        raise Refused(f"There is already a table {table.name}.")
 
 
 def drop(home: Home, statement: exp.Drop) -> None:
@@ -40,10 +20,10 @@ def drop(home: Home, statement: exp.Drop) -> None:
     for table in [catalog.find(name) if statement.args.get("exists") else catalog.get(name) for name in names]:
         if table:
             catalog.remove(table)
-            _delete_data(home, table)
+            delete_data(home, table)
 
 
-def _delete_data(home: Home, table: Table) -> None:
+def delete_data(home: Home, table: Table) -> None:
     if table.location is None:
         home.store.delete_folder(Catalog(home).location(table))
 
@@ -69,6 +49,12 @@ def alter(home: Home, statement: exp.Alter) -> None:
             ):
                 added.append(column)
     changed = ddl.checked_table(replace(table, columns=(*table.columns, *added)), table.partitioned_by)
+    if added and table.kind == "folder" and table.reading.format == "csv" and table.reading.header is not True:
+        # Files without a header go by position, and the old ones now end one field early.
+        changed = replace(
+            changed,
+            reading=replace(changed.reading, least_fields=table.reading.least_fields or len(table.stored_columns)),
+        )
     for column in added:
         open_target(home, table).add_column(column)
     catalog.update(changed)

@@ -20,6 +20,7 @@ class _Definitions(Dialect):
         COMMANDS: ClassVar = set[TokenType]()
         # As in standard SQL and PostgreSQL. sqlglot's own readings of these would hold less.
         KEYWORDS: ClassVar = {**tokens.Tokenizer.KEYWORDS, "INT8": TokenType.BIGINT, "FLOAT": TokenType.DOUBLE}
+        KEYWORDS["SERDEPROPERTIES"] = TokenType.SERDE_PROPERTIES
 
 
 @dataclass(frozen=True)

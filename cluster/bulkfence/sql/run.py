@@ -8,7 +8,7 @@ from sqlglot import exp
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
-from bulkfence.sql import definitions
+from bulkfence.sql import create, definitions
 from bulkfence.sql.parsing import Statement, split_statements
 from bulkfence.tables import ddl
 
@@ -31,7 +31,12 @@ def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Tab
         case ["DESCRIBE" | "DESC", _] | ["DESCRIBE" | "DESC", "TABLE", _]:
             return definitions.describe(home, statement.tokens[-1].text)
         case ["CREATE" | "DROP" | "ALTER", *_]:
-            _define(home, statement.parse())
+            _define(home, pool, statement.parse())
+            return None
+        case ["INSERT", *_]:
+            from bulkfence.sql.insert import run_insert
+
+            run_insert(home, pool, statement)
             return None
     from bulkfence.sql.select import run_query
 
@@ -39,10 +44,10 @@ def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Tab
         return rows.read_all()
 
 
-def _define(home: Home, statement: exp.Expr) -> None:
+def _define(home: Home, pool: Callable[[], "Pool"], statement: exp.Expr) -> None:
     match statement:
         case exp.Create():
-            definitions.create(home, statement)
+            create.create_table(home, pool, create.draft_of(statement), bool(statement.args.get("exists")))
         case exp.Drop():
             definitions.drop(home, statement)
         case exp.Alter():
@@ -51,13 +56,13 @@ def _define(home: Home, statement: exp.Expr) -> None:
             ddl.unsupported(statement)
 
 
-def create_from_file(home: Home, name: str, script: str, path: str) -> None:
+def create_from_file(home: Home, pool: Callable[[], "Pool"], name: str, script: str, path: str) -> None:
     """For --ddl: create those of the script's tables that are missing, the load's own among them."""
     creates = [statement.parse() for statement in split_statements(script)]
-    tables = [ddl.table_from(each) for each in creates if isinstance(each, exp.Create) and each.kind == "TABLE"]
+    tables = [ddl.draft_from(each) for each in creates if isinstance(each, exp.Create) and each.kind == "TABLE"]
     if len(tables) < len(creates):
         raise Refused(f"{path} may hold only CREATE TABLE statements.")
     if name.lower() not in (table.name.lower() for table in tables):
         raise Refused(f"{path} does not create the table {name}.")
     for table in tables:
-        definitions.create_table(home, table, if_missing=True)
+        create.create_table(home, pool, table, if_missing=True)

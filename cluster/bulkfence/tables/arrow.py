@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from typing import cast
 
 import pyarrow as pa
 
+from bulkfence.errors import Refused
 from bulkfence.tables.definition import Column
-from bulkfence.tables.types import Type
+from bulkfence.tables.types import MAX_PRECISION, Kind, Type
 
 _SCALARS = {
     "BOOLEAN": pa.bool_(),
@@ -22,6 +24,18 @@ _SCALARS = {
     "DATE": pa.date32(),
     "TIMESTAMP": pa.timestamp("us"),
     "TIMESTAMPTZ": pa.timestamp("us", "UTC"),
+}
+
+_HOLDERS = {
+    **{arrow: Type(cast(Kind, kind)) for kind, arrow in _SCALARS.items()},
+    pa.uint8(): Type("SMALLINT"),
+    pa.uint16(): Type("INTEGER"),
+    pa.uint32(): Type("BIGINT"),
+    pa.uint64(): Type("DECIMAL", precision=20),
+    pa.float16(): Type("REAL"),
+    pa.date64(): Type("DATE"),
+    **dict.fromkeys((pa.large_string(), pa.string_view()), Type("VARCHAR")),
+    **dict.fromkeys((pa.large_binary(), pa.binary_view()), Type("VARBINARY")),
 }
 
 
@@ -59,3 +73,27 @@ def default_value(column: Column, now: datetime) -> pa.Scalar:
     if column.default and column.default.now:
         return pa.scalar(now.date() if column.type.kind == "DATE" else now, arrow_type(column.type))
     return constant(column.default.text if column.default else None, column.type)
+
+
+def type_of(found: pa.DataType, column: str) -> Type:
+    """The type that holds every value of an Arrow type."""
+    is_a = pa.types
+    if isinstance(found, pa.UuidType) or is_a.is_time(found) or is_a.is_null(found):
+        return Type("VARCHAR")
+    if isinstance(found, pa.BaseExtensionType) or is_a.is_dictionary(found):
+        return type_of(found.storage_type if isinstance(found, pa.BaseExtensionType) else found.value_type, column)
+    if is_a.is_timestamp(found):
+        return Type("TIMESTAMPTZ" if found.tz else "TIMESTAMP")
+    if is_a.is_decimal(found) and 0 <= found.scale <= found.precision <= MAX_PRECISION:
+        return Type("DECIMAL", precision=found.precision, scale=found.scale)
+    if is_a.is_map(found):
+        return Type(
+            "MAP", children=(("key", type_of(found.key_type, column)), ("value", type_of(found.item_type, column)))
+        )
+    if is_a.is_struct(found) and found.num_fields:
+        return Type("STRUCT", children=tuple((field.name, type_of(field.type, column)) for field in found))
+    if is_a.is_nested(found) and hasattr(found, "value_type"):
+        return Type("ARRAY", children=(("element", type_of(found.value_type, column)),))
+    if known := _HOLDERS.get(pa.binary() if is_a.is_fixed_size_binary(found) else found):
+        return known
+    raise Refused(f"Column {column} has the type {found}, which no column type holds. List the other columns.")

@@ -1,6 +1,8 @@
 """From CREATE TABLE to a definition. A clause that would not be enforced is refused."""
 
+import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NoReturn, cast
 
@@ -32,6 +34,7 @@ _ALIASES: dict[Kind, str] = {
     "MAP": "MAP",
     "STRUCT": "STRUCT",
 }
+_HIVE_CLAUSES = {"fields": "delimiter", "escaped": "escape", "null": "null"}
 _KINDS = {alias: kind for kind, aliases in _ALIASES.items() for alias in aliases.split()}
 
 
@@ -52,33 +55,79 @@ def checked_name(name: str) -> str:
     return name
 
 
-def table_from(create: exp.Create) -> Table:
+@dataclass
+class Draft:
+    """A CREATE TABLE as written. Its columns may be still to find, and its properties to check."""
+
+    name: str
+    columns: list[Column] = field(default_factory=list)
+    partitions: list[str] = field(default_factory=list)
+    partition_columns: list[Column] = field(default_factory=list)
+    """Those that PARTITIONED BY gives a type, as Hive does."""
+    is_external: bool = False
+    is_hive_text: bool = False
+    using: str | None = None
+    location: str | None = None
+    properties: dict[str, str] = field(default_factory=dict)
+
+
+def draft_from(create: exp.Create) -> Draft:
     schema = create.this
-    name = table_name(schema.this if isinstance(schema, exp.Schema) else schema)
-    if error_table_of(name):
-        raise Refused(f"{name} cannot be a table's name: _e1 and _e2 end the names of error tables.")
+    draft = Draft(table_name(schema.this if isinstance(schema, exp.Schema) else schema))
+    if error_table_of(draft.name):
+        raise Refused(f"{draft.name} cannot be a table's name: _e1 and _e2 end the names of error tables.")
     for key, clause in (("replace", "OR REPLACE"), ("expression", "AS SELECT"), ("clone", "CLONE")):
         if create.args.get(key):
             unsupported(f"CREATE TABLE with {clause}")
-    columns = [column_from(each) for each in schema.expressions]
-    partitions: list[str] = []
-    location = None
-    for clause in create.args["properties"].expressions if create.args.get("properties") else ():
-        match clause:
-            case exp.PartitionedByProperty():
-                for each in clause.this.expressions or [clause.this]:
-                    if isinstance(each, exp.ColumnDef):
-                        columns.append(column_from(each))
-                    elif not isinstance(each, exp.Identifier | exp.Column):
-                        unsupported(each, "Partitioning by ")
-                    partitions.append(each.name)
-            case exp.LocationProperty():
-                location = clause.name
-            case exp.FileFormatProperty() if clause.name.lower() == "delta":
-                pass
-            case _:
-                unsupported(clause)
-    return checked_table(Table(name, tuple(columns), location=location), partitions)
+    draft.columns = [column_from(each) for each in schema.expressions]
+    for each in create.args["properties"].expressions if create.args.get("properties") else ():
+        _add_clause(draft, each)
+    return draft
+
+
+def _add_clause(draft: Draft, clause: exp.Expr) -> None:
+    match clause:
+        case exp.ExternalProperty():
+            draft.is_external = True
+        case exp.PartitionedByProperty():
+            for each in clause.this.expressions or [clause.this]:
+                if isinstance(each, exp.ColumnDef):
+                    draft.partition_columns.append(column_from(each))
+                elif not isinstance(each, exp.Identifier | exp.Column):
+                    unsupported(each, "Partitioning by ")
+                draft.partitions.append(each.name)
+        case exp.LocationProperty():
+            draft.location = clause.name
+        case exp.FileFormatProperty() if clause.name:
+            draft.using = clause.name.lower()
+            draft.is_hive_text |= draft.using == "textfile"
+        case exp.RowFormatSerdeProperty():
+            draft.properties["format"] = clause.name
+            for each in clause.args["serde_properties"].expressions if clause.args.get("serde_properties") else ():
+                _add_clause(draft, each)
+        case exp.RowFormatDelimitedProperty():
+            draft.is_hive_text = True
+            for key, value in clause.args.items():
+                if value and key in _HIVE_CLAUSES:
+                    draft.properties[_HIVE_CLAUSES[key]] = unescaped(value.name)
+                elif value and (key != "lines" or unescaped(value.name) not in ("\n", "\r\n")):
+                    unsupported(f"{key.replace('_', ' ').upper()} TERMINATED BY {value.sql()}")
+        case exp.SchemaCommentProperty():
+            pass
+        case _ if type(clause) is exp.Property:
+            value = clause.args["value"]
+            draft.properties[clause.name] = value.name if isinstance(value, exp.Literal) else value.sql()
+        case _:
+            unsupported(clause)
+
+
+def unescaped(text: str) -> str:
+    r"""Hive's spellings of characters that cannot be typed: \t, \001, \u0001."""
+
+    def meaning(found: re.Match[str]) -> str:
+        return found[0].encode().decode("unicode_escape")
+
+    return re.sub(r"\\([tnr\\]|[0-7]{3}|u[0-9a-fA-F]{4})", meaning, text)
 
 
 def checked_table(table: Table, partitions: Sequence[str]) -> Table:
@@ -90,6 +139,8 @@ def checked_table(table: Table, partitions: Sequence[str]) -> Table:
     for column in table.partition_columns:
         if column.type.is_nested or column.type.is_float or column.type.kind == "VARBINARY":
             raise Refused(f"{column.name} cannot be a partition column: it is {column.type}.")
+    for column in table.columns:
+        checked_name(column.name)
     if not table.stored_columns:
         raise Refused(f"Table {table.name} needs a column that is not a partition column.")
     return table
@@ -144,10 +195,10 @@ def type_from(node: exp.DataType, column: str) -> Type:
 
 def _nested_type(kind: Kind, node: exp.DataType, column: str) -> Type:
     if kind == "STRUCT":
-        fields = [column_from(each) for each in node.expressions]
-        _require_distinct((field.name for field in fields), f"Column {column}")
-        if fields and all(field == Column(field.name, field.type) for field in fields):
-            return Type(kind, children=tuple((field.name, field.type) for field in fields))
+        members = [column_from(each) for each in node.expressions]
+        _require_distinct((each.name for each in members), f"Column {column}")
+        if members and all(each == Column(each.name, each.type) for each in members):
+            return Type(kind, children=tuple((each.name, each.type) for each in members))
     else:
         names = ("element",) if kind == "ARRAY" else ("key", "value")
         if len(node.expressions) == len(names):

@@ -35,6 +35,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """None for a table that lives under the home."""
     reading: Reading = Reading(format="parquet")
     """How its data files are read."""
+    codec: str = "zstd"
+    """How they are compressed when we write them."""
     identity: str = ""
     """Tells the table from an earlier or later one of the same name."""
 

@@ -2,6 +2,9 @@
 
 from msgspec import Struct
 
+SELF_DESCRIBING = ("parquet", "orc", "avro")
+FORMATS = ("csv", "fixed", "jsonl", *SELF_DESCRIBING)
+
 
 class Reading(Struct, frozen=True, omit_defaults=True):
     """None leaves a thing to be found out."""
@@ -17,3 +20,10 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     null: tuple[str, ...] = ()
     round: bool = False
     map: dict[str, str] = {}
+    positions: dict[str, tuple[int, int]] = {}
+    """For fixed-width text: each field's first and last character, from 1."""
+    serde_options: dict[str, str] = {}
+    least_fields: int = 0
+    """Columns past this many were added later, so a file without a header may lack them."""
+    hive: bool = False
+    """As in Hive's text files: a header is not expected, and an empty text is not NULL."""

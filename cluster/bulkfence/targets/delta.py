@@ -49,6 +49,9 @@ class DeltaTarget:
                 delta.alter.add_columns(_delta_schema([column]).fields)
             self.sync_log(delta.version())
 
+    def require_writable(self) -> None:
+        """Each snapshot checks the table's features."""
+
     def snapshot(self) -> "DeltaSnapshot":
         with _as_os_error(self.location):
             delta = self._open()

@@ -1,7 +1,7 @@
 """Hive-style partition folders: `day=2026-01-31/`."""
 
 from collections.abc import Mapping
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
@@ -35,3 +35,9 @@ def _value(text: str | None) -> str:
 def _escape(text: str) -> str:
     escaped = quote(text, safe="")
     return "%2E" + escaped[1:] if escaped.startswith(".") else escaped
+
+
+def partition_in(path: str) -> dict[str, str | None]:
+    """The values that the folders of a file's path give, by column name."""
+    pairs = (folder.partition("=") for folder in path.split("/")[:-1] if "=" in folder)
+    return {unquote(name): None if text == NULL_PARTITION else unquote(text) for name, _, text in pairs}

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from bulkfence.formats.source import Source
 from bulkfence.formats.streams import blocks, open_content
+from bulkfence.formats.text_writer import value_bytes
 from bulkfence.storage import Storage
 
 
@@ -47,10 +48,3 @@ class BadFileWriter(ExitStack):
         """A record too long to hold in memory comes from the source again."""
         with open_content(self._storage, source.file, offset) as content:
             self._file.writelines(blocks(content, offset, offset + length))
-
-
-def value_bytes(array: pa.Array) -> memoryview:
-    """The values of a string or binary array, end to end."""
-    _, offsets, data = array.buffers()
-    edges = np.frombuffer(offsets, np.int32)
-    return memoryview(data or b"")[edges[array.offset] : edges[array.offset + len(array)]]

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from bulkfence import liveness
 from bulkfence.formats.parquet_writer import write_parquet
+from bulkfence.formats.registry import file_suffix, format_of
 from bulkfence.ledger.records import DataFile
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Table
@@ -35,7 +36,7 @@ class Destination:
         attempt, files = secrets.token_hex(6), list[DataFile]()
         filled = (table for table in tables if len(table))
         for partition, run in self._runs(filled, context.batch_bytes):
-            path = f"{partition_folders(partition)}part-{order}-{attempt}-{len(files):04}.parquet"
+            path = f"{partition_folders(partition)}part-{order}-{attempt}-{len(files):04}{file_suffix(self.table)}"
             files.append(self._write_file(context, path, partition, run))
             liveness.beat()
         return files
@@ -59,19 +60,24 @@ class Destination:
             yield partition, [stored.take(members.values)]
 
     def _write_file(self, context: Context, path: str, partition: Partition, run: Iterable[pa.Table]) -> DataFile:
-        columns, with_nan = self.table.stored_columns, set[str]()
+        columns, with_nan, rows, statistics = self.table.stored_columns, set[str](), 0, ""
         floats = [column.name for column in columns if column.type.is_float]
 
         def watched() -> Iterator[pa.Table]:
+            nonlocal rows
             for table in run:
                 with_nan.update(name for name in floats if pc.any(pc.is_nan(table[name])).as_py())
+                rows += len(table)
                 yield table
 
         url = f"{self.folder}/{path}"
         with context.storage.at(url).staged(url) as draft:
-            metadata = write_parquet(draft, watched(), columns)
+            if self.table.kind == "delta":
+                statistics = delta_statistics(write_parquet(draft, watched(), columns), columns, with_nan)
+            else:
+                format_of(str(self.table.reading.format)).write(draft, watched(), self.table)
             size = os.path.getsize(draft)
-        return DataFile(path, size, metadata.num_rows, partition, delta_statistics(metadata, columns, with_nan))
+        return DataFile(path, size, rows, partition, statistics)
 
 
 def _up_to(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:

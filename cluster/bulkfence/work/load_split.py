@@ -80,7 +80,13 @@ class _Decoding:
 
     def rows(self) -> Iterator[pa.Table]:
         split, context, table = self._split, self._context, self._split.destination.table
-        want = Want(table.columns, split.reading, not table.partitioned_by, context.batch_bytes, checksums=True)
+        want = Want(
+            table.columns,
+            split.reading,
+            table.reading.format == "parquet" and not table.partitioned_by,
+            context.batch_bytes,
+            checksums=True,
+        )
         defaults = {column.name: default_value(column, split.started) for column in table.columns}
         resumed = time.perf_counter()
         for number, source, piece in split.pieces:

@@ -1,9 +1,10 @@
 """What an engine is asked to do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from bulkfence.formats.source import BATCH_BYTES
+from bulkfence.sizes import GIB
 from bulkfence.storage import Storage
 
 Result_co = TypeVar("Result_co", covariant=True)
@@ -12,12 +13,17 @@ Result_co = TypeVar("Result_co", covariant=True)
 @dataclass(frozen=True)
 class Context:
     storage: Storage
+    code: dict[str, bytes] = field(default_factory=dict)
+    """The source of the request's SerDe."""
+    memory: int = 2 * GIB
+    """The engine's limit."""
     shrink: int = 0
     """How often this request has run out of memory."""
 
     @property
     def batch_bytes(self) -> int:
-        return BATCH_BYTES >> 3 * min(self.shrink, 4)
+        """Two requests share an engine, and each holds several batches and their Arrow form at once."""
+        return min(BATCH_BYTES, self.memory // 128) >> 3 * min(self.shrink, 3)
 
 
 @dataclass(frozen=True)

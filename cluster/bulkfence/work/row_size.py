@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.json_text import list_offsets, plain
+from bulkfence.formats.shapes import as_lists, list_offsets, plain
 
 
 def oversized_row(rows: pa.Table, limit: int) -> tuple[int, int] | None:
@@ -37,8 +37,8 @@ def _sizes(values: pa.Array) -> Int64s:
     if pa.types.is_struct(type_):
         return np.asarray(np.sum([_sizes(field) for field in values.flatten()], axis=0))
     if pa.types.is_map(type_):
-        values = values.cast(pa.list_(pa.struct([type_.key_field, type_.item_field])))
+        values = as_lists(values)
     if pa.types.is_list(values.type):
         totals = np.concatenate([[0], np.cumsum(_sizes(values.flatten()))]).astype(np.int64)
         return np.asarray(np.diff(totals[list_offsets(values)]))
-    return np.full(len(values), max(type_.bit_width // 8, 1), np.int64)
+    return np.full(len(values), values.nbytes // max(len(values), 1), np.int64)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,19 +13,20 @@ from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.formats.streams import open_content, require_unchanged
 from bulkfence.storage import Storage
+from bulkfence.tables.arrow import constant
 
 
 class PieceRows:
     """Batches with exactly the wanted columns, less the rows that break a rule of the table.
 
-    `constants` fill the columns that the source lacks.
+    `constants` fill the columns that the source lacks. A fault in place of one rejects every row.
     """
 
     extent: Extent
 
     def __init__(
         self, storage: Storage, source: Source, piece: Piece, want: Want,
-        constants: Mapping[str, pa.Scalar], partitioned_by: tuple[str, ...],
+        constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...],
     ) -> None:  # fmt: skip
         self._storage, self._source, self._piece, self._want = storage, source, piece, want
         self._constants, self._partitioned_by = constants, partitioned_by
@@ -45,11 +47,15 @@ class PieceRows:
         rows, columns = batch.rows, self._want.columns
         if rows.num_columns < len(columns):
             read = dict(zip(rows.column_names, rows.columns, strict=True))
-            arrays = [
-                read[column.name] if column.name in read else pa.repeat(self._constants[column.name], len(rows))
-                for column in columns
-            ]
-            batch.rows = table_of(arrays, columns, len(rows))
+            lacking = {column: self._constants[column.name] for column in columns if column.name not in read}
+            for column, value in lacking.items():
+                read[column.name] = pa.repeat(
+                    constant(None, column.type) if isinstance(value, Fault) else value, len(rows)
+                )
+            batch.rows = table_of([read[column.name] for column in columns], columns, len(rows))
+            for column, value in lacking.items():
+                if isinstance(value, Fault):
+                    batch.reject(np.ones(len(batch.seqs), bool), value, column)
 
     def _check(self, batch: Batch) -> None:
         for index, column in enumerate(self._want.columns):

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.errors import DataMismatch
+from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import Batch, Want
+from bulkfence.formats.faults import Fault
 from bulkfence.formats.registry import format_name, format_of
 from bulkfence.formats.source import Extent, Piece, Position, Source
 from bulkfence.formats.streams import open_content
@@ -23,7 +24,7 @@ from bulkfence.work.request import Context, WithRows
 from bulkfence.work.row_size import oversized_row
 from bulkfence.work.rows import PieceRows
 
-_BATCHES_PER_REPLY = 4
+_BATCHES_PER_REPLY = 8
 _PAUSED_SCANS = 4
 _PAUSED_SECONDS = 30
 
@@ -137,16 +138,17 @@ class ScanSplit:
     def _source(self, context: Context, file: FileInfo) -> Source:
         with open_content(context.storage, file) as content:
             reader = format_of(format_name(file.url, self.reading))
-            return reader.probe(content, file, self.table.stored_columns, self.reading)
+            try:
+                return reader.probe(content, file, self.table.stored_columns, self.reading)
+            except Refused as error:
+                raise DataMismatch(error.message) from None
 
-    def _constant(self, column: Column, part: ScanPart) -> pa.Scalar:
+    def _constant(self, column: Column, part: ScanPart) -> pa.Scalar | Fault:
         text = part.partition.get(column.name)
         try:
-            return constant(text, column.type)
+            return constant(text, column.type) if text != "" else Fault.EMPTY_PARTITION_VALUE
         except ValueError:
-            raise DataMismatch(
-                f"{part.file.url}, column {column.name}: {text!r} is not a valid {column.type}."
-            ) from None
+            return Fault.STRING_TOO_LONG if column.type.is_text else Fault.BAD_CHARACTER
 
 
 def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:

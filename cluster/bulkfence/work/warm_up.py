@@ -17,6 +17,6 @@ def warm_up() -> None:
     for module in ("load_split", "probe", "publish_rejects", "scan_split"):
         importlib.import_module(f"bulkfence.work.{module}")
     want = Want((Column("a", Type("VARCHAR")),), Reading())
-    for name, text in (("csv", b"a\n"),):
-        source = Source(FileInfo("", len(text), ""), Layout(name, ",", ("a",)))
+    for name, text in (("csv", b"a\n"), ("fixed", b"a\n"), ("jsonl", b'{"a":1}\n')):
+        source = Source(FileInfo("", len(text), ""), Layout(name, ",", ("a",), keys=("a",)))
         list(format_of(name).reader(Head(text, Position(), True), source, Piece(0), want).batches())

@@ -30,8 +30,8 @@ from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY,
 INTEGER, DECIMAL, FLOAT, BOOLEAN, DATE, TIMESTAMP, TEXT, BINARY = range(8)
 
 # The slots of a column's row in `plan`. The last changes as blocks are converted.
-KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, DICTIONARY, DICTIONARY_SIZE = range(9)
-PLAN_SLOTS = 9
+KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, KEEPS_EMPTY, DICTIONARY, DICTIONARY_SIZE = range(10)
+PLAN_SLOTS = 10
 
 _NULL_WORDS = tuple(word(text) for text in ("na", "n/a", "null", "\\n"))
 _TRUE_WORDS = tuple(word(text) for text in ("true", "t", "yes", "y", "on", "1"))
@@ -42,21 +42,26 @@ _FALSE_WORDS = tuple(word(text) for text in ("false", "f", "no", "n", "off", "0"
 def convert_block(
     buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int, plan: Int64s, markers: Bytes,
     arena: Bytes, valid: Bytes, row: int, codes: Int32s, slots: Int32s, entries: Int64s, workspace: Bytes,
+    scratch: tuple[int, int],
 ) -> int:  # fmt: skip
-    """Convert `count` records into the columns from `row` on, leave out the faulty, and return how many stay."""
+    """Convert `count` records into the columns from `row` on, leave out the faulty, and return how many stay.
+
+    `scratch` is where the scanner wrote these records' unescaped fields.
+    """
     faults = records[FAULT, first : first + count]
     for index in range(count):
         if faults[index]:
             for field in range(spans.shape[0]):
                 spans[field, index] = 0
     ascii_only = is_ascii(buffer, records[START, first], records[END, first + count - 1])
+    ascii_only = ascii_only and is_ascii(buffer, scratch[0], scratch[1])
 
     for column in range(len(plan)):
         step = plan[column]
         fields, flags = spans[step[FIELD], :count], valid[column, row : row + count]
         values = arena[step[OFFSET] + row * step[WIDTH] : step[OFFSET] + (row + count) * step[WIDTH]]
         if len(markers):
-            _blank_markers(buffer, fields, markers, step[KIND] >= TEXT)
+            _blank_markers(buffer, fields, markers, step[KIND] >= TEXT, step[KEEPS_EMPTY] != 0)
         flags[:] = 1
         if step[KIND] >= TEXT:
             _check_text(buffer, fields, step, values, flags, ascii_only, records, first, column)
@@ -203,12 +208,13 @@ def _blame(records: Int64s, record: int, status: int, column: int, span: int) ->
 
 
 @routine
-def _blank_markers(buffer: Bytes, fields: Int64s, markers: Bytes, is_text: bool) -> None:
+def _blank_markers(buffer: Bytes, fields: Int64s, markers: Bytes, is_text: bool, keeps_empty: bool) -> None:
     """Make NULL what the user's markers name. Each marker is a length byte, then its bytes."""
     for index in range(len(fields)):
         span = fields[index]
         if is_text and span & QUOTED:
             continue
+        fields[index] |= QUOTED * (is_text and keeps_empty)
         start, end = (start_of(span), start_of(span) + length_of(span)) if is_text else _trimmed(buffer, span)
         at = 0
         while at < len(markers):

@@ -3,7 +3,7 @@
 from bulkfence.formats.arrays import Bytes, Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels.compiler import inlined, kernel, routine
-from bulkfence.formats.kernels.lines import blank_until, end_of_line, keep_record, line_end_size
+from bulkfence.formats.kernels.lines import blank_until, end_of_line, is_spaces, keep_record, line_end_size
 from bulkfence.formats.kernels.machine import add, byte_at, matches, store_1, store_8, trailing_zeros
 from bulkfence.formats.kernels.spans import (
     CR,
@@ -20,9 +20,7 @@ from bulkfence.formats.kernels.spans import (
     REACHED,
     SCRATCH,
     SKIPPED,
-    SPACE,
     STARVED,
-    TAB,
     length_of,
     span_of,
     start_of,
@@ -136,7 +134,7 @@ def scan_delimited(
                     cursor[STARVED] = IN_FIELD
                     break
                 fault = -1
-        elif at - position == (field - 1) * width or (field < fields and _is_spaces(buffer, position, at)):
+        elif at - position == (field - 1) * width or (field < fields and is_spaces(buffer, position, at)):
             fault = -1
         elif surplus or (field < fields and not dialect[PAD]):
             fault = Fault.FIELD_COUNT.value
@@ -173,14 +171,6 @@ def _next_mark(buffer: Bytes, base: int, mask: int, delimiter: int, quote: int, 
 def _is_delimiter(buffer: Bytes, at: int, dialect: Int64s) -> bool:
     for index in range(len(dialect) - DELIMITER):
         if byte_at(buffer, at + index) != dialect[DELIMITER + index]:
-            return False
-    return True
-
-
-@routine
-def _is_spaces(buffer: Bytes, start: int, end: int) -> bool:
-    for at in range(start, end):
-        if buffer[at] != SPACE and buffer[at] != TAB:
             return False
     return True
 

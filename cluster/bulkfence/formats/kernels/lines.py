@@ -3,7 +3,21 @@
 from bulkfence.formats.arrays import Bytes, Int64s
 from bulkfence.formats.kernels.compiler import inlined, routine
 from bulkfence.formats.kernels.machine import byte_at, matches, trailing_zeros
-from bulkfence.formats.kernels.spans import BODY_END, CR, END, FAULT, FAULT_COLUMN, FIELDS, LF, LINE, START
+from bulkfence.formats.kernels.spans import (
+    BODY_END,
+    CR,
+    END,
+    FAULT,
+    FAULT_COLUMN,
+    FIELDS,
+    IN_FIELD,
+    LF,
+    LINE,
+    SPACE,
+    START,
+    STARVED,
+    TAB,
+)
 
 
 @inlined
@@ -36,3 +50,21 @@ def keep_record(
     records[START, index], records[BODY_END, index], records[END, index] = start, body_end, end
     records[LINE, index], records[FIELDS, index] = line, fields
     records[FAULT, index], records[FAULT_COLUMN, index] = fault, -1
+
+
+@inlined
+def next_line(buffer: Bytes, start: int, end: int, final: bool, cursor: Int64s) -> tuple[int, int]:
+    """(where the line's text ends, where the next begins). The second is -1 if more bytes are needed to tell."""
+    at = end_of_line(buffer, start)
+    if not final and at + (byte_at(buffer, at) == CR) >= end:
+        cursor[STARVED] = IN_FIELD
+        return at, -1
+    return at, at + line_end_size(buffer, at, end)
+
+
+@routine
+def is_spaces(buffer: Bytes, start: int, end: int) -> bool:
+    for at in range(start, end):
+        if buffer[at] != SPACE and buffer[at] != TAB:
+            return False
+    return True

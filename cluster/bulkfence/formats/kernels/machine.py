@@ -76,11 +76,14 @@ def _store(size: int) -> Callable[..., None]:
     return _operation(3, emit, types.none)
 
 
-def _matches(e: _Emitter, array: Any, offset: Any, byte: Any) -> Any:
-    vector = ir.VectorType(_I8, 64)
-    lane = e.builder.insert_element(vector(ir.Undefined), e.builder.trunc(byte, _I8), _I32(0))
-    splat = e.builder.shuffle_vector(lane, lane, ir.VectorType(_I32, 64)(None))
-    return e.bit_mask(e.builder.icmp_unsigned("==", e.load(array, offset, vector, 64), splat))
+def _comparison(operator: str) -> Callable[..., int]:
+    def emit(e: _Emitter, array: Any, offset: Any, byte: Any) -> Any:
+        vector = ir.VectorType(_I8, 64)
+        lane = e.builder.insert_element(vector(ir.Undefined), e.builder.trunc(byte, _I8), _I32(0))
+        splat = e.builder.shuffle_vector(lane, lane, ir.VectorType(_I32, 64)(None))
+        return e.bit_mask(e.builder.icmp_unsigned(operator, e.load(array, offset, vector, 64), splat))
+
+    return _operation(3, emit)
 
 
 def _differences(e: _Emitter, array: Any, first: Any, second: Any) -> Any:
@@ -120,8 +123,8 @@ byte_at: Callable[..., int] = _operation(2, lambda e, a, at: e.builder.zext(e.lo
 word_at: Callable[..., int] = _operation(2, lambda e, a, at: e.load(a, at, _I64, 8))
 store_1, store_2, store_4, store_8 = (_store(size) for size in (1, 2, 4, 8))
 
-matches: Callable[..., int] = _operation(3, _matches)
-"""(array, offset, byte): a bit for each of the next 64 bytes that equals `byte`."""
+# (array, offset, byte): a bit for each of the next 64 bytes that equals `byte`, or is less.
+matches, under = _comparison("=="), _comparison("<")
 differences: Callable[..., int] = _operation(3, _differences)
 """(array, first, second): a bit for each of 32 bytes that differs between two places."""
 copy_64: Callable[..., None] = _operation(4, _copy_64, types.none)

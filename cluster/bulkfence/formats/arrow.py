@@ -1,0 +1,26 @@
+"""Arrow's stream format, in which an INSERT's rows reach the engines."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+
+from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.streams import Content, seekable
+from bulkfence.formats.typed import Part, TypedReader, typed_source, wanted_fields
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column
+from bulkfence.tables.reading import Reading
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    names = pa.ipc.open_stream(seekable(content, file)).schema.names
+    return typed_source("arrow", file, names, columns, reading, can_split=False)
+
+
+def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
+    def parts() -> Iterator[Part]:
+        places = wanted_fields(source, want)[1]
+        yield from (batch.select(places) for batch in pa.ipc.open_stream(seekable(content, source.file)))
+
+    return TypedReader(content, source, piece, want, parts())

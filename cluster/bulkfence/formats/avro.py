@@ -1,0 +1,84 @@
+"""Avro container files, read and written by fastavro."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import fastavro
+import pyarrow as pa
+
+from bulkfence.formats.avro_types import arrow_fields, avro_record, for_avro
+from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.streams import Content, ContentFile, read_at
+from bulkfence.formats.typed import Part, TypedReader, typed_source
+from bulkfence.sizes import KIB, MIB
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.reading import Reading
+
+_SYNC_BYTES = 16
+_OBJECT_EXPANSION = 16
+"""What Avro's bytes are taken to grow by as Python objects."""
+_CODECS = {"none": "null", "gzip": "deflate", "zstd": "zstandard", "bz2": "bzip2"}
+
+
+def _open(content: Content) -> tuple[io.BufferedIOBase, Any]:
+    stream = io.BufferedReader(ContentFile(content), MIB)
+    return stream, fastavro.block_reader(stream)
+
+
+def schema(content: Content, file: FileInfo) -> pa.Schema:
+    return pa.schema(arrow_fields(_open(content)[1].writer_schema))
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    fields = _open(content)[1].writer_schema["fields"]
+    names = [field.get("columnName", field["name"]) for field in fields]
+    return typed_source("avro", file, names, columns, reading)
+
+
+def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
+    return TypedReader(content, source, piece, want, _parts(content, source, piece, want))
+
+
+def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
+    """A piece takes the blocks that start in it. Each block follows a sync marker, and so does the first."""
+    stream, blocks = _open(content)
+    if piece.low > stream.tell():
+        start = _after_marker(content, piece.low, read_at(content, stream.tell() - _SYNC_BYTES, _SYNC_BYTES))
+        if start is None:
+            return
+        stream.seek(start)
+    renamed = {each["name"]: each["columnName"] for each in blocks.writer_schema["fields"] if "columnName" in each}
+    rows, size = list[Any](), 0
+    while (piece.high is None or stream.tell() < piece.high) and (block := next(blocks, None)):
+        size += block.bytes_.getbuffer().nbytes
+        rows += ({renamed.get(key, key): value for key, value in row.items()} for row in block) if renamed else block
+        if size * _OBJECT_EXPANSION >= want.batch_bytes:
+            yield rows
+            rows, size = [], 0
+    yield rows
+
+
+def _after_marker(content: Content, low: int, marker: bytes) -> int | None:
+    at = low - _SYNC_BYTES
+    while len(stretch := read_at(content, at, MIB)) >= _SYNC_BYTES:
+        if (found := stretch.find(marker)) >= 0:
+            return at + found + _SYNC_BYTES
+        at += len(stretch) - _SYNC_BYTES + 1
+    return None
+
+
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    record = avro_record("row", [(column.name, column.type, column.nullable) for column in table.stored_columns])
+    names = [field["name"] for field in record["fields"]]
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for batch in (batch for each in tables for batch in each.to_batches(4096)):
+            yield from pa.record_batch([for_avro(values) for values in batch.columns], names).to_pylist(
+                maps_as_pydicts="strict"
+            )
+
+    with open(path, "wb") as file:
+        fastavro.writer(file, record, rows(), _CODECS.get(table.codec, table.codec), sync_interval=256 * KIB)

@@ -1,0 +1,116 @@
+"""Fixed-width text. Positions count characters, and the spaces that pad a field are not part of it."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.errors import Refused
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.head import read_head
+from bulkfence.formats.kernels.fixed import scan_fixed
+from bulkfence.formats.names import NameMatcher, loosely
+from bulkfence.formats.scanner import LineScanner
+from bulkfence.formats.source import Layout, Piece, Source
+from bulkfence.formats.streams import Content
+from bulkfence.formats.text import TextReader
+from bulkfence.formats.text_writer import as_field, cannot_write, require_none, write_lines
+from bulkfence.formats.window import Window
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.reading import Reading
+
+
+class FixedScanner(LineScanner):
+    """Without positions, a record's one field is its whole line."""
+
+    def __init__(self, positions: Sequence[tuple[int, int]] = (), shortest: int = 0) -> None:
+        places = sorted((first - 1, last, field) for field, (first, last) in enumerate(positions))
+        self._places, self._shortest = np.array(places, np.int64).reshape(-1, 3), shortest
+        self.fields = max(len(positions), 1)
+
+    def scan(
+        self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
+    ) -> int:
+        return scan_fixed(
+            window.buffer, stop, window.end, window.final, self._places, self._shortest, cursor, spans, records,
+            first, room,
+        )  # fmt: skip
+
+    def explain(self, fault: Fault, detail: int) -> str:
+        return f"The line has {detail} characters, and its fields need {self._shortest}"
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    if not reading.positions:
+        raise Refused(f"Fixed-width text such as {file.url} needs positions, as in id=1-6,name=7-26.")
+    fields = NameMatcher(columns, reading.map).match(list(reading.positions), "positions")
+    left_out = tuple(name for name, field in zip(reading.positions, fields, strict=True) if field is None)
+    head = read_head(content, file.url, reading)
+    rest = head.without_first_line()
+    line = head.data[: len(head.data) - len(rest.data)]
+    text = line.decode(errors="replace")
+    cells = {name: loosely(text[first - 1 : last]) for name, (first, last) in reading.positions.items()}
+    # A name that is wider than its field is cut.
+    is_named = all(cell and loosely(name).startswith(cell) for name, cell in cells.items())
+    is_named = is_named and any(loosely(name) == cell for name, cell in cells.items())
+    has_header = is_named if reading.header is None else reading.header
+    # Editors drop trailing spaces, which can only have belonged to text. A number that is cut short is a fault.
+    is_text = {column.name for column in columns if column.type.holds_bytes}
+    needs = (
+        first - 1 if name in is_text else last
+        for name, (first, last) in zip(fields, reading.positions.values(), strict=True)
+        if name
+    )
+    layout = Layout(
+        "fixed", "", fields, line * has_header, left_out, shortest_line=0 if reading.pad else max(needs, default=0)
+    )
+    return Source(file, layout, (rest if has_header else head).begin, title_lines=head.begin.lines)
+
+
+def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
+    scanner = FixedScanner(list(want.reading.positions.values()), source.layout.shortest_line)
+    return TextReader(content, source, piece, want, scanner)
+
+
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    reading, columns = table.reading, table.stored_columns
+    filled = NameMatcher(columns, reading.map).match(list(reading.positions), "positions")
+    places = sorted(
+        (*reading.positions[name], name, field) for name, field in zip(reading.positions, filled, strict=True) if field
+    )
+    if missing := [column.name for column in columns if column.name not in filled]:
+        cannot_write(f"column {missing[0]}", "it has no position")
+    if any(before[1] >= after[0] for before, after in pairwise(places)):
+        cannot_write(f"table {table.name}", "its positions overlap")
+
+    def joined(cell: Callable[[str, str, int], pa.Array]) -> pa.Array:
+        ends = [0, *(last for _, last, _, _ in places)]
+        parts = [
+            (" " * (first - 1 - end), cell(name, field, last - first + 1))
+            for (first, last, name, field), end in zip(places, ends, strict=False)
+        ]
+        return pc.binary_join_element_wise(*(part for pair in parts for part in pair), "")
+
+    def lines(batch: pa.RecordBatch) -> pa.Array:
+        return joined(lambda _, field, width: _padded(batch[field], table.column(field), width, reading))
+
+    names = joined(lambda name, _, width: pa.array([name[:width].ljust(width)]))[0].as_py()
+    write_lines(path, tables, table, f"{names}\n".encode() * bool(reading.header), lines)
+
+
+def _padded(values: pa.Array, column: Column, width: int, reading: Reading) -> pa.Array:
+    raw = as_field(values)
+    try:
+        text = raw.cast(pa.string())
+    except pa.ArrowInvalid:
+        cannot_write(f"column {column.name}", "fixed-width text has no place for bytes that are not UTF-8")
+    require_none(pc.greater(pc.utf8_length(text), width), raw, column, f"its field has {width} characters")
+    unfit = pc.or_(pc.match_substring_regex(text, r"^$| $|[\r\n]"), pc.is_in(text, pa.array(reading.null, pa.string())))
+    require_none(unfit, raw, column, "it would not read back the same from fixed-width text")
+    pad = pc.utf8_rpad if column.type.holds_bytes or column.type.is_nested else pc.utf8_lpad
+    return pad(text.fill_null(""), width, " ")

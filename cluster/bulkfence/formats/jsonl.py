@@ -1,0 +1,89 @@
+"""JSON Lines: one object to a line."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.errors import Refused
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.head import read_head
+from bulkfence.formats.json_text import json_lines
+from bulkfence.formats.kernels import jsonl as kernel
+from bulkfence.formats.kernels.json_values import MAX_DEPTH
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.scanner import LineScanner
+from bulkfence.formats.source import Layout, Piece, Source
+from bulkfence.formats.streams import Content
+from bulkfence.formats.text import TextReader
+from bulkfence.formats.text_writer import field_names, write_lines
+from bulkfence.formats.window import Window
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.reading import Reading
+
+_LINES_SAMPLED = 100
+_MEMBERS_REMEMBERED = 1024
+_objects = msgspec.json.Decoder(dict[str, msgspec.Raw])
+
+
+class _JsonScanner(LineScanner):
+    def __init__(self, layout: Layout, reading: Reading) -> None:
+        self.fields = len(layout.fields)
+        renamed = {column.lower(): source for source, column in reading.map.items()}
+        # A key that the file's start has settled is matched as it is, so that `_id` is not also taken for `id`.
+        names = [
+            (key, False) if key else (renamed.get(str(name).lower(), str(name)), True)
+            for name, key in zip(layout.fields, layout.keys, strict=True)
+        ]
+        hashes = {
+            kernel.key_hash(np.frombuffer(bytearray(spelling.encode()), np.uint8), loosely): field
+            for field, (name, is_open) in enumerate(names)
+            for spelling in {name, name.lower(), name.upper(), name.title()}
+            for loosely in {False, is_open}
+        }
+        self._keys = np.array(sorted(hashes.items()), np.int64).reshape(-1, 2)
+        self._memory = np.zeros((_MEMBERS_REMEMBERED, kernel.MEMORY_SLOTS), np.int64)
+
+    def scan(
+        self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
+    ) -> int:
+        return kernel.scan_json(
+            window.buffer, stop, window.end, window.final, self._keys, self._memory, cursor, spans, records, first, room
+        )
+
+    def explain(self, fault: Fault, detail: int) -> str:
+        if detail == kernel.REPEATED_KEY:
+            return "The object has two keys for one column"
+        return f"The line is not one whole JSON object of at most {MAX_DEPTH} levels"
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    head = read_head(content, file.url, reading)
+    lines = [line for line in head.data.splitlines()[:_LINES_SAMPLED] if line.strip()]
+    matcher, keys, shapes = NameMatcher(columns, reading.map), dict[str | None, str](), dict[tuple[str, ...], None]()
+    for line in lines:
+        with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            shapes[tuple(_objects.decode(line))] = None
+    if lines and (lines[0].lstrip().startswith(b"[") or lines[0].strip() == b"{"):
+        raise Refused(f"{file.url} is a JSON document, not JSON Lines. Save it with one object to a line.")
+    seen = list({name.lower(): name for shape in reversed(shapes) for name in shape}.values())
+    with suppress(Refused):  # two loose matches for a column: each record then shows whether it has both
+        keys = dict(zip(matcher.match(seen, file.url), seen, strict=True))
+    settled = tuple(keys.get(column.name) for column in columns)
+    left_out = tuple(name for name in seen if name not in settled and (keys or not matcher.count([name])))
+    layout = Layout("jsonl", fields=tuple(column.name for column in columns), left_out=left_out, keys=settled)
+    return Source(file, layout, head.begin, title_lines=head.begin.lines)
+
+
+def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
+    return TextReader(content, source, piece, want, _JsonScanner(source.layout, want.reading))
+
+
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    names = field_names(table)
+    write_lines(path, tables, table, b"", lambda batch: json_lines(batch.rename_columns(names)))

@@ -1,0 +1,126 @@
+"""The scanner for JSON Lines. Each line is checked whole, and a broken one costs only itself."""
+
+from bulkfence.formats.arrays import Bytes, Int64s
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.kernels import json_values as j
+from bulkfence.formats.kernels.compiler import inlined, kernel, routine
+from bulkfence.formats.kernels.lines import is_spaces, keep_record, next_line
+from bulkfence.formats.kernels.machine import below, byte_at, multiply, word_at
+from bulkfence.formats.kernels.spans import LINES, POSITION, QUOTED, SCRATCH, SKIPPED, SPACE, span_of
+from bulkfence.formats.kernels.text import same_bytes
+
+NOT_JSON, REPEATED_KEY = 0, 1
+# The columns of `memory`: what came before each value of the last record, and which field that was.
+MEMORY_SLOTS = 3
+_LEAD_START, _LEAD_LENGTH, _FIELD = range(MEMORY_SLOTS)
+
+_UNDERSCORE = ord("_")
+_FNV_START, _FNV_PRIME = 0xCBF29CE484222325 - (1 << 64), 0x100000001B3
+_MISSING = -1
+
+
+@kernel
+def scan_json(
+    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, memory: Int64s, cursor: Int64s,
+    spans: Int64s, records: Int64s, first: int, room: int,
+) -> int:  # fmt: skip
+    """`keys` has rows of (`key_hash`, field), sorted."""
+    count = 0
+    memory[:, _LEAD_LENGTH] = 0
+    spans[:, :room] = _MISSING
+    while count < room and cursor[POSITION] < stop:
+        start = cursor[POSITION]
+        body_end, after = next_line(buffer, start, end, final, cursor)
+        if after < 0:
+            break
+        if byte_at(buffer, start) != j.OPEN_OBJECT and is_spaces(buffer, start, body_end):
+            cursor[SKIPPED] += 1
+        else:
+            problem = _scan_object(buffer, start, body_end, keys, memory, cursor, spans, count)
+            fault = Fault.BAD_RECORD.value if problem >= 0 else 0
+            keep_record(records, first + count, start, body_end, after, cursor[LINES], fault, max(problem, 0))
+            count += 1
+        cursor[POSITION], cursor[LINES] = after, cursor[LINES] + 1
+    for field in range(spans.shape[0]):
+        for row in range(count):
+            spans[field, row] = max(spans[field, row], 0)
+    return count
+
+
+@inlined
+def _scan_object(
+    buffer: Bytes, at: int, end: int, keys: Int64s, memory: Int64s, cursor: Int64s, spans: Int64s, row: int
+) -> int:
+    """Returns what is wrong, or -1."""
+    member, problem = 0, -1
+    while True:
+        # Records tend to repeat the last one's keys byte for byte, so try that before parsing.
+        slot = min(member, len(memory) - 1)
+        length, field = memory[slot, _LEAD_LENGTH], memory[slot, _FIELD]
+        if 0 < length < end - at and same_bytes(buffer, memory[slot, _LEAD_START], at, length):
+            at = j.skip_spaces(buffer, at + length)
+        else:
+            lead, at = at, j.skip_spaces(buffer, at)
+            if byte_at(buffer, at) == (j.COMMA if member else j.OPEN_OBJECT):
+                at = j.skip_spaces(buffer, at + 1)
+                is_empty = member == 0 and byte_at(buffer, at) == j.CLOSE_OBJECT
+            elif member and byte_at(buffer, at) == j.CLOSE_OBJECT:
+                is_empty = True
+            else:
+                return NOT_JSON
+            if is_empty:
+                return problem if j.skip_spaces(buffer, at + 1) == end else NOT_JSON
+            key = at + 1
+            at, key_end, escaped = j.after_key(buffer, at)
+            if at < 0:
+                return NOT_JSON
+            if escaped:
+                key, key_end = cursor[SCRATCH], j.unescape(buffer, key, key_end, cursor[SCRATCH])
+            field = _field_of(buffer, key, key_end, keys)
+            memory[slot, _LEAD_START], memory[slot, _LEAD_LENGTH], memory[slot, _FIELD] = lead, at - lead, field
+
+        start, byte = at, byte_at(buffer, at)
+        if byte == j.QUOTE:
+            at, escaped = j.string_end(buffer, at + 1)
+            span = span_of(start + 1, at - 1) | QUOTED
+            if escaped and at >= 0 and field >= 0:
+                target = cursor[SCRATCH]
+                cursor[SCRATCH] = j.unescape(buffer, start + 1, at - 1, target)
+                span = span_of(target, cursor[SCRATCH]) | QUOTED
+        else:
+            at = j.nested_end(buffer, at) if byte | 32 == j.OPEN_OBJECT else j.scalar_end(buffer, at)
+            span = 0 if word_at(buffer, start) & 0xFFFFFFFF == j.NULL_WORD else span_of(start, at)
+        if at < 0:
+            return NOT_JSON
+        if field >= 0:
+            problem = problem if spans[field, row] == _MISSING else REPEATED_KEY
+            spans[field, row] = span
+        member += 1
+
+
+@routine
+def _field_of(buffer: Bytes, start: int, end: int, keys: Int64s) -> int:
+    for loosely in (False, True):
+        wanted, low, high = _hash(buffer, start, end, loosely), 0, len(keys)
+        while low < high:
+            middle = (low + high) >> 1
+            low, high = (middle + 1, high) if keys[middle, 0] < wanted else (low, middle)
+        if low < len(keys) and keys[low, 0] == wanted:
+            return int(keys[low, 1])
+    return -1
+
+
+@inlined
+def _hash(buffer: Bytes, start: int, end: int, loosely: bool) -> int:
+    """FNV-1a, without regard to ASCII letter case or, if `loosely`, to spaces and underscores."""
+    value = multiply(_FNV_START ^ loosely, _FNV_PRIME)
+    for at in range(start, end):
+        byte = byte_at(buffer, at)
+        if not (loosely and (byte == SPACE or byte == _UNDERSCORE)):
+            value = multiply(value ^ (byte | 32 if below(byte - 65, 26) else byte), _FNV_PRIME)
+    return value
+
+
+@kernel
+def key_hash(key: Bytes, loosely: bool) -> int:
+    return _hash(key, 0, len(key), loosely)

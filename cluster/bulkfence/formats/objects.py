@@ -1,0 +1,147 @@
+"""From Python objects, as JSON, Avro and SerDes give them, to columns."""
+
+import base64
+import binascii
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.batch import Want
+from bulkfence.formats.conform import (
+    Conformed,
+    conform,
+    first_faults,
+    from_text,
+    make_map,
+    make_struct,
+    parents_faults,
+)
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.shapes import relisted
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.definition import Column
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
+
+_ARROW_TYPES = {
+    bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary(), date: pa.date32(),
+    datetime: pa.timestamp("us"),
+}  # fmt: skip
+_UNFIT = object()
+"""Stands for text that could not be decoded."""
+
+# A number with a fraction stays the text that it was written as.
+_decoder = msgspec.json.Decoder(float_hook=msgspec.Raw)
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def encode_json(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except (TypeError, UnicodeEncodeError):  # keys or text that JSON cannot have
+        return _encoder.encode(ascii(value))
+
+
+def from_json(texts: pa.Array, type_: Type, want: Want) -> Conformed:
+    """A nested value from its JSON text, or bytes from base64."""
+
+    def parse(text: str | None) -> Any:
+        if text is None or not type_.is_nested:
+            return text
+        try:
+            return _decoder.decode(text) if text.strip() else None
+        except (msgspec.DecodeError, RecursionError):
+            return _UNFIT
+
+    return from_objects([parse(text) for text in texts.to_pylist()], type_, want, is_json=True)
+
+
+def from_objects(values: Sequence[Any], type_: Type, want: Want, is_json: bool = False) -> Conformed:
+    if type_.kind == "VARBINARY" and is_json:
+        values = [_from_base64(value) for value in values]
+    if type_.kind == "MAP":
+        values = [_entries(value) for value in values]
+    shape: Any = Mapping if type_.kind == "STRUCT" else list | tuple if type_.is_nested else object
+    unfit = np.array([value is _UNFIT or not (value is None or isinstance(value, shape)) for value in values], bool)
+    if unfit.any():
+        values = [None if is_unfit else value for value, is_unfit in zip(values, unfit, strict=True)]
+    array, faults = (_nested if type_.is_nested else _scalars)(values, type_, want, is_json)
+    return array, first_faults([unfit * Fault.BAD_CHARACTER if unfit.any() else None, faults])
+
+
+def by_column(rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], reading: Reading) -> list[list[Any]]:
+    """Each column's values. Keys match as a header's names do, and a missing one is NULL."""
+    matcher, keys_of = NameMatcher(columns, reading.map), dict[tuple[Any, ...], list[Any]]()
+    found: list[list[Any]] = []
+    for row in rows:
+        row = row or {}
+        names = tuple(row)
+        if names not in keys_of:
+            matched = dict(zip(matcher.match(list(map(str, names)), "A record"), names, strict=True))
+            keys_of[names] = [matched.get(column.name, _UNFIT) for column in columns]
+        found.append(list(map(row.get, keys_of[names])))
+    return [list(values) for values in zip(*found, strict=True)] if found else [[] for _ in columns]
+
+
+def _scalars(values: Sequence[Any], type_: Type, want: Want, _is_json: bool) -> Conformed:
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) == 1 and (kind := kinds.pop()) in (*_ARROW_TYPES, Decimal):
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError, TypeError):
+            return conform(
+                pa.array(values, _ARROW_TYPES.get(kind, arrow_type(type_) if type_.precision else None)), type_, want
+            )
+    texts = pa.array([None if value is None else _text(value) for value in values], pa.binary())
+    return (
+        from_text(texts, type_, Reading(round=want.reading.round))
+        if len(values)
+        else (pa.array([], arrow_type(type_)), None)
+    )
+
+
+def _text(value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray | msgspec.Raw):
+        return bytes(value)
+    if isinstance(value, bool | Mapping | list | tuple):
+        return encode_json(value)
+    return (value.isoformat() if isinstance(value, date) else str(value)).encode(errors="surrogatepass")
+
+
+def _nested(values: Sequence[Any], type_: Type, want: Want, is_json: bool) -> Conformed:
+    is_null = pa.array([value is None for value in values], pa.bool_())
+    types = [child for _, child in type_.children]
+    if type_.kind == "STRUCT":
+        fields = by_column(values, [Column(name, child) for name, child in type_.children], Reading())
+        parts = [from_objects(each, child, want, is_json) for each, child in zip(fields, types, strict=True)]
+        return make_struct(parts, is_null, type_)
+    elements = [element for value in values if value for element in value]
+    offsets = pa.array(np.cumsum([0, *(len(value or ()) for value in values)]), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, pa.nulls(len(elements)), mask=is_null)
+    if type_.kind == "ARRAY":
+        items, faults = from_objects(elements, types[0], want, is_json)
+        return relisted(lists, items), parents_faults(lists, faults)
+    keys, values_ = (from_objects([entry[side] for entry in elements], types[side], want, is_json) for side in (0, 1))
+    return make_map(lists, keys, values_, type_)
+
+
+def _entries(value: Any) -> Any:
+    """A map's (key, value) pairs, from a mapping or from a list of pairs or of {key, value}."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if not isinstance(value, list | tuple):
+        return value
+    entries = [(each.get("key"), each.get("value")) if isinstance(each, Mapping) else each for each in value]
+    return entries if all(isinstance(each, list | tuple) and len(each) == 2 for each in entries) else _UNFIT
+
+
+def _from_base64(value: Any) -> Any:
+    try:
+        return value if value is None else base64.b64decode(value, validate=True)
+    except (binascii.Error, TypeError, ValueError):
+        return _UNFIT

@@ -1,0 +1,142 @@
+"""Formats that a user's SerDe defines."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from msgspec import structs
+
+from bulkfence import liveness
+from bulkfence.formats import user_code
+from bulkfence.formats.batch import REJECTS, Batch, Reader, Want
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.fixed import FixedScanner
+from bulkfence.formats.head import read_head
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.source import Layout, Piece, Source
+from bulkfence.formats.streams import Content, ContentFile
+from bulkfence.formats.text import TextReader
+from bulkfence.formats.text_writer import open_output, write_lines
+from bulkfence.formats.typed import Part, TypedReader, fill_from_objects, wanted_fields, without_columns
+from bulkfence.serde import SerDe
+from bulkfence.storage import FileInfo
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
+
+_LINE = Column("line", Type("VARBINARY"))
+_OBJECT_EXPANSION = 16
+"""What a record's bytes are taken to grow by as Python objects."""
+_BYTES_PER_ROW = 4096
+
+
+def _instance(columns: Sequence[Column], reading: Reading) -> SerDe:
+    found = user_code.load_class(str(reading.format))
+    if not (isinstance(found, type) and issubclass(found, SerDe)):
+        raise TypeError(f"{reading.format} is not a subclass of bulkfence.SerDe")
+    return found(arrow_schema(columns), dict(reading.serde_options))
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    layout = Layout(str(reading.format), fields=tuple(column.name for column in columns), serde_columns=tuple(columns))
+    if type(_instance(columns, reading)).read is not SerDe.read:
+        return Source(file, structs.replace(layout, is_text=False, can_split=False))
+    head = read_head(content, file.url, reading)
+    rest = head.without_first_line() if reading.header else head
+    layout = structs.replace(layout, header=head.data[: len(head.data) - len(rest.data)])
+    return Source(file, layout, rest.begin, title_lines=head.begin.lines)
+
+
+def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
+    serde, columns = _instance(source.layout.serde_columns, want.reading), wanted_fields(source, want)[0]
+    if source.layout.is_text:
+        return _LineReader(content, source, piece, want, serde)
+    # A scan is planned without the SerDe, and so may have cut the file. Its first piece then reads all of it.
+    stream = io.BufferedReader(ContentFile(content, source.file.size))
+    parts = _parts(serde.read(stream), columns, want) if piece.low == 0 else ()
+    return TypedReader(content, source, piece, want, parts)
+
+
+def _parts(items: Iterable[Any], columns: list[Column], want: Want) -> Iterator[Part]:
+    rows: list[Any] = []
+    for item in items:
+        liveness.beat()
+        is_row = not isinstance(item, pa.RecordBatch | pa.Table)
+        rows += [_checked(item)] if is_row else []
+        if not is_row or len(rows) * _BYTES_PER_ROW >= want.batch_bytes:
+            yield rows
+            rows = []
+        for batch in () if is_row else pa.table(item).to_batches():
+            found = dict(
+                zip(
+                    NameMatcher(columns, want.reading.map).match(batch.schema.names, "The SerDe"),
+                    batch.columns,
+                    strict=True,
+                )
+            )
+            arrays = {column.name: found.get(column.name, pa.nulls(len(batch))) for column in columns}
+            yield pa.record_batch(arrays) if arrays else without_columns(len(batch))
+    yield rows
+
+
+def _checked(row: Any) -> Mapping[str, Any]:
+    if not isinstance(row, Mapping):
+        raise TypeError(f"the SerDe gave a {type(row).__name__} where a dict was expected")
+    return row
+
+
+class _LineReader:
+    def __init__(self, content: Content, source: Source, piece: Piece, want: Want, serde: SerDe) -> None:
+        self._serde, self._want, self._columns = serde, want, wanted_fields(source, want)[0]
+        lines = structs.replace(source, layout=structs.replace(source.layout, fields=(_LINE.name,)))
+        small = replace(want, columns=(_LINE,), reading=Reading(), batch_bytes=want.batch_bytes // _OBJECT_EXPANSION)
+        self._lines = TextReader(content, lines, piece, small, FixedScanner())
+        self.extent = self._lines.extent
+
+    def batches(self) -> Iterator[Batch]:
+        for batch in self._lines.batches():
+            rows, messages = [], dict[int, bytes]()
+            for index, line in enumerate(batch.rows.column(0).to_pylist()):
+                liveness.beat()
+                try:
+                    rows.append(_checked(self._serde.deserialize(line)))
+                except ValueError as error:
+                    messages[index] = (str(error) or type(error).__name__)[:500].encode(errors="replace")
+            if messages:
+                refused = np.isin(np.arange(len(batch.seqs)), list(messages))
+                faults, nothing = (
+                    np.full(len(messages), Fault.BAD_RECORD, np.int8),
+                    pa.nulls(len(messages), pa.string()),
+                )
+                told = pa.array(messages.values(), pa.string())
+                batch.remove(
+                    refused,
+                    pa.record_batch([*batch.origin(batch.seqs[refused]), faults, nothing, nothing, told], REJECTS),
+                )
+            yield fill_from_objects(batch, rows, self._columns, self._want)
+
+
+def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
+    serde, schema = _instance(table.stored_columns, table.reading), arrow_schema(table.stored_columns)
+    tables = (rows.cast(schema) for rows in tables)
+    if type(serde).write is not SerDe.write:
+        batches = (batch for rows in tables for batch in rows.to_batches())
+        with open_output(path, table.codec) as stream:
+            serde.write(stream, batches)
+        if next(batches, None) is not None:
+            raise RuntimeError("the SerDe's write returned before it had taken every batch")
+        return
+
+    def line(row: dict[str, Any]) -> bytes:
+        liveness.beat()
+        written = serde.serialize(row)
+        if not isinstance(written, bytes) or not written or b"\n" in written or b"\r" in written:
+            raise TypeError(f"serialize must give the bytes of one line, without a line end, not {written!r:.60}")
+        return written
+
+    header = b"\n" * bool(table.reading.header)
+    write_lines(path, tables, table, header, lambda batch: pa.array(map(line, batch.to_pylist()), pa.binary()))

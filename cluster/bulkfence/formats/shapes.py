@@ -1,0 +1,42 @@
+"""Taking Arrow's nested and encoded arrays apart, and putting them together again."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def plain(values: pa.Array) -> pa.Array:
+    """The same values in the one layout that the rest of the code expects for their kind."""
+    type_, is_a = values.type, pa.types
+    if isinstance(type_, pa.BaseExtensionType):
+        if isinstance(type_, pa.UuidType):
+            return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+        return plain(values.storage)
+    if is_a.is_dictionary(type_):
+        return plain(values.dictionary_decode())
+    if is_a.is_run_end_encoded(type_):
+        return plain(pc.run_end_decode(values))
+    if is_a.is_large_string(type_) or is_a.is_string_view(type_):
+        return values.cast(pa.string())
+    if is_a.is_large_binary(type_) or is_a.is_binary_view(type_) or is_a.is_fixed_size_binary(type_):
+        return values.cast(pa.binary())
+    if is_a.is_float16(type_):
+        return values.cast(pa.float32())
+    lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
+    return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
+
+
+def list_offsets(lists: pa.Array) -> pa.Array:
+    """Into `lists.flatten()`, which has nothing for a NULL list."""
+    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
+    return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+
+
+def relisted(lists: pa.Array, elements: pa.Array) -> pa.Array:
+    """Lists of the same lengths, with other elements."""
+    return pa.ListArray.from_arrays(list_offsets(lists), elements, mask=lists.is_null())
+
+
+def as_lists(maps: pa.Array) -> pa.Array:
+    """A map's entries as a list of structs, which more of Arrow's functions take."""
+    return maps.cast(pa.list_(pa.struct([maps.type.key_field, maps.type.item_field])))

@@ -1,0 +1,62 @@
+"""What the writers of text formats share."""
+
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.errors import DataMismatch
+from bulkfence.formats.json_text import to_text
+from bulkfence.formats.shapes import plain
+from bulkfence.tables.definition import Column, Table
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+def open_output(path: str, codec: str) -> pa.NativeFile:
+    return pa.output_stream(path, compression=None if codec == "none" else codec)
+
+
+def write_lines(
+    path: str, tables: Iterable[pa.Table], table: Table, header: bytes, lines: Callable[[pa.RecordBatch], pa.Array]
+) -> None:
+    with open_output(path, table.codec) as output:
+        output.write(b"\n" * table.reading.skip + header)
+        for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
+            output.write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n")))
+
+
+def as_field(values: pa.Array) -> pa.Array:
+    """Values as the bytes that the converters read back to them."""
+    values = plain(values)
+    if pa.types.is_timestamp(values.type):
+        return pc.replace_substring(to_text(values), "T", " ").view(pa.binary())
+    return values if pa.types.is_binary(values.type) else to_text(values).view(pa.binary())
+
+
+def field_names(table: Table) -> list[str]:
+    renamed = {column.lower(): source for source, column in table.reading.map.items()}
+    return [renamed.get(column.name.lower(), column.name) for column in table.stored_columns]
+
+
+def require_none(mask: pa.Array, values: pa.Array, column: Column, reason: str) -> None:
+    """A value that would not read back as itself fails the write."""
+    if (index := pc.index(mask, True).as_py()) >= 0:
+        value = values[index].as_py()
+        cannot_write(
+            f"column {column.name}: {value[:60].decode(errors='replace') if isinstance(value, bytes) else value!r}",
+            reason,
+        )
+
+
+def cannot_write(what: str, reason: str) -> NoReturn:
+    raise DataMismatch(f"Cannot write {what}, because {reason}.")
+
+
+def value_bytes(array: pa.Array) -> memoryview:
+    """The values of a string or binary array, end to end."""
+    _, offsets, data = array.buffers()
+    edges = np.frombuffer(offsets, np.int32)
+    return memoryview(data or b"")[edges[array.offset] : edges[array.offset + len(array)]]

@@ -1,0 +1,102 @@
+"""CREATE TABLE."""
+
+import secrets
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+from sqlglot import exp
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.sql.definitions import delete_data
+from bulkfence.storage import normalise
+from bulkfence.tables import ddl
+from bulkfence.tables.definition import Table
+from bulkfence.tables.reading import Reading
+from bulkfence.targets import open_target
+
+if TYPE_CHECKING:
+    from bulkfence.engines.pool import Pool
+
+_TEXT_CODECS = ("none", "gzip", "zstd", "bz2")
+# The first of each is the default.
+_CODECS = {
+    "parquet": ("zstd", "snappy", "gzip", "lz4", "brotli", "none"),
+    "orc": ("zstd", "snappy", "gzip", "lz4", "none"),
+    "avro": ("gzip", "snappy", "zstd", "bz2", "none"),
+}
+_CODEC_ALIASES = {"zlib": "gzip", "deflate": "gzip", "bzip2": "bz2", "zstandard": "zstd", "uncompressed": "none"}
+_HIVE_PROPERTIES = {
+    "skip.header.line.count": "skip", "field.delim": "delimiter", "serialization.null.format": "null",
+    "parquet.compression": "compression", "orc.compress": "compression",
+}  # fmt: skip
+_HIVE_DEFAULTS = {"format": "csv", "delimiter": "\x01", "quote": "none", "null": "\\N"}
+
+
+def draft_of(statement: exp.Create) -> ddl.Draft:
+    if statement.kind != "TABLE":
+        ddl.unsupported(f"CREATE {statement.kind}")
+    return ddl.draft_from(statement)
+
+
+def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_missing: bool) -> None:
+    catalog = Catalog(home)
+    if not catalog.find(draft.name):
+        table = table_from(draft)
+        if not draft.columns and table.location:
+            from bulkfence.sql.discover import discover  # the one kind of DDL that needs engines
+
+            table = discover(home, pool, table, draft)
+        else:
+            table = ddl.checked_table(table, draft.partitions)
+        if catalog.add(open_target(home, table).create()):
+            return
+        delete_data(home, table)
+    if not if_missing:
+        raise Refused(f"There is already a table {draft.name}.")
+
+
+def table_from(draft: ddl.Draft) -> Table:
+    columns, location = (*draft.columns, *draft.partition_columns), draft.location and normalise(draft.location)
+    table = Table(draft.name, columns, location=location, identity=secrets.token_hex(4))
+    if draft.using == "delta" or not (
+        draft.is_external or draft.using or draft.is_hive_text or "format" in draft.properties
+    ):
+        if draft.properties:
+            raise Refused(f"A Delta table takes no properties, such as {next(iter(draft.properties))}.")
+        return table
+    if not draft.is_external:
+        raise Refused(f"A table in {draft.using or 'a format of plain files'} is made with CREATE EXTERNAL TABLE.")
+    reading, codec = _reading(draft)
+    return replace(table, kind="folder", reading=reading, codec=codec)
+
+
+def _reading(draft: ddl.Draft) -> tuple[Reading, str]:
+    from bulkfence.load.options import ReadOptions, validated
+
+    is_serde = ":" in draft.properties.get("format", "")
+    is_hive = draft.is_hive_text and not is_serde
+    known: dict[str, object] = {
+        **(_HIVE_DEFAULTS if is_hive else {}),
+        **({"format": draft.using} if draft.using else {}),
+    }
+    for key, value in draft.properties.items():
+        name = _HIVE_PROPERTIES.get(key.lower(), key.lower().replace("-", "_"))
+        if not is_serde or name in ("format", "skip", "header", "round", "compression"):
+            known[name] = ddl.unescaped(value) if name == "delimiter" else value.split(",") if name == "map" else value
+    if is_serde:
+        known["serde_option"] = {key: value for key, value in draft.properties.items() if key != "format"}
+    codec = str(known.pop("compression", "")).lower()
+    reading = replace(validated(ReadOptions, known, "TBLPROPERTIES: ").reading(), hive=is_hive)
+    if reading.format is None and not (reading.positions or reading.delimiter):
+        raise Refused("An external table needs STORED AS, or a ROW FORMAT.")
+    reading = replace(reading, format=reading.format or ("fixed" if reading.positions else "csv"))
+    if reading.format == "fixed" and not reading.positions:
+        raise Refused("A fixed-width table needs TBLPROPERTIES ('positions' = 'id=1-6,name=7-26').")
+    codecs = _CODECS.get(str(reading.format), _TEXT_CODECS)
+    codec = _CODEC_ALIASES.get(codec, codec) or codecs[0]
+    if codec not in codecs:
+        raise Refused(f"The compression of {reading.format} files is one of {', '.join(codecs)}, not {codec}.")
+    return reading, codec

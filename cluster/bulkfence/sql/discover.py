@@ -1,0 +1,69 @@
+"""The columns of a table that was created without a column list."""
+
+import re
+from collections.abc import Callable, Iterable
+
+import pyarrow as pa
+from msgspec.structs import replace
+
+from bulkfence.engines.pool import Pool
+from bulkfence.errors import Refused
+from bulkfence.ledger.home import Home
+from bulkfence.tables import ddl
+from bulkfence.tables.arrow import constant, type_of
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.types import Type
+from bulkfence.targets import open_target
+from bulkfence.targets.partitions import partition_in
+from bulkfence.work.describe import ReadSchemas
+
+_FILES_PER_REQUEST = 64
+
+
+def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draft) -> Table:
+    files = [each.file for each in open_target(home, table).snapshot().files()]
+    if not files:
+        raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
+    caller = pool().caller([str(table.location)], table.reading)
+    requests = (
+        ReadSchemas(files[at : at + _FILES_PER_REQUEST], table.reading)
+        for at in range(0, len(files), _FILES_PER_REQUEST)
+    )
+    stored = merged(schema for schemas in caller.each(requests) for schema in schemas)
+    folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
+    typed = {column.name.lower(): column for column in (*stored, *draft.partition_columns)}
+    partitions = [
+        typed.get(name.lower()) or Column(name, _partition_type({each.get(name) for each in folders}))
+        for name in draft.partitions or folders[0]
+    ]
+    names = {column.name.lower() for column in partitions}
+    columns = (*(column for column in stored if column.name.lower() not in names), *partitions)
+    return ddl.checked_table(replace(table, columns=columns), [column.name for column in partitions])
+
+
+def merged(schemas: Iterable[pa.Schema]) -> list[Column]:
+    """Every column that any file has, by name, in a type that holds it in all of them."""
+    fields: dict[str, pa.Field] = {}
+    for schema in dict.fromkeys(schemas):
+        for field in schema:
+            known = fields.setdefault(field.name.lower(), field)
+            try:
+                both = [pa.schema([known]), pa.schema([field.with_name(known.name)])]
+                fields[field.name.lower()] = pa.unify_schemas(both, promote_options="permissive").field(0)
+            except (pa.ArrowTypeError, pa.ArrowInvalid):
+                raise Refused(
+                    f"Column {known.name} is {known.type} in one file and {field.type} in another. Give a column list."
+                ) from None
+    return [Column(field.name, type_of(field.type, field.name)) for field in fields.values()]
+
+
+def _partition_type(texts: set[str | None]) -> Type:
+    """Only a type that spells each value back as its folder does: month=01 stays text."""
+    for type_, pattern in ((Type("BIGINT"), r"0|-?[1-9]\d*"), (Type("DATE"), r"\d{4}-\d\d-\d\d")):
+        try:
+            values = [constant(text, type_) for text in texts if text is not None and re.fullmatch(pattern, text)]
+        except ValueError:
+            continue
+        if values and len(values) == len(texts - {None}):
+            return type_
+    return Type("VARCHAR")

@@ -1,0 +1,146 @@
+"""INSERT, as a load: the rows are staged in the load's folder, and engines check and write them."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+from sqlglot import exp
+from sqlglot.tokenizer_core import TokenType
+
+from bulkfence.engines.pool import Pool
+from bulkfence.errors import DataMismatch, Error, Refused, TooManyRejects
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.source import BATCH_BYTES
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home, new_id
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Intent, Report
+from bulkfence.load import upkeep
+from bulkfence.load.start import Loader
+from bulkfence.load.status import status
+from bulkfence.load.watch import Watch
+from bulkfence.scan.scan import Scan
+from bulkfence.scan.stream import row_too_large
+from bulkfence.sql.parsing import Statement
+from bulkfence.sql.select import run_query
+from bulkfence.storage import FileInfo
+from bulkfence.tables import ddl
+from bulkfence.tables.definition import Table
+from bulkfence.tables.reading import Reading
+from bulkfence.targets import open_target
+from bulkfence.work.row_size import oversized_row
+
+_QUERY_STARTS = (TokenType.SELECT, TokenType.VALUES, TokenType.WITH, TokenType.FROM)
+_STAGED_FILE_BYTES = 4 * BATCH_BYTES
+
+
+def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Report:
+    """The query goes to DuckDB as it was typed. Only what comes before it is parsed here."""
+    tokens = statement.tokens
+    first = next((index for index, token in enumerate(tokens) if token.token_type in _QUERY_STARTS), None)
+    if first is None:
+        raise Refused("INSERT needs VALUES or a SELECT.")
+    while tokens[first - 1].token_type == TokenType.L_PAREN:
+        first -= 1
+    cut = tokens[first].start - statement.start
+    head = statement.parse(f"{statement.text[:cut]}\nSELECT 1")
+    named = head.this.this if isinstance(head.this, exp.Schema) else head.this
+    clauses = {key for node in (head, named) for key, value in node.args.items() if value}
+    if others := sorted(clauses - {"this", "expression", "overwrite", "by_name"}):
+        ddl.unsupported(f"INSERT with {others[0].upper()}")
+    table = Catalog(home).get(ddl.table_name(named))
+    names = [table.column(each.name).name for each in head.this.expressions] or [each.name for each in table.columns]
+    with run_query(home, pool, statement.text[cut:]) as rows:
+        if head.args.get("by_name"):
+            names = rows.schema.names
+        if len(names) != len(rows.schema):
+            raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
+        schema = pa.schema(zip(names, rows.schema.types, strict=True))
+        staged = _Staged(home, pool, table, schema, (batch.rename_columns(names) for batch in rows))
+    return staged.load(bool(head.args.get("overwrite")))
+
+
+def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, overwrite: bool) -> Report:
+    table = Catalog(home).get(name)
+    try:
+        if type(data).__module__.startswith("pandas"):  # a nameless index is no column
+            data = pa.Table.from_pandas(data, preserve_index=any(data.index.names))
+        # Through Arrow's stream protocol, a scan's errors would lose their codes.
+        rows = data if isinstance(data, Scan) else pa.RecordBatchReader.from_stream(data)
+    except (TypeError, ValueError) as error:
+        raise Refused(
+            f"Cannot insert this {type(data).__name__}; give an Arrow stream or a DataFrame. {error}"
+        ) from None
+    return _Staged(home, pool, table, rows.schema, rows).load(overwrite)
+
+
+class _Staged:
+    def __init__(
+        self, home: Home, pool: Callable[[], Pool], table: Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    ) -> None:
+        open_target(home, table).require_writable()
+        matched = NameMatcher(table.columns, {}).match(schema.names, "The INSERT")
+        if None in matched:
+            raise Refused(f"Table {table.name} has no column {schema.names[matched.index(None)]}.")
+        self._pool, self._table, self._folder = pool, table, LoadFolder(home, new_id())
+        self._files: list[FileInfo] = []
+        self._rows_before: dict[str, int] = {}
+        self._rows = 0
+        try:
+            checked = self._checked(batches)
+            while self._write_file(schema, checked):
+                pass
+        except BaseException:
+            home.store.delete_folder(self._folder.url)
+            raise
+
+    def _checked(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        limit = self._pool().settings.buffer_size
+        for whole in batches:
+            step = max(len(whole) * BATCH_BYTES // max(whole.nbytes, 1), 1)
+            for batch in (whole.slice(first, step) for first in range(0, len(whole), step)):
+                if batch.nbytes > limit and (found := oversized_row(pa.table(batch), limit)):
+                    raise row_too_large(f"INSERT, record {self._rows + found[0] + 1}", found[1], limit)
+                self._rows += len(batch)
+                yield batch
+
+    def _write_file(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> bool:
+        """Returns whether rows may be left."""
+        store, url, size = self._folder.home.store, f"{self._folder.staged_rows}/{len(self._files)}.arrows", 0
+        self._rows_before[url] = self._rows
+        with store.staged(url) as draft, pa.ipc.new_stream(draft, schema) as writer:
+            while size < _STAGED_FILE_BYTES and (batch := next(batches, None)) is not None:
+                writer.write_batch(batch)
+                size += batch.nbytes
+        self._files += filter(None, [store.stat(url)])
+        return size >= _STAGED_FILE_BYTES
+
+    def load(self, overwrite: bool) -> Report:
+        folder = self._folder
+        intent = Intent(Reading(format="arrow"), "replace" if overwrite else "insert", allow_missing=True, force=True)
+        try:
+            return Loader(folder.home, self._pool, Watch()).insert(folder, self._table, self._files, intent)
+        except Error as error:
+            failure = (
+                self._first_mismatch(error.report) if isinstance(error, TooManyRejects) and error.report else error
+            )
+            with suppress(Error, OSError):
+                if not folder.last_entry():
+                    folder.home.store.delete_folder(folder.url)
+                elif (report := status(folder)).state == "committed":  # only the reply was lost
+                    return report
+                else:
+                    upkeep.abort(folder)
+            failure.report = None
+            for url in self._rows_before:
+                failure.message = failure.message.replace(url, "INSERT")
+            raise failure from None
+
+    def _first_mismatch(self, report: Report) -> DataMismatch:
+        firsts = [
+            (self._rows_before[each.examples[0].source] + each.examples[0].source_seq, each) for each in report.causes
+        ]
+        record, cause = min(firsts, key=lambda pair: pair[0])
+        column = f", column {cause.error_field}" if cause.error_field else ""
+        return DataMismatch(f"INSERT, record {record}{column}: {cause.error_name}: {cause.examples[0].message}.")

@@ -1,0 +1,124 @@
+"""A plain folder of files, or one file: an external table.
+
+A folder has no atomic commit, so a write is staged out of sight and then published under a journal. Creating the
+journal's next entry is the commit. Whoever finds an entry that is not yet carried out finishes it.
+"""
+
+from msgspec import Struct
+
+from bulkfence import failpoints
+from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.source import compression_of
+from bulkfence.ledger import codec
+from bulkfence.ledger.history import History
+from bulkfence.storage import FileInfo, Storage, natural_order
+from bulkfence.tables.definition import Column, Table
+from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.partitions import partition_in
+
+
+class _Entry(Struct, frozen=True):
+    generation: str = ""
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    head: int | None = None
+
+
+class FolderTarget:
+    def __init__(self, storage: Storage, table: Table, location: str) -> None:
+        self.table, self.location, self.store = table, location, storage.at(location)
+        self.own_folder = f"{location}/_bulkfence"
+
+    def create(self) -> Table:
+        self.store.is_folder(self.location)  # fails now if the bucket cannot be read
+        return self.table
+
+    def add_column(self, column: Column) -> None:
+        """Files are matched by name, and those that lack the column give NULL."""
+
+    def require_writable(self) -> None:
+        if self.store.stat(self.location):
+            raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
+
+    def snapshot(self) -> "FolderSnapshot":
+        version = self.latest_version()
+        entry = codec.load(self.store, self.entry_url(version), _Entry) if version else _Entry()
+        if version and not self.store.stat(self._done_url(version)):
+            self.publish(version, entry)
+        return FolderSnapshot(self, version, entry.head)
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.own_folder}/staging/{generation}"
+
+    def latest_version(self) -> int:
+        names = self.store.names(f"{self.own_folder}/journal")
+        return int(names[-1].partition(".")[0]) if names else 0
+
+    def publish(self, version: int, entry: _Entry) -> None:
+        """Any number of processes may do this at once, and any may die midway."""
+        moved = []
+        for path in entry.added:
+            try:
+                self.store.move(f"{self.data_folder(entry.generation)}/{path}", f"{self.location}/{path}")
+            except FileNotFoundError:
+                if not self.store.stat(f"{self.location}/{path}") and not self.store.stat(self._done_url(version)):
+                    raise
+                continue
+            moved.append(f"{self.location}/{path}")
+            failpoints.reach("while-publishing")
+        self.store.sync(moved)
+        self.store.delete(f"{self.location}/{path}" for path in entry.removed)
+        self.store.write(self._done_url(version), b"")
+        if entry.generation:
+            self.store.delete_folder(self.data_folder(entry.generation))
+
+    def list_files(self) -> list[FileInfo]:
+        single = self.store.stat(self.location)
+        return [single] if single else sorted(self.store.walk(self.location), key=lambda file: natural_order(file.url))
+
+    def entry_url(self, version: int) -> str:
+        return f"{self.own_folder}/journal/{version:012}.json"
+
+    def _done_url(self, version: int) -> str:
+        return f"{self.own_folder}/published/{version:012}"
+
+
+class FolderSnapshot:
+    def __init__(self, target: FolderTarget, version: int, head: int | None) -> None:
+        self._target, self.version, self._head = target, version, head
+
+    def history(self) -> History:
+        return History(self._target.store, f"{self._target.own_folder}/history", self._head)
+
+    def files(self) -> list[TableFile]:
+        target, version = self._target, self.version
+        files = target.list_files()
+        while target.latest_version() != version:  # the listing may hold part of that write
+            version, files = target.snapshot().version, target.list_files()
+        # Hive and Spark leave empty files for tasks that had no rows.
+        return [TableFile(file, self._partition(file)) for file in files if file.size or compression_of(file.url)]
+
+    def _partition(self, file: FileInfo) -> dict[str, str | None]:
+        table = self._target.table
+        if not table.partitioned_by:
+            return {}
+        found = {
+            name.lower(): text for name, text in partition_in(file.url.removeprefix(self._target.location)).items()
+        }
+        for name in table.partitioned_by:
+            if name.lower() not in found:
+                raise DataMismatch(f"{file.url} is in no folder {name}=..., though {table.name} is partitioned by it.")
+        return {name: found[name.lower()] for name in table.partitioned_by}
+
+    def commit(self, change: Change) -> bool:
+        target = self._target
+        removed = (
+            [file.url.removeprefix(f"{target.location}/") for file in target.list_files()] if change.replaces else []
+        )
+        head = self._head if change.head is None else change.head
+        entry = _Entry(change.generation, tuple(file.path for file in change.added), tuple(removed), head)
+        if not target.store.create(target.entry_url(self.version + 1), codec.encode(entry)):
+            return False
+        failpoints.reach("before-publishing")
+        target.publish(self.version + 1, entry)
+        return True

@@ -1,0 +1,105 @@
+import json
+import random
+from decimal import Decimal
+
+import pytest
+
+from bulkfence import Refused
+from support.reading import read
+
+COLUMNS = 'a VARCHAR, "b c" VARCHAR'
+SCALARS = [None, True, False, 0, -12, 10**30, 1.5e-7, "", "plain", 'q"\\/\b\f\n\r\t', "é€🌱", "x" * 100, "\x00"]
+
+
+def any_value(draw, depth=0):
+    kind = draw.randrange(6 if depth < 3 else 4)
+    if kind < 4:
+        return draw.choice(SCALARS)
+    items = [any_value(draw, depth + 1) for _ in range(draw.randrange(3))]
+    return items if kind == 4 else {f"k{index}": item for index, item in enumerate(items)}
+
+
+def any_line(draw):
+    record = {key: any_value(draw) for key in draw.sample(["a", "b c", "other", "é"], draw.randrange(5))}
+    line = json.dumps(record, ensure_ascii=draw.random() < 0.5, separators=draw.choice([(",", ":"), (" , ", " :\t")]))
+    for _ in range(draw.choice([0, 0, 1, 2])):
+        at = draw.randrange(len(line) + 1)
+        line = line[:at] + draw.choice(["", "", *'{}[]",:\\.e-0 ']) + line[at + draw.randrange(2) :]
+    return line
+
+
+def as_python_reads(line):
+    """The values of the two columns, or None if the line is no record for them."""
+    try:
+        pairs = json.loads(line, object_pairs_hook=lambda pairs: ("object", pairs), parse_float=Decimal)
+    except ValueError:
+        return None
+    if not isinstance(pairs, tuple):
+        return None
+    found = [[value for key, value in pairs[1] if key == name] for name in ("a", "b c")]
+    return None if any(len(each) > 1 for each in found) else [each[0] if each else None for each in found]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_lines_are_judged_as_pythons_parser_judges_them(write, seed, effort):
+    draw = random.Random(seed)
+    lines = ['{"a": 1, "b c": 2}'] + [line for _ in range(3000 * effort) if (line := any_line(draw)).strip()]
+    result = read(write("in.jsonl", "\n".join(lines)), COLUMNS, split_size=draw.choice([1 << 30, 20_000]))
+    rejected, rows = {reject["seq"]: reject for reject in result.rejects}, iter(result.rows)
+    assert 200 < len(rejected) < len(lines) - 200
+    for seq, line in enumerate(lines, 1):
+        right = as_python_reads(line)
+        is_broken = right is None or any(
+            isinstance(each, str) and each.encode(errors="replace").decode() != each for each in right
+        )
+        assert (seq in rejected) == is_broken, line
+        if is_broken:
+            assert rejected[seq]["record"] == line.encode()
+            continue
+        for found, value in zip(next(rows), right, strict=True):
+            is_plain = value is None or isinstance(value, str)
+            assert (found if is_plain else as_python_reads(f'{{"a": {found}}}')[0]) == value, line
+
+
+def test_no_number_passes_through_a_float(write):
+    line = (
+        '{"d": 0.1000000000000000055511151231, "n": {"big": 9007199254740993, "list": [1e2, 0.30000000000000000001]}}'
+    )
+    columns = "d DECIMAL(38,28), n STRUCT<big BIGINT, list ARRAY<DECIMAL(30,20)>>"
+    nested = {"big": 9007199254740993, "list": [Decimal(100), Decimal("0.30000000000000000001")]}
+    assert read(write("in.jsonl", line), columns).rows == [(Decimal("0.1000000000000000055511151231"), nested)]
+
+
+def test_a_bad_nested_value_costs_only_its_line(write):
+    lines = [
+        '{"l": [1, 2]}',
+        '{"l": [1, 2.5]}',
+        '{"l": "text"}',
+        '{"m": {"x": "2026-02-30"}}',
+        '{"m": {"x": null}, "b": "YWI="}',
+        '{"b": "!"}',
+    ]
+    result = read(write("in.jsonl", "\n".join(lines)), "l ARRAY<INT>, m MAP<VARCHAR, DATE>, b VARBINARY")
+    assert result.rows == [([1, 2], None, None), (None, [("x", None)], b"ab")]
+    assert result.faults == [(2, "PRECISION_LOSS"), (3, "BAD_CHARACTER"), (4, "BAD_DATETIME"), (6, "BAD_CHARACTER")]
+
+
+def test_keys_match_loosely_but_an_exact_one_is_not_confused_with_its_lookalike(write):
+    lines = (
+        '{"_id": "x", "id": 1, "firstName": "Ada"}\n{"_id": "y", "ID": 2}\n'
+        + '{"id": 3}\n' * 200
+        + '{"Last Name": "B"}'
+    )
+    rows = read(write("in.jsonl", lines), "id INT, first_name VARCHAR, last_name VARCHAR").rows
+    assert (rows[0], rows[1], rows[-1]) == ((1, "Ada", None), (2, None, None), (None, None, "B"))
+
+
+def test_nesting_past_the_limit_is_a_reject(write):
+    lines = "\n".join('{"a": ' + "[" * depth + "]" * depth + "}" for depth in (60, 100_000))
+    assert read(write("in.jsonl", lines), COLUMNS).faults == [(2, "BAD_RECORD")]
+
+
+@pytest.mark.parametrize("text", ['[{"a": 1}]', '{\n  "a": 1\n}'])
+def test_a_json_document_is_refused(write, text):
+    with pytest.raises(Refused, match="not JSON Lines"):
+        read(write("in.json", text), COLUMNS)
