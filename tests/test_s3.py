@@ -1,10 +1,12 @@
 import gzip
 import os
+from contextlib import contextmanager
 
 import pytest
 
 import bulkfence
 from bulkfence.storage import Storage
+from support.flaky_s3 import flaky_s3
 from support.servers import s3_client
 
 
@@ -57,3 +59,42 @@ def test_listings_go_past_one_page(bucket):
 def test_an_unreadable_bucket_gets_one_sentence(lone_shell, bucket, words):
     (line,) = lone_shell.run(*words, status=2).stderr.splitlines()
     assert "s3://no-such-bucket" in line
+
+
+@contextmanager
+def through_proxy(bucket, monkeypatch, fate):
+    put(f"{bucket}/in.csv", b"id\n" + b"".join(b"%d\n" % number for number in range(400)) + b"x\n")
+    with flaky_s3(os.environ["AWS_ENDPOINT_URL"], fate) as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        with bulkfence.connect(f"{bucket}/home") as db:
+            db.sql("CREATE TABLE t (id INT)")
+            yield db
+            found = db.sql("SELECT count(*) AS n, count(DISTINCT id) AS ids, (SELECT count(*) FROM t_e1) AS bad FROM t")
+            assert found.to_pylist() == [{"n": 400, "ids": 400, "bad": 1}]
+
+
+@pytest.mark.parametrize("trouble", ["throttle", "lose"])
+def test_the_first_try_of_every_write_goes_wrong(cluster, bucket, monkeypatch, trouble):
+    tried = set()
+
+    def fate(method, path):
+        is_first = method == "PUT" and path not in tried and "00000000000000000000.json" not in path
+        tried.add(path if method == "PUT" else None)
+        return trouble if is_first else None
+
+    with through_proxy(bucket, monkeypatch, fate) as db:
+        assert db.load(f"{bucket}/in.csv", into="t", split_size=800).state == "committed"
+    assert any("_delta_log/00000000000000000001.json" in str(path) for path in tried)
+
+
+@pytest.mark.parametrize("place", ["/part-", "/rejects/", "/points/", "_delta_log/00000000000000000001.json"])
+def test_a_write_that_keeps_failing_leaves_the_load_resumable(cluster, bucket, monkeypatch, place):
+    broken = [place]
+    with through_proxy(
+        bucket, monkeypatch, lambda method, path: method == "PUT" and any(each in path for each in broken) and "deny"
+    ) as db:
+        with pytest.raises(bulkfence.AccessFailed, match=r"(?i)access ?denied") as raised:
+            db.load(f"{bucket}/in.csv", into="t", split_size=800)
+        assert os.environ["AWS_SECRET_ACCESS_KEY"] not in repr(db.log(raised.value.log_id))
+        broken.clear()
+        assert db.resume(raised.value.report.load_id).state == "committed"

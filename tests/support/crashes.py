@@ -1,0 +1,108 @@
+"""Holding a load at a failpoint, killing some part of it there, and comparing what comes of it."""
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from bulkfence.storage import Storage
+from support.servers import wait_until
+
+POINTS = (
+    "before-first-entry", "after-first-entry", "before-data-files", "after-data-files", "before-sink-write",
+    "before-sink-acknowledgement", "before-recovery-point", "after-recovery-point", "before-bad-files",
+    "after-bad-files", "before-commit-entry", "before-commit", "after-commit",
+)  # fmt: skip
+VICTIMS = ("engine", "partition", "sink", "controller", "driver", "cluster")
+_TITLES = {
+    "engine": ("ray::EngineActor",),
+    "partition": ("ray::_run_split", "ray::IDLE"),
+    "sink": ("ray::Sink",),
+    "controller": ("ray::Controller",),
+}
+
+
+class Failpoint:
+    def __init__(self, name, folder=None):
+        self.path = Path(folder or os.environ["BULKFENCE_FAILPOINTS"], name)
+        self.path.touch()
+
+    def holder(self):
+        """The process that is held there, if one is."""
+        return next((psutil.Process(int(each.suffix[1:])) for each in self._marks()), None)
+
+    def wait(self):
+        return wait_until(self.holder, what=self.path.name)
+
+    def pass_one(self):
+        """Let the held process go on, and hold the next."""
+        marks = list(self._marks())
+        for each in marks:
+            each.unlink()
+        self.path.touch()
+
+    def release(self):
+        for each in (self.path, *self._marks()):
+            each.unlink(missing_ok=True)
+
+    def _marks(self):
+        return self.path.parent.glob(f"{self.path.name}.held.*")
+
+
+def title(process):
+    with suppress(psutil.NoSuchProcess):
+        return " ".join(process.cmdline())
+    return ""
+
+
+def is_dead(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def kill(victim, host, driver, holder):
+    """SIGKILL, and see that it took. Returns how many processes that was."""
+    family = [each for each in psutil.Process(host).children(recursive=True) if not is_dead(each)]
+    if victim in _TITLES:
+        doomed = [each for each in family if title(each).startswith(_TITLES[victim])]
+        doomed = [holder] if holder in doomed else doomed
+    else:
+        doomed = [psutil.Process(driver), *([psutil.Process(host), *family] if victim == "cluster" else [])]
+    for process in doomed:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+    wait_until(lambda: all(map(is_dead, doomed)))
+    return len(doomed)
+
+
+def outcome(shell, home, report):
+    """All that must not depend on what crashed."""
+    query = """SELECT (SELECT list(t ORDER BY t) FROM t) AS t,
+        (SELECT list(e ORDER BY e) FROM (SELECT * EXCLUDE (LoadId) FROM t_e1) e) AS e1,
+        (SELECT list(e ORDER BY e) FROM (SELECT * EXCLUDE (LoadId) FROM t_e2) e) AS e2"""
+    tables = json.loads(shell.run("sql", query, "--json", "--home", home).stdout)
+    totals = {
+        key: report[key]
+        for key in (
+            "state",
+            "read",
+            "input_rejected",
+            "requested",
+            "applied",
+            "rejected",
+            "affected",
+            "ignored",
+            "skipped_lines",
+            "done_bytes",
+        )
+    }
+    bad_files = [
+        Storage().at(url).read(url)
+        for each in report["bad_files"]
+        for url in (each["input_bad"], each["sql_bad"])
+        if url
+    ]
+    return tables, totals, bad_files

@@ -1,0 +1,54 @@
+"""A proxy in front of the tests' own S3 server that throttles requests and loses replies."""
+
+import http.client
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+_SLOW_DOWN = b"<Error><Code>SlowDown</Code><Message>Please reduce your request rate.</Message></Error>"
+_DENIED = b"<Error><Code>AccessDenied</Code><Message>Access Denied.</Message></Error>"
+
+
+@contextmanager
+def flaky_s3(endpoint, fate):
+    """`fate(method, path)` gives None, "throttle", "deny", or "lose" for a request that works but gets no reply."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def serve(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            verdict = fate(self.command, self.path)
+            if verdict in ("throttle", "deny"):
+                text = _SLOW_DOWN if verdict == "throttle" else _DENIED
+                return self.reply(503 if verdict == "throttle" else 403, [("Content-Length", len(text))], text)
+            upstream = http.client.HTTPConnection(endpoint.removeprefix("http://"))
+            upstream.request(self.command, self.path, body, dict(self.headers))
+            response = upstream.getresponse()
+            content = response.read()
+            upstream.close()
+            if verdict == "lose":
+                self.close_connection = True
+                return None
+            headers = [pair for pair in response.getheaders() if pair[0].lower() != "transfer-encoding"]
+            sized = [] if response.getheader("Content-Length") else [("Content-Length", len(content))]
+            return self.reply(response.status, headers + sized, content)
+
+        def reply(self, status, headers, content):
+            self.send_response_only(status)
+            for name, value in headers:
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else content)
+
+        def log_message(self, *_):
+            pass
+
+        do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = serve
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,0 +1,166 @@
+"""The pool's rules, under random events."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from bulkfence.engines import rules
+from bulkfence.engines.rules import (
+    Ask,
+    Died,
+    Gone,
+    Grant,
+    Nodes,
+    Pool,
+    Refuse,
+    Release,
+    Seen,
+    Start,
+    Terminate,
+    Troubled,
+)
+
+MOVES = {
+    None: {"starting"},
+    "starting": {"starting", "healthy", "unstable", "terminated"},
+    "healthy": {"healthy", "unstable", "terminated"},
+    "unstable": {"unstable", "terminated"},
+    "terminated": {"terminated", None},
+}
+
+
+class World:
+    """Plays the controller, and checks after each step what must always hold."""
+
+    def __init__(self, engines, max_engines, nodes=("a",), cool_down=10):
+        self.pool, self.now, self.limits = (
+            Pool(cool_down, drain_seconds=60),
+            0.0,
+            dict.fromkeys(nodes, (engines, max_engines)),
+        )
+        self.asks, self.answers, self.processes, self.ended = {}, {}, {}, {}
+        self.send(Nodes(self.limits))
+
+    def send(self, event):
+        before, copy = self.pool, repr(self.pool)
+        if isinstance(event, Ask):
+            self.asks[event.lease] = event
+        if isinstance(event, Gone):
+            self.processes.pop(event.engine, None)
+        self.pool, actions = rules.step(before, event, self.now)
+        assert repr(before) == copy, "the old state is left as it was"
+        for action in actions:
+            self.check(action, before, event)
+        for name in before.engines.keys() | self.pool.engines.keys():
+            old, new = (pool.engines[name].state if name in pool.engines else None for pool in (before, self.pool))
+            assert new in MOVES[old]
+        for engine in self.pool.engines.values():
+            held = [ask for ask, _ in engine.leases.values()]
+            assert (
+                len({ask.owner for ask in held}) == len(held) <= (1 if any(ask.alone for ask in held) else rules.SLOTS)
+            )
+        return actions
+
+    def check(self, action, before, event):
+        match action:
+            case Start(name, node):
+                self.processes[name] = node
+                wanted, most = self.limits[node]
+                cooling = {
+                    each
+                    for each, (place, at) in self.ended.items()
+                    if place == node and self.now - at < self.pool.cool_down
+                }
+                alive = {each for each, place in self.processes.items() if place == node}
+                assert len(alive) <= wanted, "a replacement waits until the old process is gone"
+                assert len(alive | cooling) <= most
+            case Terminate(name, why):
+                self.ended[name] = before.engines[name].node, self.now
+                assert why == "died" or before.engines[name].state == "unstable" or event == Troubled(name)
+            case Grant(lease, name):
+                engine = self.pool.engines[name]
+                assert engine.state == "healthy" and self.asks[lease].node in (None, engine.node)
+                assert self.answers.setdefault(lease, action) is action
+            case Refuse(lease):
+                ask = self.asks[lease]
+                assert ask.new or self.pool.failed_starts >= rules.MOST_FAILED_STARTS
+                assert not [
+                    each
+                    for each in self.pool.engines.values()
+                    if each.state == "healthy" and ask.node in (None, each.node)
+                ]
+                assert self.answers.setdefault(lease, action) is action
+
+    def named(self, *states):
+        return [name for name, engine in self.pool.engines.items() if engine.state in states]
+
+    def settle(self):
+        for name in self.named("terminated"):
+            self.send(Gone(name))
+        for name in self.named("starting"):
+            self.send(Seen(name))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_invariants_hold_and_the_pool_recovers_by_itself(seed, effort):
+    draw, happened = random.Random(seed), Counter()
+    for _ in range(20 * effort):
+        engines = draw.randint(1, 3)
+        world = World(engines, engines + draw.randint(0, 3), "ab"[: draw.randint(1, 2)])
+        for number in range(150):
+            world.now += draw.choice([0, 0, 0, 0.1, 1, 7])
+            name = draw.choice(list(world.pool.engines) or ["unknown"])
+            held = tuple(ask for ask, _ in world.pool.engines[name].leases.values()) if name != "unknown" else ()
+            ask = Ask(
+                str(number),
+                draw.choice("xyz"),
+                draw.choice([None, "a"]),
+                draw.random() < 0.3,
+                draw.random() < 0.1,
+                draw.choice([None, None, name]),
+            )
+            events = [ask, ask, ask, Seen(name, held), Seen(name, held), Seen(name), Troubled(name), Died(name)]
+            events += [Gone(each) for each in world.named("terminated")] + [Release(each.lease) for each in held]
+            happened.update(type(action) for action in world.send(draw.choice(events)))
+        for _ in range(200):  # nothing more goes wrong, and every client dies
+            world.now += 11
+            world.settle()
+            for name in world.named("healthy", "unstable"):
+                world.send(Seen(name))
+        assert world.answers.keys() == world.asks.keys()
+        assert len(world.named("healthy")) == len(world.pool.engines) == engines * len(world.limits)
+    assert happened.keys() == {Grant, Refuse, Start, Terminate}
+
+
+def test_two_losses_within_the_cool_down_leave_no_room():
+    world = World(engines=1, max_engines=2)
+    for lease in ("first", "second"):
+        world.settle()
+        (grant,) = world.send(Ask(lease, lease, new=True))
+        world.send(Died(grant.engine))
+    world.settle()
+    assert world.send(Ask("third", "third", new=True)) == [Refuse("third")]
+    assert world.send(Ask("under way", "load")) == []
+    world.now += 10
+    world.send(Nodes(world.limits))
+    world.settle()
+    assert isinstance(world.answers["under way"], Grant)
+
+
+def test_an_unstable_engine_finishes_its_work_unless_a_new_request_needs_its_place():
+    world = World(engines=1, max_engines=3)
+    world.settle()
+    (grant,) = world.send(Ask("bystander", "scan"))
+    assert world.send(Troubled(grant.engine)) == world.send(Ask("under way", "load")) == []
+    assert world.send(Ask("new", "other", new=True)) == [Terminate(grant.engine, "needed", ("bystander",))]
+    world.settle()
+    assert world.answers["new"].engine == world.answers["under way"].engine != grant.engine
+
+
+def test_a_small_scan_does_not_queue_behind_a_load():
+    world = World(engines=2, max_engines=4)
+    world.settle()
+    for split in range(10):
+        world.send(Ask(f"split {split}", "load"))
+    assert [type(action) for action in world.send(Ask("scan", "scan", new=True))] == [Grant]
