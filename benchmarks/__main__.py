@@ -4,12 +4,22 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import loads, scans
+from benchmarks import keys, loads, scans
 from benchmarks.harness import Bench
 
 SUITES = {
     suite.__name__: suite
-    for suite in (loads.load, loads.cold, loads.memory, scans.scan, scans.jsonl, scans.small_engine)
+    for suite in (
+        loads.load,
+        loads.cold,
+        loads.memory,
+        scans.scan,
+        scans.jsonl,
+        scans.small_engine,
+        keys.keys,
+        keys.upsert,
+        keys.key_growth,
+    )
 }
 
 parser = argparse.ArgumentParser(

@@ -107,6 +107,12 @@ def bucket(s3_server, monkeypatch):
     return f"s3://{name}"
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with servers.postgres() as server:
+        yield server
+
+
 @pytest.fixture
 def corpus():
     folder = Path(__file__).parents[2] / "shared" / "corpus"

@@ -10,16 +10,29 @@ import random
 
 import pytest
 
+import bulkfence
 from bulkfence.storage import Storage
 from support.commands import Shell
 from support.crashes import POINTS, VICTIMS, Failpoint, kill, outcome
 from support.servers import wait_until
 
 SCHEDULES = 16
-TABLES = {
-    "delta": "CREATE TABLE t (id INT NOT NULL, note VARCHAR, part INT) PARTITIONED BY (part)",
-    "folder": "CREATE EXTERNAL TABLE t (id INT NOT NULL, note VARCHAR) PARTITIONED BY (part INT) STORED AS csv",
+COLUMNS = "id INT NOT NULL, note VARCHAR, part INT"
+KEYED = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); INSERT INTO t SELECT range * 9, 'old', 0 FROM range(50)"
+# What makes the table, and the load's further options.
+KINDS = {
+    "delta": (f"CREATE TABLE t ({COLUMNS}) PARTITIONED BY (part)", ()),
+    "folder": (f"CREATE EXTERNAL TABLE t ({COLUMNS}) PARTITIONED BY (part) STORED AS csv", ()),
+    "keyed": (KEYED, ()),
+    "upsert": (KEYED, ("--mode", "upsert")),
 }
+ONLY_FOR = {
+    "before-publishing": ["folder"],
+    "while-publishing": ["folder"],
+    "before-decision": ["keyed", "upsert"],
+    "after-decisions": ["keyed", "upsert"],
+}
+FOR_EACH_SPLIT = POINTS[POINTS.index("before-data-files") : POINTS.index("after-recovery-point") + 1]
 # Before the first split has run, a load has neither of these.
 NOT_YET = {(point, victim) for point in POINTS[:2] for victim in ("partition", "sink")}
 
@@ -27,20 +40,11 @@ NOT_YET = {(point, victim) for point in POINTS[:2] for victim in ("partition", "
 def pytest_generate_tests(metafunc):
     """Every pair of point and victim comes once before any comes twice."""
     draw, count = random.Random(2027), SCHEDULES * metafunc.config.getoption("--effort")
-    pairs = [pair for pair in itertools.product(POINTS, VICTIMS) if pair not in NOT_YET]
-    pairs += [
-        (point, victim) for point in ("before-publishing", "while-publishing") for victim in ("driver", "cluster")
-    ]
+    pairs = [pair for pair in itertools.product((*POINTS, *ONLY_FOR), VICTIMS) if pair not in NOT_YET]
     rounds = itertools.chain.from_iterable(draw.sample(pairs, len(pairs)) for _ in itertools.count())
     schedules = [
-        (
-            point,
-            victim,
-            ("disk", "s3")[number % 2],
-            "folder" if "publishing" in point else draw.choice(list(TABLES)),
-            draw.randrange(3),
-        )
-        for number, (point, victim) in enumerate(itertools.islice(rounds, count))
+        (point, victim, draw.choice(["disk", "s3"]), draw.choice(ONLY_FOR.get(point, list(KINDS))), draw.randrange(3))
+        for point, victim in itertools.islice(rounds, count)
     ]
     metafunc.parametrize(("point", "victim", "place", "kind", "passes"), schedules)
 
@@ -53,38 +57,30 @@ class Rig:
         self.failpoints.mkdir()
         self.shell = Shell(folder, XDG_STATE_HOME=str(folder), BULKFENCE_FAILPOINTS=str(self.failpoints))
         self.sources, self.undisturbed = [folder / "a.csv", folder / "b.csv.gz"], {}
-        lines = [f'{"" if n % 11 == 0 else "x" if n % 7 == 0 else n},"note\n{n}",{n % 2}\n' for n in range(900)]
-        self.sources[0].write_text("id,note,part\n" + "".join(lines[:600]))
-        self.sources[1].write_bytes(gzip.compress(("id,note,part\n" + "".join(lines[600:])).encode()))
+        ids = ["" if n % 11 == 0 else "x" if n % 7 == 0 else n % 400 for n in range(600)]
+        lines = [f'{id_},"note\n{n}",{n % 2}\n' for n, id_ in enumerate(ids)]
+        self.sources[0].write_text("id,note,part\n" + "".join(lines[:400]))
+        self.sources[1].write_bytes(gzip.compress(("id,note,part\n" + "".join(lines[400:])).encode()))
         self.start()
 
     def start(self):
         self.host = self.shell.json("cluster", "start", "--engines", "2", "--engine-cool-down", "0")["pid"]
 
-    def load(self, home, kind):
-        self.shell.run("sql", TABLES[kind], "--home", home)
-        return (
-            "load",
-            *self.sources,
-            "--into",
-            "t",
-            "--home",
-            home,
-            "--split-size",
-            "1500",
-            "--max-rejects",
-            "unlimited",
-        )
+    def load(self, db, kind):
+        """Makes the table, and returns the command that loads it."""
+        db.sql(KINDS[kind][0])
+        options = "--split-size", "1500", "--max-rejects", "unlimited", *KINDS[kind][1]
+        return "load", *self.sources, "--into", "t", "--home", db.home, *options
 
     def expected(self, kind):
         if kind not in self.undisturbed:
-            home = self.shell.folder / kind
-            self.undisturbed[kind] = outcome(self.shell, home, self.shell.json(*self.load(home, kind)))
+            with bulkfence.connect(self.shell.folder / kind) as db:
+                self.undisturbed[kind] = outcome(db, self.shell.json(*self.load(db, kind)))
         return self.undisturbed[kind]
 
 
 @pytest.fixture(scope="module")
-def rig(tmp_path_factory):
+def rig(cluster, tmp_path_factory):
     rig = Rig(tmp_path_factory.mktemp("crashes"))
     yield rig
     rig.shell.run("cluster", "stop")
@@ -92,40 +88,33 @@ def rig(tmp_path_factory):
 
 def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, point, victim, place, kind, passes):
     expected = rig.expected(kind)
-    home = request.getfixturevalue("bucket") + "/home" if place == "s3" else str(tmp_path / "home")
-    shell, load = rig.shell, rig.load(home, kind)
-    failpoint = Failpoint(point, rig.failpoints)
-    driver = shell.start(*load, "--json")
-    try:
-        # A step that comes once for each split is let through a few times first.
-        for _ in range(
-            passes
-            if POINTS.index("before-data-files")
-            <= (*POINTS, point).index(point)
-            <= POINTS.index("after-recovery-point")
-            else 0
-        ):
-            failpoint.wait()
-            failpoint.pass_one()
-        holder = failpoint.wait()
-        wait_until(lambda: kill(victim, rig.host, driver.pid, holder), what=f"a {victim} to kill")
-    finally:
-        failpoint.release()
-    output, errors = driver.communicate(timeout=200)
+    with bulkfence.connect(request.getfixturevalue("bucket") if place == "s3" else tmp_path) as db:
+        load, failpoint = rig.load(db, kind), Failpoint(point, rig.failpoints)
+        driver = rig.shell.start(*load, "--json")
+        try:
+            for _ in range(passes * (point in FOR_EACH_SPLIT)):
+                failpoint.wait()
+                failpoint.pass_one()
+            holder = failpoint.wait()
+            wait_until(lambda: kill(victim, rig.host, driver.pid, holder), what=f"a {victim} to kill")
+        finally:
+            failpoint.release()
+        _, errors = driver.communicate(timeout=200)
 
-    if victim in ("driver", "cluster"):
-        assert driver.returncode == -9
+        assert driver.returncode == (-9 if victim in ("driver", "cluster") else 0), errors
         if victim == "cluster":
             rig.start()
-        shell.run(*load)
-        (report,) = [each for each in shell.json("status", "--home", home) if each["state"] != "skipped"]
-    else:
-        assert driver.returncode == 0, errors
-        report = json.loads(output)
-    assert outcome(shell, home, report) == expected
+        if driver.returncode:
+            rig.shell.run(*load)
+        report = next(each for each in db.status() if each.state != "skipped")
+        assert outcome(db, report.to_json()) == expected
 
-    shell.run("clean", "--home", home)
-    store = Storage().at(home)
-    data = [file.url for file in store.walk(report["location"], hidden=True) if "/part-" in file.url]
-    manifest = json.loads(store.read(f"{home}/loads/{report['load_id']}/manifests/{report['manifest']}.json"))
-    assert len(data) == len(manifest["body"]["data_files"])
+        db.clean()
+        store = Storage().at(db.home)
+        stored = [file for file in store.walk(report.location, hidden=True) if "/part-" in file.url]
+        manifests = [
+            json.loads(store.read(file.url)) for file in store.walk(f"{db.home}/loads") if "/manifests/" in file.url
+        ]
+        committed = {each.manifest for each in db.status()}
+        named = [each["body"]["data_files"] for each in manifests if each["body"]["report"]["manifest"] in committed]
+        assert len(stored) == sum(map(len, named))

@@ -93,26 +93,46 @@ class Database:
 
     @_reporting_storage_errors
     def load(
-        self, *sources: Location | Iterable[Location], into: str, watch: Watch | None = None, **options: Any
-    ) -> Report:
-        """Load files, folders or globs. The keywords are the load options."""
-        from bulkfence.load.options import LoadOptions, validated
+        self, *sources: Location | Iterable[Location], into: str | None = None, job: Location | None = None,
+        watch: Watch | None = None, **options: Any,
+    ) -> Report:  # fmt: skip
+        """Load files, folders or globs. The keywords are the load options, and override a job file's keys."""
+        from bulkfence.load.job import Job, read_job
+        from bulkfence.load.options import validated
 
-        checked = validated(LoadOptions, options)
-        patterns = [
-            each for source in sources for each in ([source] if isinstance(source, str | os.PathLike) else source)
-        ]
-        files = functools.cache(lambda: list_sources(self._home.storage, patterns))
+        given = {"sources": _flat(sources) or None, "into": into, **options}
+        from_file = read_job(read_text(job), os.fspath(job)) if job else {}
+        given = from_file | {name: value for name, value in given.items() if value is not None}
+        if not job and not {"sources", "into"} <= given.keys():
+            raise Refused("Give sources and a table to load them into, or a job file.")
+        checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
+        files = functools.cache(lambda: list_sources(self._home.storage, checked.sources))
         if not checked.load_id:
             files()
         catalog = Catalog(self._home)
-        if checked.ddl and not catalog.find(into):
+        if checked.ddl and not catalog.find(checked.into):
             from bulkfence.sql.run import create_from_file
 
             runtime.prepare(self._address)
-            create_from_file(self._home, self._pool, into, read_text(checked.ddl), checked.ddl)
-        table = catalog.get(into)
+            create_from_file(self._home, self._pool, checked.into, read_text(checked.ddl), checked.ddl)
+        table = catalog.get(checked.into)
         return self._loader(watch).load(table, files, checked)
+
+    @_reporting_storage_errors
+    def resubmit(
+        self, load_id: str, *files: Location | Iterable[Location], max_rejects: int | str | None = None,
+        dry_run: bool = False, watch: Watch | None = None,
+    ) -> Report:  # fmt: skip
+        """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
+        from bulkfence.load.options import LoadOptions, validated
+
+        folder, options = (
+            LoadFolder(self._home, load_id),
+            validated(LoadOptions, {"max_rejects": max_rejects, "dry_run": dry_run}),
+        )
+        status.last_entry(folder)
+        found = list_sources(self._home.storage, _flat(files))
+        return self._loader(watch).resubmit(folder, found, options)
 
     @_reporting_storage_errors
     def resume(self, load_id: str, *, max_rejects: int | str | None = None, watch: Watch | None = None) -> Report:
@@ -220,6 +240,10 @@ class Database:
         if failure.log_id is None:
             return Refused(self._home.storage.redact(f"Cannot use {describe(error)}."))
         return failure
+
+
+def _flat(sources: Iterable[Location | Iterable[Location]]) -> list[Location]:
+    return [each for source in sources for each in ([source] if isinstance(source, str | os.PathLike) else source)]
 
 
 def read_text(path: Location) -> str:

@@ -27,12 +27,7 @@ class Error(Exception):
         return f"{text} Details: bulkfence log {self.log_id}" if self.log_id else text
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "code": self.code,
-            "reason_code": self.reason_code,
-            "message": self.message,
-            "log_id": self.log_id,
-        }
+        return {"code": self.code, "reason_code": self.reason_code, "message": self.message, "log_id": self.log_id}
 
 
 class Refused(Error):

@@ -1,6 +1,5 @@
 """Holding a load at a failpoint, killing some part of it there, and comparing what comes of it."""
 
-import json
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -78,12 +77,12 @@ def kill(victim, host, driver, holder):
     return len(doomed)
 
 
-def outcome(shell, home, report):
+def outcome(db, report):
     """All that must not depend on what crashed."""
     query = """SELECT (SELECT list(t ORDER BY t) FROM t) AS t,
         (SELECT list(e ORDER BY e) FROM (SELECT * EXCLUDE (LoadId) FROM t_e1) e) AS e1,
         (SELECT list(e ORDER BY e) FROM (SELECT * EXCLUDE (LoadId) FROM t_e2) e) AS e2"""
-    tables = json.loads(shell.run("sql", query, "--json", "--home", home).stdout)
+    tables = db.sql(query).to_pylist()
     totals = {
         key: report[key]
         for key in (

@@ -12,9 +12,9 @@ from bulkfence.ledger.records import PieceResult, RecoveryPoint, Waits
 from bulkfence.load.chain import Chain
 from bulkfence.load.options import ReadOptions
 from bulkfence.sql.create import draft_of, table_from
-from bulkfence.sql.parsing import split_statements
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, constant
+from bulkfence.tables.parsing import split_statements
 from bulkfence.work.probe import Probe
 from bulkfence.work.publish_rejects import rebased
 from bulkfence.work.request import Context

@@ -3,14 +3,20 @@
 import os
 import secrets
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import boto3
 import botocore.exceptions
+import psutil
+import psycopg
+import pytest
 
 
 def free_port():
@@ -78,3 +84,67 @@ def s3_client(variables=os.environ):
         aws_secret_access_key=variables["AWS_SECRET_ACCESS_KEY"],
         region_name="us-east-1",
     )
+
+
+class Postgres:
+    """A server of the tests' own, which they can kill and start again."""
+
+    def __init__(self, programs, folder):
+        self.port, self.password, self._programs, self._folder = free_port(), secrets.token_hex(12), programs, folder
+        self.url = f"postgresql://tester@127.0.0.1:{self.port}/postgres"
+        # The server refuses to run as root.
+        self._as = {"user": "nobody", "cwd": "/"} if os.geteuid() == 0 else {}
+        (folder / "password").write_text(self.password)
+        for path in (folder, folder / "password") if self._as else ():
+            shutil.chown(path, "nobody")
+        create = [
+            programs / "initdb",
+            folder / "data",
+            "-U",
+            "tester",
+            "-A",
+            "scram-sha-256",
+            "-E",
+            "UTF8",
+            "--no-sync",
+        ]
+        subprocess.run(
+            [*create, "--locale=C", f"--pwfile={folder}/password"], check=True, capture_output=True, **self._as
+        )
+
+    def start(self):
+        settings = ["-p", str(self.port), "-h", "127.0.0.1", "-k", str(self._folder), "-c", "max_wal_size=4GB"]
+        command = [self._programs / "postgres", "-D", self._folder / "data", *settings]
+        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **self._as)
+        wait_until(self._answers, what="PostgreSQL")
+
+    def kill(self):
+        family = [psutil.Process(self.process.pid), *psutil.Process(self.process.pid).children(recursive=True)]
+        for member in family:
+            with suppress(psutil.NoSuchProcess):
+                member.kill()
+        self.process.wait()
+        psutil.wait_procs(family, timeout=1)
+
+    def connect(self):
+        return psycopg.connect(self.url, password=self.password, autocommit=True)
+
+    def _answers(self):
+        with suppress(psycopg.OperationalError), self.connect():
+            return True
+        return False
+
+
+@contextmanager
+def postgres():
+    found = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
+    if found is None:
+        pytest.skip("PostgreSQL's server is not installed")
+    with tempfile.TemporaryDirectory(prefix="bulkfence-postgres-") as folder:
+        server = Postgres(Path(found).resolve().parent, Path(folder))
+        server.start()
+        try:
+            yield server
+        finally:
+            server.process.send_signal(signal.SIGQUIT)
+            server.process.wait()

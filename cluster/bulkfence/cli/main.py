@@ -77,8 +77,9 @@ def _command(
 
 @_command(bulkfence, load_flags, engine_flags)
 @click.argument("sources", nargs=-1)
-@click.option("--into", required=True, metavar="TABLE", help="The table to load.")
-def load(session: Session, sources: tuple[str, ...], into: str, **options: Any) -> int:
+@click.option("--into", metavar="TABLE", help="The table to load.")
+@click.option("--job", metavar="FILE", help="A job file. Flags override its keys.")
+def load(session: Session, sources: tuple[str, ...], into: str | None, **options: Any) -> int:
     """Load files, folders or globs, local or on S3.
 
     Example: bulkfence load 'feeds/*.csv.gz' --into orders --ddl orders.sql
@@ -150,6 +151,18 @@ def resume(session: Session, load_id: str, max_rejects: str | None) -> int:
     return session.show_report(report)
 
 
+@_command(bulkfence, engine_flags)
+@click.argument("load_id")
+@click.argument("files", nargs=-1, required=True)
+@click.option("--max-rejects", metavar="VALUE", help="N, P% or unlimited.")
+@click.option("--dry-run", is_flag=True, help="Do everything but the commit.")
+def resubmit(session: Session, load_id: str, files: tuple[str, ...], max_rejects: str | None, dry_run: bool) -> int:
+    """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
+    with watching() as watch:
+        report = session.db.resubmit(load_id, *files, max_rejects=max_rejects, dry_run=dry_run, watch=watch)
+    return session.show_report(report)
+
+
 @_command()
 @click.argument("load_id")
 def abort(session: Session, load_id: str) -> None:
@@ -192,8 +205,7 @@ def engines(session: Session) -> None:
         for each in found
     ]
     session.show(
-        found,
-        lambda: "\n".join(columns([["Engine", "Node", "Pid", "State", "Memory", "Requests"], *rows], [2, 4, 5])),
+        found, lambda: "\n".join(columns([["Engine", "Node", "Pid", "State", "Memory", "Requests"], *rows], [2, 4, 5]))
     )
 
 
@@ -214,8 +226,7 @@ def cluster_stop(session: Session) -> None:
     """Stop the local cluster. Loads that it was running can be resumed."""
     was_running = session.db.cluster_stop()
     session.show(
-        {"running": False},
-        lambda: "The local cluster has stopped." if was_running else "No local cluster is running.",
+        {"running": False}, lambda: "The local cluster has stopped." if was_running else "No local cluster is running."
     )
 
 
@@ -229,8 +240,7 @@ def _show_cluster(session: Session) -> None:
     found = session.db.cluster_status()
     facts = {"running": bool(found), "address": found and found.address, "pid": found and found.pid}
     session.show(
-        facts,
-        lambda: f"The local cluster is running at {found.address}." if found else "No local cluster is running.",
+        facts, lambda: f"The local cluster is running at {found.address}." if found else "No local cluster is running."
     )
 
 

@@ -30,10 +30,7 @@ class _Display:
         text = f"{report.read:,} records, {rejects:,} rejected, {format_size(rate)}/s{left}"
         if self._bar:
             self._bar.update(
-                self._bar.task_ids[0],
-                completed=report.done_bytes,
-                total=report.source_bytes,
-                description=text,
+                self._bar.task_ids[0], completed=report.done_bytes, total=report.source_bytes, description=text
             )
         elif now - self._last_line >= _LINE_SECONDS:
             self._last_line = now
@@ -42,11 +39,7 @@ class _Display:
     def _start(self, report: Report) -> None:
         if not sys.stderr.isatty():
             verb = "resumes" if report.resumed_bytes else "begins"
-            print(
-                f"Load {report.load_id} {verb}: {format_size(report.source_bytes)}.",
-                file=sys.stderr,
-                flush=True,
-            )
+            print(f"Load {report.load_id} {verb}: {format_size(report.source_bytes)}.", file=sys.stderr, flush=True)
             return
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn

@@ -73,6 +73,8 @@ def _notes(report: Report) -> list[str]:
     notes = []
     if report.skipped_sources and report.state != "skipped":
         notes.append(f"Skipped {counted(len(report.skipped_sources), 'file')} that the table already has.")
+    if report.ignored:
+        notes.append(f"Ignored {counted(report.ignored, 'record')} that had nothing to change.")
     if report.resumed_bytes:
         notes.append(f"Resumed: {format_size(report.resumed_bytes)} did not have to be read again.")
     if report.title_lines:
@@ -118,10 +120,7 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     if report.state == "failed":
         return ["Once the cause is mended:", resume]
     if report.state == "committed" and paths:
-        return [
-            f"Correct the files in {where}, then:",
-            f"  {command('load', *map(short, paths[:2]), '--into', report.table, *home)}",
-        ]
+        return [f"Correct the files in {where}, then:", f"  {command('resubmit', report.load_id, *home)} FILE..."]
     return [f"The rejects are in {where}."] if paths else []
 
 

@@ -75,6 +75,7 @@ class Pool:
             )
         running, nodes = ray.get(self.controller.describe.remote())
         running = replace(running, engines=nodes[self.node][0], max_engines=nodes[self.node][1])
+        self.engine_memory: int = running.engine_memory
         for name in POOL_SETTINGS:
             if name in settings.given and getattr(settings, name) != getattr(running, name):
                 raise Refused(
@@ -97,20 +98,17 @@ class Pool:
         _, nodes = ray.get(self.controller.describe.remote())
         engines = sum(count for each, (count, _) in nodes.items() if node in (None, each))
         code = {path: source for each in readings for path, source in user_code.collect(each.format).items()}
-        return Caller(self.controller, self.settings, self.home, node, engines, code)
+        return Caller(self, node, engines, code)
 
 
 class Caller:
     """One load's or scan's way to the engines. It can be handed to a task."""
 
-    def __init__(
-        self, controller: Any, settings: Settings, home: Home, node: str | None, engines: int, code: user_code.Code
-    ) -> None:
-        self._code = code
+    def __init__(self, pool: Pool, node: str | None, engines: int, code: user_code.Code) -> None:
+        self._controller, self.settings, self.home, self._code = pool.controller, pool.settings, pool.home, code
+        self.node, self.home_node, self.engines, self.engine_memory = node, pool.node, engines, pool.engine_memory
         self.shrink = 0
         """What the last request that ran out of memory needed, so that the next need not kill an engine too."""
-        self._controller, self.settings, self.home = controller, settings, home
-        self.node, self.engines = node, engines
         self._owner, self._new = secrets.token_hex(6), True
 
     def each(self, requests: Iterable[Request[_Result]]) -> Iterator[_Result]:
@@ -125,13 +123,7 @@ class Caller:
         context, alone, spent, waited = Context(self.home.storage, self._code, shrink=self.shrink), False, 0, 0.0
         for attempt in range(self.settings.retries + _MOST_FREE_RETRIES + 1):
             ask = Ask(
-                secrets.token_hex(8),
-                self._owner,
-                self.node,
-                self._new,
-                alone,
-                prefer,
-                self.settings.request_timeout,
+                secrets.token_hex(8), self._owner, self.node, self._new, alone, prefer, self.settings.request_timeout
             )
             began = time.perf_counter()
             lease = self._acquire(ask, request)

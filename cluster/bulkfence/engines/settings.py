@@ -34,9 +34,7 @@ def _setting(default: Any, parse: Callable[[Any, str], Any], meaning: str) -> An
 class Settings:
     engines: int | None = _setting(None, _number(int, 1), "Engines on each node. Default: its cores.")
     max_engines: int | None = _setting(
-        None,
-        _number(int, 1),
-        "The most engines on a node, lately lost ones included. Default: engines + retries + 1.",
+        None, _number(int, 1), "The most engines on a node, lately lost ones included. Default: engines + retries + 1."
     )
     engine_memory: int = _setting(2 * GIB, parse_size, "Each engine's memory limit. Default: 2GiB.")
     engine_cool_down: float = _setting(

@@ -26,8 +26,9 @@ ORIGIN = pa.schema(
         ("ending", pa.binary()),
     ]
 )
+_DML = [("group", pa.int32()), ("statement", pa.int32())]
 REJECTS = pa.schema(
-    [*ORIGIN, ("fault", pa.int8()), ("field", pa.string()), ("value", pa.string()), ("message", pa.string())]
+    [*ORIGIN, ("fault", pa.int8()), ("field", pa.string()), ("value", pa.string()), ("message", pa.string()), *_DML]
 )
 _SHOWN_CHARACTERS = 100
 
@@ -43,6 +44,10 @@ class Want:
     batch_bytes: int = BATCH_BYTES
     filter: Filter | None = None
     """A reader may pass over what its statistics rule out. It need not drop any row."""
+    needed: frozenset[str] | None = None
+    """If given, the other columns are only checked, and their values may be anything."""
+    doomed: Int64s | None = None
+    """Sorted numbers of records that a reader may leave out, though it has found no fault in them."""
     checksums: bool = False
     trusted: bool = False
     """Whether values of the right type are known to fit, as in a table's own files."""
@@ -56,6 +61,8 @@ class Batch:
     origin: Callable[[Int64s], list[pa.Array]]
     """The ORIGIN columns of these record numbers. Good only until the reader goes on."""
     rejects: list[pa.RecordBatch]
+    reach: int
+    """How many of the piece's records this batch and those before it cover."""
 
     def reject(self, mask: pa.ChunkedArray, fault: Fault, column: Column) -> None:
         """Move the rows that the mask picks to the rejects."""
@@ -65,6 +72,12 @@ class Batch:
             faults, culprits = np.full(len(seqs), fault), np.zeros(len(seqs), np.int64)
             nothing = pa.nulls(len(seqs), pa.string())
             self.remove(picked, make_rejects(self.origin(seqs), faults, culprits, nothing, [column]))
+
+    def refuse(self, picked: NDArray[np.bool_], fault: Fault, messages: pa.Array | str) -> None:
+        """Move rows to the rejects, for a fault of no one column."""
+        if count := int(np.count_nonzero(picked)):
+            told = pa.repeat(messages, count) if isinstance(messages, str) else messages
+            self.remove(picked, assemble_rejects(self.origin(self.seqs[picked]), np.full(count, fault), told))
 
     def remove(self, picked: NDArray[np.bool_], rejects: pa.RecordBatch | None = None) -> None:
         self.seqs = self.seqs[~picked]
@@ -107,7 +120,7 @@ def make_rejects(
         fault, culprit = Fault(cause & 255), cause >> 8
         if culprit >= 0:
             fields.append(columns[culprit].name)
-            messages.append(_explain_value(fault, columns[culprit]))
+            messages.append(explain_value(fault, columns[culprit]))
         else:
             assert explain_record is not None
             fields.append(None)
@@ -116,10 +129,20 @@ def make_rejects(
     suffix = pc.binary_join_element_wise(': "', shown, '"', "").fill_null("")
     message = pc.binary_join_element_wise(pa.array(messages, pa.string()).take(cause_of), suffix, "")
     field = pa.array(fields, pa.string()).take(cause_of)
-    return pa.record_batch([*origin, faults.astype(np.int8), field, shown, message], schema=REJECTS)
+    return assemble_rejects(origin, faults, message, field, shown)
 
 
-def _explain_value(fault: Fault, column: Column) -> str:
+def assemble_rejects(
+    origin: list[pa.Array], faults: Int64s, message: pa.Array, field: pa.Array | None = None,
+    value: pa.Array | None = None, dml: Sequence[pa.Array] = (),
+) -> pa.RecordBatch:  # fmt: skip
+    """Without `dml`, the fault is put down to the first statement of the first group."""
+    nothing, first = pa.nulls(len(faults), pa.string()), pa.repeat(pa.scalar(1, pa.int32()), len(faults))
+    told = [nothing if each is None else each for each in (field, value)]
+    return pa.record_batch([*origin, faults.astype(np.int8), *told, message, *(dml or (first, first))], schema=REJECTS)
+
+
+def explain_value(fault: Fault, column: Column) -> str:
     problem = {
         Fault.BAD_ENCODING: "holds bytes that are not UTF-8",
         Fault.NUMERIC_OVERFLOW: f"is out of range for {column.type}",

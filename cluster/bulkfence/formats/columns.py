@@ -35,21 +35,25 @@ class ColumnBuilder:
     Those are dictionaries for text with few values, and 64-bit decimals.
     """
 
-    def __init__(self, types: Sequence[Type], fields: Sequence[int], reading: Reading, compact: bool) -> None:
+    def __init__(
+        self,
+        types: Sequence[Type],
+        fields: Sequence[int],
+        reading: Reading,
+        compact: bool,
+        unneeded: Sequence[int] = (),
+    ) -> None:
+        self._unneeded = set(unneeded)
         self._types = [_compact_type(type_) if compact else arrow_type(type_) for type_ in types]
         self._plan = np.zeros((len(types), c.PLAN_SLOTS), np.int64)
-        self._plan[:, c.FIELD], self._plan[:, c.ROUNDS], self._plan[:, c.DICTIONARY] = (
-            fields,
-            reading.round,
-            -1,
-        )
+        self._plan[:, c.FIELD], self._plan[:, c.ROUNDS], self._plan[:, c.DICTIONARY] = (fields, reading.round, -1)
         for step, type_, arrow in zip(self._plan, types, self._types, strict=True):
             step[c.KIND] = kind = _KINDS.get(type_.kind, c.TEXT)
             step[c.WIDTH] = 8 if kind >= c.TEXT else max(arrow.bit_width // 8, 1)
             step[c.LIMIT] = type_.length or _NO_LIMIT if kind >= c.TEXT else type_.precision or _BIGINT_DIGITS
             step[c.SCALE] = type_.scale
         self._plan[:, c.KEEPS_EMPTY] = reading.hive and not reading.pad
-        coded = np.flatnonzero((self._plan[:, c.KIND] == c.TEXT) & compact)
+        coded = np.setdiff1d(np.flatnonzero((self._plan[:, c.KIND] == c.TEXT) & compact), np.array(unneeded, int))
         self._plan[coded, c.DICTIONARY] = np.arange(len(coded))
         self._slots = np.empty((len(coded), text.DICTIONARY_SLOTS), np.int32)
         self._entries = np.empty((len(coded), text.DICTIONARY_ENTRIES), np.int64)
@@ -90,6 +94,8 @@ class ColumnBuilder:
                 buffers = [validity, pa.py_buffer(self._codes[which, :rows])]
                 coded = pa.dictionary(pa.int32(), type_)
                 arrays.append(pa.DictionaryArray.from_buffers(coded, rows, buffers, dictionary))
+            elif step[c.KIND] >= c.TEXT and index in self._unneeded:
+                arrays.append(pa.Array.from_buffers(pa.int64(), rows, [validity, pa.py_buffer(values)]))
             elif step[c.KIND] >= c.TEXT:
                 arrays.append(gather(buffer, values.view(np.int64), type_, validity))
             else:

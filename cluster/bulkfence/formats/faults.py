@@ -17,6 +17,13 @@ class Fault(IntEnum):
     STRING_TOO_LONG = 10
     NOT_NULL = 11
     EMPTY_PARTITION_VALUE = 12
+    BAD_EXPRESSION = 13
+    CHECK = 14
+    DUPLICATE_KEY = 15
+    FOREIGN_KEY = 16
+    MISSING_ROW = 17
+    TARGET_REFUSED = 18
+    NO_GROUP = 19
 
 
 class Codes(NamedTuple):
@@ -38,5 +45,12 @@ CODES = {
     Fault.STRING_TOO_LONG: Codes(1, 9006, -8402),
     Fault.NOT_NULL: Codes(2, 3604, -8421),
     Fault.EMPTY_PARTITION_VALUE: Codes(2, 9007),
+    Fault.BAD_EXPRESSION: Codes(2, 2793, -8413),
+    Fault.CHECK: Codes(2, 5317, -8101),
+    Fault.DUPLICATE_KEY: Codes(2, 2801, -8102),
+    Fault.FOREIGN_KEY: Codes(2, 9008, -8103),
+    Fault.MISSING_ROW: Codes(2, 2818),
+    Fault.TARGET_REFUSED: Codes(2, 9009),
+    Fault.NO_GROUP: Codes(2, 9010),
 }
 FIRST_APPLICATION_FAULT = min(fault for fault, codes in CODES.items() if codes.error_table == 2)

@@ -31,9 +31,7 @@ def to_json(values: pa.Array, for_display: bool = False) -> pa.Array:
         return _join("{", pc.binary_join(relisted(entries, members), ","), "}")
     if pa.types.is_list(type_):
         return _join(
-            "[",
-            pc.binary_join(relisted(values, to_json(values.flatten(), for_display).fill_null("null")), ","),
-            "]",
+            "[", pc.binary_join(relisted(values, to_json(values.flatten(), for_display).fill_null("null")), ","), "]"
         )
     if pa.types.is_struct(type_):
         objects = _objects([field.name for field in type_], values.flatten(), len(values), for_display)

@@ -47,14 +47,29 @@ class _JsonScanner(LineScanner):
             for loosely in {False, is_open}
         }
         self._keys = np.array(sorted(hashes.items()), np.int64).reshape(-1, 2)
+        self._seen = np.zeros(self.fields, np.int64)
         self._memory = np.zeros((_MEMBERS_REMEMBERED, kernel.MEMORY_SLOTS), np.int64)
 
     def scan(
         self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
     ) -> int:
         return kernel.scan_json(
-            window.buffer, stop, window.end, window.final, self._keys, self._memory, cursor, spans, records, first, room
+            window.buffer,
+            stop,
+            window.end,
+            window.final,
+            self._keys,
+            self._memory,
+            self._seen,
+            cursor,
+            spans,
+            records,
+            first,
+            room,
         )
+
+    def unseen(self) -> tuple[int, ...]:
+        return tuple(np.flatnonzero(self._seen == 0).tolist())
 
     def explain(self, fault: Fault, detail: int) -> str:
         if detail == kernel.REPEATED_KEY:

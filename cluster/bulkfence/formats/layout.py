@@ -171,6 +171,11 @@ class _Finder:
         count = len(self._columns)
         scores = [sum(each.has_count(record, count) for record in range(each.size)) for each in self._samples]
         best = [sample for sample, score in zip(self._samples, scores, strict=True) if score == max(scores)]
+        if len(best) > 1:  # as when semicolons part numbers that have decimal commas
+            fits = [
+                sum(each.typed_fit(record, self._columns)[0] for record in range(min(each.size, 5))) for each in best
+            ]
+            best = [sample for sample, fit in zip(best, fits, strict=True) if fit == max(fits)]
         if self._reading.pad:
             best = [max(best, key=lambda each: sum(len(each.fields(record)) for record in range(each.size)))]
         if count == 1 and not self._reading.delimiter:

@@ -13,15 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.formats.batch import Want
-from bulkfence.formats.conform import (
-    Conformed,
-    conform,
-    first_faults,
-    from_text,
-    make_map,
-    make_struct,
-    parents_faults,
-)
+from bulkfence.formats.conform import Conformed, conform, first_faults, from_text, make_map, make_struct, parents_faults
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.shapes import relisted

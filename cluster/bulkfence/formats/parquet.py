@@ -97,8 +97,7 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
             if is_local(source.file.url)
             else {"pre_buffer": True}
         )
-        # Text that takes under three bytes a value is stored as a dictionary, and can go to the writer as one.
-        if coded := [leaf for leaf in texts if group.column(leaf).total_uncompressed_size < 3 * group.num_rows]:
+        if coded := [leaf for leaf in texts if _is_small_dictionary(group.column(leaf))]:
             options["read_dictionary"] = coded
         opened = _open(content, source.file, **options) if options else file
         batches = opened.reader.iter_batches(rows, [number], wanted, False)
@@ -119,6 +118,12 @@ def _leaves(fields: pa.Schema) -> list[range]:
 
     ends = np.cumsum([0, *(count(field.type) for field in fields)]).tolist()
     return [range(start, end) for start, end in itertools.pairwise(ends)]
+
+
+def _is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Such text can go to the writer as it is stored. pyarrow cannot read the delta encodings that way."""
+    is_coded = chunk.has_dictionary_page and not any("DELTA" in encoding for encoding in chunk.encodings)
+    return bool(is_coded and chunk.total_uncompressed_size < 3 * chunk.num_values)
 
 
 def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, tuple[Any, Any]]:

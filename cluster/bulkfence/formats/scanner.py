@@ -39,8 +39,12 @@ class Scanner(Protocol):
     def explain(self, fault: Fault, detail: int) -> str:
         """The message for a fault of a whole record."""
 
+    def unseen(self) -> tuple[int, ...]:
+        """The fields that no record so far has had."""
+        return ()
 
-class DelimitedScanner:
+
+class DelimitedScanner(Scanner):
     def __init__(self, delimiter: str, fields: int, reading: Reading) -> None:
         self.fields = fields
         self._delimiter, self._quote = delimiter.encode(), reading.quote.encode()
@@ -100,7 +104,7 @@ def follow_line(content: Content, start: int) -> Oversized:
     return Oversized(Fault.RECORD_TOO_LONG, at, at)
 
 
-class LineScanner:
+class LineScanner(Scanner):
     """The base of scanners whose records are single lines."""
 
     def follow(self, content: Content, start: int) -> Oversized:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from bulkfence import liveness
 from bulkfence.formats import user_code
-from bulkfence.formats.batch import REJECTS, Batch, Reader, Want
+from bulkfence.formats.batch import Batch, Reader, Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.fixed import FixedScanner
 from bulkfence.formats.head import read_head
@@ -93,7 +93,9 @@ class _LineReader:
     def __init__(self, content: Content, source: Source, piece: Piece, want: Want, serde: SerDe) -> None:
         self._serde, self._want, self._columns = serde, want, wanted_fields(source, want)[0]
         lines = structs.replace(source, layout=structs.replace(source.layout, fields=(_LINE.name,)))
-        small = replace(want, columns=(_LINE,), reading=Reading(), batch_bytes=want.batch_bytes // _OBJECT_EXPANSION)
+        small = replace(
+            want, columns=(_LINE,), needed=None, reading=Reading(), batch_bytes=want.batch_bytes // _OBJECT_EXPANSION
+        )
         self._lines = TextReader(content, lines, piece, small, FixedScanner())
         self.extent = self._lines.extent
 
@@ -106,17 +108,8 @@ class _LineReader:
                     rows.append(_checked(self._serde.deserialize(line)))
                 except ValueError as error:
                     messages[index] = (str(error) or type(error).__name__)[:500].encode(errors="replace")
-            if messages:
-                refused = np.isin(np.arange(len(batch.seqs)), list(messages))
-                faults, nothing = (
-                    np.full(len(messages), Fault.BAD_RECORD, np.int8),
-                    pa.nulls(len(messages), pa.string()),
-                )
-                told = pa.array(messages.values(), pa.string())
-                batch.remove(
-                    refused,
-                    pa.record_batch([*batch.origin(batch.seqs[refused]), faults, nothing, nothing, told], REJECTS),
-                )
+            refused = np.isin(np.arange(len(batch.seqs)), list(messages))
+            batch.refuse(refused, Fault.BAD_RECORD, pa.array(messages.values(), pa.string()))
             yield fill_from_objects(batch, rows, self._columns, self._want)
 
 

@@ -52,6 +52,12 @@ class Source(Struct, frozen=True, omit_defaults=True):
     """The first record to read: the one after the header, or after what an earlier load took."""
     before: tuple[Span, ...] = ()
     title_lines: int = 0
+    corrects: str | None = None
+    """For a corrected bad file, the URL of the source that its records came from."""
+
+    @property
+    def known_as(self) -> str:
+        return self.corrects or self.file.url
 
     @property
     def is_stream(self) -> bool:
@@ -79,6 +85,8 @@ class Extent(Struct, omit_defaults=True):
     skipped_lines: int = 0
     multiline: int = 0
     checksum: str = ""
+    unseen: tuple[int, ...] = ()
+    """The fields that none of its records had a key for."""
     stored_end: int = 0
     """About where `end` lies in the file as stored."""
 

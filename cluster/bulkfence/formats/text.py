@@ -28,6 +28,7 @@ _BLOCK_FIELDS = 1 << 14  # a block's text, spans and values fit the second-level
 # A batch of shorter fields or narrower records is cut by its rows, since its memory grows with those.
 _BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
 _KEPT_OF_OVERSIZED = KIB
+_LEFT_OUT = 1 << 8
 _TEXT = Type("VARCHAR")
 
 
@@ -42,7 +43,14 @@ class TextReader:
         self._as_json = [each.type.is_nested or (is_json and each.type.kind == "VARBINARY") for each in columns]
         types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
         places = [fields[column.name] for column in columns]
-        self._builder = ColumnBuilder(types, places, want.reading, want.compact)
+        unneeded = (
+            []
+            if want.needed is None
+            else [
+                index for index, each in enumerate(columns) if each.name not in want.needed and not self._as_json[index]
+            ]
+        )
+        self._builder = ColumnBuilder(types, places, want.reading, want.compact, unneeded)
         # Not a power of two, or a record's spans would all compete for the same cache set.
         self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
         self._spans = np.empty((scanner.fields, self._block), np.int64)
@@ -74,10 +82,8 @@ class TextReader:
             extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
             if batch is not None:
                 yield self._parse_json(batch) if any(self._as_json) else batch
-        extent.checksum, extent.stored_end = (
-            self._checksum.hexdigest(),
-            self._content.stored_offset(extent.end),
-        )
+        extent.unseen = self._scanner.unseen()
+        extent.checksum, extent.stored_end = (self._checksum.hexdigest(), self._content.stored_offset(extent.end))
 
     def _window_size(self, too_small: int) -> int:
         wanted = min(self._high + RUN_UP - self.extent.end, self._want.batch_bytes)
@@ -110,11 +116,14 @@ class TextReader:
         capacity = min(max(fitting, 1), stop - int(cursor[s.POSITION]))
         records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
         self._builder.begin(capacity)
+        doomed = self._doomed(capacity)
         while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
             room = min(self._block, capacity - count)
             scratch = int(cursor[s.SCRATCH])
             if found := self._scanner.scan(window, stop, cursor, self._spans, records, count, room):
                 unescaped = scratch, int(cursor[s.SCRATCH])
+                if doomed is not None:
+                    records[s.FAULT, count : count + found] |= doomed[count : count + found]
                 self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
                 count += found
         extent = self.extent
@@ -125,21 +134,26 @@ class TextReader:
         extent.multiline += int(cursor[s.MULTILINE])
         return batch
 
+    def _doomed(self, capacity: int) -> Int64s | None:
+        """Marked as faulty before they are converted, these are dropped while their block is still in the cache."""
+        if self._want.doomed is None:
+            return None
+        ahead, marks = self._want.doomed - self.extent.records, np.zeros(capacity, np.int64)
+        marks[ahead[(ahead >= 0) & (ahead < capacity)]] = _LEFT_OUT
+        return marks
+
     def _to_batch(self, window: Window, records: Int64s, first_seq: int, first_line: int) -> Batch:
         def origin(seqs: Int64s) -> list[pa.Array]:
             start, body_end, end, line = records[: s.LINE + 1, seqs - first_seq]
             body = gather(window.buffer, start | body_end - start << 32, pa.binary())
             ending = gather(window.buffer, body_end | end - body_end << 32, pa.binary())
-            return [
-                *map(pa.array, (seqs, line + first_line, start + window.offset, body_end - start)),
-                body,
-                ending,
-            ]
+            return [*map(pa.array, (seqs, line + first_line, start + window.offset, body_end - start)), body, ending]
 
+        reach = first_seq + records.shape[1]
         rows = table_of(self._builder.finish(window.buffer), self._columns, self._builder.rows)
         if len(rows) == records.shape[1]:
-            return Batch(rows, np.arange(first_seq, first_seq + len(rows)), origin, [])
-        bad = np.flatnonzero(records[s.FAULT])
+            return Batch(rows, np.arange(first_seq, first_seq + len(rows)), origin, [], reach)
+        bad = np.flatnonzero(records[s.FAULT] & ~_LEFT_OUT)
         faults, columns, spans, details = records[s.FAULT :, bad]
         readable = (columns >= 0) & (faults != Fault.BAD_ENCODING)
         readable[readable] = [self._columns[index].type.kind != "VARBINARY" for index in columns[readable].tolist()]
@@ -147,7 +161,7 @@ class TextReader:
         values = gather(window.buffer, np.where(readable, spans, 0), pa.string(), validity)
         culprits = np.where(columns >= 0, columns, ~details)
         rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
-        return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects])
+        return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects] * bool(len(bad)), reach)
 
     def _parse_json(self, batch: Batch) -> Batch:
         """The converters have left nested values as their text."""
@@ -176,7 +190,7 @@ class TextReader:
         extent.end, extent.records, extent.lines = end, extent.records + 1, extent.lines + lines
         extent.multiline += lines > 1
         rows = arrow_schema(self._columns).empty_table()
-        return Batch(rows, np.empty(0, np.int64), lambda _: origin, [reject])
+        return Batch(rows, np.empty(0, np.int64), lambda _: origin, [reject], extent.records)
 
     def _explain(self, fault: Fault, detail: int) -> str:
         if fault == Fault.RECORD_TOO_LONG:

@@ -75,14 +75,16 @@ class TypedReader:
             return _origin(picked, records.view(pa.binary()))
 
         converted = [self._conform(values, column) for values, column in zip(raw.columns, self._columns, strict=True)]
-        batch = Batch(table_of([], [], len(raw)), seqs, origin, [])
+        batch = Batch(table_of([], [], len(raw)), seqs, origin, [], int(seqs[-1]) + 1)
         return fill(batch, self._columns, converted, lambda index, rows: to_text(raw.column(index).take(rows)))
 
     def _from_objects(self, rows: list[Any], seqs: Int64s) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
             return _origin(picked, pa.array([encode_json(rows[index]) for index in picked - seqs[0]], pa.binary()))
 
-        return fill_from_objects(Batch(table_of([], [], len(rows)), seqs, origin, []), rows, self._columns, self._want)
+        return fill_from_objects(
+            Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1), rows, self._columns, self._want
+        )
 
     def _conform(self, values: pa.Array, column: Column) -> Conformed:
         try:

@@ -5,7 +5,7 @@ import difflib
 from bulkfence.errors import Refused
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home, slug
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Reference, Table
 
 
 class Catalog:
@@ -25,6 +25,12 @@ class Catalog:
     def tables(self) -> list[Table]:
         urls = [f"{self._folder}/{name}" for name in self._home.store.names(self._folder)]
         return sorted(filter(None, self._home.each(self._read, urls)), key=lambda table: table.name.lower())
+
+    def referring_to(self, table: Table) -> list[tuple[Table, Reference]]:
+        """Every foreign key that names the table, its own included."""
+        if not table.keys:
+            return []
+        return [(child, each) for child in self.tables() for each in child.references if each.table == table.name]
 
     def add(self, table: Table) -> bool:
         return self._home.store.create(self._url(table.name), codec.encode(table))

@@ -1,12 +1,15 @@
 """A load's folder in the home: its journal, plans, recovery points and manifests."""
 
 import re
+from collections.abc import Callable
+from typing import TypeVar
 
 from bulkfence.errors import Refused
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import Entry, Manifest, Plan, RecoveryPoint
+from bulkfence.ledger.records import Decision, Entry, Manifest, Plan, RecoveryPoint
 
+_Document = TypeVar("_Document")
 _LOAD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:+=@-]{0,127}")
 
 
@@ -49,10 +52,21 @@ class LoadFolder:
     def create_point(self, generation: str, point: RecoveryPoint) -> RecoveryPoint:
         """Returns the point that counts: that of the first attempt to finish."""
         first = point.pieces[0]
-        url = f"{self.work(generation)}/points/{first.source}-{point.index}-{first.extent.start}.json"
-        if self.home.store.create(url, codec.encode(point)):
-            return point
-        return codec.load(self.home.store, url, RecoveryPoint)
+        name = f"{first.source}-{point.index}-{first.extent.start}" + f"-{point.verdicts}" * bool(point.verdicts)
+        return self._first(f"{self.work(generation)}/points/{name}.json", point)
+
+    def decided(self, generation: str, name: str, decide: Callable[[], Decision]) -> Decision:
+        """The decision of this name, which is made now unless an earlier attempt has made it."""
+        url = f"{self.work(generation)}/decisions/{name}.json"
+        try:
+            return codec.load(self.home.store, url, Decision)
+        except FileNotFoundError:
+            return self._first(url, decide())
+
+    def _first(self, url: str, document: _Document) -> _Document:
+        if self.home.store.create(url, codec.encode(document)):
+            return document
+        return codec.load(self.home.store, url, type(document))
 
     def points(self, generation: str) -> list[RecoveryPoint]:
         store, folder = self.home.store, f"{self.work(generation)}/points"

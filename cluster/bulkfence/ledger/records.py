@@ -8,10 +8,11 @@ from msgspec import Struct
 
 from bulkfence.formats.source import Extent, Position, Source, Span
 from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.dml import Group
 from bulkfence.tables.reading import Reading
 
-Mode = Literal["insert", "replace"]
+Mode = Literal["insert", "upsert", "update", "delete", "replace"]
 State = Literal["running", "stopped", "interrupted", "failed", "aborted", "committed", "skipped", "checked"]
 
 
@@ -24,6 +25,28 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     force: bool = False
     allow_changed: bool = False
     dry_run: bool = False
+    replace_where: str | None = None
+    order_by: str | None = None
+    fields: tuple[Column, ...] = ()
+    groups: tuple[Group, ...] = ()
+    resubmits: str | None = None
+    originals: dict[str, Source] = {}
+    """For each corrected bad file, the source that its records came from."""
+
+    @property
+    def has_program(self) -> bool:
+        """Whether records go through statements, rather than straight into the table."""
+        return bool(self.groups or self.fields or self.order_by) or self.mode not in ("insert", "replace")
+
+    def offered(self, table: Table) -> tuple[Column, ...]:
+        """What a source is read as. Where statements come between, they decide what may be NULL."""
+        if not self.has_program:
+            return table.columns
+        return self.fields or tuple(msgspec.structs.replace(column, nullable=True) for column in table.columns)
+
+    @property
+    def replaces_all(self) -> bool:
+        return self.mode == "replace" and self.replace_where is None
 
     @property
     def is_insert_statement(self) -> bool:
@@ -53,6 +76,16 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     split_size: int
 
 
+class Segment(Struct, frozen=True, array_like=True):
+    """One batch of rows inside a file of the load's work folder."""
+
+    key: int
+    path: str
+    start: int
+    end: int
+    checksum: str = ""
+
+
 class DataFile(Struct, frozen=True, omit_defaults=True):
     path: str
     """Below the generation's data folder."""
@@ -67,6 +100,7 @@ class PieceResult(Struct, frozen=True, omit_defaults=True):
     extent: Extent
     input_rejected: int = 0
     rejected: int = 0
+    ignored: int = 0
     first_good: tuple[int, ...] = ()
     """The numbers of its first few records that were not rejected."""
 
@@ -89,6 +123,21 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
     data_files: tuple[DataFile, ...]
     reject_files: tuple[str, ...]
     waits: Waits
+    staged: tuple[Segment, ...] = ()
+    """In place of data files, when keys have to be judged first: its keys or fields, by shelf."""
+    verdicts: str = ""
+    """On the second reading that follows, a digest of the verdicts that it carried out."""
+
+
+class Decision(Struct, frozen=True, omit_defaults=True):
+    """What one bucket of keys came to, or what became of one of the table's files."""
+
+    verdicts: tuple[Segment, ...] = ()
+    """By split."""
+    removed_rows: tuple[Segment, ...] = ()
+    """By file of the table."""
+    data_files: tuple[DataFile, ...] = ()
+    drops_file: bool = False
 
 
 class PartitionStats(Struct):
@@ -153,6 +202,7 @@ class Report(Struct):
     multiline_records: int = 0
     left_out_fields: list[str] = []
     skipped_sources: list[str] = []
+    resubmits: str | None = None
     log: str | None = None
     manifest: str | None = None
 
@@ -178,6 +228,7 @@ class Manifest(Struct, frozen=True):
     """By error table, and named relative to the load's folder."""
     loaded: tuple[Loaded, ...]
     report: Report
+    removed: tuple[str, ...] = ()
 
 
 class Owner(Struct, frozen=True):

@@ -1,6 +1,7 @@
 """The one commit. It is the only truth about whether a load happened."""
 
 import secrets
+from collections.abc import Callable
 
 from bulkfence import failpoints
 from bulkfence.errors import Error
@@ -12,13 +13,17 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
 from bulkfence.load.chain import Chain, after
 from bulkfence.load.outcome import MOST_TRIES, is_same_table, tries
-from bulkfence.targets.base import Change, Target
+from bulkfence.targets.base import Change, Snapshot, Target
 
 _MOST_STORAGE_FAILURES = 3
 
 
 class StalePlan(Exception):
     """The table has taken one of the load's files meanwhile, or the load's data files are gone."""
+
+
+class StaleDecisions(Exception):
+    """The rows that the load's keys were checked against have changed."""
 
 
 def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
@@ -33,12 +38,14 @@ def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
     return tuple(Loaded(each.file, tuple(spans[number]), ends[number]) for number, each in enumerate(plan.sources))
 
 
-def commit(journal: Journal, target: Target, plan: Plan, manifest: Manifest) -> Report:
+def commit(
+    journal: Journal, target: Target, plan: Plan, manifest: Manifest, still_holds: Callable[[Snapshot], bool]
+) -> Report:
     """Each try reads version V, checks everything again, and writes V + 1 or nothing."""
     folder, name = journal.folder, secrets.token_hex(8)
     manifest.report.manifest = name
     folder.save_manifest(name, manifest)
-    replaces = plan.intent.mode == "replace"
+    replaces = plan.intent.replaces_all
     entry = Commit(plan.load_id, plan.generation, name, manifest.loaded, tuple(manifest.error_files), replaces)
     failures = 0
     for _ in tries():
@@ -48,11 +55,13 @@ def commit(journal: Journal, target: Target, plan: Plan, manifest: Manifest) -> 
             if earlier := history.find(plan.generation):  # a try whose reply was lost
                 return folder.manifest(earlier.manifest).report
             _check(folder, target, plan, manifest, history)
+            if not still_holds(snapshot):
+                raise StaleDecisions
             head = history.extended(entry, snapshot.version + 1)
             failpoints.reach("before-commit-entry")
             journal.append(committing=snapshot.version + 1)
             failpoints.reach("before-commit")
-            if snapshot.commit(Change(plan.generation, manifest.data_files, replaces, head)):
+            if snapshot.commit(Change(plan.generation, manifest.data_files, replaces, head, manifest.removed)):
                 failpoints.reach("after-commit")
                 return manifest.report
         except OSError:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
@@ -12,15 +12,7 @@ from bulkfence.load.limit import RejectLimit
 from bulkfence.sizes import parse_size
 from bulkfence.tables.reading import FORMATS, Reading
 
-_NAMED_CHARACTERS = {
-    "\\t": "\t",
-    "tab": "\t",
-    "comma": ",",
-    "semicolon": ";",
-    "pipe": "|",
-    "space": " ",
-    "none": "",
-}
+_NAMED_CHARACTERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "none": ""}
 
 
 _FORMAT_ALIASES = {
@@ -37,26 +29,26 @@ def _character(value: Any) -> Any:
     return _NAMED_CHARACTERS.get(value.lower(), value) if isinstance(value, str) else value
 
 
-def _listed(value: Any) -> Any:
+def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _pairs(value: Any) -> Any:
     if isinstance(value, dict):
         return value
-    pairs = [str(each).rpartition("=") for each in _listed(value)]
+    pairs = [str(each).rpartition("=") for each in listed(value)]
     if not all(source and column for source, _, column in pairs):
         raise ValueError("give NAME=VALUE")
     return {source: column for source, _, column in pairs}
 
 
 def _settings(value: Any) -> Any:
-    return value if isinstance(value, dict) else dict(str(each).partition("=")[::2] for each in _listed(value))
+    return value if isinstance(value, dict) else dict(str(each).partition("=")[::2] for each in listed(value))
 
 
 def _positions(value: Any) -> Any:
     typed = (
-        value if isinstance(value, dict) else _pairs([part for each in _listed(value) for part in str(each).split(",")])
+        value if isinstance(value, dict) else _pairs([part for each in listed(value) for part in str(each).split(",")])
     )
     places = {}
     for name, place in typed.items():
@@ -86,7 +78,7 @@ class ReadOptions(BaseModel):
     skip: int = Field(default=0, ge=0, description="Lines to drop at the start of each file.")
     single_line: bool = Field(default=False, description="Forbid line breaks inside quotes.")
     pad: bool = Field(default=False, description="Fill a short record's missing fields with NULL.")
-    null: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    null: Annotated[list[str], BeforeValidator(listed)] = Field(
         default=[], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
     )
     round: bool = Field(default=False, description="Round extra digits half away from zero, instead of rejecting.")
@@ -148,7 +140,11 @@ class ReadOptions(BaseModel):
 
 class LoadOptions(ReadOptions):
     ddl: Path | None = Field(default=None, description="A file of SQL that creates the table, run if it is missing.")
-    mode: Mode = Field(default="insert", description="Add to the table, or replace all that it holds.")
+    mode: Mode | None = Field(default=None, description="insert (default), upsert, update, delete or replace.")
+    replace_where: str | None = Field(default=None, description="Replace only the rows that meet this condition.")
+    order_by: str | None = Field(
+        default=None, description="Apply records in this column's order, and ignore one older than the stored row."
+    )
     load_id: str | None = Field(
         default=None, description="Your own name for the load. Using it again resumes or skips."
     )
@@ -164,7 +160,11 @@ class LoadOptions(ReadOptions):
 
     def intent(self) -> Intent:
         RejectLimit(self.max_rejects)
-        return Intent(self.reading(), self.mode, self.allow_missing, self.force, self.allow_changed, self.dry_run)
+        mode = self.mode or ("replace" if self.replace_where else "insert")
+        if self.replace_where and mode != "replace":
+            raise Refused(f"replace_where goes with the mode replace, not {mode}.")
+        flags = self.allow_missing, self.force, self.allow_changed, self.dry_run
+        return Intent(self.reading(), mode, *flags, self.replace_where, self.order_by)
 
     def split_bytes(self) -> int | None:
         return parse_size(self.split_size, "split_size") if self.split_size else None
@@ -178,8 +178,12 @@ def validated(model: type[_Options], values: dict[str, Any], where: str = "") ->
         return model(**{name: value for name, value in values.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
+        key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+        if first["type"] == "missing":
+            raise Refused(f"{where}{key} is missing.") from None
         if first["type"] == "extra_forbidden":
+            for part in first["loc"][:-1]:
+                model = get_args(model.model_fields[part].annotation)[0] if isinstance(part, str) else model
             raise Refused(
                 f"{where}There is no option {key}. The options are {', '.join(model.model_fields)}."
             ) from None

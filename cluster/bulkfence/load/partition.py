@@ -9,6 +9,7 @@ from bulkfence.engines.pool import Caller
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import RecoveryPoint, Waits
+from bulkfence.work.data_files import Destination
 from bulkfence.work.load_split import LoadSplit
 
 
@@ -19,8 +20,10 @@ def _run_split(
     try:
         answer = caller.call(request, prefer)
         output, began = answer.value, time.perf_counter()
-        data = request.destination.folder
-        caller.home.storage.at(data).sync(f"{data}/{file.path}" for file in output.data_files)
+        if isinstance(request.output, Destination):
+            request.output.sync(caller.home.storage, output.data_files)
+        elif request.output:
+            request.output.folder.sync(caller.home.storage, output.staged)
         if output.unsent:
             request.sink.keep(output.reject_files[-1], output.unsent)
         waits = Waits(answer.waited, output.prepare_seconds, output.execute_seconds + time.perf_counter() - began)
@@ -31,6 +34,8 @@ def _run_split(
             tuple(output.data_files),
             tuple(output.reject_files),
             waits,
+            tuple(output.staged),
+            request.sentence.digest if request.sentence else "",
         )
         failpoints.reach("before-recovery-point")
         point = folder.create_point(generation, point)

@@ -10,9 +10,10 @@ from bulkfence.formats.source import Source
 from bulkfence.ledger.history import Known
 from bulkfence.ledger.records import Intent, Plan
 from bulkfence.load.chain import estimated_size
+from bulkfence.load.method import method_of
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Target
 from bulkfence.work.probe import Probe
 
@@ -25,12 +26,20 @@ def make_plan(
     caller: Callable[[], Caller], load_id: str, started: datetime, table: Table, target: Target,
     intent: Intent, files: Sequence[FileInfo], split_size: int | None,
 ) -> Plan:  # fmt: skip
+    offered = Table(table.name, intent.offered(table))
     for column in intent.reading.map.values():
-        table.column(column)
+        offered.column(column)
+    # With no source yet, this finds what is wrong with the statements, and which fields they cannot do without.
+    needed = method_of(
+        table,
+        intent,
+        [[] if intent.mode in ("upsert", "update", "delete") else [each.name for each in offered.columns]],
+        started,
+    ).intake.columns
     known = target.snapshot().history().known_files() if intent.checks_sources else {}
     known = {file.url: known[file.url] for file in files if file.url in known}
     to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
-    sources = _probe(caller(), table, intent, to_probe, known) if to_probe else []
+    sources = _probe(caller(), table, intent, needed, to_probe, known) if to_probe else []
     if split_size is None:
         even = sum(map(estimated_size, sources)) // (_SPLITS_PER_ENGINE * caller().engines) + 1 if sources else 0
         split_size = min(max(even, _LEAST_SPLIT), _MOST_SPLIT)
@@ -51,31 +60,41 @@ def make_plan(
 
 
 def _probe(
-    caller: Caller, table: Table, intent: Intent, files: list[FileInfo], known: dict[str, Known]
+    caller: Caller,
+    table: Table,
+    intent: Intent,
+    needed: tuple[Column, ...],
+    files: list[FileInfo],
+    known: dict[str, Known],
 ) -> list[Source]:
     pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
     size = min(-(-len(pairs) // caller.engines), _FILES_PER_PROBE)
-    probes = (Probe(pairs[at : at + size], table.columns, intent.reading) for at in range(0, len(pairs), size))
+    fewer = needed if intent.mode == "delete" else ()
+    probes = (
+        Probe(pairs[at : at + size], intent.offered(table), intent.reading, fewer, intent.originals)
+        for at in range(0, len(pairs), size)
+    )
     sources = []
     for finding in (finding for findings in caller.each(probes) for finding in findings):
         if finding.source is None:
             continue
         url = finding.source.file.url
-        if finding.changed and not intent.allow_changed:
+        # Applying a resent file again by key repeats no row.
+        if finding.changed and not intent.allow_changed and (intent.mode == "insert" or intent.groups):
             raise Refused(
                 f"{url} has changed since load {known[url].load_id} put it into {table.name}. It may be new data "
                 "or a corrected resend; pass --allow-changed to load all of it again."
             )
-        _require_columns(table, intent, finding.source)
+        _require_columns(needed, intent, finding.source)
         sources.append(finding.source)
     return sources
 
 
-def _require_columns(table: Table, intent: Intent, source: Source) -> None:
+def _require_columns(needed: tuple[Column, ...], intent: Intent, source: Source) -> None:
     layout = source.layout
     # A JSON record may lack any key, but a file with none of the table's is the wrong file.
     present = set() if layout.keys and layout.left_out and not any(layout.keys) else set(layout.fields)
-    missing = [column.name for column in table.columns if column.name not in present and not column.default]
+    missing = [column.name for column in needed if column.name not in present and not column.default]
     if missing and not intent.allow_missing:
         names = ", ".join(missing[:10]) + f" and {len(missing) - 10} more" * (len(missing) > 10)
         others = ", ".join(source.layout.left_out[:10])

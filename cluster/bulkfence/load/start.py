@@ -2,7 +2,10 @@
 
 import functools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+
+from msgspec.structs import replace
 
 from bulkfence import failpoints
 from bulkfence.engines.pool import Caller, Pool
@@ -45,6 +48,26 @@ class Loader:
     def insert(self, folder: LoadFolder, table: Table, files: list[FileInfo], intent: Intent) -> Report:
         """Load rows that were staged in the load's own folder. The first reject fails it."""
         return self._begin(folder, None, table, files, intent, LoadOptions(max_rejects="0"))
+
+    def resubmit(self, folder: LoadFolder, files: list[FileInfo], options: LoadOptions) -> Report:
+        """Load corrected bad files as the load that wrote them read and applied its sources."""
+        _, entry = last_entry(folder)
+        report, plan = report_of(folder, entry), folder.plan(entry.generation)
+        if report.state != "committed" or not report.bad_files:
+            what = "has no rejects" if report.state == "committed" else f"is {report.state}"
+            raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
+        table = Catalog(self._home).get(plan.table.name)
+        sources = {source.file.url: source for source in plan.sources}
+        known = {path: sources[each.source] for each in report.bad_files for path in (each.input_bad, each.sql_bad)}
+        originals = {file.url: known.get(file.url) or sources[report.bad_files[0].source] for file in files}
+        mode = "insert" if plan.intent.mode == "replace" else plan.intent.mode
+        intent = replace(
+            plan.intent, mode=mode, replace_where=None, force=False, allow_changed=False, dry_run=options.dry_run,
+            resubmits=folder.load_id, originals=originals,
+        )  # fmt: skip
+        while True:
+            with suppress(Superseded):
+                return self._load_unnamed(table, files, intent, options)
 
     def resume(self, folder: LoadFolder, max_rejects: str | None) -> Report:
         RejectLimit(max_rejects)
@@ -110,7 +133,7 @@ class Loader:
         journal = Journal.claim(folder, last, generation=plan.generation, max_rejects=options.max_rejects)
         failpoints.reach("after-first-entry")
         if plan.sources:
-            return Driver(self._pool(), caller(), journal, plan, self._watch).run()
+            return Driver(caller(), journal, plan, self._watch).run()
         report = Tally(plan, []).report("skipped", 0)
         end(journal, plan, report)
         return report
@@ -128,7 +151,7 @@ class Loader:
         self._require_unchanged(plan)
         caller = self._caller(plan.table, plan.intent, plan.files)
         journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
-        return Driver(self._pool(), caller, journal, plan, self._watch).run()
+        return Driver(caller, journal, plan, self._watch).run()
 
     def _caller(self, table: Table, intent: Intent, files: Sequence[FileInfo]) -> Caller:
         urls = [self._home.url, Catalog(self._home).location(table), *(file.url for file in files)]

@@ -35,7 +35,9 @@ def report_of(folder: LoadFolder, entry: Entry) -> Report:
             return report
     if entry.report:
         return entry.report
-    report = Tally(plan, folder.points(plan.generation)).report("running", entry.resumed_bytes)
+    report = Tally(plan, [point for point in folder.points(plan.generation) if not point.verdicts]).report(
+        "running", entry.resumed_bytes
+    )
     if is_running:
         return report
     # Its driver may have finished and gone since the entry was read.

@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from bulkfence.errors import Error
 from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, State
 from bulkfence.load.chain import Chain
 from bulkfence.load.limit import HOPELESS_GOOD, HOPELESS_RECORDS
@@ -26,6 +25,7 @@ class Tally:
             source_bytes=sum(source.file.size for source in plan.sources),
             title_lines=sum(source.title_lines for source in plan.sources),
             left_out_fields=list(dict.fromkeys(name for each in plan.sources for name in each.layout.left_out)),
+            resubmits=plan.intent.resubmits,
             skipped_sources=[file.url for file in plan.files if file.url not in urls],
         )
         self._report.skipped_lines = self._report.title_lines
@@ -41,14 +41,13 @@ class Tally:
             stats.execute_wait_ms += round(counted.waits.execute * 1000)
             requested = sum(piece.extent.records - piece.input_rejected for piece in counted.pieces)
             rejected = sum(piece.rejected for piece in counted.pieces)
-            affected = sum(file.rows for file in counted.data_files)
-            if not self._plan.intent.dry_run and requested != rejected + affected:
-                raise Error(f"A recovery point of load {report.load_id} does not account for all of its records.")
+            ignored = sum(piece.ignored for piece in counted.pieces)
             for counts in (stats, report):
                 counts.requested += requested
                 counts.applied += requested
                 counts.rejected += rejected
-                counts.affected += requested - rejected
+                counts.ignored += ignored
+                counts.affected += requested - rejected - ignored
             for piece in counted.pieces:
                 extent, size = piece.extent, self._plan.sources[piece.source].file.size
                 done = size if extent.is_last else min(extent.stored_end, size)

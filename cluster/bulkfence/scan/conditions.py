@@ -6,7 +6,7 @@ from sqlglot import exp
 from bulkfence.errors import Error, Refused
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.filters import Filter, holds
+from bulkfence.tables.filters import Check, Filter, holds
 
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.EQ, exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE,
@@ -39,6 +39,18 @@ def make_filter(table: Table, where: str) -> Filter:
         " AND ".join(on_bounds) or None,
         tuple(bounds.columns),
     )
+
+
+def row_check(table: Table, condition: str, passes_null: bool = True) -> Check:
+    """A condition that each row must meet. One that cannot be worked out for a row fails that row alone."""
+    columns = make_filter(table, condition).columns
+    # DuckDB allows no volatile function inside TRY, which suits: a resumed load must judge as the first try did.
+    verdict = f"coalesce(TRY(coalesce(CAST(({condition}\n) AS BOOLEAN), {passes_null})), false)"
+    try:
+        holds(verdict, arrow_schema(columns).empty_table())
+    except Error:
+        raise Refused(f"The condition {condition} must give the same answer each time.") from None
+    return Check(condition, Filter(verdict, columns))
 
 
 def conjuncts(condition: exp.Expr) -> list[exp.Expr]:

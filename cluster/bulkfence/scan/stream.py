@@ -100,9 +100,7 @@ class ReplyStream:
             self._on_rejects(url, rebased(rejects, base))
         if news.too_large:
             raise row_too_large(
-                f"{url}, record {base.records + news.too_large[0] + 1}",
-                news.too_large[1],
-                self._template.buffer_size,
+                f"{url}, record {base.records + news.too_large[0] + 1}", news.too_large[1], self._template.buffer_size
             )
         if news.is_done and part.piece.high is None:
             self._reached.pop(url, None)

@@ -51,6 +51,12 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
             table = discover(home, pool, table, draft)
         else:
             table = ddl.checked_table(table, draft.partitions)
+        table = draft.constraints.applied_to(table, catalog.get)
+        if table.checks:
+            from bulkfence.scan.conditions import row_check
+
+            for check in table.checks:
+                row_check(table, check)
         if catalog.add(open_target(home, table).create()):
             return
         delete_data(home, table)

@@ -19,6 +19,11 @@ def drop(home: Home, statement: exp.Drop) -> None:
     catalog, names = Catalog(home), [ddl.table_name(each) for each in statement.args["tables"]]
     for table in [catalog.find(name) if statement.args.get("exists") else catalog.get(name) for name in names]:
         if table:
+            dropped = {name.lower() for name in names}
+            if child := next(
+                (each for each, _ in catalog.referring_to(table) if each.name.lower() not in dropped), None
+            ):
+                raise Refused(f"Table {child.name} refers to {table.name}, so drop it first.")
             catalog.remove(table)
             delete_data(home, table)
 
@@ -84,8 +89,16 @@ def describe(home: Home, name: str) -> pa.Table:
             "type": [str(column.type) for column in columns],
             "nullable": [column.nullable for column in columns],
             "default": pa.array([_default(column) for column in columns], pa.string()),
+            "key": pa.array([None if named else _keys(table, column.name) for column in columns], pa.string()),
             "partition": [not named and column.name in table.partitioned_by for column in columns],
         }
+    )
+
+
+def _keys(table: Table, column: str) -> str | None:
+    roles = ["PRIMARY KEY"] * (column in table.primary_key) + ["UNIQUE" for key in table.uniques if column in key]
+    return (
+        ", ".join(roles + [f"REFERENCES {each.table}" for each in table.references if column in each.columns]) or None
     )
 
 

@@ -22,11 +22,11 @@ from bulkfence.load.status import status
 from bulkfence.load.watch import Watch
 from bulkfence.scan.scan import Scan
 from bulkfence.scan.stream import row_too_large
-from bulkfence.sql.parsing import Statement
 from bulkfence.sql.select import run_query
 from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Table
+from bulkfence.tables.parsing import Statement
 from bulkfence.tables.reading import Reading
 from bulkfence.targets import open_target
 from bulkfence.work.row_size import oversized_row

@@ -9,8 +9,8 @@ from sqlglot import exp
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
 from bulkfence.sql import create, definitions
-from bulkfence.sql.parsing import Statement, split_statements
 from bulkfence.tables import ddl
+from bulkfence.tables.parsing import Statement, split_statements
 
 if TYPE_CHECKING:
     from bulkfence.engines.pool import Pool

@@ -18,12 +18,7 @@ from bulkfence.sql.pushdown import Query
 from bulkfence.tables.error_tables import owner_of
 from bulkfence.tables.filters import headline, sandbox
 
-_USAGE_ERRORS = (
-    duckdb.ParserException,
-    duckdb.BinderException,
-    duckdb.CatalogException,
-    duckdb.PermissionException,
-)
+_USAGE_ERRORS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
 _NO_SUCH_TABLE = re.compile(r"Table with name (.+) does not exist")
 _ROWS_PER_BATCH = 1 << 17
 
@@ -50,16 +45,10 @@ class _Feed:
 def run_query(home: Home, pool: Callable[[], Pool], text: str) -> Iterator[pa.RecordBatchReader]:
     feeds: list[_Feed] = []
     catalog = Catalog(home)
-    with (
-        tempfile.TemporaryDirectory(prefix="bulkfence-") as spill,
-        sandbox(temp_directory=spill) as connection,
-    ):
+    with tempfile.TemporaryDirectory(prefix="bulkfence-") as spill, sandbox(temp_directory=spill) as connection:
         try:
             for statement in connection.extract_statements(text):
-                if statement.type not in (
-                    duckdb.StatementType.SELECT,
-                    duckdb.StatementType.MULTI,
-                ):  # PIVOT is MULTI
+                if statement.type not in (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI):  # PIVOT is MULTI
                     raise Refused(f"{statement.type.name} statements are not supported. Change rows with a load.")
             query = Query(text)
             for name in query.names():

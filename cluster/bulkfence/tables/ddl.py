@@ -11,8 +11,10 @@ from sqlglot import ErrorLevel, exp
 
 from bulkfence.errors import Refused
 from bulkfence.tables.arrow import default_value
+from bulkfence.tables.constraints import Constraints
 from bulkfence.tables.definition import MAX_COLUMNS, MAX_NAME_LENGTH, Column, Default, Table
 from bulkfence.tables.error_tables import error_table_of
+from bulkfence.tables.parsing import split_statements
 from bulkfence.tables.types import MAX_PRECISION, Kind, Type
 
 _ALIASES: dict[Kind, str] = {
@@ -64,6 +66,7 @@ class Draft:
     partitions: list[str] = field(default_factory=list)
     partition_columns: list[Column] = field(default_factory=list)
     """Those that PARTITIONED BY gives a type, as Hive does."""
+    constraints: Constraints = field(default_factory=Constraints)
     is_external: bool = False
     is_hive_text: bool = False
     using: str | None = None
@@ -79,7 +82,8 @@ def draft_from(create: exp.Create) -> Draft:
     for key, clause in (("replace", "OR REPLACE"), ("expression", "AS SELECT"), ("clone", "CLONE")):
         if create.args.get(key):
             unsupported(f"CREATE TABLE with {clause}")
-    draft.columns = [column_from(each) for each in schema.expressions]
+    columns = (each for each in schema.expressions if not draft.constraints.take(each))
+    draft.columns = [column_from(each, draft.constraints) for each in columns]
     for each in create.args["properties"].expressions if create.args.get("properties") else ():
         _add_clause(draft, each)
     return draft
@@ -146,7 +150,16 @@ def checked_table(table: Table, partitions: Sequence[str]) -> Table:
     return table
 
 
-def column_from(definition: exp.Expr) -> Column:
+def columns_from(text: str, where: str) -> tuple[Column, ...]:
+    """From a column list alone."""
+    try:
+        (statement,) = split_statements(f"CREATE TABLE {where} ({text}\n)")
+        return checked_table(Table(where, tuple(map(column_from, statement.parse().this.expressions))), []).columns
+    except (Refused, ValueError) as error:
+        raise Refused(f"{where} must be a list of names and types. {error}") from None
+
+
+def column_from(definition: exp.Expr, constraints: Constraints | None = None) -> Column:
     if isinstance(definition, exp.Identifier) or (isinstance(definition, exp.ColumnDef) and not definition.kind):
         raise Refused(f"Column {definition.name} has no type.")
     if not isinstance(definition, exp.ColumnDef) or definition.args.get("position"):
@@ -161,8 +174,9 @@ def column_from(definition: exp.Expr) -> Column:
                 default = _default_from(clause.this, Column(name, type_))
             case exp.CommentColumnConstraint():
                 pass
-            case _:
-                unsupported(constraint, f"Column {name}: ")
+            case clause:
+                if not (constraints and clause and constraints.take(clause, name)):
+                    unsupported(constraint, f"Column {name}: ")
     return Column(name, type_, nullable, default)
 
 

@@ -26,10 +26,20 @@ class Column(Struct, frozen=True, omit_defaults=True):
     default: Default | None = None
 
 
+class Reference(Struct, frozen=True):
+    columns: tuple[str, ...]
+    table: str
+    key: tuple[str, ...]
+
+
 class Table(Struct, frozen=True, omit_defaults=True):
     name: str
     columns: tuple[Column, ...]
     partitioned_by: tuple[str, ...] = ()
+    primary_key: tuple[str, ...] = ()
+    uniques: tuple[tuple[str, ...], ...] = ()
+    checks: tuple[str, ...] = ()
+    references: tuple[Reference, ...] = ()
     kind: Literal["delta", "folder"] = "delta"
     location: str | None = None
     """None for a table that lives under the home."""
@@ -39,6 +49,10 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """How they are compressed when we write them."""
     identity: str = ""
     """Tells the table from an earlier or later one of the same name."""
+
+    @property
+    def keys(self) -> tuple[tuple[str, ...], ...]:
+        return (self.primary_key, *self.uniques) if self.primary_key else self.uniques
 
     @property
     def stored_columns(self) -> tuple[Column, ...]:

@@ -30,24 +30,43 @@ def sandbox(**settings: Any) -> "DuckDBPyConnection":
     return connection
 
 
+def query(sql: str, **tables: pa.Table) -> pa.Table:
+    """Runs on the calling thread alone, and keeps the order of the rows."""
+    if not hasattr(_thread, "connection"):
+        _thread.connection = sandbox(threads=1, temp_directory="")
+    connection = _thread.connection
+    try:
+        for name, rows in tables.items():
+            connection.register(name, _Stream(rows))
+        return connection.sql(sql).to_arrow_table()
+    finally:
+        for name in tables:
+            connection.unregister(name)
+
+
+class _Stream:
+    """Given a table itself, DuckDB would import pyarrow.dataset and read it through that."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self._rows = rows if rows.num_columns else pa.table([pa.nulls(len(rows), pa.bool_())], names=["_"])
+
+    def __arrow_c_schema__(self) -> object:
+        return self._rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._rows.__arrow_c_stream__(requested_schema)
+
+
 def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
     """For each row: true, false or NULL."""
     import duckdb
 
-    if not hasattr(_thread, "connection"):
-        _thread.connection = sandbox(threads=1, temp_directory="")
-    connection = _thread.connection
-    if not rows.num_columns:
-        rows = pa.table([pa.nulls(len(rows), pa.bool_())], names=["_"])
-    connection.register("input", rows)
     try:
-        return connection.sql(f"SELECT CAST(({condition}) AS BOOLEAN) FROM input").to_arrow_table().column(0)
+        return query(f"SELECT CAST(({condition}) AS BOOLEAN) FROM input", input=rows).column(0)
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
         raise Error(f"The condition {condition} failed: {headline(error)}") from None
-    finally:
-        connection.unregister("input")
 
 
 def headline(error: Exception) -> str:
@@ -66,7 +85,10 @@ class Filter:
     bounded: tuple[Column, ...] = ()
 
     def keeps(self, rows: pa.Table) -> pa.ChunkedArray:
-        return holds(self.condition, rows.select([column.name for column in self.columns])).fill_null(False)
+        # DuckDB would take a dictionary for an ENUM, which compares differently.
+        schema = pa.schema((column.name, arrow_type(column.type)) for column in self.columns)
+        chosen = rows.select(schema.names)
+        return holds(self.condition, chosen.cast(schema) if len(schema) else chosen).fill_null(False)
 
     def may_match(self, bounds: list[Mapping[str, tuple[Any, Any]]]) -> list[bool]:
         """For each file or row group, from the least and greatest values that are known of it."""
@@ -81,3 +103,13 @@ class Filter:
         }
         verdicts: list[bool] = holds(self.on_bounds, pa.table(edges)).fill_null(True).to_pylist()
         return verdicts
+
+
+@dataclass(frozen=True)
+class Check:
+    text: str
+    filter: Filter
+
+    @property
+    def message(self) -> str:
+        return f"The row does not meet the condition {self.text}"

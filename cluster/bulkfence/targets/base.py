@@ -25,6 +25,8 @@ class Change:
     replaces: bool = False
     head: int | None = None
     """The history that the new version names. None leaves it as it is."""
+    removed: Sequence[str] = ()
+    """The URLs of files that the added ones stand in for."""
 
 
 class Snapshot(Protocol):

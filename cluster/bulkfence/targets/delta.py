@@ -1,8 +1,10 @@
 """Delta Lake. Engines write the data files; deltalake only keeps the log."""
 
+import functools
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from decimal import Decimal
 from typing import Any
 from urllib.parse import quote, unquote
@@ -10,7 +12,7 @@ from urllib.parse import quote, unquote
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.transaction import AddAction
+from deltalake.transaction import AddAction, RemoveAction
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.history import History
@@ -100,10 +102,7 @@ class DeltaTarget:
             return None
         options = dict(self.storage.variables)
         if endpoint := options.pop("AWS_ENDPOINT_URL_S3", None) or options.get("AWS_ENDPOINT_URL"):
-            options |= {
-                "AWS_ENDPOINT_URL": endpoint,
-                "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower(),
-            }
+            options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()}
             options.setdefault("AWS_REGION", options.get("AWS_DEFAULT_REGION", "us-east-1"))
         return options
 
@@ -119,23 +118,25 @@ class DeltaSnapshot:
         return History(self._target.storage.at(location), f"{location}/_bulkfence/history", head)
 
     def files(self) -> list[TableFile]:
+        return [file for _, file in self._listing]
+
+    @functools.cached_property
+    def _listing(self) -> list[tuple[str, TableFile]]:
+        """Oldest first, each with its path as the log spells it."""
         location, table = self._target.location, self._target.table
         with _as_os_error(location):
             actions = pa.table(self._delta.get_add_actions(flatten=False))
-        files = []
-        for action in actions.to_pylist():
+        # The log holds numbers as JSON, which some writers make through doubles.
+        exact = [each.name for each in table.columns if each.type.precision <= 15 and each.type.kind != "REAL"]
+        listing = []
+        for action in sorted(actions.to_pylist(), key=lambda each: (each["modification_time"], each["path"])):
             path = unquote(action["path"])
             url = path.removeprefix("file://") if "://" in path else f"{location}/{path}"
             partition = {name: _text(action["partition"][name]) for name in table.partitioned_by}
             least, most = action.get("min") or {}, action.get("max") or {}
-            bounds = {name: (least[name], most.get(name)) for name in least}
-            files.append(
-                (
-                    action["modification_time"],
-                    TableFile(FileInfo(url, action["size_bytes"], ""), partition, bounds),
-                )
-            )
-        return [file for _, file in sorted(files, key=lambda each: (each[0], each[1].file.url))]
+            bounds = {name: (least[name], _widened(most.get(name))) for name in exact if name in least}
+            listing.append((action["path"], TableFile(FileInfo(url, action["size_bytes"], ""), partition, bounds)))
+        return listing
 
     def commit(self, change: Change) -> bool:
         now, target = int(time.time() * 1000), self._target
@@ -143,6 +144,13 @@ class DeltaSnapshot:
             AddAction(f"data-{change.generation}/{file.path}", file.size, file.partition, now, True, file.statistics)
             for file in change.added
         ]
+        if change.removed:
+            gone = set(change.removed)
+            actions += [
+                RemoveAction(unquote(path), True, now, each.file.size, each.partition)
+                for path, each in self._listing
+                if each.file.url in gone
+            ]
         pointer = None if change.head is None else [Transaction(_APPLICATION, change.head)]
         with _as_os_error(target.location):
             try:
@@ -163,6 +171,11 @@ class DeltaSnapshot:
 
 def _delta_schema(columns: Iterable[Column]) -> Schema:
     return Schema.from_arrow(arrow_schema(columns))
+
+
+def _widened(most: Any) -> Any:
+    """The protocol lets a writer cut a timestamp's bound down to the millisecond."""
+    return most.replace(microsecond=most.microsecond // 1000 * 1000 + 999) if isinstance(most, datetime) else most
 
 
 def _text(value: object) -> str | None:

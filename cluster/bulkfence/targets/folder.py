@@ -115,6 +115,7 @@ class FolderSnapshot:
         removed = (
             [file.url.removeprefix(f"{target.location}/") for file in target.list_files()] if change.replaces else []
         )
+        removed += [url.removeprefix(f"{target.location}/") for url in change.removed]
         head = self._head if change.head is None else change.head
         entry = _Entry(change.generation, tuple(file.path for file in change.added), tuple(removed), head)
         if not target.store.create(target.entry_url(self.version + 1), codec.encode(entry)):

@@ -14,6 +14,7 @@ from bulkfence import liveness
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.registry import file_suffix, format_of
 from bulkfence.ledger.records import DataFile
+from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Table
 from bulkfence.targets.partitions import partition_folders, partition_text
@@ -30,24 +31,33 @@ Partition = dict[str, str | None]
 class Destination:
     table: Table
     folder: str
+    is_dry: bool = False
+
+    @property
+    def takes_compact(self) -> bool:
+        return self.table.reading.format == "parquet" and not self.table.partitioned_by
 
     def write(self, context: Context, tables: Iterable[pa.Table], order: str) -> list[DataFile]:
         """`order` starts each name, so that names sort as the source does."""
         attempt, files = secrets.token_hex(6), list[DataFile]()
-        filled = (table for table in tables if len(table))
+        filled = (table for table in tables if len(table) and not self.is_dry)
         for partition, run in self._runs(filled, context.batch_bytes):
             path = f"{partition_folders(partition)}part-{order}-{attempt}-{len(files):04}{file_suffix(self.table)}"
             files.append(self._write_file(context, path, partition, run))
             liveness.beat()
         return files
 
+    def sync(self, storage: Storage, files: Iterable[DataFile]) -> None:
+        """Left to the caller, so that no engine waits for the disk."""
+        storage.at(self.folder).sync(f"{self.folder}/{file.path}" for file in files)
+
     def _runs(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[tuple[Partition, Iterable[pa.Table]]]:
         for first in tables:
             rest = itertools.chain([first], tables)
             if not self.table.partitioned_by:
-                yield {}, _up_to(rest, _BATCHES_PER_FILE * batch_bytes)
+                yield {}, up_to(rest, _BATCHES_PER_FILE * batch_bytes)
             else:
-                yield from self._by_partition(_up_to(rest, _BATCHES_SORTED_TOGETHER * batch_bytes))
+                yield from self._by_partition(up_to(rest, _BATCHES_SORTED_TOGETHER * batch_bytes))
 
     def _by_partition(self, tables: Iterable[pa.Table]) -> Iterator[tuple[Partition, list[pa.Table]]]:
         schema, keys = arrow_schema(self.table.columns), list(self.table.partitioned_by)
@@ -80,7 +90,7 @@ class Destination:
         return DataFile(path, size, rows, partition, statistics)
 
 
-def _up_to(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:
+def up_to(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:
     for table in tables:
         size -= table.get_total_buffer_size()
         yield table

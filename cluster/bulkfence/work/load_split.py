@@ -1,9 +1,10 @@
 """One split of a load: decode it, check it, and write its data files."""
 
+import collections
 import secrets
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Protocol
 
@@ -11,15 +12,22 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence import failpoints
-from bulkfence.formats.batch import REJECTS, Want
+from bulkfence.errors import AccessFailed, Error
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.batch import REJECTS, Batch, Want, assemble_rejects
 from bulkfence.formats.faults import FIRST_APPLICATION_FAULT
 from bulkfence.formats.source import Piece, Source
-from bulkfence.ledger.records import DataFile, PieceResult
+from bulkfence.ledger.records import DataFile, PieceResult, Segment
 from bulkfence.tables.arrow import default_value
+from bulkfence.tables.definition import Column
+from bulkfence.tables.filters import Check
 from bulkfence.tables.reading import Reading
 from bulkfence.work.data_files import Destination
+from bulkfence.work.keys.staging import Staging
+from bulkfence.work.keys.verdicts import IGNORED, VERDICTS
 from bulkfence.work.request import Context
 from bulkfence.work.rows import PieceRows
+from bulkfence.work.segments import WorkFolder
 
 STAGED_REJECTS = REJECTS.append(pa.field("source", pa.int32()))
 GOOD_RECORDS_NOTED = 10
@@ -34,6 +42,7 @@ class RejectSink(Protocol):
 class SplitOutput:
     pieces: list[PieceResult]
     data_files: list[DataFile]
+    staged: list[Segment]
     reject_files: list[str]
     unsent: bytes | None
     """The last reject file. The partition sends it, so that the engine need not wait for the sink."""
@@ -42,14 +51,37 @@ class SplitOutput:
 
 
 @dataclass(frozen=True)
+class Intake:
+    """How a load takes in its sources."""
+
+    columns: tuple[Column, ...]
+    reading: Reading
+    started: datetime
+    partitioned_by: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+
+
+@dataclass(frozen=True)
+class Sentence:
+    """The verdicts on one split's records, for its second reading to carry out."""
+
+    folder: WorkFolder
+    segments: list[Segment]
+    base: int
+    """How many of the load's records precede the split."""
+    records: list[int]
+    """How many each piece had on the first reading."""
+    digest: str
+
+
+@dataclass(frozen=True)
 class LoadSplit:
     index: int
     pieces: list[tuple[int, Source, Piece]]
-    reading: Reading
-    started: datetime
-    destination: Destination
+    intake: Intake
+    output: Destination | Staging | None
     sink: RejectSink
-    dry_run: bool = False
+    sentence: Sentence | None = None
 
     def describe(self) -> str:
         _, source, piece = self.pieces[0]
@@ -57,15 +89,19 @@ class LoadSplit:
 
     def run(self, context: Context) -> SplitOutput:
         began, decoding = time.perf_counter(), _Decoding(self, context)
-        rows = decoding.rows()
-        if self.dry_run:
-            rows = (table.slice(0, 0) for table in rows)
+        files: list[DataFile] = []
+        staged: list[Segment] = []
         failpoints.reach("before-data-files")
-        files = self.destination.write(context, rows, f"{self.pieces[0][0]:05}-{self.index:05}")
+        if isinstance(self.output, Destination):
+            files = self.output.write(context, decoding.rows(), f"{self.pieces[0][0]:05}-{self.index:05}")
+        elif self.output:
+            staged = self.output.write(context, decoding.rows())
+        else:
+            collections.deque(decoding.rows(), maxlen=0)
         failpoints.reach("after-data-files")
         unsent = decoding.take_rejects()
         executing = time.perf_counter() - began - decoding.seconds
-        return SplitOutput(decoding.results, files, decoding.reject_files, unsent, decoding.seconds, executing)
+        return SplitOutput(decoding.results, files, staged, decoding.reject_files, unsent, decoding.seconds, executing)
 
 
 class _Decoding:
@@ -77,33 +113,56 @@ class _Decoding:
         self.results: list[PieceResult] = []
         self.reject_files: list[str] = []
         self.seconds = 0.0
+        self._resumed = 0.0
 
     def rows(self) -> Iterator[pa.Table]:
-        split, context, table = self._split, self._context, self._split.destination.table
-        want = Want(
-            table.columns,
-            split.reading,
-            table.reading.format == "parquet" and not table.partitioned_by,
-            context.batch_bytes,
-            checksums=True,
-        )
-        defaults = {column.name: default_value(column, split.started) for column in table.columns}
-        resumed = time.perf_counter()
+        split, sentence, self._resumed = self._split, self._split.sentence, time.perf_counter()
+        verdicts = VERDICTS.empty_table()
+        if sentence:
+            batches = sentence.folder.read(self._context.storage, sentence.segments, VERDICTS)
+            verdicts = pa.Table.from_batches(list(batches), VERDICTS).sort_by("ordinal")
         for number, source, piece in split.pieces:
-            piece_rows = PieceRows(context.storage, source, piece, want, defaults, table.partitioned_by)
-            total, refused, first_good = 0, 0, list[int]()
-            for batch in piece_rows:
-                first_good += batch.seqs[: GOOD_RECORDS_NOTED - len(first_good)].tolist()
-                if batch.rejects:
-                    rejects = batch.sorted_rejects()
-                    total += len(rejects)
-                    refused += int(np.count_nonzero(rejects["fault"].to_numpy() >= FIRST_APPLICATION_FAULT))
-                    self._hold(rejects.append_column("source", pa.repeat(pa.scalar(number, pa.int32()), len(rejects))))
-                self.seconds += time.perf_counter() - resumed
-                yield batch.rows
-                resumed = time.perf_counter()
-            self.results.append(PieceResult(number, piece_rows.extent, total - refused, refused, tuple(first_good)))
-        self.seconds += time.perf_counter() - resumed
+            before = sum(result.extent.records for result in self.results)
+            seqs = verdicts["ordinal"].to_numpy() - before - (sentence.base if sentence else 0)
+            yield from self._piece(number, source, piece, before, verdicts.filter(seqs >= 0), seqs[seqs >= 0])
+        if sentence and sentence.records != [result.extent.records for result in self.results]:
+            raise AccessFailed(f"{split.pieces[0][1].file.url} gave other records on its second reading.")
+        self.seconds += time.perf_counter() - self._resumed
+
+    def _piece(
+        self, number: int, source: Source, piece: Piece, before: int, verdicts: pa.Table, doomed: Int64s
+    ) -> Iterator[pa.Table]:
+        intake, output = self._split.intake, self._split.output
+        lacking = (column for column in intake.columns if column.name not in source.layout.fields)
+        defaults = {column.name: default_value(column, intake.started) for column in lacking}
+        want = replace(self._want(), doomed=doomed if len(doomed) else None)
+        rows = PieceRows(self._context.storage, source, piece, want, defaults, intake.partitioned_by, intake.checks)
+        total, refused, ignored, good, done, first_good = 0, 0, 0, 0, 0, list[int]()
+        for batch in rows:
+            due = int(np.searchsorted(doomed, batch.reach))
+            ignored += _carry_out(batch, verdicts.slice(done, due - done), doomed[done:due])
+            first_good += batch.seqs[: GOOD_RECORDS_NOTED - len(first_good)].tolist()
+            done, good = due, good + len(batch.seqs)
+            if batch.rejects:
+                rejects = batch.sorted_rejects()
+                total += len(rejects)
+                refused += int(np.count_nonzero(rejects["fault"].to_numpy() >= FIRST_APPLICATION_FAULT))
+                self._hold(rejects.append_column("source", pa.repeat(pa.scalar(number, pa.int32()), len(rejects))))
+            self.seconds += time.perf_counter() - self._resumed
+            yield output.staged(batch, before, number, source.known_as) if isinstance(output, Staging) else batch.rows
+            self._resumed = time.perf_counter()
+        if good + total + ignored != rows.extent.records:
+            raise Error(f"The records of {source.file.url} do not add up, which is a fault in bulkfence.")
+        self.results.append(PieceResult(number, rows.extent, total - refused, refused, ignored, tuple(first_good)))
+
+    def _want(self) -> Want:
+        intake, output = self._split.intake, self._split.output
+        want = Want(intake.columns, intake.reading, batch_bytes=self._context.batch_bytes, checksums=True)
+        if isinstance(output, Destination):
+            return replace(want, compact=output.takes_compact)
+        checked = [column.name for check in intake.checks for column in check.filter.columns]
+        needed = frozenset([*(output.needed if output else ()), *checked, *intake.partitioned_by])
+        return replace(want, needed=needed, compact=not (output and output.program))
 
     def _hold(self, rejects: pa.Table) -> None:
         self._rejects.append(rejects)
@@ -121,3 +180,18 @@ class _Decoding:
         self._rejects, self._reject_bytes = [], 0
         self.reject_files.append(f"{self._attempt}-{len(self.reject_files)}.arrows")
         return bytes(stream.getvalue())
+
+
+def _carry_out(batch: Batch, verdicts: pa.Table, seqs: Int64s) -> int:
+    """Take the judged records out of a batch, if its reader has not, and return how many were only ignored."""
+    if not len(seqs):
+        return 0
+    if (still_there := np.isin(batch.seqs, seqs, kind="table")).any():
+        batch.remove(still_there)
+    faults = verdicts["fault"].to_numpy()
+    if (is_reject := faults != IGNORED).any():
+        field, message, *dml = (each.combine_chunks() for each in verdicts.filter(is_reject).columns[2:])
+        batch.rejects.append(
+            assemble_rejects(batch.origin(seqs[is_reject]), faults[is_reject], message, field, dml=dml)
+        )
+    return int(np.count_nonzero(~is_reject))

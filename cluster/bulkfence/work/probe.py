@@ -1,9 +1,11 @@
 """Looks at source files before a load: how each is laid out, and how much of it the table already has."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from bulkfence.errors import Refused
 from bulkfence.formats.registry import format_name, format_of
 from bulkfence.formats.source import Position, Source, Span
 from bulkfence.formats.streams import Content, checksum, open_content, read_at
@@ -27,6 +29,9 @@ class Probe:
     files: list[tuple[FileInfo, Loaded | None]]
     columns: tuple[Column, ...]
     reading: Reading
+    fewer: tuple[Column, ...] = ()
+    """Columns that a file may have instead, as one for a delete may have only the key."""
+    originals: Mapping[str, Source] = field(default_factory=dict)
 
     def describe(self) -> str:
         return f"opening {self.files[0][0].url}" + " and the files after it" * (len(self.files) > 1)
@@ -38,8 +43,25 @@ class Probe:
                 findings.append(self._examine(content, file, loaded))
         return findings
 
+    def _source(self, content: Content, file: FileInfo) -> Source:
+        reading, original = self.reading, self.originals.get(file.url)
+        if original:
+            layout, has_header = original.layout, bool(original.layout.header)
+            # With a header to go by, an editor may as well have saved it with another delimiter.
+            delimiter = reading.delimiter if has_header else layout.delimiter or None
+            name = layout.format if layout.is_text else "jsonl"
+            reading = replace(reading, format=name, skip=0, header=has_header, delimiter=delimiter)
+        probe = format_of(format_name(file.url, reading)).probe
+        try:
+            source = probe(content, file, self.columns, reading)
+        except Refused:
+            if not self.fewer:
+                raise
+            source = probe(content, file, self.fewer, reading)
+        return replace(source, corrects=original.known_as if original else None)
+
     def _examine(self, content: Content, file: FileInfo, loaded: Loaded | None) -> Finding:
-        source = format_of(format_name(file.url, self.reading)).probe(content, file, self.columns, self.reading)
+        source = self._source(content, file)
         offset = source.begin.offset
         whole = replace(source, before=(Span(offset, checksum(content, 0, offset)),))
         if loaded is None:

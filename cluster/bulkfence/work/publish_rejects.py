@@ -94,7 +94,6 @@ class PublishRejects:
 
     def _rows(self, source: Source, rejects: pa.Table, before: int) -> pa.Table:
         count, faults = len(rejects), rejects["fault"]
-        first = pa.repeat(pa.scalar(1, pa.int32()), count)
         columns = [
             _coded([self.load_id], pa.repeat(pa.scalar(0, pa.int32()), count)),
             _coded([source.file.url], pa.repeat(pa.scalar(0, pa.int32()), count)),
@@ -105,8 +104,8 @@ class PublishRejects:
             _SQL_CODES.take(faults),
             _coded(FAULT_NAMES, faults.combine_chunks().cast(pa.int32())),
             pc.utf8_slice_codeunits(rejects["field"], 0, ERROR_FIELD_LENGTH),
-            first,
-            first,
+            rejects["group"],
+            rejects["statement"],
             np.arange(before + 1, before + count + 1),
             rejects["message"],
             rejects["record"],

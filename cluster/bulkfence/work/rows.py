@@ -1,6 +1,6 @@
 """From a piece of a source to batches that fit the table."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.formats.streams import open_content, require_unchanged
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import constant
+from bulkfence.tables.filters import Check
 
 
 class PieceRows:
@@ -26,13 +27,13 @@ class PieceRows:
 
     def __init__(
         self, storage: Storage, source: Source, piece: Piece, want: Want,
-        constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...],
+        constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...], checks: Sequence[Check] = (),
     ) -> None:  # fmt: skip
-        self._storage, self._source, self._piece, self._want = storage, source, piece, want
-        self._constants, self._partitioned_by = constants, partitioned_by
+        self._storage, self.source, self._piece, self._want = storage, source, piece, want
+        self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
 
     def __iter__(self) -> Iterator[Batch]:
-        source = self._source
+        source = self.source
         with open_content(self._storage, source.file, self._piece.low) as content:
             reader = format_of(source.layout.format).reader(content, source, self._piece, self._want)
             self.extent = reader.extent
@@ -65,3 +66,5 @@ class PieceRows:
             if column.name in self._partitioned_by and column.type.is_text:
                 empty = pc.equal(batch.rows.column(index), "").fill_null(False)
                 batch.reject(empty, Fault.EMPTY_PARTITION_VALUE, column)
+        for check in self._checks:
+            batch.refuse(~np.asarray(check.filter.keeps(batch.rows)), Fault.CHECK, check.message)

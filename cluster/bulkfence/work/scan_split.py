@@ -9,20 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import Batch, Want
-from bulkfence.formats.faults import Fault
-from bulkfence.formats.registry import format_name, format_of
-from bulkfence.formats.source import Extent, Piece, Position, Source
-from bulkfence.formats.streams import open_content
+from bulkfence.formats.source import Extent, Piece, Position
 from bulkfence.storage import FileInfo
-from bulkfence.tables.arrow import arrow_schema, constant
+from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.reading import Reading
 from bulkfence.work.request import Context, WithRows
 from bulkfence.work.row_size import oversized_row
-from bulkfence.work.rows import PieceRows
+from bulkfence.work.stored import table_file_rows
 
 _BATCHES_PER_REPLY = 8
 _PAUSED_SCANS = 4
@@ -36,7 +32,7 @@ class ScanPart:
     piece: Piece
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, order=True)
 class Bookmark:
     """How far the replies so far reach: a part, and a number of its records."""
 
@@ -94,14 +90,13 @@ class ScanSplit:
             entry.is_done = batch is None
             if batch is None:
                 continue
-            reached = max(batch.seqs.max(initial=-1), *(pc.max(each["seq"]).as_py() for each in batch.rejects), -1) + 1
             table = self._finish(batch, entry)
             tables += [table] if len(table) else []
             rows += len(table)
             size += table.get_total_buffer_size() + sum(each.get_total_buffer_size() for each in batch.rejects)
             is_enough = size >= _BATCHES_PER_REPLY * context.batch_bytes or (self.limit and rows >= self.limit)
-            if reached and (is_enough or entry.too_large):
-                bookmark = Bookmark(latest.part, int(reached))
+            if (is_enough or entry.too_large) and Bookmark(latest.part, batch.reach) > self.bookmark:
+                bookmark = Bookmark(latest.part, batch.reach)
                 _paused.put(self.token, bookmark, steps)
                 break
         table = _joined(tables, schema, rows).slice(0, self.limit)
@@ -123,32 +118,15 @@ class ScanSplit:
         columns = tuple(dict.fromkeys((*self.output, *(self.filter.columns if self.filter else ()))))
         want = Want(columns, self.reading, False, context.batch_bytes, self.filter, trusted=self.trusted)
         for number, part in list(enumerate(self.parts))[self.bookmark.part :]:
-            source = self._source(context, part.file)
-            constants = {column.name: self._constant(column, part) for column in columns}
-            rows = PieceRows(context.storage, source, part.piece, want, constants, self.table.partitioned_by)
+            rows = table_file_rows(context, self.table, part.file, part.partition, want, part.piece)
             sent = self.bookmark.records if number == self.bookmark.part else 0
             for batch in rows:
                 if sent:
                     batch.remove(batch.seqs < sent)
                     later = (each.filter(pc.greater_equal(each["seq"], sent)) for each in batch.rejects)
                     batch.rejects = [each for each in later if len(each)]
-                yield PartNews(number, source.begin, rows.extent), batch
-            yield PartNews(number, source.begin, rows.extent), None
-
-    def _source(self, context: Context, file: FileInfo) -> Source:
-        with open_content(context.storage, file) as content:
-            reader = format_of(format_name(file.url, self.reading))
-            try:
-                return reader.probe(content, file, self.table.stored_columns, self.reading)
-            except Refused as error:
-                raise DataMismatch(error.message) from None
-
-    def _constant(self, column: Column, part: ScanPart) -> pa.Scalar | Fault:
-        text = part.partition.get(column.name)
-        try:
-            return constant(text, column.type) if text != "" else Fault.EMPTY_PARTITION_VALUE
-        except ValueError:
-            return Fault.STRING_TOO_LONG if column.type.is_text else Fault.BAD_CHARACTER
+                yield PartNews(number, rows.source.begin, rows.extent), batch
+            yield PartNews(number, rows.source.begin, rows.extent), None
 
 
 def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:

@@ -14,7 +14,7 @@ from bulkfence.tables.types import Type
 
 def warm_up() -> None:
     """The first time on a machine this compiles the kernels. After that it reads them from Numba's cache."""
-    for module in ("load_split", "probe", "publish_rejects", "scan_split"):
+    for module in ("load_split", "probe", "publish_rejects", "scan_split", "keys.decide"):
         importlib.import_module(f"bulkfence.work.{module}")
     want = Want((Column("a", Type("VARCHAR")),), Reading())
     for name, text in (("csv", b"a\n"), ("fixed", b"a\n"), ("jsonl", b'{"a":1}\n')):

@@ -74,12 +74,7 @@ def convert_block(
         if which >= 0 and step[DICTIONARY_SIZE] >= 0:
             texts = arena[step[OFFSET] + row * 8 : step[OFFSET] + (row + kept) * 8]
             step[DICTIONARY_SIZE] = encode(
-                buffer,
-                texts,
-                codes[which, row : row + kept],
-                slots[which],
-                entries[which],
-                step[DICTIONARY_SIZE],
+                buffer, texts, codes[which, row : row + kept], slots[which], entries[which], step[DICTIONARY_SIZE]
             )
     return kept
 
@@ -200,11 +195,7 @@ def _check_text(
 @inlined
 def _blame(records: Int64s, record: int, status: int, column: int, span: int) -> None:
     if status != NULL and not records[FAULT, record]:
-        records[FAULT, record], records[FAULT_COLUMN, record], records[FAULT_SPAN, record] = (
-            status,
-            column,
-            span,
-        )
+        records[FAULT, record], records[FAULT_COLUMN, record], records[FAULT_SPAN, record] = (status, column, span)
 
 
 @routine
@@ -237,13 +228,7 @@ def _drop_faulty(faults: Int64s, plan: Int64s, arena: Bytes, valid: Bytes, row: 
         if run != kept and index > run:
             for column in range(len(plan)):
                 base, width, flags = plan[column, OFFSET], plan[column, WIDTH], column * valid.shape[1] + row
-                copy(
-                    arena,
-                    base + (row + kept) * width,
-                    arena,
-                    base + (row + run) * width,
-                    (index - run) * width,
-                )
+                copy(arena, base + (row + kept) * width, arena, base + (row + run) * width, (index - run) * width)
                 copy(valid, flags + kept, valid, flags + run, index - run)
         kept, index = kept + index - run, index + 1
     return kept

@@ -21,7 +21,7 @@ _MISSING = -1
 
 @kernel
 def scan_json(
-    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, memory: Int64s, cursor: Int64s,
+    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, memory: Int64s, seen: Int64s, cursor: Int64s,
     spans: Int64s, records: Int64s, first: int, room: int,
 ) -> int:  # fmt: skip
     """`keys` has rows of (`key_hash`, field), sorted."""
@@ -42,8 +42,10 @@ def scan_json(
             count += 1
         cursor[POSITION], cursor[LINES] = after, cursor[LINES] + 1
     for field in range(spans.shape[0]):
+        most = _MISSING
         for row in range(count):
-            spans[field, row] = max(spans[field, row], 0)
+            most, spans[field, row] = max(most, spans[field, row]), max(spans[field, row], 0)
+        seen[field] |= most != _MISSING
     return count
 
 

@@ -1,0 +1,183 @@
+"""One plan of a load, from its recovery points to its commit."""
+
+from collections.abc import Callable
+
+from bulkfence import failpoints
+from bulkfence.engines.pool import Caller
+from bulkfence.errors import Error, Refused, TooManyRejects
+from bulkfence.ledger.journal import Journal
+from bulkfence.ledger.records import DataFile, Manifest, Plan, RecoveryPoint, Report, State
+from bulkfence.load.commit import StaleDecisions, commit, loaded_ranges, require_fresh
+from bulkfence.load.keyed import Decided, Decider, Stopped, digest_of, second_reading, surroundings
+from bulkfence.load.limit import HOPELESS_RECORDS, RejectLimit
+from bulkfence.load.method import Method, method_of
+from bulkfence.load.outcome import MOST_TRIES, tries
+from bulkfence.load.rejects import publish_rejects, rejects_folder
+from bulkfence.load.sink import SinkChannel, sink_on
+from bulkfence.load.splits import Partitions
+from bulkfence.load.tally import Tally
+from bulkfence.storage import FileInfo
+from bulkfence.targets.base import Snapshot, Target
+from bulkfence.work.data_files import Destination
+from bulkfence.work.keys.staging import Staging
+from bulkfence.work.load_split import LoadSplit
+from bulkfence.work.segments import WorkFolder
+
+
+class Execution:
+    def __init__(
+        self, caller: Caller, journal: Journal, plan: Plan, target: Target, look_up: Callable[[Report], bool]
+    ) -> None:
+        """`look_up` is shown the progress, and says whether to go on."""
+        self._caller, self._journal, self.plan, self._target, self._look_up = caller, journal, plan, target, look_up
+        self._folder, self._home = journal.folder, journal.folder.home
+        self._limit = RejectLimit(journal.entry.max_rejects)
+        self._hopeless: bool | None = None if self._limit.is_default else False
+        self._tally = Tally(plan, [point for point in self._folder.points(plan.generation) if not point.verdicts])
+        self._resumed_bytes = self._tally.report("running", 0).done_bytes
+        self._destination = Destination(plan.table, target.data_folder(plan.generation), plan.intent.dry_run)
+
+    def report(self, state: State) -> Report:
+        return self._tally.report(state, self._resumed_bytes)
+
+    def run(self) -> Report:
+        plan = self.plan
+        if not plan.sources:
+            return self.report("skipped")
+        if self._resumed_bytes:
+            require_fresh(plan, self._target.snapshot().history())
+            self._journal.append(resumed_bytes=self._resumed_bytes)
+        self._sink = SinkChannel(
+            sink_on(self._caller.home_node), self._home.storage, rejects_folder(self._folder, plan)
+        )
+        try:
+            method = self._method([])
+            self._read_first(method)
+            if plan.intent.mode == "replace" and self.report("running").read == 0 and not plan.intent.force:
+                raise Refused(
+                    f"The source is empty, and replace would delete rows of {plan.table.name}. Pass --force to do so."
+                )
+            if not (method.reads_twice or method.replaced):
+                return self._finish(Decided({}, [], []), lambda _: True)
+            return self._decide_and_finish(method)
+        except Stopped:
+            return self.report("stopped")
+
+    def _method(self, points: list[RecoveryPoint]) -> Method:
+        """A key that no record of a JSON file has is a column that the file lacks, which only reading it can tell."""
+        unseen: dict[int, set[int]] = {}
+        for piece in (piece for point in points for piece in point.pieces):
+            unseen[piece.source] = unseen.get(piece.source, set(piece.extent.unseen)) & set(piece.extent.unseen)
+        present = [[name for name in source.layout.fields if name] for source in self.plan.sources]
+        lacking = [
+            {source.layout.fields[each] for each in unseen.get(number, ())}
+            for number, source in enumerate(self.plan.sources)
+        ]
+        return method_of(self.plan.table, self.plan.intent, present, self.plan.started, lacking)
+
+    def _staging(self, method: Method) -> Staging:
+        return Staging(self.plan.table, method.program, WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
+
+    def _read_first(self, method: Method) -> None:
+        output = self._staging(method) if method.reads_twice else self._destination
+
+        def take() -> LoadSplit | None:
+            split = self._tally.chain.take()
+            if split is None:
+                return None
+            pieces = [(number, self.plan.sources[number], piece) for number, piece in split.pieces]
+            return LoadSplit(split.index, pieces, method.intake, output, self._sink)
+
+        self._read(take)
+
+    def _read(self, take: Callable[[], LoadSplit | None]) -> None:
+        """Ends with the chain whole and within the reject limit, or raises."""
+        Partitions(self._caller, self._folder, self.plan.generation).run(take, self._tally.add, self._go_on)
+        report = self.report("failed")
+        if over_limit := self._over_limit(report):
+            self._publish_rejects(report)
+            error = TooManyRejects(over_limit)
+            error.report = report
+            raise error
+        if not self._tally.chain.is_whole:
+            raise Stopped
+
+    def _decide_and_finish(self, method: Method) -> Report:
+        plan, firsts = self.plan, [point for point, _ in self._tally.chain.points()]
+        method = self._method(firsts) if method.program else method
+        staging = self._staging(method)
+        decider = Decider(self._caller, self._folder, plan, method, staging, self._destination, self._go_on)
+        for _ in tries():
+            snapshot = self._target.snapshot()
+            require_fresh(plan, snapshot.history())
+            around = surroundings(self._home, plan, method, snapshot)
+            decided = decider.decide(around, firsts)
+            if method.reads_twice:
+                self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
+            if plan.intent.mode == "replace" and not plan.intent.dry_run:
+                decider.require_no_orphans(around, self._data_files(decided), decided.removed)
+
+            def still_holds(later: Snapshot, basis: str = digest_of(around)) -> bool:
+                return digest_of(surroundings(self._home, plan, method, later)) == basis
+
+            try:
+                return self._finish(decided, still_holds)
+            except StaleDecisions:
+                continue
+        raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
+
+    def _read_again(self, readings: list[LoadSplit | RecoveryPoint]) -> None:
+        """A split whose verdicts are what an earlier attempt carried out is not read a third time."""
+        done = {
+            (each.pieces[0].source, each.index, each.verdicts): each
+            for each in self._folder.points(self.plan.generation)
+        }
+        found = [
+            done.get((each.pieces[0][0], each.index, each.sentence.digest), each)
+            if isinstance(each, LoadSplit) and each.sentence
+            else each
+            for each in readings
+        ]
+        self._tally = Tally(self.plan, [each for each in found if isinstance(each, RecoveryPoint)])
+        to_read = (each for each in found if isinstance(each, LoadSplit))
+        self._read(lambda: next(to_read, None))
+
+    def _finish(self, decided: Decided, still_holds: Callable[[Snapshot], bool]) -> Report:
+        plan = self.plan
+        report = self.report("checked" if plan.intent.dry_run else "committed")
+        error_files = self._publish_rejects(report)
+        if plan.intent.dry_run:
+            return report
+        files = self._data_files(decided)
+        if (
+            not (plan.intent.has_program or plan.intent.replace_where)
+            and sum(each.rows for each in files) != report.affected
+        ):
+            raise Error(
+                f"The files of load {plan.load_id} do not add up to its records, which is a fault in bulkfence."
+            )
+        ranges = loaded_ranges(plan, self._tally.chain)
+        manifest = Manifest(plan.generation, tuple(files), error_files, ranges, report, tuple(decided.removed))
+        return commit(self._journal, self._target, plan, manifest, still_holds)
+
+    def _data_files(self, decided: Decided) -> list[DataFile]:
+        return [*(file for point, _ in self._tally.chain.points() for file in point.data_files), *decided.data_files]
+
+    def _publish_rejects(self, report: Report) -> dict[int, FileInfo]:
+        self._journal.require_ownership()
+        failpoints.reach("before-bad-files")
+        error_files = publish_rejects(self._caller, self._folder, self.plan, self._tally.chain, report)
+        failpoints.reach("after-bad-files")
+        return error_files
+
+    def _go_on(self) -> bool:
+        report = self.report("running")
+        return self._look_up(report) and not self._over_limit(report)
+
+    def _over_limit(self, report: Report) -> str | None:
+        rejects, is_whole = report.input_rejected + report.rejected, self._tally.chain.is_whole
+        if self._hopeless is None:
+            self._hopeless = self._tally.is_hopeless()
+        if limit := self._limit.broken_by(rejects, report.read, is_whole):
+            return f"{rejects:,} of {'the first ' * (not is_whole)}{report.read:,} records were rejected, over {limit}."
+        return f"Nearly all of the first {HOPELESS_RECORDS:,} records were rejected." if self._hopeless else None

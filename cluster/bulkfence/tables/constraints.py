@@ -1,0 +1,90 @@
+"""PRIMARY KEY, UNIQUE, CHECK and REFERENCES, from DDL."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+from sqlglot import exp
+
+from bulkfence.errors import Refused
+from bulkfence.tables.definition import Reference, Table
+from bulkfence.tables.types import INTEGER_BYTES, Type
+
+_ENFORCED_ACTIONS = {f"ON {event} {action}" for event in ("DELETE", "UPDATE") for action in ("RESTRICT", "NO ACTION")}
+
+
+@dataclass
+class Constraints:
+    """As written: their names are not yet checked."""
+
+    primary_keys: list[list[str]] = field(default_factory=list)
+    uniques: list[list[str]] = field(default_factory=list)
+    checks: list[str] = field(default_factory=list)
+    references: list[Reference] = field(default_factory=list)
+
+    def take(self, clause: exp.Expr, column: str | None = None) -> bool:
+        """Note a clause of a column or of the table. False unless it is a constraint that we enforce as written."""
+        own = [column] if column else [each.name for each in clause.expressions]
+        if clause.args.get("options") and not isinstance(clause, exp.Reference):
+            return False
+        match clause:
+            case exp.Constraint():
+                return all(self.take(each) for each in clause.expressions)
+            case exp.PrimaryKey() | exp.PrimaryKeyColumnConstraint():
+                self.primary_keys.append(own)
+            case exp.UniqueColumnConstraint() if not (clause.args.get("nulls") or clause.args.get("on_conflict")):
+                self.uniques.append(own if column else [each.name for each in clause.this.expressions])
+            case exp.CheckColumnConstraint():
+                self.checks.append(clause.this.sql("duckdb"))
+            case exp.ForeignKey() | exp.Reference() if not (clause.args.get("delete") or clause.args.get("update")):
+                target = clause.args.get("reference", clause)
+                parent = target.find(exp.Table)
+                if parent.db or not {each.upper() for each in target.args.get("options") or ()} <= _ENFORCED_ACTIONS:
+                    return False
+                theirs = tuple(each.name for each in target.this.expressions)
+                self.references.append(Reference(tuple(own), parent.name, theirs))
+            case _:
+                return False
+        return True
+
+    def applied_to(self, table: Table, find_table: Callable[[str], Table]) -> Table:
+        if len(self.primary_keys) > 1:
+            raise Refused(f"Table {table.name} has more than one PRIMARY KEY.")
+        primary = _key(table, self.primary_keys[0]) if self.primary_keys else ()
+        uniques = dict.fromkeys(key for names in self.uniques if (key := _key(table, names)) != primary)
+        columns = tuple(replace(each, nullable=False) if each.name in primary else each for each in table.columns)
+        table = replace(table, columns=columns, primary_key=primary, uniques=tuple(uniques), checks=tuple(self.checks))
+        parents = (
+            table if each.table.lower() == table.name.lower() else find_table(each.table) for each in self.references
+        )
+        references = (_resolved(each, table, parent) for each, parent in zip(self.references, parents, strict=True))
+        return replace(table, references=tuple(references))
+
+
+def _key(table: Table, names: list[str] | tuple[str, ...]) -> tuple[str, ...]:
+    columns = [table.column(name) for name in names]
+    if not columns or len(set(columns)) < len(columns):
+        raise Refused(f"A key of table {table.name} must name columns, each once.")
+    if nested := next((column for column in columns if column.type.is_nested), None):
+        raise Refused(f"{nested.name} cannot be part of a key: it is {nested.type}.")
+    return tuple(column.name for column in columns)
+
+
+def _resolved(reference: Reference, table: Table, parent: Table) -> Reference:
+    """With its columns in the order of the parent's key."""
+    ours = _key(table, reference.columns)
+    theirs = _key(parent, reference.key) if reference.key else parent.primary_key
+    key = next((key for key in parent.keys if set(key) == set(theirs)), None)
+    if key is None or len(ours) != len(key):
+        raise Refused(f"REFERENCES must name the PRIMARY KEY or a UNIQUE key of {parent.name}, column for column.")
+    ours = tuple(ours[theirs.index(name)] for name in key)
+    for own, other in zip(map(table.column, ours), map(parent.column, key), strict=True):
+        if _family(own.type) != _family(other.type):
+            raise Refused(
+                f"{own.name} is {own.type}, and cannot refer to {parent.name}.{other.name}, which is {other.type}."
+            )
+    return Reference(ours, parent.name, key)
+
+
+def _family(type_: Type) -> object:
+    return "integer" if type_.kind in INTEGER_BYTES else "text" if type_.is_text else (type_.kind, type_.scale)

@@ -1,0 +1,160 @@
+"""Judges one bucket of a load's keys, and rewrites the stored files that lose rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.batch import Want
+from bulkfence.ledger.records import DataFile, Decision, Segment
+from bulkfence.tables.definition import Reference
+from bulkfence.tables.dml import FAULT, WROTE
+from bulkfence.work.data_files import Destination, up_to
+from bulkfence.work.keys.judge import Judge, Surroundings
+from bulkfence.work.keys.staging import ORDINAL, SHELVES, Staging
+from bulkfence.work.keys.statements import PLACES, run_statements
+from bulkfence.work.keys.values import keys_of, matching, numbered
+from bulkfence.work.keys.verdicts import make_verdicts
+from bulkfence.work.request import Context
+from bulkfence.work.segments import WorkFolder
+from bulkfence.work.stored import StoredRows, table_file_rows
+
+
+def bucket_bytes(staging: Staging, batch_bytes: int) -> int:
+    """How much staged data an engine judges at once. Statements hold many copies of each row."""
+    return batch_bytes * (4 if staging.program else 8)
+
+
+@dataclass(frozen=True)
+class DecideBucket:
+    number: int
+    staging: Staging
+    splits: list[tuple[int, list[Segment]]]
+    """For each split in order, how many records precede it, and its segments on this bucket's shelves."""
+    around: Surroundings
+    checks: list[str]
+    destination: Destination
+
+    def describe(self) -> str:
+        return f"checking the keys of table {self.around.table.name}"
+
+    def run(self, context: Context) -> Decision:
+        staging, storage = self.staging, context.storage
+        size = sum(each.end - each.start for _, segments in self.splits for each in segments)
+        passes = -(-size // bucket_bytes(staging, context.batch_bytes)) if staging.is_divisible else 1
+        bases = np.array([base for base, _ in self.splits])
+        verdicts: list[Segment] = []
+        removed: list[Segment] = []
+        files: list[DataFile] = []
+        for part in range(passes):
+            records = self._records(context, part, passes)
+            if not len(records):
+                continue
+            if staging.program:
+                outcome = run_statements(context, self.around, staging.program, self.checks, records)
+                told = outcome.verdicts
+                removed += staging.folder.write(storage, outcome.removed, outcome.removed["file"].to_numpy())
+                files += self.destination.write(context, [outcome.written], f"keys-{self.number:02}-{part:03}")
+            else:
+                told = self._judge_inserts(context, records)
+            splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
+            verdicts += staging.folder.write(storage, told, splits, checksums=True)
+        return Decision(tuple(verdicts), tuple(removed), tuple(files))
+
+    def _records(self, context: Context, part: int, passes: int) -> pa.Table:
+        schema, tables = self.staging.schema, []
+        for base, segments in self.splits:
+            rows = pa.Table.from_batches(list(self.staging.folder.read(context.storage, segments, schema)), schema)
+            if passes > 1 and len(rows):
+                rows = rows.filter(self.staging.hashes(rows).view(np.uint64) // SHELVES % passes == part)
+            tables.append(rows.set_column(len(schema) - 1, ORDINAL, pc.add(rows[ORDINAL], base)))
+        return pa.concat_tables(tables).combine_chunks()
+
+    def _judge_inserts(self, context: Context, records: pa.Table) -> pa.Table:
+        """Only records that share a value with something else need to be taken in order."""
+        judge, ordinals = Judge(context, self.around, [records], None), records[ORDINAL].to_numpy()
+        involved = judge.keep_involved()
+        count = len(involved)
+        results, rows = np.full((count, 1), WROTE), np.arange(count).reshape(-1, 1)
+        faults = judge.sweep(np.argsort(ordinals[involved]), results, rows, np.zeros((count, 1), np.uint8), count)[
+            :, FAULT
+        ]
+        refused, first = involved[faults != 0], np.ones(np.count_nonzero(faults), np.int64)
+        return make_verdicts(
+            self.around.table, [], ordinals[refused], faults[faults != 0], records.take(refused), first, first
+        )
+
+
+@dataclass(frozen=True)
+class RewriteFile:
+    """Writes a stored file again, without some rows: those that statements changed, and those to be replaced."""
+
+    number: int
+    stored: StoredRows
+    """Of that one file."""
+    folder: WorkFolder
+    removed_rows: list[Segment]
+    destination: Destination
+
+    def describe(self) -> str:
+        return f"rewriting {self.stored.files[0].file.url}"
+
+    def run(self, context: Context) -> Decision:
+        stored, table = self.stored, self.stored.table
+        if stored.without and not self.removed_rows:
+            counts = [(len(batch.seqs), batch.reach) for batch in stored.read(context, 0, [])]
+            kept = sum(count for count, _ in counts)
+            if kept in (0, counts[-1][1] if counts else 0):
+                return Decision(drops_file=kept == 0)
+        file = stored.files[0]
+        layout = table_file_rows(context, table, file.file, file.partition, Want((), table.reading)).source.layout
+        if lost := [name for name in layout.left_out if name not in table.partitioned_by]:
+            raise Refused(
+                f"{file.file.url} has a column {lost[0]} that {table.name} lacks, which rewriting it would lose."
+            )
+        return Decision(
+            data_files=tuple(self.destination.write(context, self._rows(context), f"kept-{self.number:06}")),
+            drops_file=True,
+        )
+
+    def _rows(self, context: Context) -> Iterator[pa.Table]:
+        batches = self.folder.read(context.storage, self.removed_rows, PLACES)
+        gone = np.concatenate([np.empty(0, np.int64), *(batch["position"].to_numpy() for batch in batches)])
+        names = [column.name for column in self.stored.table.columns]
+        for batch in self.stored.read(context, 0, names, compact=self.destination.takes_compact):
+            batch.remove(np.isin(batch.seqs, gone, kind="table"))
+            yield batch.rows
+
+
+@dataclass(frozen=True)
+class FindOrphan:
+    """After a replace: raises if a row of the child refers to a key that the parent would no longer have."""
+
+    child: StoredRows
+    reference: Reference
+    parent: StoredRows
+
+    def describe(self) -> str:
+        return f"checking the references of table {self.child.table.name}"
+
+    def run(self, context: Context) -> None:
+        columns, key = self.reference.columns, self.reference.key
+        batches = (
+            batch for index in range(len(self.child.files)) for batch in self.child.read(context, index, columns)
+        )
+        distinct = (
+            batch.rows.drop_null().group_by(list(columns), use_threads=False).aggregate([]) for batch in batches
+        )
+        while held := list(up_to(distinct, 4 * context.batch_bytes)):
+            rows = pa.concat_tables(held)
+            needed = keys_of(rows, columns)
+            found = [keys_of(batch.rows, key) for _, batch in matching(context, self.parent, key, needed)]
+            (wanted, *present), _ = numbered([needed, *found])
+            for orphan in np.flatnonzero(~np.isin(wanted, np.concatenate([[-1], *present])))[:1]:
+                values = ", ".join(f"{name} = {rows[name][orphan].as_py()}" for name in columns)
+                raise DataMismatch(
+                    f"The replace would leave a row of {self.child.table.name} with no parent for {values}."
+                )

@@ -1,0 +1,77 @@
+"""The first reading of a keyed load: its keys or fields are put on shelves by the hash of the key."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.batch import Batch
+from bulkfence.ledger.records import Segment
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.definition import Table
+from bulkfence.tables.dml import Program
+from bulkfence.tables.filters import query
+from bulkfence.work.data_files import up_to
+from bulkfence.work.keys.judge import constrained_columns, is_entangled
+from bulkfence.work.keys.values import hashes_of, keys_of
+from bulkfence.work.request import Context
+from bulkfence.work.segments import WorkFolder
+
+SHELVES = 64
+ORDINAL, SOURCE, SOURCE_FILE = "#ordinal", "#source", "source_file"
+_BATCHES_PER_FILE = 2
+
+
+@dataclass(frozen=True)
+class Staging:
+    table: Table
+    program: Program | None
+    folder: WorkFolder
+
+    @property
+    def needed(self) -> list[str]:
+        return [field.name for field in self.program.fields] if self.program else constrained_columns(self.table)
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        if self.program is None:
+            columns = [(name, arrow_type(self.table.column(name).type)) for name in self.needed]
+            return pa.schema([*columns, (ORDINAL, pa.int64())])
+        fields = [(f"f{index}", arrow_type(field.type)) for index, field in enumerate(self.program.fields)]
+        named = [(SOURCE_FILE, pa.string())] * (SOURCE_FILE in self.program.run + "".join(self.program.routes))
+        return pa.schema([*fields, *named, (SOURCE, pa.int32()), (ORDINAL, pa.int64())])
+
+    @property
+    def is_divisible(self) -> bool:
+        """Whether shelves can be judged apart."""
+        return not is_entangled(self.table) and (self.program is None or len(self.program.routes) == 1)
+
+    def staged(self, batch: Batch, before: int, source: int, url: str) -> pa.Table:
+        """`before` is how many records of the split precede the batch's piece."""
+        made = {
+            ORDINAL: pa.array(batch.seqs + before),
+            SOURCE: pa.scalar(source, pa.int32()),
+            SOURCE_FILE: pa.scalar(url),
+        }
+        extra = [made[name] for name in self.schema.names[len(self.needed) :]]
+        columns = [pa.repeat(each, len(batch.seqs)) if isinstance(each, pa.Scalar) else each for each in extra]
+        return pa.table([*batch.rows.select(self.needed).columns, *columns], self.schema.names).cast(self.schema)
+
+    def hashes(self, rows: pa.Table) -> np.ndarray:
+        table = self.table
+        if self.program and table.primary_key:
+            routed = query(self.program.routes[0], input=rows)
+            return hashes_of(keys_of(routed, [f"k{index}" for index in range(len(table.primary_key))]))
+        if self.program and table.keys:  # its one key is known only once the statements have run
+            return np.zeros(len(rows), np.int64)
+        return hashes_of(keys_of(rows, table.keys[0] if table.keys else [ORDINAL]))
+
+    def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
+        segments, rest = [], iter(tables)
+        while held := list(up_to(rest, _BATCHES_PER_FILE * context.batch_bytes)):
+            rows = pa.concat_tables(held)
+            shelves = self.hashes(rows) & SHELVES - 1 if self.is_divisible else np.zeros(len(rows), np.int64)
+            segments += self.folder.write(context.storage, rows, shelves)
+        return segments

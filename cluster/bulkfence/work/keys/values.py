@@ -1,0 +1,125 @@
+"""Key values: hashing them, numbering them, and finding them among a table's rows."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.batch import Batch
+from bulkfence.formats.shapes import plain
+from bulkfence.work.request import Context
+from bulkfence.work.stored import StoredRows
+
+Keys = list[pa.Array]
+"""One array for each column of a key, in the form that `keys_of` gives."""
+
+
+def keys_of(rows: pa.Table, names: Sequence[str]) -> Keys:
+    """Equal values are equal here whatever their columns' widths."""
+    return [
+        _comparable(plain(column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)))
+        for column in rows.select(list(names)).columns
+    ]
+
+
+def _comparable(values: pa.Array) -> pa.Array:
+    is_a, type_ = pa.types, values.type
+    if is_a.is_floating(type_):
+        return pc.add(values.cast(pa.float64()), 0.0)  # which makes -0.0 zero
+    if is_a.is_decimal(type_):
+        return values.cast(pa.decimal128(38, type_.scale))
+    return values.cast(pa.int64()) if is_a.is_integer(type_) or is_a.is_boolean(type_) else values
+
+
+def hashes_of(keys: Keys) -> Int64s:
+    from bulkfence.formats.kernels.keys import hash_bytes, hash_words  # the driver imports this module too
+
+    hashes = np.zeros(len(keys[0]), np.int64)
+    for values in keys if len(hashes) else ():
+        buffers = [np.frombuffer(each or b"", np.uint8) for each in values.buffers()]
+        if len(buffers) == 3:
+            hash_bytes(_writable(buffers[2]), _writable(buffers[1].view(np.int32)[values.offset :]), hashes)
+        else:
+            size = values.type.byte_width
+            raw = buffers[1][values.offset * size : (values.offset + len(values)) * size]
+            hash_words(
+                _writable(raw.view(np.int64) if size >= 8 else raw.view(np.int32).astype(np.int64)).reshape(
+                    len(hashes), -1
+                ),
+                hashes,
+            )
+    return hashes
+
+
+def _writable(array: NDArray[Any]) -> NDArray[Any]:
+    """Numba would compile each kernel a second time for read-only arrays."""
+    return np.require(array, requirements="W")
+
+
+class HashSet:
+    """Never says no to a hash that it has, and says yes to about one in sixteen of the rest."""
+
+    def __init__(self, hashes: Int64s) -> None:
+        self._shift = 64 - max((16 * len(hashes)).bit_length(), 8)
+        self._marks = np.zeros(1 << 64 - self._shift, bool)
+        self._marks[self._places(hashes)] = True
+
+    def may_have(self, hashes: Int64s) -> NDArray[np.bool_]:
+        return self._marks[self._places(hashes)]
+
+    def _places(self, hashes: Int64s) -> Int64s:
+        return (hashes.view(np.uint64) >> np.uint64(self._shift)).view(np.int64)
+
+
+def joined(parts: Sequence[Keys]) -> Keys:
+    return [pa.concat_arrays(list(columns)) if len(parts) > 1 else columns[0] for columns in zip(*parts, strict=True)]
+
+
+def numbered(parts: Sequence[Keys], only_repeated: bool = False) -> tuple[list[Int64s], int]:
+    """The same number for the same value, across all parts, and how many numbers there are.
+
+    A value with a NULL in it equals no other, and gets -1. So, if asked, may one that occurs only once.
+    """
+    keys = joined(parts)
+    wanted = np.logical_and.reduce([np.asarray(values.is_valid()) for values in keys])
+    if only_repeated:
+        hashes = hashes_of(keys)
+        ordered = np.sort(hashes)
+        wanted &= HashSet(ordered[1:][ordered[1:] == ordered[:-1]]).may_have(hashes)
+    codes, count = np.zeros(np.count_nonzero(wanted), np.int64), 1
+    for values in keys:
+        coded = (values if wanted.all() else values.filter(wanted)).dictionary_encode()
+        if count > 1:
+            coded = pa.array(codes * len(coded.dictionary) + coded.indices.to_numpy()).dictionary_encode()
+        codes, count = coded.indices.to_numpy().astype(np.int64), len(coded.dictionary)
+    numbers = np.full(len(wanted), -1)
+    numbers[wanted] = codes
+    return np.split(numbers, np.cumsum([len(part[0]) for part in parts])[:-1]), count
+
+
+def matching(
+    context: Context, stored: StoredRows, names: Sequence[str], wanted: Keys, columns: Sequence[str] = ()
+) -> Iterator[tuple[int, Batch]]:
+    """(file, batch) of all the rows that have one of these keys, and of a few that do not.
+
+    A file whose statistics rule the keys out is not opened.
+    """
+    if not stored.files or not len(wanted[0]):
+        return
+    sought, ranges = HashSet(hashes_of(wanted)), [pc.min_max(values).as_py() for values in wanted]
+    for index, file in enumerate(stored.files):
+        if all(_overlap(file.bounds.get(name), edges) for name, edges in zip(names, ranges, strict=True)):
+            for batch in stored.read(context, index, list(dict.fromkeys((*columns, *names)))):
+                batch.remove(~sought.may_have(hashes_of(keys_of(batch.rows, names))))
+                if len(batch.rows):
+                    yield index, batch
+
+
+def _overlap(bounds: tuple[Any, Any] | None, edges: dict[str, Any]) -> bool:
+    if bounds is None or None in (*bounds, edges["min"]) or isinstance(edges["min"], float):  # NaN is in no bounds
+        return True
+    return not (bounds[1] < edges["min"] or bounds[0] > edges["max"])

@@ -1,0 +1,51 @@
+"""Work files: batches of rows end to end, any of which can be read alone."""
+
+import secrets
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import xxhash
+
+from bulkfence import liveness
+from bulkfence.formats.arrays import Int64s
+from bulkfence.ledger.records import Segment
+from bulkfence.storage import Storage
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    url: str
+
+    def write(self, storage: Storage, rows: pa.Table, keys: Int64s, checksums: bool = False) -> list[Segment]:
+        """One segment for each distinct key, in which rows keep their order."""
+        if not len(rows):
+            return []
+        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
+        counts = np.bincount(keys)
+        batch = pa.concat_batches(rows.to_batches()).take(order)
+        path, segments, first = f"{secrets.token_hex(8)}.arrows", list[Segment](), 0
+        with storage.at(self.url).staged(f"{self.url}/{path}") as draft, open(draft, "wb") as file:
+            for key in np.flatnonzero(counts).tolist():
+                data = batch.slice(first, counts[key]).serialize()
+                digest = xxhash.xxh3_128_hexdigest(data) if checksums else ""
+                segments.append(Segment(key, path, file.tell(), file.tell() + len(data), digest))
+                file.write(data)
+                first += counts[key]
+        return segments
+
+    def read(self, storage: Storage, segments: Iterable[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        """Neighbours are fetched together."""
+        run: list[Segment] = []
+        for segment in (*segments, None):
+            if run and not (segment and (segment.path, segment.start) == (run[-1].path, run[-1].end)):
+                data = pa.allocate_buffer(run[-1].end - run[0].start)
+                storage.at(self.url).read_into(f"{self.url}/{run[0].path}", run[0].start, memoryview(data).cast("B"))
+                yield from (pa.ipc.read_record_batch(data[each.start - run[0].start :], schema) for each in run)
+                liveness.beat()
+                run = []
+            run += [segment] if segment else []
+
+    def sync(self, storage: Storage, segments: Iterable[Segment]) -> None:
+        storage.at(self.url).sync({f"{self.url}/{segment.path}" for segment in segments})

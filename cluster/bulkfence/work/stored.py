@@ -1,0 +1,74 @@
+"""Reading the files that a table already has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.batch import Batch, Want
+from bulkfence.formats.faults import Fault
+from bulkfence.formats.registry import format_name, format_of
+from bulkfence.formats.source import Piece
+from bulkfence.formats.streams import open_content
+from bulkfence.storage import FileInfo
+from bulkfence.tables.arrow import constant
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.filters import Filter
+from bulkfence.targets.base import TableFile
+from bulkfence.work.request import Context
+from bulkfence.work.rows import PieceRows
+
+_WHOLE = Piece(0)
+
+
+def table_file_rows(
+    context: Context,
+    table: Table,
+    file: FileInfo,
+    partition: Mapping[str, str | None],
+    want: Want,
+    piece: Piece = _WHOLE,
+) -> PieceRows:
+    with open_content(context.storage, file) as content:
+        try:
+            source = format_of(format_name(file.url, table.reading)).probe(
+                content, file, table.stored_columns, table.reading
+            )
+        except Refused as error:
+            raise DataMismatch(error.message) from None
+    lacking = (column for column in want.columns if column.name not in source.layout.fields)
+    constants = {column.name: _constant(column, partition.get(column.name)) for column in lacking}
+    return PieceRows(context.storage, source, piece, want, constants, table.partitioned_by)
+
+
+def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:
+    try:
+        return constant(text, column.type) if text != "" else Fault.EMPTY_PARTITION_VALUE
+    except ValueError:
+        return Fault.STRING_TOO_LONG if column.type.is_text else Fault.BAD_CHARACTER
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A table's rows as of one version."""
+
+    table: Table
+    files: Sequence[TableFile]
+    without: Filter | None = None
+    """Rows that the load is about to replace."""
+
+    def read(self, context: Context, index: int, names: Sequence[str], compact: bool = False) -> Iterator[Batch]:
+        """One file's batches, whose `seqs` say where in it each row is."""
+        table, file = self.table, self.files[index]
+        extra = self.without.columns if self.without else ()
+        columns = tuple(dict.fromkeys((*map(table.column, names), *extra)))
+        want = Want(columns, table.reading, compact, context.batch_bytes, trusted=table.kind != "folder")
+        for batch in table_file_rows(context, table, file.file, file.partition, want):
+            for reject in batch.sorted_rejects().slice(0, 1).to_pylist():
+                raise DataMismatch(f"{file.file.url}, record {reject['seq'] + 1}: {reject['message']}.")
+            if self.without:
+                batch.remove(np.asarray(self.without.keeps(batch.rows)))
+            batch.rows = batch.rows.select(list(names))
+            yield batch
