@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from bulkfence.engines import local_cluster
 from bulkfence.engines.runtime import runtime
 from bulkfence.engines.settings import Settings
 from bulkfence.errors import AccessFailed, Refused
+from bulkfence.formats.kernels.cache import is_compiled
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
@@ -24,7 +26,7 @@ from bulkfence.ledger.records import Cause, Report
 from bulkfence.load import status, upkeep
 from bulkfence.load.sources import list_sources
 from bulkfence.load.watch import Watch
-from bulkfence.storage import Storage, describe, normalise
+from bulkfence.storage import Storage, describe, normalise, require_lasting
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -43,9 +45,10 @@ def connect(home: Location | None = None, *, address: str | None = None, **setti
     """Open a home. Ray is found or started when something first needs it.
 
     `settings` are the engine settings: engines, max_engines, engine_memory, engine_cool_down,
-    request_timeout, retries and buffer_size.
+    request_timeout, retries, buffer_size, metrics_port and metrics_host.
     """
     url = normalise(home or os.environ.get("BULKFENCE_HOME") or "warehouse")
+    require_lasting(url, "The home (--home)")
     return Database(Home(url, Storage()), address or os.environ.get("RAY_ADDRESS"), Settings.resolve(settings))
 
 
@@ -223,6 +226,8 @@ class Database:
     def _pool(self) -> Pool:
         with self._lock:
             if self._attached is None:
+                if not (self._address or is_compiled()):
+                    print("Compiling bulkfence's kernels for this machine. This happens once.", file=sys.stderr)
                 runtime.acquire(self, self._address)
                 from bulkfence.engines.pool import Pool
 

@@ -30,6 +30,19 @@ def live_nodes() -> dict[str, int]:
     return {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
 
 
+def on_head() -> NodeAffinitySchedulingStrategy:
+    """The one node that does not leave."""
+    heads = (node["NodeID"] for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
+    return NodeAffinitySchedulingStrategy(next(heads, this_node()), soft=True)
+
+
+def ask_for_cores(cores: int) -> None:
+    """Engines hold no CPU, so the autoscaler would not otherwise see them busy."""
+    from ray.autoscaler.sdk import request_resources
+
+    request_resources(num_cpus=cores)
+
+
 def start_engine(name: str, node: str, memory: int) -> Any:
     """Or find it, if it was started before the controller's restart."""
     # A runtime environment rules out the workers that Ray has ready, so ask for one only where it is needed.

@@ -11,8 +11,10 @@ from typing import Any
 import ray
 
 from bulkfence.engines import actors, fence, rules
+from bulkfence.engines.demand import Demand
 from bulkfence.engines.messages import VERSION, EngineInfo, Lease, Loss, Status
 from bulkfence.engines.settings import Settings
+from bulkfence.metrics import Metrics
 
 _POLL_SECONDS = 0.5
 _IDLE_PATIENCE = 30.0
@@ -24,17 +26,26 @@ _MEMORY_WORDS = (fence.OUT_OF_MEMORY, "bad_alloc", "MemoryError")
 class _Ending:
     why: str
     lost: tuple[str, ...]
-    last_words: asyncio.Task[str]
+    loss: asyncio.Task[Loss]
 
 
 @dataclass
 class _Process:
     handle: Any
     status: Status | None = None
-    trouble: str | None = None
+    trouble: Loss | None = None
     silent: bool = False
     death: str = ""
     ending: asyncio.Future[_Ending] = field(default_factory=asyncio.Future)
+
+
+def _post_mortem(process: _Process, last_words: str) -> Loss:
+    if process.silent:
+        return Loss("hang", "stopped answering", "suspect", last_words)
+    if any(sign in last_words for sign in _MEMORY_WORDS):
+        return Loss("memory", "outgrew its memory limit", "suspect", last_words)
+    headline = last_words.partition("\n")[0].removeprefix("Fatal Python error: ")
+    return Loss("crash", f"crashed ({headline})" if headline else "was killed", "suspect", last_words or process.death)
 
 
 class Controller:
@@ -46,25 +57,43 @@ class Controller:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_failed_start = ""
         self._begun = False
+        self._metrics, self._demand = Metrics(), Demand(time.time())
+        self._cores_asked = 0
 
     async def version(self) -> str:
         """The one call whose form never changes."""
         return VERSION
 
+    async def begin(self) -> str | None:
+        """What keeps the pool from starting, if anything does."""
+        try:
+            self._begin()
+        except (OSError, OverflowError) as error:
+            return f"Cannot serve metrics on {self._settings.metrics_host}:{self._settings.metrics_port}: {error}."
+        return None
+
     async def describe(self) -> tuple[Settings, dict[str, tuple[int, int]]]:
         self._begin()
+        self._demand.last_work = time.time()
         self._apply(self._nodes())
         return self._settings, dict(self._pool.nodes)
 
     async def acquire(self, ask: rules.Ask) -> Lease | str:
         """A lease, or why there can be none."""
         self._begin()
+        asked = time.time()
+        was_idle, self._demand.last_work = self._demand.is_idle(asked), asked
+        if was_idle:
+            self._apply(self._nodes())
         answer = self._waiting.setdefault(ask.lease, asyncio.Future())
         self._apply(ask)
-        return await answer
+        lease = await answer
+        self._metrics.queue_wait.observe(time.time() - asked)
+        return lease
 
-    async def finished(self, engine: str, lease: str, trouble: str | None) -> None:
+    async def finished(self, engine: str, lease: str, trouble: Loss | None, kind: str, seconds: float) -> None:
         self._begin()
+        self._metrics.requests.labels(kind).observe(seconds)
         if trouble and engine in self._processes:
             self._processes[engine].trouble = trouble
             self._apply(rules.Troubled(engine))
@@ -78,19 +107,30 @@ class Controller:
             return Loss("crash", "died", "suspect")
         self._apply(rules.Died(engine))
         ending = await process.ending
-        words = await ending.last_words
+        loss = await ending.loss
         if ending.why != "died" or lease not in ending.lost:
-            return Loss("ended", f"was ended after another request {process.trouble or 'killed it'}", "bystander")
-        blame: Any = "culprit" if len(ending.lost) == 1 else "suspect"
-        if process.silent:
-            return Loss("hang", "stopped answering", blame, words)
-        if any(sign in words for sign in _MEMORY_WORDS):
-            return Loss("memory", "outgrew its memory limit", blame, words)
-        headline = words.partition("\n")[0].removeprefix("Fatal Python error: ")
-        return Loss("crash", f"crashed ({headline})" if headline else "was killed", blame, words or process.death)
+            return Loss(
+                "ended",
+                f"was ended after another request {process.trouble.detail if process.trouble else 'killed it'}",
+                "bystander",
+            )
+        return replace(loss, blame="culprit" if len(ending.lost) == 1 else "suspect")
+
+    async def load_news(self, owner: str, splits_left: int, can_move: bool, news: tuple[Any, ...]) -> None:
+        self._demand.note(owner, splits_left, can_move, time.time())
+        self._metrics.observe_load(*news)
+
+    async def sink_news(self, sink: str, writing: int, seconds: float | None) -> None:
+        self._metrics.observe_sink(sink, writing, seconds)
+
+    async def error_news(self, code: str, reason: int | None) -> None:
+        self._metrics.errors.labels(code, str(reason or "")).inc()
 
     async def engines(self) -> list[EngineInfo]:
         self._begin()
+        return self._engines()
+
+    def _engines(self) -> list[EngineInfo]:
         found = []
         for name, engine in self._pool.engines.items():
             status = self._processes[name].status
@@ -103,6 +143,8 @@ class Controller:
         """Not in __init__, which runs before the actor's event loop does."""
         if self._begun:
             return
+        if self._settings.metrics_port:
+            self._metrics.serve(self._settings.metrics_host, self._settings.metrics_port)
         self._begun = True
         if saved := actors.restore_checkpoint():
             pool, statuses = saved
@@ -141,10 +183,12 @@ class Controller:
     def _terminate(self, action: rules.Terminate, node: str) -> None:
         name, process = action.engine, self._processes[action.engine]
 
-        async def end() -> str:
-            words = await actors.end_engine(process.handle, node, process.status)
+        async def end() -> Loss:
+            loss = _post_mortem(process, await actors.end_engine(process.handle, node, process.status))
+            cause = (process.trouble or loss).cause if node in self._pool.nodes else "node"
+            self._metrics.replacements.labels(cause).inc()
             self._apply(rules.Gone(name))
-            return words
+            return loss
 
         process.ending.set_result(_Ending(action.why, action.lost, self._spawn(end())))
         for old in [each for each in self._processes if each not in self._pool.engines][:-_LOSSES_KEPT]:
@@ -165,7 +209,14 @@ class Controller:
             if is_first:
                 self._checkpoint()
             process.trouble = status.trouble
-            self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
+            engine = self._pool.engines.get(name)
+            # Most answers hold no news, and a large pool has many.
+            if engine and (
+                engine.state != "healthy"
+                or status.trouble
+                or engine.leases.keys() - {each.lease for each in status.open}
+            ):
+                self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
             await asyncio.sleep(_POLL_SECONDS)
         if self._state(name) == "starting":
             self._last_failed_start = process.death
@@ -189,9 +240,25 @@ class Controller:
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(ray.exceptions.RayError):
                 self._apply(self._nodes())
+                self._observe()
+
+    def _observe(self) -> None:
+        now, pool = time.time(), self._pool
+        if any(engine.leases for engine in pool.engines.values()):
+            self._demand.last_work = now
+        if (cores := self._demand.cores(now)) != self._cores_asked:
+            actors.ask_for_cores(cores)
+            self._cores_asked = cores
+        engines = self._engines()
+        self._metrics.observe_pool(
+            [each.state for each in engines], sum(most for _, most in pool.nodes.values()),
+            [each.memory_bytes for each in engines], self._settings.engine_memory, len(pool.queue), self._demand.backlog(now),
+        )  # fmt: skip
 
     def _nodes(self) -> rules.Nodes:
-        return rules.Nodes({node: self._settings.limits(cores) for node, cores in actors.live_nodes().items()})
+        only = actors.this_node() if self._demand.is_idle(time.time()) else None
+        nodes = actors.live_nodes().items()
+        return rules.Nodes({node: self._settings.limits(cores) for node, cores in nodes if only in (None, node)})
 
     def _state(self, name: str) -> rules.State:
         return self._pool.engines[name].state if name in self._pool.engines else "terminated"

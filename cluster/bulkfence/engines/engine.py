@@ -4,6 +4,7 @@ import errno
 import os
 import sys
 import threading
+import time
 import traceback
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
@@ -37,8 +38,9 @@ class EngineActor:
     def __init__(self, name: str, memory: int, controller: Any) -> None:
         self._name, self._memory, self._controller = name, memory, controller
         self._open: dict[str, _Open] = {}
-        self._trouble: str | None = None
+        self._trouble: Loss | None = None
         self._lock = threading.Lock()
+        forget_the_jobs_credentials()
         fence.reuse_freed_memory(memory)
         # The controller imports this module too, and needs neither Arrow nor the kernels.
         from bulkfence.work.scan_split import forget_dropped_scans
@@ -64,7 +66,7 @@ class EngineActor:
         return (outcome.value, outcome.rows) if isinstance(outcome, WithRows) else (outcome, None)
 
     def _serve(self, ask: Ask, request: Request[Any], context: Context) -> Any:
-        mine = _Open(ask)
+        mine, began = _Open(ask), time.monotonic()
         try:
             with self._lock:
                 if self._trouble:
@@ -74,12 +76,13 @@ class EngineActor:
                     each.shared |= len(self._open) > 1
             outcome = self._await(self._workers.submit(self._work, mine, request, context), mine)
             if isinstance(outcome, Loss):
-                self._trouble = self._trouble or outcome.detail
+                self._trouble = self._trouble or replace(outcome, traceback="")
             return outcome
         finally:
             with self._lock:
                 self._open.pop(ask.lease, None)
-            self._controller.finished.remote(self._name, ask.lease, self._trouble)
+            seconds = time.monotonic() - began
+            self._controller.finished.remote(self._name, ask.lease, self._trouble, type(request).__name__, seconds)
 
     def _await(self, work: Future[Any], mine: _Open) -> Any:
         while not wait([work], max(mine.ask.timeout - mine.pulse.silence(), 0.01)).done:
@@ -111,6 +114,13 @@ def _is_out_of_memory(error: BaseException | None) -> bool:
     is_named = type(error).__name__ == "OutOfMemoryException" or "bad_alloc" in str(error)
     is_memory = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
     return is_named or is_memory or _is_out_of_memory(error.__cause__)
+
+
+def forget_the_jobs_credentials() -> None:
+    """A detached actor inherits the variables of the job that started the pool. Later jobs must not get its keys."""
+    for name in ray.get_runtime_context().runtime_env.get("env_vars", {}):
+        if name.startswith(("AWS_", "PG")):
+            os.environ.pop(name, None)
 
 
 def last_words_path(pid: int) -> str:

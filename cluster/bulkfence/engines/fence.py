@@ -39,7 +39,7 @@ def reuse_freed_memory(limit: int) -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, min(limit // 4, 256 * MIB))
+        mallopt(_M_TRIM_THRESHOLD, min(limit // 2, 1024 * MIB))
 
 
 def raise_fence(limit: int, last_words: str) -> None:

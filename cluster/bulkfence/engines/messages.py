@@ -48,7 +48,7 @@ class Status:
     born: float
     memory: int
     open: tuple[Ask, ...]
-    trouble: str | None
+    trouble: Loss | None
 
 
 @dataclass(frozen=True)

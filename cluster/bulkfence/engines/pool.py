@@ -1,6 +1,7 @@
 """The pool as its clients see it: lease an engine, make one call, and try again if the engine is lost."""
 
 import functools
+import math
 import secrets
 import time
 from collections.abc import Iterable, Iterator
@@ -26,6 +27,7 @@ from bulkfence.work.request import Context, Request
 _Result = TypeVar("_Result")
 
 _MOST_FREE_RETRIES = 20
+_COUNT_SECONDS = 2
 _NO_ENGINE = (
     "No engine is healthy, and max_engines forbids starting another until lost ones have cooled down. "
     "The likely causes are too little engine_memory, a rogue request that keeps killing engines, or a spike in demand."
@@ -62,6 +64,7 @@ class Pool:
                 get_if_exists=True,
                 lifetime="detached",
                 num_cpus=0,
+                scheduling_strategy=actors.on_head(),
                 max_restarts=-1,
                 max_task_retries=-1,
                 max_concurrency=1_000_000,  # each waiting request is an open call
@@ -73,6 +76,9 @@ class Pool:
             raise Refused(
                 f"The cluster runs bulkfence {theirs}, and this is {VERSION}. Restart the cluster, or install {theirs}."
             )
+        if trouble := ray.get(self.controller.begin.remote()):
+            ray.kill(self.controller)
+            raise Refused(trouble)
         running, nodes = ray.get(self.controller.describe.remote())
         running = replace(running, engines=nodes[self.node][0], max_engines=nodes[self.node][1])
         self.engine_memory: int = running.engine_memory
@@ -95,21 +101,35 @@ class Pool:
     def caller(self, urls: Iterable[str], *readings: Reading) -> "Caller":
         """For one load or scan. A local path means the same only on this node, so any pins it here."""
         node = self.node if any(map(is_local, urls)) else None
-        _, nodes = ray.get(self.controller.describe.remote())
-        engines = sum(count for each, (count, _) in nodes.items() if node in (None, each))
         code = {path: source for each in readings for path, source in user_code.collect(each.format).items()}
-        return Caller(self, node, engines, code)
+        return Caller(self, node, code)
 
 
 class Caller:
     """One load's or scan's way to the engines. It can be handed to a task."""
 
-    def __init__(self, pool: Pool, node: str | None, engines: int, code: user_code.Code) -> None:
+    def __init__(self, pool: Pool, node: str | None, code: user_code.Code) -> None:
         self._controller, self.settings, self.home, self._code = pool.controller, pool.settings, pool.home, code
-        self.node, self.home_node, self.engines, self.engine_memory = node, pool.node, engines, pool.engine_memory
+        self.node, self.home_node, self.engine_memory = node, pool.node, pool.engine_memory
+        self.engines, self._counted_at = 0, -math.inf
+        self.count_engines()
         self.shrink = 0
         """What the last request that ran out of memory needed, so that the next need not kill an engine too."""
         self._owner, self._new = secrets.token_hex(6), True
+
+    def count_engines(self) -> None:
+        """Nodes come and go."""
+        if time.monotonic() - self._counted_at > _COUNT_SECONDS and not (self.node and self.engines):
+            _, nodes = ray.get(self._controller.describe.remote())
+            self.engines = sum(count for node, (count, _) in nodes.items() if self.node in (None, node))
+            self._counted_at = time.monotonic()
+
+    def tell_of_load(self, splits_left: int, *news: Any) -> None:
+        self._controller.load_news.remote(self._owner, splits_left, self.node is None, news)
+
+    def count_error(self, error: Error) -> Error:
+        self._controller.error_news.remote(error.code, error.reason_code)
+        return error
 
     def each(self, requests: Iterable[Request[_Result]]) -> Iterator[_Result]:
         """Results in order, from as many engines as there are."""
@@ -142,7 +162,7 @@ class Caller:
             ):
                 outcome = ray.get(self._controller.explain.remote(lease.engine, ask.lease))
             if isinstance(outcome, Failure):
-                raise self._logged(outcome, request, lease)
+                raise self.count_error(self._logged(outcome, request, lease))
             if not isinstance(outcome, Loss | Declined):
                 self.shrink = max(self.shrink, context.shrink)
                 return Answer(outcome, lease.engine, waited, rows)
@@ -151,7 +171,7 @@ class Caller:
                 lost = self._logged(Failure(EngineLost(message), outcome.traceback), request, lease)
                 spent += outcome.blame == "culprit" or attempt >= _MOST_FREE_RETRIES
                 if spent > self.settings.retries or self.settings.retries == 0:
-                    raise lost
+                    raise self.count_error(lost)
                 alone |= outcome.blame != "bystander"
                 context = replace(context, shrink=context.shrink + (outcome.cause == "memory"))
         raise EngineLost(f"No engine stayed up while {request.describe()}.")
@@ -160,7 +180,8 @@ class Caller:
         lease: Lease | str = ray.get(self._controller.acquire.remote(ask))
         if isinstance(lease, str):
             message = "Engines fail as they start." if lease else _NO_ENGINE
-            raise NoEngine(message, log_id=write_log(self.home, NoEngine.code, message, lease, request.describe()))
+            log_id = write_log(self.home, NoEngine.code, message, lease, request.describe())
+            raise self.count_error(NoEngine(message, log_id=log_id))
         self._new = False
         return lease
 

@@ -7,6 +7,7 @@ An event only records what happened. One pass then compares the pool with what i
 first start, a replacement and a restarted controller are all the same case.
 """
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
@@ -196,8 +197,9 @@ class _Pass:
 
     def replenish(self) -> None:
         """A place is filled only once its last process is gone, so that two never spike together."""
+        living = Counter(engine.node for engine in self.engines.values() if not engine.gone)
         for node, (wanted, _) in self.pool.nodes.items():
-            present = sum(engine.node == node and not engine.gone for engine in self.engines.values())
+            present = living[node]
             while present < wanted and self._has_room(node):
                 self.pool = replace(self.pool, started=self.pool.started + 1)
                 name = f"fmp-{self.pool.started}"

@@ -9,7 +9,7 @@ from bulkfence.errors import Refused
 from bulkfence.sizes import GIB, MIB, format_size, parse_size
 
 LEAST_ENGINE_MEMORY = 384 * MIB
-POOL_SETTINGS = ("engines", "max_engines", "engine_memory", "engine_cool_down")
+POOL_SETTINGS = ("engines", "max_engines", "engine_memory", "engine_cool_down", "metrics_port", "metrics_host")
 """These belong to the pool. The others travel with each request."""
 
 
@@ -45,6 +45,10 @@ class Settings:
     )
     retries: int = _setting(2, _number(int, 0), "Further tries for a request that lost its engine. Default: 2.")
     buffer_size: int = _setting(16 * MIB, parse_size, "The largest row that a scan or INSERT takes. Default: 16MiB.")
+    metrics_port: int | None = _setting(None, _number(int, 1), "Serve Prometheus metrics at /metrics on this port.")
+    metrics_host: str = _setting(
+        "127.0.0.1", lambda value, _: str(value), "The address to serve them on. Default: loopback."
+    )
     given: frozenset[str] = frozenset()
 
     @classmethod

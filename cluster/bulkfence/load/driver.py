@@ -10,6 +10,7 @@ from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
 from bulkfence.load.commit import StalePlan
 from bulkfence.load.execution import Execution
+from bulkfence.load.heartbeat import beating, publish
 from bulkfence.load.outcome import settle
 from bulkfence.load.planning import make_plan
 from bulkfence.load.status import status
@@ -33,12 +34,14 @@ class Driver:
         """Raises an Error, with the report, if the load fails."""
         try:
             try:
-                report = self._to_the_end()
+                with beating(self._caller, self._journal, lambda: self._execution.progress()):
+                    report = self._to_the_end()
             except KeyboardInterrupt:
                 self._journal.append(state="stopped", report=self._execution.report("stopped"))
                 raise
             except (Error, OSError) as error:
                 raise self._record_failure(error) from None
+            publish(self._caller, report)
             if report.state == "stopped":
                 self._journal.append(state="stopped", report=report)
             else:
@@ -70,7 +73,7 @@ class Driver:
         if time.monotonic() - self._last_check >= _CHECK_SECONDS:
             self._last_check = time.monotonic()
             self._journal.require_ownership()
-            self._journal.beat()
+            self._caller.count_engines()
             if self._journal.stop_requested():
                 self._watch.stop.set()
         return not self._watch.stop.is_set()
@@ -86,6 +89,7 @@ class Driver:
         )
         report = error.report = error.report or self._execution.report("failed")
         report.state, report.error = "failed", error.to_json()
+        publish(self._caller, report)
         with suppress(OSError):  # it then shows as interrupted, and resumes all the same
             self._journal.append(state="failed", report=report)
         return error

@@ -40,6 +40,10 @@ class Execution:
     def report(self, state: State) -> Report:
         return self._tally.report(state, self._resumed_bytes)
 
+    def progress(self) -> tuple[Report, int]:
+        report = self.report("running")
+        return report, (report.source_bytes - report.done_bytes) // self.plan.split_size
+
     def run(self) -> Report:
         plan = self.plan
         if not plan.sources:

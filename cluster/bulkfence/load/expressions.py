@@ -36,6 +36,9 @@ class Value:
     can_fail: bool = False
     """If so, `sql` gives a struct of the value `v` and whether it is `ok`, or NULL where it raised."""
 
+    field: str | None = None
+    """The field that it is, if it is nothing more."""
+
 
 class Scope:
     """Knows the fields f0, f1, ... and the row's columns c0, c1, ..., and notes which fields are used."""
@@ -44,6 +47,8 @@ class Scope:
         self._table, self._started, self._rounds = table, started, rounds
         self._offered = {field.name.lower(): field for field in offered}
         self.used: list[Column] = []
+        self.read: set[int] = set()
+        """The columns that expressions look at."""
         self._columns = pa.schema((f"c{index}", arrow_type(each.type)) for index, each in enumerate(table.columns))
         described = query("DESCRIBE FROM input", input=self._columns.empty_table())
         self.types: list[str] = described["column_type"].to_pylist()
@@ -57,6 +62,11 @@ class Scope:
         field = self._offered[name.lower()]
         self.used += [field] * (field not in self.used)
         return f"f{self.used.index(field)}"
+
+    def column(self, name: str) -> str:
+        index = self._table.columns.index(self._table.column(name))
+        self.read.add(index)
+        return f"c{index}"
 
     def sql(self, node: exp.Expr, where: str, names: str) -> str:
         """`names` says what a name without a colon is: "fields", "columns" of the old row, or "nothing"."""
@@ -82,11 +92,7 @@ class Scope:
             first, *members = path[len(path) > 1 and path[0].lower() == self._table.name.lower() :]
             if names == "nothing":
                 raise Refused(f"{where}: {first} has no meaning here. A field is written :{first}.")
-            column = (
-                self.field(first, where)
-                if names == "fields"
-                else f"c{self._table.columns.index(self._table.column(first))}"
-            )
+            column = self.field(first, where) if names == "fields" else self.column(first)
             return exp.var("".join([column, *(f"[{literal(member)}]" for member in members)]))
 
         return f"({node.transform(rewrite).sql('duckdb')})"
@@ -120,7 +126,7 @@ class Scope:
         type_, sql = self._table.columns[index].type, self.sql(node, where, names)
         offered = self._offered.get(node.name.lower()) if isinstance(node, exp.Placeholder) else None
         if offered and offered.type == type_:
-            return Value(sql)
+            return Value(sql, field=sql.strip("()"))
         found, cast, fits = self.type_of(sql, where), f"CAST({sql} AS {self.types[index]})", ["true"]
         if type_.length is not None:
             fits.append(f"{'length' if type_.is_text else 'octet_length'}({cast}) <= {type_.length}")

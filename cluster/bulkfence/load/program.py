@@ -31,6 +31,7 @@ def compile_program(
     is_older = "false"
     if intent.order_by and intent.order_by.lower() in columns:
         index = columns.index(intent.order_by.lower())
+        scope.read.add(index)
         is_older = (
             f"ex AND c{index} IS NOT NULL AND coalesce(TRY_CAST({order_by} AS {scope.types[index]}) < c{index}, true)"
         )
@@ -40,7 +41,8 @@ def compile_program(
     ]
     checks = [scope.condition(parse(text, "CHECK"), "CHECK", "columns", null) for text, null in conditions]
     has_one_key = all(each.key == group.statements[0].key for group in groups for each in group.statements)
-    writer = _Writer(table, scope.types, groups, checks, is_older)
+    copied = _copied(table, groups, scope.read)
+    writer = _Writer(table, scope.types, groups, checks, is_older, copied)
     return Program(
         tuple(scope.used),
         tuple(writer.route(position) for position in range(1 if has_one_key else most)),
@@ -52,9 +54,23 @@ def compile_program(
             for group in groups
         ),
         order_by,
+        tuple(index for index in range(len(table.columns)) if index not in copied),
+        copied,
         is_shorthand=not intent.groups,
         changes_rows=any(each.kind != "insert" for group in groups for each in group.statements),
     )
+
+
+def _copied(table: Table, groups: list[CompiledGroup], read: set[int]) -> dict[int, str]:
+    """The columns that every write fills from one and the same field, and that nothing reads or checks."""
+    writes = [each for group in groups for each in group.statements if each.kind != "delete"]
+    watched = {*constrained_columns(table), *table.partitioned_by}
+    copied = {}
+    for index, column in enumerate(table.columns):
+        fields = {each.values[index].field if index in each.values else None for each in writes} or {""}
+        if len(fields) == 1 and None not in fields and index not in read and column.name not in watched:
+            copied[index] = str(fields.pop())
+    return copied
 
 
 def _by_group(choices: Iterable[tuple[int, str]], otherwise: str) -> str:
@@ -71,12 +87,18 @@ def _select(source: str, added: dict[str, str], changed: dict[str, str] | None =
 
 class _Writer:
     def __init__(
-        self, table: Table, types: list[str], groups: list[CompiledGroup], checks: list[str], is_older: str
+        self,
+        table: Table,
+        types: list[str],
+        groups: list[CompiledGroup],
+        checks: list[str],
+        is_older: str,
+        copied: dict[int, str],
     ) -> None:
         self._table, self._types, self._groups, self._checks, self._is_older = table, types, groups, checks, is_older
         self._places = {column.name: index for index, column in enumerate(table.columns)}
         self._keys = [self._places[name] for name in table.primary_key]
-        self._columns = range(len(table.columns))
+        self._copied, self._columns = copied, [index for index in range(len(table.columns)) if index not in copied]
         self._unknown = Fault.BAD_EXPRESSION | len(table.columns) << 8
 
     def _at(self, position: int) -> list[tuple[int, Statement]]:
@@ -110,10 +132,10 @@ class _Writer:
         return f"SELECT g, {', '.join(items)} FROM (SELECT *, CASE {whens} ELSE {NO_GROUP} END AS g FROM input)"
 
     def run(self, statements: int) -> str:
-        state = ", ".join(f"c{index}" for index in self._columns)
-        before = ", ".join(f"s.c{index}, s.c{index} AS b{index}" for index in self._columns)
+        state = "".join(f"c{index}, " for index in self._columns)
+        before = "".join(f"s.c{index}, s.c{index} AS b{index}, " for index in self._columns)
         step = (
-            f"SELECT t.*, s.ex, s.ex AS was, {before}, false AS failed, false AS missed, CAST(0 AS BIGINT) AS done "
+            f"SELECT t.*, s.ex, s.ex AS was, {before}false AS failed, false AS missed, CAST(0 AS BIGINT) AS done "
             "FROM run s JOIN all_turns t ON t.key = s.key AND t.turn = s.turn + 1"
         )
         step = _select(step, {"older": self._is_older})
@@ -126,15 +148,15 @@ class _Writer:
                 for name in constrained_columns(self._table)
             }
         undone = f"failed OR veto & {VETO_RECORD} != 0"
-        after = ", ".join(f"CASE WHEN {undone} THEN b{index} ELSE c{index} END" for index in self._columns)
+        after = "".join(f"CASE WHEN {undone} THEN b{index} ELSE c{index} END, " for index in self._columns)
         blanks = ", ".join(f"CAST(NULL AS {type_}) AS {name}" for name, type_ in results.items())
         return f"""
             WITH RECURSIVE all_turns AS MATERIALIZED (FROM turns), run AS (
                 SELECT key, CAST(0 AS BIGINT) AS turn, CAST(-1 AS BIGINT) AS id, CAST(0 AS BIGINT) AS applied, ex,
-                    {state}, {blanks} FROM initial
+                    {state}{blanks} FROM initial
                 UNION ALL
                 SELECT key, turn, id, CASE WHEN {undone} THEN 0 ELSE done END, CASE WHEN {undone} THEN was ELSE ex END,
-                    {after}, {", ".join(results)} FROM ({step})
+                    {after}{", ".join(results)} FROM ({step})
             ) FROM run WHERE turn > 0"""
 
     def _statement(self, source: str, position: int) -> str:
@@ -200,7 +222,9 @@ class _Writer:
                 (f"NOT coalesce(t{p}_{g}_{index}.ok, false)", Fault.BAD_EXPRESSION | index << 8) for index in fallible
             ]
             rules += [
-                (f"c{index} IS NULL", Fault.NOT_NULL | index << 8) for index, each in columns if not each.nullable
+                (f"{self._copied.get(index, f'c{index}')} IS NULL", Fault.NOT_NULL | index << 8)
+                for index, each in columns
+                if not each.nullable
             ]
             parted = [index for index, each in columns if each.name in self._table.partitioned_by and each.type.is_text]
             rules += [(f"c{index} = ''", Fault.EMPTY_PARTITION_VALUE | index << 8) for index in parted]

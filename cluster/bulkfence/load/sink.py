@@ -1,5 +1,6 @@
 """The reject sink. It acknowledges only what is durable, and keeps nothing that a restart would lose."""
 
+import time
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ import ray
 
 from bulkfence import failpoints
 from bulkfence.engines.actors import on_node
+from bulkfence.engines.engine import forget_the_jobs_credentials
 from bulkfence.engines.messages import NAMESPACE
 from bulkfence.storage import Storage
 
@@ -14,14 +16,24 @@ _WRITES_AT_ONCE = 16
 
 
 class Sink:
-    def keep(self, storage: Storage, url: str, rejects: bytes) -> OSError | None:
+    def __init__(self, name: str) -> None:
+        forget_the_jobs_credentials()
+        self._name, self._writing = name, set[str]()
+        self._controller = ray.get_actor("controller", NAMESPACE)
+
+    def keep(self, storage: Storage, url: str, rejects: bytes, sent_at: float) -> OSError | None:
         """The name belongs to one attempt, so a batch that is sent again finds itself there."""
-        failpoints.reach("before-sink-write")
+        self._writing.add(url)
+        self._controller.sink_news.remote(self._name, len(self._writing), None)
         try:
+            failpoints.reach("before-sink-write")
             storage.at(url).create(url, rejects)
+            failpoints.reach("before-sink-acknowledgement")
         except OSError as error:
             return error
-        failpoints.reach("before-sink-acknowledgement")
+        finally:
+            self._writing.discard(url)
+            self._controller.sink_news.remote(self._name, len(self._writing), time.time() - sent_at)
         return None
 
 
@@ -34,7 +46,7 @@ class SinkChannel:
     folder: str
 
     def keep(self, name: str, rejects: bytes) -> None:
-        if error := ray.get(self.actor.keep.remote(self.storage, f"{self.folder}/{name}", rejects)):
+        if error := ray.get(self.actor.keep.remote(self.storage, f"{self.folder}/{name}", rejects, time.time())):
             raise error
 
 
@@ -51,4 +63,4 @@ def sink_on(node: str) -> Any:
         max_concurrency=_WRITES_AT_ONCE,
         scheduling_strategy=on_node(node),
     )
-    return options.remote()
+    return options.remote(node)

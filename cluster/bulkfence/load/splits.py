@@ -25,7 +25,7 @@ class Partitions:
         self._caller, self._folder, self._generation = caller, folder, generation
         self._task = run_split.options(scheduling_strategy=on_node(caller.node) if caller.node else "SPREAD")
         self._running: dict[Any, tuple[int, LoadSplit]] = {}
-        self._idle = list(range(caller.engines + 1))
+        self._idle: list[int] = []
         self._engine_of_stream: dict[int, str] = {}
         self._deaths = Counter[tuple[int, int]]()
 
@@ -36,6 +36,8 @@ class Partitions:
         failure: Exception | None = None
         going = go_on()
         while True:
+            # Nodes that join bring more partitions.
+            self._idle += range(len(self._idle) + len(self._running), self._caller.engines + 1)
             while going and failure is None and self._idle and (request := take()):
                 self._submit(self._idle.pop(0), request)
             if not self._running:

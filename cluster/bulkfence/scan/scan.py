@@ -89,9 +89,8 @@ class Scan:
             "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
             pool.settings.buffer_size, self._limit,
         )  # fmt: skip
-        stream = ReplyStream(
-            pool.caller((each.file.url for each in self._files), relation.reading), template, self._take_rejects, fetch
-        )
+        caller = pool.caller((each.file.url for each in self._files), relation.reading)
+        stream = ReplyStream(caller, template, self._take_rejects, fetch)
         try:
             with closing(stream.replies(splits(self._files, relation.reading, self._split_size))) as replies:
                 for count, rows in replies:
@@ -101,6 +100,8 @@ class Scan:
                     if room is not None and (room := room - count) <= 0:
                         return
         except Error as error:
+            if error.log_id is None:  # found here, and not in an engine
+                caller.count_error(error)
             self.failure = error
             raise
 

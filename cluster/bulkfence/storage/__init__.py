@@ -10,7 +10,7 @@ from bulkfence.errors import Refused
 from bulkfence.storage.base import FileInfo, Store
 from bulkfence.storage.local import LocalStore
 
-__all__ = ["FileInfo", "Storage", "Store", "describe", "is_local", "natural_order", "normalise"]
+__all__ = ["FileInfo", "Storage", "Store", "describe", "is_local", "natural_order", "normalise", "require_lasting"]
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
@@ -62,6 +62,13 @@ def normalise(location: str | os.PathLike[str]) -> str:
     if "@" in rest.partition("/")[0]:
         raise Refused("An s3:// URL cannot hold credentials: set the AWS_* variables instead.")
     return "s3://" + rest.rstrip("/")
+
+
+def require_lasting(url: str, what: str) -> str:
+    """Ray deletes a job's working directory some time after the job."""
+    if "/runtime_resources/working_dir_files/" in url:
+        raise Refused(f"{what} would vanish with the job's working directory. Give an s3:// URL or an absolute path.")
+    return url
 
 
 def natural_order(url: str) -> tuple[list[str | int], str]:

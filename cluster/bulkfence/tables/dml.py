@@ -43,6 +43,10 @@ class Program:
     ignores_duplicates: tuple[tuple[bool, ...], ...]
     """By group and statement."""
     order_by: str | None
+    carried: tuple[int, ...]
+    """The columns that the SQL works on."""
+    copied: dict[int, str]
+    """The others, which are taken straight from a field of the last record to write the row."""
     is_shorthand: bool
     """Whether a mode made the groups, so that their numbers mean nothing to the user."""
     changes_rows: bool

@@ -16,7 +16,7 @@ from deltalake.transaction import AddAction, RemoveAction
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.history import History
-from bulkfence.storage import FileInfo, Storage, is_local
+from bulkfence.storage import FileInfo, Storage, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
@@ -52,7 +52,7 @@ class DeltaTarget:
             self.sync_log(delta.version())
 
     def require_writable(self) -> None:
-        """Each snapshot checks the table's features."""
+        require_lasting(self.location, f"What is written to {self.table.name}")
 
     def snapshot(self) -> "DeltaSnapshot":
         with _as_os_error(self.location):

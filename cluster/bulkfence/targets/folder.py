@@ -11,7 +11,7 @@ from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.source import compression_of
 from bulkfence.ledger import codec
 from bulkfence.ledger.history import History
-from bulkfence.storage import FileInfo, Storage, natural_order
+from bulkfence.storage import FileInfo, Storage, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.partitions import partition_in
@@ -37,6 +37,7 @@ class FolderTarget:
         """Files are matched by name, and those that lack the column give NULL."""
 
     def require_writable(self) -> None:
+        require_lasting(self.location, f"What is written to {self.table.name}")
         if self.store.stat(self.location):
             raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
 

@@ -1,22 +1,53 @@
-"""Loads all that requests need, before an engine takes any."""
+"""Loads all that requests need, before an engine takes any. Run as a module, it only fills the kernels' cache."""
 
+import fcntl
 import importlib
+
+import numpy as np
+import pyarrow as pa
 
 from bulkfence.formats.batch import Want
 from bulkfence.formats.head import Head
+from bulkfence.formats.kernels.cache import cache_folder, is_compiled, note_compiled
 from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Layout, Piece, Position, Source
-from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Column
+from bulkfence.storage import FileInfo, Storage
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
+from bulkfence.work.keys.judge import Judge, Surroundings
+from bulkfence.work.request import Context
+from bulkfence.work.stored import StoredRows
+
+_TEXT = Column("a", Type("VARCHAR"))
 
 
 def warm_up() -> None:
-    """The first time on a machine this compiles the kernels. After that it reads them from Numba's cache."""
-    for module in ("load_split", "probe", "publish_rejects", "scan_split", "keys.decide"):
+    for module in ("load_split", "probe", "publish_rejects", "scan_split"):
         importlib.import_module(f"bulkfence.work.{module}")
-    want = Want((Column("a", Type("VARCHAR")),), Reading())
-    for name, text in (("csv", b"a\n"), ("fixed", b"a\n"), ("jsonl", b'{"a":1}\n')):
-        source = Source(FileInfo("", len(text), ""), Layout(name, ",", ("a",), keys=("a",)))
-        list(format_of(name).reader(Head(text, Position(), True), source, Piece(0), want).batches())
+    if not is_compiled():
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        with open(cache_folder() / "lock", "w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # one engine of a machine compiles, and the others read its work
+            _read("csv", b"a\n")
+            _read("fixed", b"a\n")
+            _read("jsonl", b'{"a":1}\n')
+            _judge()
+            note_compiled()
+    _read("csv", b"a\n")
+
+
+def _read(format_: str, text: bytes) -> None:
+    source = Source(FileInfo("", len(text), ""), Layout(format_, ",", ("a",), keys=("a",)))
+    list(format_of(format_).reader(Head(text, Position(), True), source, Piece(0), Want((_TEXT,), Reading())).batches())
+
+
+def _judge() -> None:
+    table = Table("t", (_TEXT, Column("b", Type("BIGINT"))), primary_key=("a", "b"))
+    around, one = Surroundings(StoredRows(table, []), {}, []), np.zeros((1, 1), np.int64)
+    judge = Judge(Context(Storage()), around, [pa.table({"a": ["a"], "b": [1]})], None)
+    judge.sweep(one[0], one, one, one.astype(np.uint8), 1)
+
+
+if __name__ == "__main__":
+    warm_up()

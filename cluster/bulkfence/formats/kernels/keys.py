@@ -27,8 +27,8 @@ _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 
 @kernel
 def sweep(
-    order: Int64s, results: Int64s, rows: Int64s, lenient: Bytes, values: Int64s, keys: int,
-    current: Int64s, holder: Int64s, referrers: Int64s, undo: Int64s, verdicts: Int64s,
+    order: Int64s, results: Int64s, rows: Int64s, lenient: Bytes, values: Int32s, keys: int,
+    current: Int32s, holder: Int64s, referrers: Int64s, undo: Int32s, verdicts: Int64s,
 ) -> None:  # fmt: skip
     """`results`, `rows` and `lenient` are by record and statement, and `values` then by constraint too.
 
@@ -70,7 +70,7 @@ def sweep(
 
 
 @inlined
-def _taken(new: Int64s, keys: int, row: int, holder: Int64s) -> int:
+def _taken(new: Int32s, keys: int, row: int, holder: Int64s) -> int:
     for index in range(keys):
         if new[index] >= 0 and holder[new[index]] != FREE and holder[new[index]] != row:
             return index
@@ -78,7 +78,7 @@ def _taken(new: Int64s, keys: int, row: int, holder: Int64s) -> int:
 
 
 @inlined
-def _unheld(new: Int64s, keys: int, holder: Int64s, old: Int64s) -> int:
+def _unheld(new: Int32s, keys: int, holder: Int64s, old: Int32s) -> int:
     """A reference that the row already had is not checked again."""
     for index in range(keys, len(new)):
         if new[index] >= 0 and new[index] != old[index] and holder[new[index]] == FREE:
@@ -87,7 +87,7 @@ def _unheld(new: Int64s, keys: int, holder: Int64s, old: Int64s) -> int:
 
 
 @inlined
-def _broken_reference(old: Int64s, new: Int64s, keys: int, holder: Int64s, referrers: Int64s) -> int:
+def _broken_reference(old: Int32s, new: Int32s, keys: int, holder: Int64s, referrers: Int64s) -> int:
     for index in range(keys):
         if old[index] >= 0 and holder[old[index]] == FREE and referrers[old[index]] > 0:
             return index + STILL_REFERRED_TO
@@ -95,7 +95,7 @@ def _broken_reference(old: Int64s, new: Int64s, keys: int, holder: Int64s, refer
 
 
 @inlined
-def _move(row: int, new: Int64s, keys: int, current: Int64s, holder: Int64s, referrers: Int64s) -> None:
+def _move(row: int, new: Int32s, keys: int, current: Int32s, holder: Int64s, referrers: Int64s) -> None:
     for index in range(len(new)):
         for value, step in ((current[row, index], -1), (new[index], 1)):
             if value >= 0 and index < keys:
@@ -129,3 +129,18 @@ def hash_bytes(data: Bytes, offsets: Int32s, hashes: Int64s) -> None:
         for place in range(at, end):
             tail = tail << 8 | byte_at(data, place)
         hashes[row] = _mixed(_mixed(hash_, tail), 1)
+
+
+@kernel
+def mark(hashes: Int64s, seen: Bytes, seen_twice: Bytes) -> None:
+    """Set each hash's bit, in `seen_twice` too if it was set already. Both have a power of two of bytes."""
+    for hash_ in hashes:
+        place, bit = shift_right(hash_, 24) & len(seen) - 1, 1 << shift_right(hash_, 61)
+        seen_twice[place & len(seen_twice) - 1] |= seen[place] & bit
+        seen[place] |= bit
+
+
+@kernel
+def look_up(hashes: Int64s, bits: Bytes, found: Bytes) -> None:
+    for row in range(len(hashes)):
+        found[row] = bits[shift_right(hashes[row], 24) & len(bits) - 1] >> shift_right(hashes[row], 61) & 1

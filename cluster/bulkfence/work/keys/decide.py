@@ -25,7 +25,8 @@ from bulkfence.work.stored import StoredRows, table_file_rows
 
 def bucket_bytes(staging: Staging, batch_bytes: int) -> int:
     """How much staged data an engine judges at once. Statements hold many copies of each row."""
-    return batch_bytes * (4 if staging.program else 8)
+    program = staging.program
+    return batch_bytes * (4 if program and len(program.carried) > len(program.copied) else 12)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Holds what statements would write against a table's keys and references."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,7 +9,7 @@ import pyarrow as pa
 
 from bulkfence.formats.arrays import Bytes, Int64s
 from bulkfence.tables.definition import Reference, Table
-from bulkfence.work.keys.values import Keys, joined, keys_of, matching, numbered
+from bulkfence.work.keys.values import Keys, joined, kernels, keys_of, matching, numbered
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
@@ -46,13 +47,11 @@ class Judge:
     def __init__(
         self, context: Context, around: Surroundings, candidates: Sequence[pa.Table], initial: pa.Table | None
     ) -> None:
-        from bulkfence.formats.kernels import keys as kernel  # the driver imports this module too
-
-        self._kernel, self._context, self._around, table = kernel, context, around, around.table
+        self._kernel, self._context, self._around, table = kernels(), context, around, around.table
         self._parts = [*candidates, *([initial] if initial is not None else [])]
         self._statements, width = len(candidates), len(table.keys) + len(table.references)
-        self.values = np.full((len(candidates[0]), len(candidates), width), -1)
-        self._current = np.full((0 if initial is None else len(initial), width), -1)
+        self.values = np.full((len(candidates[0]), len(candidates), width), -1, np.int32)
+        self._current = np.full((0 if initial is None else len(initial), width), -1, np.int32)
         self._holders: list[Int64s] = [np.empty(0, np.int64)]
         self._referrers: list[Int64s] = [np.empty(0, np.int64)]
         references = list(enumerate(table.references, len(table.keys)))
@@ -84,7 +83,7 @@ class Judge:
         starting = np.empty(0, np.int64)
         for slot, _ in slots:
             for statement, part in zip(range(len(self._parts)), found, strict=False):
-                shifted = np.where(part >= 0, part + base, -1)
+                shifted = np.where(part >= 0, part + base, -1) if base else part
                 if statement < self._statements:
                     self.values[:, statement, slot] = shifted
                 else:
@@ -109,14 +108,14 @@ class Judge:
 
     def keep_involved(self) -> Int64s:
         """Forget the records whose values have no numbers, and return which are left."""
-        involved = np.flatnonzero(self.values.max(axis=(1, 2), initial=-1) >= 0)
+        involved = np.flatnonzero(functools.reduce(np.maximum, self.values[:, 0].T) >= 0)
         self.values = self.values[involved]
         return involved
 
     def sweep(self, order: Int64s, results: Int64s, rows: Int64s, lenient: Bytes, count: int) -> Int64s:
         """The kernel's verdicts, by record. `count` is how many row numbers there are."""
         current = np.pad(self._current, ((0, count - len(self._current)), (0, 0)), constant_values=-1)
-        verdicts, undo = np.zeros((len(results), 4), np.int64), np.empty(self.values.shape[1:], np.int64)
+        verdicts, undo = np.zeros((len(results), 4), np.int64), np.empty(self.values.shape[1:], np.int32)
         self._kernel.sweep(
             order, results, rows, lenient, self.values, len(self._around.table.keys), current,
             np.concatenate(self._holders), np.concatenate(self._referrers), undo, verdicts,

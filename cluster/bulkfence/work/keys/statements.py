@@ -44,10 +44,10 @@ def run_statements(
     records = records.sort_by([*ordering, (ORDINAL, "ascending", "at_end")]).combine_chunks()
     routes = [query(route, input=records) for route in program.routes]
     groups = routes[0]["g"].to_numpy().astype(np.int64)
-    initial, places, rows, count = _find_rows(context, around, routes)
+    initial, places, rows, count = _find_rows(context, around, program, routes)
     rows = np.ascontiguousarray(rows[:, [min(each, len(routes) - 1) for each in range(program.statements)]])
     turns, turn_of, masks = _turns(records, routes, rows)
-    start = _starting_rows(initial, count)
+    start = _starting_rows(initial, program.carried, count)
     lenient = np.array([*program.ignores_duplicates, [False] * program.statements], np.uint8)[np.maximum(groups, -1)]
     record_of, vetoes = turns["record"].to_numpy(), np.zeros(len(turns), np.int64)
 
@@ -69,24 +69,31 @@ def run_statements(
 
     keys = turns["key"].to_numpy()
     last = np.full(count, -1)
-    last[keys[applied != 0]] = at[applied != 0]  # turns are in order, so each key keeps its last
-    final = last[last >= 0]
-    final = final[np.asarray(run["ex"])[final]]
-    written = run.select([f"c{index}" for index in range(len(table.columns))]).take(final)
-    written = written.rename_columns([column.name for column in table.columns]).cast(arrow_schema(table.columns))
+    last[keys[applied != 0]] = np.flatnonzero(applied)  # turns are in order, so each key keeps its last
+    final = np.sort(last[last >= 0])
+    final = final[np.asarray(run["ex"])[at[final]]]
+    columns = [
+        run[f"c{index}"].take(at[final])
+        if index in program.carried
+        else records[program.copied[index]].take(record_of[final])
+        for index in range(len(table.columns) * bool(len(final)))
+    ]
+    schema = arrow_schema(table.columns)
+    written = pa.table(columns, schema.names).cast(schema) if columns else schema.empty_table()
     told = _verdicts(around, program, checks, records, groups, verdicts, candidates)
     return Outcome(told, written, places.filter(last[: len(places)] >= 0))
 
 
 def _find_rows(
-    context: Context, around: Surroundings, routes: list[pa.Table]
+    context: Context, around: Surroundings, program: Program, routes: list[pa.Table]
 ) -> tuple[pa.Table, pa.Table, Int64s, int]:
     """(the stored rows that statements name, where they are, each statement's row number, how many numbers).
 
     Stored rows have the first numbers. A key with a NULL in it names a row of its own, which is not there.
     """
-    table, names = around.table, [column.name for column in around.table.columns]
-    found, places = [arrow_schema(table.columns).empty_table()], [PLACES.empty_table()]
+    table, columns = around.table, [around.table.columns[index] for index in program.carried]
+    names = [column.name for column in columns]
+    found, places = [arrow_schema(columns).empty_table()], [PLACES.empty_table()]
     records = len(routes[0])
     keys = [keys_of(each, [f"k{index}" for index in range(len(table.primary_key))]) for each in routes]
     if not table.primary_key:
@@ -96,7 +103,7 @@ def _find_rows(
         places.append(pa.table([np.full(len(batch.seqs), file), batch.seqs], schema=PLACES))
     stored = pa.concat_tables(found)
     (*named, held), count = numbered([*keys, keys_of(stored, table.primary_key)])
-    rows = np.column_stack(named)
+    rows = np.column_stack(named).astype(np.int64)
     is_named = np.zeros(count + 1, bool)
     is_named[rows] = True
     wanted = is_named[held] & (held >= 0)
@@ -145,10 +152,10 @@ def _turns(records: pa.Table, routes: list[pa.Table], rows: Int64s) -> tuple[pa.
     return turns, turn_of, turns["mask"].to_numpy()
 
 
-def _starting_rows(initial: pa.Table, count: int) -> pa.Table:
+def _starting_rows(initial: pa.Table, carried: tuple[int, ...], count: int) -> pa.Table:
     columns = {
         f"c{index}": pa.chunked_array([*column.chunks, pa.nulls(count - len(initial), column.type)])
-        for index, column in enumerate(initial.columns)
+        for index, column in zip(carried, initial.columns, strict=True)
     }
     return pa.table({"key": np.arange(count), "ex": np.arange(count) < len(initial), **columns})
 

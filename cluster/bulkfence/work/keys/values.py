@@ -1,5 +1,6 @@
 """Key values: hashing them, numbering them, and finding them among a table's rows."""
 
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -30,49 +31,49 @@ def _comparable(values: pa.Array) -> pa.Array:
     is_a, type_ = pa.types, values.type
     if is_a.is_floating(type_):
         return pc.add(values.cast(pa.float64()), 0.0)  # which makes -0.0 zero
+    if is_a.is_date(type_):
+        return values.cast(pa.date64())
     if is_a.is_decimal(type_):
         return values.cast(pa.decimal128(38, type_.scale))
     return values.cast(pa.int64()) if is_a.is_integer(type_) or is_a.is_boolean(type_) else values
 
 
 def hashes_of(keys: Keys) -> Int64s:
-    from bulkfence.formats.kernels.keys import hash_bytes, hash_words  # the driver imports this module too
-
     hashes = np.zeros(len(keys[0]), np.int64)
     for values in keys if len(hashes) else ():
-        buffers = [np.frombuffer(each or b"", np.uint8) for each in values.buffers()]
-        if len(buffers) == 3:
-            hash_bytes(_writable(buffers[2]), _writable(buffers[1].view(np.int32)[values.offset :]), hashes)
+        _, *buffers = (_read_only(each) for each in values.buffers())
+        if len(buffers) == 2:
+            kernels().hash_bytes(buffers[1], buffers[0].view(np.int32)[values.offset :], hashes)
         else:
             size = values.type.byte_width
-            raw = buffers[1][values.offset * size : (values.offset + len(values)) * size]
-            hash_words(
-                _writable(raw.view(np.int64) if size >= 8 else raw.view(np.int32).astype(np.int64)).reshape(
-                    len(hashes), -1
-                ),
-                hashes,
-            )
+            words = buffers[0][values.offset * size : (values.offset + len(values)) * size].view(np.int64)
+            kernels().hash_words(words.reshape(len(hashes), -1), hashes)
     return hashes
 
 
-def _writable(array: NDArray[Any]) -> NDArray[Any]:
-    """Numba would compile each kernel a second time for read-only arrays."""
-    return np.require(array, requirements="W")
+def _read_only(buffer: pa.Buffer | None) -> NDArray[np.uint8]:
+    """Some of Arrow's buffers are, and Numba would compile each kernel for both kinds."""
+    return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8)
 
 
 class HashSet:
-    """Never says no to a hash that it has, and says yes to about one in sixteen of the rest."""
+    """Never says no to a hash that it has, and says yes to a few in a hundred of the rest."""
 
-    def __init__(self, hashes: Int64s) -> None:
-        self._shift = 64 - max((16 * len(hashes)).bit_length(), 8)
-        self._marks = np.zeros(1 << 64 - self._shift, bool)
-        self._marks[self._places(hashes)] = True
+    def __init__(self, hashes: Int64s, only_repeated: bool = False) -> None:
+        seen = np.zeros(1 << (2 * len(hashes)).bit_length(), np.uint8)
+        twice = np.zeros(len(seen) if only_repeated else 1, np.uint8)
+        kernels().mark(hashes, seen, twice)
+        self._bits = twice if only_repeated else seen
 
     def may_have(self, hashes: Int64s) -> NDArray[np.bool_]:
-        return self._marks[self._places(hashes)]
+        found = np.empty(len(hashes), np.uint8)
+        kernels().look_up(hashes, self._bits, found)
+        return found.view(bool)
 
-    def _places(self, hashes: Int64s) -> Int64s:
-        return (hashes.view(np.uint64) >> np.uint64(self._shift)).view(np.int64)
+
+def kernels() -> Any:
+    """Imported late, since the driver imports this package to make its requests and needs no Numba."""
+    return importlib.import_module("bulkfence.formats.kernels.keys")
 
 
 def joined(parts: Sequence[Keys]) -> Keys:
@@ -88,15 +89,14 @@ def numbered(parts: Sequence[Keys], only_repeated: bool = False) -> tuple[list[I
     wanted = np.logical_and.reduce([np.asarray(values.is_valid()) for values in keys])
     if only_repeated:
         hashes = hashes_of(keys)
-        ordered = np.sort(hashes)
-        wanted &= HashSet(ordered[1:][ordered[1:] == ordered[:-1]]).may_have(hashes)
+        wanted &= HashSet(hashes, only_repeated=True).may_have(hashes)
     codes, count = np.zeros(np.count_nonzero(wanted), np.int64), 1
     for values in keys:
         coded = (values if wanted.all() else values.filter(wanted)).dictionary_encode()
         if count > 1:
             coded = pa.array(codes * len(coded.dictionary) + coded.indices.to_numpy()).dictionary_encode()
         codes, count = coded.indices.to_numpy().astype(np.int64), len(coded.dictionary)
-    numbers = np.full(len(wanted), -1)
+    numbers = np.full(len(wanted), -1, np.int32)
     numbers[wanted] = codes
     return np.split(numbers, np.cumsum([len(part[0]) for part in parts])[:-1]), count
 
