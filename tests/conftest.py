@@ -46,6 +46,13 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
+@pytest.fixture(autouse=True)
+def no_failpoint_outlives_its_test():
+    yield
+    for leftover in Path(os.environ["BULKFENCE_FAILPOINTS"]).iterdir():
+        leftover.unlink(missing_ok=True)
+
+
 @pytest.fixture
 def effort(request):
     return request.config.getoption("--effort")

@@ -1,7 +1,6 @@
 """Stopping, resuming and aborting, and drivers that get in each other's way."""
 
 import json
-import os
 import resource
 import shutil
 import signal
@@ -23,9 +22,7 @@ LOAD = ("load", "in.csv", "--into", "t", "--split-size", "1000", "--json")
 @pytest.fixture(autouse=True)
 def source(db, write):
     db.sql("CREATE TABLE t (id INT NOT NULL, v VARCHAR)")
-    yield write("in.csv", "id,v\n" + "".join(f"{number},value\n" for number in range(RECORDS)) + "x,bad\n")
-    for leftover in Path(os.environ["BULKFENCE_FAILPOINTS"]).iterdir():
-        leftover.unlink()
+    return write("in.csv", "id,v\n" + "".join(f"{number},value\n" for number in range(RECORDS)) + "x,bad\n")
 
 
 def counts(db):

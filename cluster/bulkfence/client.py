@@ -10,8 +10,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+
+from msgspec.structs import replace
 
 from bulkfence.engines import local_cluster
 from bulkfence.engines.runtime import runtime
@@ -24,15 +27,16 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
 from bulkfence.ledger.records import Cause, Report
 from bulkfence.load import status, upkeep
-from bulkfence.load.sources import list_sources
+from bulkfence.load.sources import given_files, list_sources
 from bulkfence.load.watch import Watch
-from bulkfence.storage import Storage, describe, normalise, require_lasting
+from bulkfence.storage import FileInfo, Storage, describe, normalise, require_lasting
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from bulkfence.engines.messages import EngineInfo
     from bulkfence.engines.pool import Pool
+    from bulkfence.load.job import Job
     from bulkfence.load.start import Loader
     from bulkfence.scan.scan import OnError, Scan
 
@@ -109,17 +113,28 @@ class Database:
         if not job and not {"sources", "into"} <= given.keys():
             raise Refused("Give sources and a table to load them into, or a job file.")
         checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
-        files = functools.cache(lambda: list_sources(self._home.storage, checked.sources))
-        if not checked.load_id:
-            files()
-        catalog = Catalog(self._home)
-        if checked.ddl and not catalog.find(checked.into):
+        with given_files(self._home, checked) as (checked, files):
+            ddl = None if Catalog(self._home).find(checked.into) else self._create_for(checked, files)
+            if ddl and checked.dry_run:
+                return Report("", checked.into, "checked", "", datetime.now(UTC), ddl=ddl)
+            table = Catalog(self._home).get(checked.into)
+            return replace(self._loader(watch).load(table, files, checked), ddl=ddl)
+
+    def _create_for(self, job: Job, files: Callable[[], list[FileInfo]]) -> str | None:
+        """Create a load's table, if its options say how. Returns the DDL if that was inferred."""
+        if job.ddl and job.infer:
+            raise Refused("Give --ddl or --infer, not both.")
+        if job.ddl or job.infer:
+            runtime.prepare(self._address)
+        if job.ddl:
             from bulkfence.sql.run import create_from_file
 
-            runtime.prepare(self._address)
-            create_from_file(self._home, self._pool, checked.into, read_text(checked.ddl), checked.ddl)
-        table = catalog.get(checked.into)
-        return self._loader(watch).load(table, files, checked)
+            create_from_file(self._home, self._pool, job.into, read_text(job.ddl), job.ddl)
+        if job.infer:
+            from bulkfence.sql.discover import infer_table
+
+            return infer_table(self._home, self._pool(), job.into, files(), job.reading(), create=not job.dry_run)
+        return None
 
     @_reporting_storage_errors
     def resubmit(

@@ -84,10 +84,11 @@ class RayCluster:
         return ""
 
     def kill(self, node):
-        for process in [node, *node.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        node.wait()
+        with suppress(psutil.NoSuchProcess):
+            for process in [node, *node.children(recursive=True)]:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            node.wait()
         self.nodes.remove(node)
 
     def __enter__(self):

@@ -20,7 +20,10 @@ def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str
     lines = [_headline(report, with_error), *columns(causes, right=[0], indent="  ")]
     if hidden := report.causes[_CAUSES_SHOWN:]:
         lines.append(f"  and {counted(len(hidden), 'more cause')}: {command('rejects', report.load_id, *home)}")
-    blocks = [lines, _notes(report), _stats(report), _next_step(report, home)]
+    created = [visible(line) for line in (report.ddl or "").splitlines()]
+    if report.ddl and not report.load_id:
+        return "\n".join(created)
+    blocks = [created, lines, _notes(report), _stats(report), _next_step(report, home)]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -70,7 +73,7 @@ def _place(example: Example) -> str:
 
 
 def _notes(report: Report) -> list[str]:
-    notes = []
+    notes = [visible(report.hint)] if report.hint else []
     if report.skipped_sources and report.state != "skipped":
         notes.append(f"Skipped {counted(len(report.skipped_sources), 'file')} that the table already has.")
     if report.ignored:

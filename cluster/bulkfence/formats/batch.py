@@ -144,7 +144,7 @@ def assemble_rejects(
 
 def explain_value(fault: Fault, column: Column) -> str:
     problem = {
-        Fault.BAD_ENCODING: "holds bytes that are not UTF-8",
+        Fault.BAD_ENCODING: "holds bytes that are not UTF-8, or not of the --encoding that was given",
         Fault.NUMERIC_OVERFLOW: f"is out of range for {column.type}",
         Fault.PRECISION_LOSS: f"is more precise than {column.type} can hold",
         Fault.STRING_TOO_LONG: f"is too long for {column.type}",

@@ -12,6 +12,7 @@ from bulkfence.formats.kernels.floats import WORKSPACE_BYTES
 from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.spelling import Spelling
 from bulkfence.tables.types import INTEGER_BYTES, Type
 
 _KINDS = {
@@ -57,9 +58,19 @@ class ColumnBuilder:
         self._plan[coded, c.DICTIONARY] = np.arange(len(coded))
         self._slots = np.empty((len(coded), text.DICTIONARY_SLOTS), np.int32)
         self._entries = np.empty((len(coded), text.DICTIONARY_ENTRIES), np.int64)
-        markers = b"".join(bytes([len(marker.encode())]) + marker.encode() for marker in reading.null)
-        self._markers = np.frombuffer(bytearray(markers), np.uint8)
-        self._workspace = np.empty(WORKSPACE_BYTES, np.uint8)
+        self._markers = null_markers(reading)
+        self._workspace = np.empty(c.RESPELLED_BYTES + WORKSPACE_BYTES, np.uint8)
+        self._plan[:, c.MARK] = ord(".")
+
+    def spell(self, column: int, spelling: Spelling, only_quoted: bool = False) -> None:
+        """With `only_quoted`, a number without quotes is plain whatever the spelling, as in JSON."""
+        step = self._plan[column]
+        step[c.MARK], step[c.GROUPS], step[c.ONLY_QUOTED] = ord(spelling.mark or "\0"), spelling.groups, only_quoted
+        step[c.ORDER], step[c.SHORT_YEARS] = ("", "dmy", "mdy", "ymd").index(spelling.order), spelling.short_years
+
+    def tell_local_times(self, column: int) -> None:
+        """The column's timestamps then come doubled, plus one where they had no offset."""
+        self._plan[column, c.ZONED] = 1
 
     def begin(self, capacity: int) -> None:
         """Start a batch in new memory, which its arrays will own."""
@@ -111,6 +122,11 @@ def gather(buffer: Bytes, spans: Int64s, type_: pa.DataType, validity: pa.Buffer
     data = np.empty(size + PADDING, np.uint8)
     text.gather(buffer, spans, data)
     return pa.Array.from_buffers(type_, len(spans), [validity, pa.py_buffer(offsets), pa.py_buffer(data[:size])])
+
+
+def null_markers(reading: Reading) -> Bytes:
+    packed = b"".join(bytes([len(marker.encode())]) + marker.encode() for marker in reading.null)
+    return np.frombuffer(bytearray(packed), np.uint8)
 
 
 def _compact_type(type_: Type) -> pa.DataType:

@@ -19,6 +19,7 @@ from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
+from bulkfence.formats.zones import localise
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
@@ -26,6 +27,9 @@ from bulkfence.tables.types import Type
 
 Conformed = tuple[pa.Array, Int64s | None]
 """The values, and unless all of them fit, a fault or 0 for each. A faulty value is unspecified."""
+
+
+_WALL_CLOCK_TYPES = (pa.date32(), *map(pa.timestamp, ("s", "ms", "us", "ns")))
 
 
 class Incompatible(Exception):
@@ -40,13 +44,17 @@ def conform(values: pa.Array, type_: Type, want: Want) -> Conformed:
         return _nested(values, type_, want)
     if pa.types.is_nested(values.type):
         raise Incompatible
+    if want.reading.timezone and type_.kind == "TIMESTAMPTZ" and values.type in _WALL_CLOCK_TYPES:
+        local, faults = conform(values, Type("TIMESTAMP"), want)
+        instants, more = localise(local.view(pa.int64()), np.asarray(local.is_valid()), want.reading.timezone)
+        return instants, first_faults([faults, more])
     if values.type != target and _casts_exactly(values.type, target):
         with suppress(pa.ArrowInvalid):
             values = values.cast(target)
     if values.type == target and (want.trusted or _all_fit(values, type_)):
         return values, None
     is_bytes = pa.types.is_binary(values.type)
-    return from_text(values if is_bytes else to_text(values), type_, Reading(round=want.reading.round))
+    return from_text(values if is_bytes else to_text(values), type_, want.reading)
 
 
 def from_text(text: pa.Array, type_: Type, reading: Reading) -> Conformed:
@@ -60,13 +68,23 @@ def from_text(text: pa.Array, type_: Type, reading: Reading) -> Conformed:
     spans = (offsets[:-1] | s.QUOTED | np.diff(offsets) << 32) * np.asarray(text.is_valid())
     records = np.zeros((s.RECORD_ROWS, count), np.int64)
     records[s.END] = offsets[1:]
-    builder = ColumnBuilder([type_], [0], reading, compact=False)
+    builder = ColumnBuilder([type_], [0], Reading(round=reading.round), compact=False)
+    zone = reading.timezone if type_.kind == "TIMESTAMPTZ" else None
+    if zone:
+        builder.tell_local_times(0)
     builder.begin(count)
     builder.convert(buffer, spans.reshape(1, count), records, 0, count)
     (values,), faults = builder.finish(buffer), records[s.FAULT]
-    if len(values) == count:
-        return values, None
-    return values.take(pa.array(np.cumsum(faults == 0) - 1, mask=faults != 0)), faults
+    if len(values) < count:
+        values = values.take(pa.array(np.cumsum(faults == 0) - 1, mask=faults != 0))
+    values, more = from_local_times(values, zone) if zone else (values, None)
+    return values, first_faults([faults if faults.any() else None, more])
+
+
+def from_local_times(doubled: pa.Array, zone: str) -> Conformed:
+    """Timestamps as the converters give them after `tell_local_times`."""
+    numbers = doubled.view(pa.int64())
+    return localise(pc.shift_right(numbers, 1), np.asarray(pc.bit_wise_and(numbers, 1).fill_null(0)) == 1, zone)
 
 
 def first_faults(faults: list[Int64s | None]) -> Int64s | None:

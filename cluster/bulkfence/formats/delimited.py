@@ -8,28 +8,41 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.header_guess import guess_layout
+from bulkfence.formats.inference import survey_all
 from bulkfence.formats.layout import find_layout as probe
 from bulkfence.formats.scanner import DelimitedScanner
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content
 from bulkfence.formats.text import TextReader
 from bulkfence.formats.text_writer import as_field, cannot_write, field_names, require_none, write_lines
+from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.evidence import Evidence
+from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 
-__all__ = ["probe", "reader", "write"]
+__all__ = ["examine", "probe", "reader", "scanner", "write"]
+
+
+def scanner(source: Source, reading: Reading) -> DelimitedScanner:
+    return DelimitedScanner(source.layout.delimiter, len(source.layout.fields), reading)
 
 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    scanner = DelimitedScanner(source.layout.delimiter, len(source.layout.fields), want.reading)
-    return TextReader(content, source, piece, want, scanner)
+    return TextReader(content, source, piece, want, scanner(source, want.reading))
+
+
+def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
+    source = guess_layout(content, file, reading)
+    return survey_all(content, source, scanner(source, reading), reading)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
     speller, reading = _Speller(table), table.reading
     header = b""
     if reading.header or (reading.header is None and not reading.hive):
-        names = speller.protected(as_field(pa.array(field_names(table))), Column("names", Type("VARCHAR")))
+        names = speller.protected(as_field(pa.array(field_names(table)), reading), Column("names", Type("VARCHAR")))
         header = speller.delimiter.join(names.to_pylist()) + b"\n"
     write_lines(path, tables, table, header, speller.lines)
     if speller.ends_blank:
@@ -47,7 +60,7 @@ class _Speller:
     def lines(self, batch: pa.RecordBatch) -> pa.Array:
         null = self._markers[0] if len(self._markers) else b""
         fields = [
-            self.protected(as_field(values), column).fill_null(null)
+            self.protected(as_field(values, self._reading), column).fill_null(null)
             for values, column in zip(batch.columns, self._columns, strict=True)
         ]
         # A line of delimiters alone is not a record, so one of its NULLs has to be spelled out.
@@ -70,7 +83,7 @@ class _Speller:
         is_free_text = column.type.holds_bytes or column.type.is_nested
         if not is_free_text or not self._quote:
             require_none(is_marker, text, column, "it would read as NULL")
-        if not is_free_text and not re.search(rb"[\w .:+-]", self.delimiter):
+        if not is_free_text and not re.search(rb"[\w .:+-]", self.delimiter) and self._reading.decimal_separator != ",":
             return text
         if self._reading.single_line or not self._quote:
             require_none(_has(text, b"\r\n"), text, column, "the table's format allows no line break in a field")

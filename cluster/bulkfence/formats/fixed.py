@@ -12,6 +12,7 @@ from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.head import read_head
+from bulkfence.formats.inference import survey_all
 from bulkfence.formats.kernels.fixed import scan_fixed
 from bulkfence.formats.names import NameMatcher, loosely
 from bulkfence.formats.scanner import LineScanner
@@ -22,7 +23,9 @@ from bulkfence.formats.text_writer import as_field, cannot_write, require_none, 
 from bulkfence.formats.window import Window
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.evidence import Evidence
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
 
 
 class FixedScanner(LineScanner):
@@ -72,9 +75,17 @@ def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: 
     return Source(file, layout, (rest if has_header else head).begin, title_lines=head.begin.lines)
 
 
+def scanner(source: Source, reading: Reading) -> FixedScanner:
+    return FixedScanner(list(reading.positions.values()), source.layout.shortest_line)
+
+
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    scanner = FixedScanner(list(want.reading.positions.values()), source.layout.shortest_line)
-    return TextReader(content, source, piece, want, scanner)
+    return TextReader(content, source, piece, want, scanner(source, want.reading))
+
+
+def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
+    source = probe(content, file, [Column(name, Type("VARCHAR")) for name in reading.positions], reading)
+    return survey_all(content, source, scanner(source, reading), reading)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
@@ -104,7 +115,7 @@ def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
 
 
 def _padded(values: pa.Array, column: Column, width: int, reading: Reading) -> pa.Array:
-    raw = as_field(values)
+    raw = as_field(values, reading)
     try:
         text = raw.cast(pa.string())
     except pa.ArrowInvalid:

@@ -23,9 +23,12 @@ _NOT_TEXT = {
     b"Obj\x01": "an Avro file: pass --format avro",
     b"\x1f\x8b": "compressed with gzip: give it the suffix .gz",
     b"\x28\xb5\x2f\xfd": "compressed with zstd: give it the suffix .zst",
-    b"BZh91AY&SY": "compressed with bzip2: give it the suffix .bz2",
-    codecs.BOM_UTF16_LE: "UTF-16 text, not UTF-8",
-    codecs.BOM_UTF16_BE: "UTF-16 text, not UTF-8",
+    **{b"BZh%d1AY&SY" % level: "compressed with bzip2: give it the suffix .bz2" for level in range(1, 10)},
+    b"\xfd7zXZ\x00": "compressed with xz: unpack it, or use gzip, zstd or bzip2",
+    b"ARROW1\x00": "an Arrow file: read it with pyarrow and pass it to insert",
+    codecs.BOM_UTF32_LE: "UTF-32 text: pass --encoding utf-32",
+    codecs.BOM_UTF16_LE: "UTF-16 text: pass --encoding utf-16",
+    codecs.BOM_UTF16_BE: "UTF-16 text: pass --encoding utf-16",
 }
 
 
@@ -52,10 +55,16 @@ class Head:
 
 def read_head(content: Content, url: str, reading: Reading) -> Head:
     """What follows the byte order mark and the lines that the user asked to skip."""
-    opening = read_at(content, 0, 32)
+    opening = read_at(content, 0, 64)
+    if opening.startswith(b"ORC") and min(opening) < 9:
+        raise Refused(f"{url} is an ORC file: pass --format orc.")
     for magic, what in _NOT_TEXT.items():
         if opening.startswith(magic):
             raise Refused(f"{url} is {what}.")
+    if opening.count(0) * 3 > len(opening) > 8:
+        raise Refused(
+            f"{url} is full of NUL bytes, so it is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le."
+        )
     offset, lines = len(codecs.BOM_UTF8) * opening.startswith(codecs.BOM_UTF8), 0
     while lines < reading.skip and (end := follow_line(content, offset).end) > offset:
         offset, lines = end, lines + 1

@@ -1,33 +1,42 @@
 """JSON Lines: one object to a line."""
 
+import dataclasses
+import io
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from decimal import Decimal
 
 import msgspec
 import numpy as np
 import pyarrow as pa
+from msgspec.structs import replace
 
 from bulkfence.errors import Refused
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.head import read_head
+from bulkfence.formats.inference import survey_all
 from bulkfence.formats.json_text import json_lines
 from bulkfence.formats.kernels import jsonl as kernel
 from bulkfence.formats.kernels.json_values import MAX_DEPTH
-from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.names import NameMatcher, usable_names
 from bulkfence.formats.scanner import LineScanner
 from bulkfence.formats.source import Layout, Piece, Source
-from bulkfence.formats.streams import Content
+from bulkfence.formats.streams import Content, ContentFile
 from bulkfence.formats.text import TextReader
 from bulkfence.formats.text_writer import field_names, write_lines
 from bulkfence.formats.window import Window
+from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.definition import MAX_COLUMNS, Column, Table
+from bulkfence.tables.evidence import Evidence
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
 
 _LINES_SAMPLED = 100
 _MEMBERS_REMEMBERED = 1024
+_values = msgspec.json.Decoder(float_hook=Decimal)
 _objects = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
@@ -95,8 +104,35 @@ def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: 
     return Source(file, layout, head.begin, title_lines=head.begin.lines)
 
 
+def scanner(source: Source, reading: Reading) -> _JsonScanner:
+    return _JsonScanner(source.layout, reading)
+
+
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TextReader(content, source, piece, want, _JsonScanner(source.layout, want.reading))
+    return TextReader(content, source, piece, want, scanner(source, want.reading))
+
+
+def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
+    """One reading finds the keys and what is nested under them. A second, tuned, looks at the other values."""
+    nested: dict[str, Evidence] = {}
+    stream = io.BufferedReader(ContentFile(content), MIB)
+    stream.seek(read_head(content, file.url, reading).begin.offset)
+    for line in io.TextIOWrapper(stream, "utf-8", "replace"):
+        with suppress(msgspec.DecodeError, RecursionError):
+            for key, raw in _objects.decode(line).items():
+                evidence = nested.get(key) or nested.setdefault(key, Evidence())
+                if memoryview(raw)[0] in b"[{":
+                    evidence.note(_values.decode(raw))
+        if len(nested) > MAX_COLUMNS:
+            raise Refused(f"{file.url} has over {MAX_COLUMNS:,} keys, more than a table has columns.")
+    keys = list({key.lower(): key for key in reversed(nested)}.values())[::-1]
+    source = probe(content, file, [Column(key, Type("VARCHAR")) for key in keys], replace(reading, map={}))
+    if not keys:
+        raise Refused(f"{file.url} has no records to infer a table from.")
+    found = survey_all(content, source, scanner(source, reading), reading)
+    for key, evidence in found.items():
+        evidence.add(dataclasses.replace(nested[key], values=0))
+    return dict(zip(usable_names([reading.map.get(key, key) for key in keys]), found.values(), strict=True))
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:

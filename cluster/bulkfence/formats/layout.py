@@ -20,9 +20,11 @@ from bulkfence.formats.window import Window
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import MAX_COLUMNS, Column
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.spelling import Spelling
 
 DELIMITERS = (",", ";", "\t", "|")
 RECORDS_SEARCHED = 50
+_SPELLINGS = (Spelling(".", True, "mdy", short_years=True), Spelling(",", True, "dmy", short_years=True))
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[,;\t|]*[\r\n]', re.IGNORECASE)
 
 
@@ -51,6 +53,9 @@ class Sample:
         buffer = self._window.buffer.data
         return [str(buffer[at : at + (span >> 32)], errors="replace") for at, span in zip(starts, spans, strict=True)]
 
+    def count(self, record: int) -> int:
+        return int(self._records[s.FIELDS, record])
+
     def has_count(self, record: int, count: int) -> bool:
         enough = self._reading.pad or self._records[s.FIELDS, record] >= count
         return bool(enough and 0 < len(self.fields(record)) <= count)
@@ -60,13 +65,17 @@ class Sample:
         fitting = failing = 0
         for field, column in enumerate(columns):
             if column and not column.type.holds_bytes and self._spans[field, record] >> 32:
-                builder = ColumnBuilder([column.type], [0], self._reading, compact=False)
-                builder.begin(1)
-                records = self._records[:, record : record + 1].copy()
-                builder.convert(self._window.buffer, self._spans[field, record].reshape(1, 1), records, 0, 1)
-                foreign = records[s.FAULT, 0] in (Fault.BAD_CHARACTER, Fault.BAD_DATETIME, Fault.BAD_ENCODING)
-                fitting, failing = fitting + (not foreign), failing + foreign
+                fits = any(self._fits(record, field, column, spelling) for spelling in _SPELLINGS)
+                fitting, failing = fitting + fits, failing + (not fits)
         return fitting, failing
+
+    def _fits(self, record: int, field: int, column: Column, spelling: Spelling) -> bool:
+        builder = ColumnBuilder([column.type], [0], self._reading, compact=False)
+        builder.spell(0, spelling)
+        builder.begin(1)
+        records = self._records[:, record : record + 1].copy()
+        builder.convert(self._window.buffer, self._spans[field, record].reshape(1, 1), records, 0, 1)
+        return records[s.FAULT, 0] not in (Fault.BAD_CHARACTER, Fault.BAD_DATETIME, Fault.BAD_ENCODING)
 
     def line(self, record: int) -> int:
         return self.head.begin.lines + int(self._lines[record]) + 1
@@ -86,14 +95,18 @@ class _Candidate:
     named: int
 
 
-def find_layout(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+def samples_of(content: Content, file: FileInfo, reading: Reading, width: int) -> list[Sample]:
+    """One for each delimiter that the file may have."""
     head = read_head(content, file.url, reading)
     delimiters: Sequence[str] = [reading.delimiter] if reading.delimiter else DELIMITERS
     if hint := _EXCEL_HINT.match(head.data):
         head, delimiters = head.without_first_line(), [reading.delimiter or hint[1].decode("latin-1")]
     present = [each for each in delimiters if each.encode() in head.data] or delimiters[:1]
-    finder = _Finder(file, columns, reading, [Sample(head, each, reading, len(columns) + 1) for each in present])
-    return finder.find()
+    return [Sample(head, each, reading, width) for each in present]
+
+
+def find_layout(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    return _Finder(file, columns, reading, samples_of(content, file, reading, len(columns) + 1)).find()
 
 
 class _Finder:

@@ -1,10 +1,11 @@
 """Matching a source's field names to a table's columns."""
 
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 
 from bulkfence.errors import Refused
-from bulkfence.tables.definition import Column
+from bulkfence.tables.definition import MAX_NAME_LENGTH, Column
 
 
 def loosely(name: str) -> str:
@@ -29,6 +30,9 @@ class NameMatcher:
     def match(self, names: Sequence[str], url: str) -> tuple[str | None, ...]:
         """The column that each field fills."""
         columns: list[str | None] = [None] * len(names)
+        if len({name.lower() for name in names if 0 < len(name) < 100 and name.isprintable()}) < len(names):
+            known = self._passes[1][1]
+            names = [new if new.lower() in known else old for old, new in zip(names, usable_names(names), strict=True)]
         for spell, known in self._passes:
             taken, claimed = set(columns), dict[str, str]()
             for index, name in enumerate(names):
@@ -36,6 +40,25 @@ class NameMatcher:
                 if column is None or columns[index] is not None or column in taken:
                     continue
                 if column in claimed:
-                    raise Refused(f'{url} has two fields for column {column}: "{claimed[column]}" and "{name}".')
+                    raise Refused(
+                        f'{url} has two fields for column {column}: "{claimed[column]}" and "{name}". '
+                        f'To take the second, pass --map "{usable_names(names)[index]}={column}".'
+                    )
                 columns[index], claimed[column] = column, name
         return tuple(columns)
+
+
+def usable_names(names: Sequence[str]) -> list[str]:
+    """Column names for a header's fields: an unnamed third is column_3, and a second price is price_2."""
+    usable: list[str] = []
+    for place, name in enumerate(names, 1):
+        base = "".join(filter(str.isprintable, " ".join(name.split())))[: MAX_NAME_LENGTH - 5] or f"column_{place}"
+        taken = {each.lower() for each in usable}
+        usable.append(
+            next(
+                each
+                for each in (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
+                if each.lower() not in taken
+            )
+        )
+    return usable

@@ -84,17 +84,15 @@ def by_column(rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column
 
 def _scalars(values: Sequence[Any], type_: Type, want: Want, _is_json: bool) -> Conformed:
     kinds = set(map(type, values)) - {type(None)}
+    if datetime in kinds and want.reading.timezone:
+        kinds.add(str)  # Arrow would not tell those with a zone from those without
     if len(kinds) == 1 and (kind := kinds.pop()) in (*_ARROW_TYPES, Decimal):
         with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError, TypeError):
             return conform(
                 pa.array(values, _ARROW_TYPES.get(kind, arrow_type(type_) if type_.precision else None)), type_, want
             )
     texts = pa.array([None if value is None else _text(value) for value in values], pa.binary())
-    return (
-        from_text(texts, type_, Reading(round=want.reading.round))
-        if len(values)
-        else (pa.array([], arrow_type(type_)), None)
-    )
+    return from_text(texts, type_, want.reading) if len(values) else (pa.array([], arrow_type(type_)), None)
 
 
 def _text(value: Any) -> bytes:

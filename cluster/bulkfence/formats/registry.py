@@ -2,16 +2,21 @@
 
 import importlib
 from collections.abc import Iterable, Sequence
-from typing import Protocol, cast
+from typing import TYPE_CHECKING, Protocol, cast
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.source import COMPRESSIONS, Piece, Source, compression_of
 from bulkfence.formats.streams import Content
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.reading import SELF_DESCRIBING, Reading
+from bulkfence.tables.evidence import Evidence
+from bulkfence.tables.reading import SELF_DESCRIBING, TEXT_FORMATS, Reading
+
+if TYPE_CHECKING:
+    from bulkfence.formats.scanner import Scanner
 
 _SUFFIXES = {
     "parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc", "avro": "avro",
@@ -29,6 +34,12 @@ class Format(Protocol):
     def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
         """Write one local file, or raise if a value would not read back the same."""
 
+    def scanner(self, source: Source, reading: Reading) -> "Scanner":
+        """Only the formats that run on the converters have this, and `examine`."""
+
+    def examine(self, content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
+        """What all of a file's values show about its columns."""
+
     def schema(self, content: Content, file: FileInfo) -> pa.Schema:
         """Only the self-describing formats have this."""
 
@@ -41,6 +52,22 @@ def format_name(url: str, reading: Reading) -> str:
 def format_of(name: str) -> Format:
     module = "serde" if ":" in name else "delimited" if name == "csv" else name
     return cast(Format, importlib.import_module(f"bulkfence.formats.{module}"))
+
+
+def encoding_of(url: str, reading: Reading) -> str | None:
+    return reading.encoding if format_name(url, reading) in TEXT_FORMATS else None
+
+
+def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+    """All that must be known of a file before any piece of it is read."""
+    name = format_name(file.url, reading)
+    source = format_of(name).probe(content, file, columns, reading)
+    if name not in TEXT_FORMATS:
+        return source
+    from bulkfence.formats.spellings import with_spellings
+
+    source = replace(source, layout=replace(source.layout, encoding=reading.encoding))
+    return with_spellings(content, source, format_of(name).scanner(source, reading), columns, reading)
 
 
 def file_suffix(table: Table) -> str:

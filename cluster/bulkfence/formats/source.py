@@ -5,6 +5,7 @@ from msgspec import Struct
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
+from bulkfence.tables.spelling import Spelling
 
 BATCH_BYTES = 16 * MIB
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
@@ -23,6 +24,9 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     is_text: bool = True
     """Whether records are lines, so that the file can grow and its bad files hold its own bytes."""
     can_split: bool = True
+    encoding: str | None = None
+    spellings: dict[str, Spelling] = {}
+    """By column, where they are not the plain ones."""
     shortest_line: int = 0
     serde_columns: tuple[Column, ...] = ()
     """What a SerDe is told the file holds, whichever of them are wanted."""
@@ -61,8 +65,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_stream(self) -> bool:
-        """Such a file can only be read from its start, and its offsets count decompressed bytes."""
-        return compression_of(self.file.url) is not None
+        """Such a file can only be read from its start, and its offsets count decompressed bytes of UTF-8."""
+        return bool(compression_of(self.file.url) or self.layout.encoding)
 
 
 class Piece(Struct, frozen=True, omit_defaults=True):

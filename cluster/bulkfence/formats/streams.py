@@ -68,24 +68,40 @@ class ContentFile(io.RawIOBase):
         return count
 
 
-class _DecompressedContent:
+class _Transcoded(io.RawIOBase):
+    """Text in any encoding, as UTF-8. A byte that the encoding lacks comes out as one that UTF-8 does not allow."""
+
+    def __init__(self, stream: Any, encoding: str) -> None:
+        self._text, self._ready = io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""), b""
+
+    def readinto(self, buffer: Any) -> int:
+        self._ready = self._ready or self._text.read(len(buffer)).encode(errors="surrogatepass")
+        part, self._ready = self._ready[: len(buffer)], self._ready[len(buffer) :]
+        buffer[: len(part)] = part
+        return len(part)
+
+
+class _StreamedContent:
     """Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end."""
 
-    def __init__(self, stored: StoredContent, codec: str) -> None:
-        self._stored, self._codec = stored, codec
+    def __init__(self, stored: StoredContent, encoding: str | None) -> None:
+        self._stored, self._codec, self.encoding = stored, compression_of(stored.file.url), encoding
         self._restart()
 
     def _restart(self) -> None:
         file = self._stored.file
-        if file.size == 0:
+        if file.size == 0 and self._codec:
             raise AccessFailed(f"{file.url} is damaged: a {self._codec} file cannot be empty.")
         self._raw = io.BufferedReader(ContentFile(self._stored), 64 * KIB if is_local(file.url) else 4 * MIB)
         # Both read every member of a concatenation, and both raise on a stream that ends too soon.
-        self._stream: Any = (
-            igzip.IGzipFile(fileobj=self._raw)
-            if self._codec == "gzip"
-            else pa.CompressedInputStream(self._raw, self._codec)
-        )
+        stream: Any = self._raw
+        if self._codec:
+            stream = (
+                igzip.IGzipFile(fileobj=stream)
+                if self._codec == "gzip"
+                else pa.CompressedInputStream(stream, self._codec)
+            )
+        self._stream: Any = _Transcoded(stream, self.encoding) if self.encoding else stream
         self.position, self._recent = 0, b""
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -103,6 +119,8 @@ class _DecompressedContent:
         try:
             while filled < len(buffer) and (count := self._stream.readinto(buffer[filled : filled + MIB])):
                 filled += count
+        except UnicodeError as error:
+            raise Refused(f"{self._stored.file.url} is not {self.encoding} text: {error}.") from None
         except _DAMAGE as error:
             if getattr(error, "filename", None):
                 raise
@@ -115,24 +133,27 @@ class _DecompressedContent:
         return self._raw.tell() * offset // max(self.position, 1)
 
 
-_idle: list[tuple[FileInfo, float, _DecompressedContent]] = []
+_idle: list[tuple[FileInfo, float, _StreamedContent]] = []
 _idle_lock = threading.Lock()
 
 
 @contextmanager
-def open_content(storage: Storage, file: FileInfo, offset: int = 0) -> Iterator[Content]:
+def open_content(storage: Storage, file: FileInfo, offset: int = 0, encoding: str | None = None) -> Iterator[Content]:
     """Open a file to read from about `offset` on. A stream that an earlier piece left is taken up again."""
     stored = StoredContent(storage, file)
-    codec = compression_of(file.url)
-    if codec is None:
+    if not (compression_of(file.url) or encoding):
         yield stored
         return
     with _idle_lock:
         _idle[:] = [entry for entry in _idle if time.monotonic() - entry[1] < _IDLE_SECONDS]
-        usable = [entry for entry in _idle if entry[0] == file and entry[2].position <= offset + _REWIND // 2]
+        usable = [
+            entry
+            for entry in _idle
+            if (entry[0], entry[2].encoding) == (file, encoding) and entry[2].position <= offset + _REWIND // 2
+        ]
         if usable:
             _idle.remove(usable[-1])
-    content = usable[-1][2] if usable else _DecompressedContent(stored, codec)
+    content = usable[-1][2] if usable else _StreamedContent(stored, encoding)
     yield content
     with _idle_lock:
         _idle[:] = [*_idle, (file, time.monotonic(), content)][-_IDLE_STREAMS:]

@@ -4,15 +4,17 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
 from bulkfence.formats.columns import ColumnBuilder, gather
+from bulkfence.formats.conform import Conformed, from_local_times
 from bulkfence.formats.faults import Fault
+from bulkfence.formats.json_text import to_text
 from bulkfence.formats.kernels import spans as s
 from bulkfence.formats.objects import from_json
 from bulkfence.formats.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
-from bulkfence.formats.shapes import plain
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.formats.streams import Content, blocks, new_checksum, read_at
 from bulkfence.formats.typed import fill
@@ -51,6 +53,15 @@ class TextReader:
             ]
         )
         self._builder = ColumnBuilder(types, places, want.reading, want.compact, unneeded)
+        self._is_local = [bool(want.reading.timezone) and each.type.kind == "TIMESTAMPTZ" for each in columns]
+        for index, column in enumerate(columns):
+            if spelling := source.layout.spellings.get(column.name):
+                self._builder.spell(index, spelling, only_quoted=is_json)
+            if self._is_local[index]:
+                self._builder.tell_local_times(index)
+        # Where files have been joined end to end, a header is rejected by any column that is not text.
+        is_all_text = len(columns) > 1 and all(each.type.holds_bytes for each in columns)
+        self._header = source.layout.header.rstrip(b"\r\n") if is_all_text else b""
         # Not a power of two, or a record's spans would all compete for the same cache set.
         self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
         self._spans = np.empty((scanner.fields, self._block), np.int64)
@@ -81,7 +92,7 @@ class TextReader:
             stuck, position = reached == position, reached
             extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
             if batch is not None:
-                yield self._parse_json(batch) if any(self._as_json) else batch
+                yield self._finish(batch) if any(self._as_json) or any(self._is_local) else batch
         extent.unseen = self._scanner.unseen()
         extent.checksum, extent.stored_end = (self._checksum.hexdigest(), self._content.stored_offset(extent.end))
 
@@ -122,6 +133,8 @@ class TextReader:
             scratch = int(cursor[s.SCRATCH])
             if found := self._scanner.scan(window, stop, cursor, self._spans, records, count, room):
                 unescaped = scratch, int(cursor[s.SCRATCH])
+                if self._header:
+                    self._mark_headers(window, records[:, count : count + found])
                 if doomed is not None:
                     records[s.FAULT, count : count + found] |= doomed[count : count + found]
                 self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
@@ -133,6 +146,13 @@ class TextReader:
         extent.skipped_lines += int(cursor[s.SKIPPED])
         extent.multiline += int(cursor[s.MULTILINE])
         return batch
+
+    def _mark_headers(self, window: Window, records: Int64s) -> None:
+        alike = np.flatnonzero(records[s.BODY_END] - records[s.START] == len(self._header))
+        for place, byte in enumerate(self._header):
+            if not len(alike := alike[window.buffer[records[s.START, alike] + place] == byte]):
+                return
+        records[s.FAULT, alike] = Fault.BAD_RECORD
 
     def _doomed(self, capacity: int) -> Int64s | None:
         """Marked as faulty before they are converted, these are dropped while their block is still in the cache."""
@@ -163,14 +183,25 @@ class TextReader:
         rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
         return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects] * bool(len(bad)), reach)
 
-    def _parse_json(self, batch: Batch) -> Batch:
-        """The converters have left nested values as their text."""
-        texts = [column.chunk(0) for column in batch.rows.columns]
-        converted = [
-            from_json(values, column.type, self._want) if as_json else (values, None)
-            for values, column, as_json in zip(texts, self._columns, self._as_json, strict=True)
-        ]
-        return fill(batch, self._columns, converted, lambda index, rows: plain(texts[index].take(rows)))
+    def _finish(self, batch: Batch) -> Batch:
+        """The converters have left nested values as their text, and times without an offset on the wall clock."""
+        rough, converted = [column.chunk(0) for column in batch.rows.columns], list[Conformed]()
+        for values, column, as_json, is_local in zip(rough, self._columns, self._as_json, self._is_local, strict=True):
+            if is_local:
+                converted.append(from_local_times(values, str(self._want.reading.timezone)))
+            else:
+                converted.append(from_json(values, column.type, self._want) if as_json else (values, None))
+
+        def show(index: int, rows: pa.Array) -> pa.Array:
+            values = rough[index].take(rows)
+            return to_text(
+                pc.shift_right(values.view(pa.int64()), 1).view(pa.timestamp("us"))
+                if self._is_local[index]
+                else values,
+                for_display=True,
+            )
+
+        return fill(batch, self._columns, converted, show)
 
     def _reject_oversized(self) -> Batch:
         extent, content = self.extent, self._content
@@ -195,4 +226,6 @@ class TextReader:
     def _explain(self, fault: Fault, detail: int) -> str:
         if fault == Fault.RECORD_TOO_LONG:
             return f"The record is longer than {format_size(s.MAX_RECORD_BYTES)}"
+        if fault == Fault.BAD_RECORD and self._header:
+            return "The line repeats the header"
         return self._scanner.explain(fault, detail)

@@ -1,7 +1,8 @@
 """What the writers of text formats share."""
 
+import codecs
 from collections.abc import Callable, Iterable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from bulkfence.errors import DataMismatch
 from bulkfence.formats.json_text import to_text
 from bulkfence.formats.shapes import plain
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.reading import TEXT_FORMATS, Reading
 
 _ROWS_AT_ONCE = 1 << 15
 
@@ -23,14 +25,40 @@ def write_lines(
     path: str, tables: Iterable[pa.Table], table: Table, header: bytes, lines: Callable[[pa.RecordBatch], pa.Array]
 ) -> None:
     with open_output(path, table.codec) as output:
-        output.write(b"\n" * table.reading.skip + header)
+        write = transcoding(output.write, table.reading.encoding if table.reading.format in TEXT_FORMATS else None)
+        write(b"\n" * table.reading.skip + header)
         for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
-            output.write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n")))
+            write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n")))
 
 
-def as_field(values: pa.Array) -> pa.Array:
+def transcoding(write: Callable[[Any], Any], encoding: str | None, errors: str = "strict") -> Callable[[Any], Any]:
+    """A function that takes UTF-8 in any pieces, and writes it in the encoding."""
+    if encoding is None:
+        return write
+    decoder, encoder = (
+        codecs.getincrementaldecoder("utf-8")("surrogatepass"),
+        codecs.getincrementalencoder(encoding)(errors),
+    )
+
+    def write_encoded(data: Any) -> None:
+        try:
+            write(encoder.encode(decoder.decode(bytes(data))))
+        except UnicodeError as error:
+            cannot_write(f"text in {encoding}", str(error))
+
+    return write_encoded
+
+
+def as_field(values: pa.Array, reading: Reading) -> pa.Array:
     """Values as the bytes that the converters read back to them."""
     values = plain(values)
+    if pa.types.is_decimal(values.type) or pa.types.is_floating(values.type):
+        text = to_text(values)
+        if reading.decimal_separator == ",":
+            text = pc.replace_substring(text, ".", ",")
+        elif reading.delimiter == ";":  # where 1.234 could be taken for a thousand and more
+            text = pc.replace_substring_regex(text, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")
+        return text.view(pa.binary())
     if pa.types.is_timestamp(values.type):
         return pc.replace_substring(to_text(values), "T", " ").view(pa.binary())
     return values if pa.types.is_binary(values.type) else to_text(values).view(pa.binary())

@@ -38,7 +38,7 @@ def collect(format_: str | None) -> Code:
     top = format_.partition(":")[0].partition(".")[0]
     root = next((Path(folder) for folder in folders if _files_of(top, Path(folder))), None)
     code: Code = {}
-    wanted, seen = [top], {"bulkfence", *sys.stdlib_module_names}
+    wanted, seen = [top], {"bulkfence", *(sys.stdlib_module_names - {top})}
     while root and wanted:
         name = wanted.pop()
         for path in _files_of(name, root) if name not in seen else ():

@@ -12,6 +12,7 @@ from msgspec import Struct
 from bulkfence.ledger import codec
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import Store
+from bulkfence.tables.spelling import Spelling
 
 
 class Commit(Struct, frozen=True, omit_defaults=True):
@@ -21,6 +22,7 @@ class Commit(Struct, frozen=True, omit_defaults=True):
     loaded: tuple[Loaded, ...]
     error_tables: tuple[int, ...] = ()
     replaces: bool = False
+    spellings: dict[str, Spelling] = {}
 
 
 class _Segment(Struct, frozen=True):
@@ -53,6 +55,10 @@ class History:
                 known.clear()
             known |= {loaded.file.url: Known(commit.load_id, loaded) for loaded in commit.loaded}
         return known
+
+    def spellings(self) -> dict[str, Spelling]:
+        """By column, the last that a load settled on."""
+        return {name: each for commit in self.commits for name, each in commit.spellings.items()}
 
     def extended(self, commit: Commit, version: int) -> int:
         """Store this history with one more commit, and return the head for table version `version` to name."""

@@ -49,11 +49,6 @@ class Intent(Struct, frozen=True, omit_defaults=True):
         return self.mode == "replace" and self.replace_where is None
 
     @property
-    def is_insert_statement(self) -> bool:
-        """Its sources are then rows staged in the load's folder, which go when it ends."""
-        return self.reading.format == "arrow"
-
-    @property
     def checks_sources(self) -> bool:
         """Whether it matters which files the table already has."""
         return self.mode != "replace" and not self.force
@@ -203,6 +198,10 @@ class Report(Struct):
     left_out_fields: list[str] = []
     skipped_sources: list[str] = []
     resubmits: str | None = None
+    hint: str | None = None
+    """An option that would mend most of the rejects."""
+    ddl: str | None = None
+    """The table that --infer found."""
     log: str | None = None
     manifest: str | None = None
 

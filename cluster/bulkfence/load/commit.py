@@ -27,8 +27,6 @@ class StaleDecisions(Exception):
 
 
 def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
-    if plan.intent.is_insert_statement:
-        return ()
     spans = [list(source.before) for source in plan.sources]
     ends = [source.begin for source in plan.sources]
     for point, bases in chain.points():
@@ -46,7 +44,11 @@ def commit(
     manifest.report.manifest = name
     folder.save_manifest(name, manifest)
     replaces = plan.intent.replaces_all
-    entry = Commit(plan.load_id, plan.generation, name, manifest.loaded, tuple(manifest.error_files), replaces)
+    settled = (pair for source in plan.sources for pair in source.layout.spellings.items())
+    spellings = {name: each for name, each in settled if each.mark and not each.is_guess}
+    entry = Commit(
+        plan.load_id, plan.generation, name, manifest.loaded, tuple(manifest.error_files), replaces, spellings
+    )
     failures = 0
     for _ in tries():
         try:

@@ -160,7 +160,9 @@ class Execution:
             raise Error(
                 f"The files of load {plan.load_id} do not add up to its records, which is a fault in bulkfence."
             )
-        ranges = loaded_ranges(plan, self._tally.chain)
+        # The rows of an INSERT or of standard input are no file that could come again.
+        staged = f"{self._folder.staged_rows}/"
+        ranges = tuple(each for each in loaded_ranges(plan, self._tally.chain) if not each.file.url.startswith(staged))
         manifest = Manifest(plan.generation, tuple(files), error_files, ranges, report, tuple(decided.removed))
         return commit(self._journal, self._target, plan, manifest, still_holds)
 

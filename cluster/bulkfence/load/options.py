@@ -1,8 +1,10 @@
 """A load's options: the one definition behind flags, job file keys and keywords."""
 
+import codecs
 import os
 import re
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
 
@@ -11,6 +13,7 @@ from bulkfence.ledger.records import Intent, Mode
 from bulkfence.load.limit import RejectLimit
 from bulkfence.sizes import parse_size
 from bulkfence.tables.reading import FORMATS, Reading
+from bulkfence.tables.spelling import from_format
 
 _NAMED_CHARACTERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "none": ""}
 
@@ -81,6 +84,13 @@ class ReadOptions(BaseModel):
     null: Annotated[list[str], BeforeValidator(listed)] = Field(
         default=[], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
     )
+    encoding: str | None = Field(default=None, description="Such as cp1252 or utf-16. Default: UTF-8. Never detected.")
+    date_format: str | None = Field(default=None, description="Such as %d/%m/%Y. Default: found from the values.")
+    timestamp_format: str | None = Field(default=None, description="The same for timestamps. Default: --date-format.")
+    timezone: str | None = Field(default=None, description="Of a TIMESTAMPTZ without an offset. Default: UTC.")
+    decimal_separator: Annotated[Literal[".", ","] | None, BeforeValidator(_character)] = Field(
+        default=None, description="A point or a comma. Default: found from the values."
+    )
     round: bool = Field(default=False, description="Round extra digits half away from zero, instead of rejecting.")
     map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
         default={}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
@@ -92,6 +102,31 @@ class ReadOptions(BaseModel):
     serde_option: Annotated[dict[str, str], BeforeValidator(_settings)] = Field(
         default={}, description="KEY=VALUE for a SerDe's options. Can be repeated."
     )
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("give the name of a text encoding, such as cp1252") from None
+        known = codecs.lookup(name or "utf-8").name
+        return None if known in ("utf-8", "utf-8-sig") else known
+
+    @field_validator("date_format", "timestamp_format")
+    @classmethod
+    def _readable_format(cls, text: str | None) -> str | None:
+        if text:
+            from_format(text)
+        return text
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None or name.upper() == "UTC" else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("give a zone's name, such as Europe/Berlin") from None
 
     @field_validator("format")
     @classmethod
@@ -140,6 +175,7 @@ class ReadOptions(BaseModel):
 
 class LoadOptions(ReadOptions):
     ddl: Path | None = Field(default=None, description="A file of SQL that creates the table, run if it is missing.")
+    infer: bool = Field(default=False, description="Create the table from the data if it is missing.")
     mode: Mode | None = Field(default=None, description="insert (default), upsert, update, delete or replace.")
     replace_where: str | None = Field(default=None, description="Replace only the rows that meet this condition.")
     order_by: str | None = Field(

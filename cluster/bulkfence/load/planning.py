@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
 
+from msgspec.structs import replace
+
 from bulkfence.engines.pool import Caller
 from bulkfence.errors import Refused
 from bulkfence.formats.source import Source
@@ -36,10 +38,12 @@ def make_plan(
         [[] if intent.mode in ("upsert", "update", "delete") else [each.name for each in offered.columns]],
         started,
     ).intake.columns
-    known = target.snapshot().history().known_files() if intent.checks_sources else {}
+    history = target.snapshot().history()
+    known = history.known_files() if intent.checks_sources else {}
+    reading = replace(intent.reading, remembered=history.spellings())
     known = {file.url: known[file.url] for file in files if file.url in known}
     to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
-    sources = _probe(caller(), table, intent, needed, to_probe, known) if to_probe else []
+    sources = _probe(caller(), table, replace(intent, reading=reading), needed, to_probe, known) if to_probe else []
     if split_size is None:
         even = sum(map(estimated_size, sources)) // (_SPLITS_PER_ENGINE * caller().engines) + 1 if sources else 0
         split_size = min(max(even, _LEAST_SPLIT), _MOST_SPLIT)
@@ -99,4 +103,6 @@ def _require_columns(needed: tuple[Column, ...], intent: Intent, source: Source)
         names = ", ".join(missing[:10]) + f" and {len(missing) - 10} more" * (len(missing) > 10)
         others = ", ".join(source.layout.left_out[:10])
         hint = f"--map SOURCE=COLUMN to use another field ({others}), or " if others else ""
+        if "\ufffd" in others:
+            raise Refused(f"The header of {source.file.url} is not UTF-8 ({others}). Pass --encoding, such as cp1252.")
         raise Refused(f"{source.file.url} has no field for {names}. Pass {hint}--allow-missing to load NULL.")

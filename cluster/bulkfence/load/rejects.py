@@ -6,6 +6,7 @@ from bulkfence.engines.pool import Caller
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import BadFiles, Plan, Report
 from bulkfence.load.chain import Chain
+from bulkfence.load.hints import hint_for
 from bulkfence.storage import FileInfo
 from bulkfence.work.publish_rejects import LOGGED_REJECTS, PublishRejects, StagedRejects
 
@@ -30,6 +31,7 @@ def publish_rejects(
         report.causes = [*report.causes, *published.causes.values()]
         log += published.log
     report.causes = sorted(report.causes, key=lambda cause: -cause.count)
+    report.hint = hint_for(report.causes)
     report.bad_files = [bad_files[number] for number in sorted(bad_files)]
     if log:
         report.log = f"{folder.url}/load.log"

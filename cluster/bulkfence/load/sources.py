@@ -1,12 +1,52 @@
 """From what the user typed to a list of files."""
 
+import functools
 import glob
 import os
-from collections.abc import Iterable
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from bulkfence.errors import Refused
+from bulkfence.ledger.home import Home, new_id
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo, Storage, describe, is_local, natural_order, normalise
 from bulkfence.storage.base import is_hidden
+
+if TYPE_CHECKING:
+    from bulkfence.load.job import Job
+
+STANDARD_INPUT = "-"
+
+
+@contextmanager
+def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], list[FileInfo]]]]:
+    """The job, and a way to its files. A named load that exists already does not ask for them.
+
+    Standard input cannot be read twice, so it is first copied into the load's folder. The load then has a name.
+    """
+    has_input = STANDARD_INPUT in job.sources
+    folder = LoadFolder(home, job.load_id or new_id())
+
+    @functools.cache
+    def files() -> list[FileInfo]:
+        copy = f"{folder.staged_rows}/stdin"
+        if has_input:
+            with home.store.staged(copy) as draft, open(draft, "wb") as file:
+                shutil.copyfileobj(sys.stdin.buffer, file, MIB)
+            home.store.sync([copy])
+        return list_sources(home.storage, [copy if each == STANDARD_INPUT else each for each in job.sources])
+
+    if not (job.load_id or has_input):
+        files()
+    try:
+        yield job.model_copy(update={"load_id": folder.load_id}) if has_input else job, files
+    finally:
+        if has_input and not folder.last_entry():
+            home.store.delete_folder(folder.url)
 
 
 def list_sources(storage: Storage, patterns: Iterable[str | os.PathLike[str]]) -> list[FileInfo]:
@@ -35,7 +75,7 @@ def _expand(storage: Storage, url: str, typed: str) -> list[FileInfo]:
             return files
         raise Refused(f"The folder {typed} has no files.")
     if is_local(url) and os.path.exists(url):
-        raise Refused(f"{typed} is not a regular file. A load has to be able to read its source again.")
+        raise Refused(f"{typed} is not a regular file. To load from a pipe, give - as the source.")
     if not glob.has_magic(typed):
         raise Refused(f"There is no file or folder {typed}.")
     if is_local(url) and not os.path.isabs(os.path.expanduser(typed)):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from bulkfence.formats.registry import format_name
+from bulkfence.formats.registry import encoding_of, format_name
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
@@ -99,7 +99,7 @@ def splits(files: list[TableFile], reading: Reading, split_size: int | None = No
         if small and (filled + share > 1 or len(small) == _MOST_FILES_IN_A_SPLIT):
             yield tuple(small)
             small, filled = [], 0
-        if share <= 1 or compression_of(file.url):
+        if share <= 1 or compression_of(file.url) or encoding_of(file.url, reading):
             small.append(ScanPart(file, each.partition, Piece(0)))
             filled += share
             continue

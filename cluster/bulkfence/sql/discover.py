@@ -2,20 +2,28 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import cast
 
 import pyarrow as pa
 from msgspec.structs import replace
+from sqlglot import exp
 
 from bulkfence.engines.pool import Pool
 from bulkfence.errors import Refused
+from bulkfence.formats.names import loosely
 from bulkfence.ledger.home import Home
+from bulkfence.sql.create import create_table
+from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
-from bulkfence.tables.arrow import constant, type_of
+from bulkfence.tables.arrow import arrow_schema, constant, type_of
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.evidence import Evidence
+from bulkfence.tables.parsing import quoted_if_needed, split_statements
+from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
 from bulkfence.targets.partitions import partition_in
-from bulkfence.work.describe import ReadSchemas
+from bulkfence.work.describe import FindColumns
 
 _FILES_PER_REQUEST = 64
 
@@ -24,12 +32,7 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
     files = [each.file for each in open_target(home, table).snapshot().files()]
     if not files:
         raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
-    caller = pool().caller([str(table.location)], table.reading)
-    requests = (
-        ReadSchemas(files[at : at + _FILES_PER_REQUEST], table.reading)
-        for at in range(0, len(files), _FILES_PER_REQUEST)
-    )
-    stored = merged(schema for schemas in caller.each(requests) for schema in schemas)
+    stored = columns_of(pool(), files, table.reading)
     folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
     typed = {column.name.lower(): column for column in (*stored, *draft.partition_columns)}
     partitions = [
@@ -41,7 +44,34 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
     return ddl.checked_table(replace(table, columns=columns), [column.name for column in partitions])
 
 
-def merged(schemas: Iterable[pa.Schema]) -> list[Column]:
+def columns_of(pool: Pool, files: list[FileInfo], reading: Reading) -> list[Column]:
+    caller = pool.caller([file.url for file in files], reading)
+    size = min(-(-len(files) // caller.engines), _FILES_PER_REQUEST)
+    requests = (FindColumns(files[at : at + size], reading) for at in range(0, len(files), size))
+    schemas, shown = [], dict[str, tuple[str, Evidence]]()
+    for found in (each for reply in caller.each(requests) for each in reply):
+        if not isinstance(found, dict):
+            schemas.append(found)
+            continue
+        # Files may spell a name differently, but two names of one file are two columns.
+        spell = loosely if len(set(map(loosely, found))) == len(found) else str.lower
+        for name, evidence in found.items():
+            shown.setdefault(spell(name), (name, Evidence()))[1].add(evidence)
+    from_text = arrow_schema(Column(name, evidence.type()) for name, evidence in shown.values())
+    return _merged([*schemas, from_text])
+
+
+def infer_table(home: Home, pool: Pool, name: str, files: list[FileInfo], reading: Reading, create: bool) -> str:
+    """Returns the table's DDL."""
+    columns = ",\n".join(f"  {quoted_if_needed(each.name)} {each.type}" for each in columns_of(pool, files, reading))
+    text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
+    draft = ddl.draft_from(cast(exp.Create, split_statements(text)[0].parse()))
+    if create:
+        create_table(home, lambda: pool, draft, if_missing=True)
+    return text
+
+
+def _merged(schemas: Iterable[pa.Schema]) -> list[Column]:
     """Every column that any file has, by name, in a type that holds it in all of them."""
     fields: dict[str, pa.Field] = {}
     for schema in dict.fromkeys(schemas):

@@ -1,15 +1,18 @@
 """Splitting a script into statements, and parsing the ones that bulkfence runs itself."""
 
 import logging
+import re
 from dataclasses import dataclass
 from typing import ClassVar
 
 import sqlglot
 from sqlglot import exp, tokens
 from sqlglot.dialects.dialect import Dialect
+from sqlglot.parser import Parser
 from sqlglot.tokenizer_core import Token, TokenType
 
 from bulkfence.errors import Refused
+from bulkfence.tables.types import quoted
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is refused here instead
 
@@ -57,3 +60,8 @@ def split_statements(script: str) -> list[Statement]:
         else:
             groups[-1].append(token)
     return [Statement(script[each[0].start : each[-1].end + 1], each, each[0].start) for each in groups if each]
+
+
+def quoted_if_needed(name: str) -> str:
+    is_word = re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name.upper() not in _Definitions.Tokenizer.KEYWORDS
+    return name if is_word and name.upper() not in Parser.CONSTRAINT_PARSERS else quoted(name)

@@ -1,9 +1,14 @@
 """How to read a file: the options of a load, and the properties of an external table."""
 
+from typing import Literal
+
 from msgspec import Struct
 
+from bulkfence.tables.spelling import Spelling
+
 SELF_DESCRIBING = ("parquet", "orc", "avro")
-FORMATS = ("csv", "fixed", "jsonl", *SELF_DESCRIBING)
+TEXT_FORMATS = ("csv", "fixed", "jsonl")
+FORMATS = (*TEXT_FORMATS, *SELF_DESCRIBING)
 
 
 class Reading(Struct, frozen=True, omit_defaults=True):
@@ -20,6 +25,15 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     null: tuple[str, ...] = ()
     round: bool = False
     map: dict[str, str] = {}
+    encoding: str | None = None
+    """None is UTF-8."""
+    date_format: str | None = None
+    timestamp_format: str | None = None
+    timezone: str | None = None
+    """None is UTC."""
+    decimal_separator: Literal[".", ","] | None = None
+    remembered: dict[str, Spelling] = {}
+    """By column, how the table's earlier files were spelled."""
     positions: dict[str, tuple[int, int]] = {}
     """For fixed-width text: each field's first and last character, from 1."""
     serde_options: dict[str, str] = {}

@@ -1,7 +1,8 @@
 """A bad file: the source's header, then the rejected records' own bytes."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,14 +10,14 @@ import pyarrow.compute as pc
 
 from bulkfence.formats.source import Source
 from bulkfence.formats.streams import blocks, open_content
-from bulkfence.formats.text_writer import value_bytes
+from bulkfence.formats.text_writer import transcoding, value_bytes
 from bulkfence.storage import Storage
 
 
 class BadFileWriter(ExitStack):
     """Writes one file after another. Each appears whole, when the next begins or the writer closes."""
 
-    _file: BinaryIO
+    _put: Callable[[Any], Any]
 
     def __init__(self, storage: Storage) -> None:
         super().__init__()
@@ -27,14 +28,15 @@ class BadFileWriter(ExitStack):
         if url != self._url:
             self.close()
             draft = self.enter_context(self._storage.at(url).staged(url))
-            self._file = self.enter_context(open(draft, "wb"))  # noqa: SIM115
-            self._file.write(source.layout.header)
+            file = self.enter_context(open(draft, "wb"))  # noqa: SIM115
+            self._put = transcoding(file.write, source.layout.encoding, "surrogateescape")
+            self._put(source.layout.header)
             self._url, self._records = url, 0
         written = 0
         for row in np.flatnonzero(pc.greater(rejects["length"], pc.binary_length(rejects["record"]))).tolist():
             self._write(rejects.slice(written, row - written))
             self._copy(source, rejects["offset"][row].as_py(), rejects["length"][row].as_py())
-            self._file.write(rejects["ending"][row].as_py())
+            self._put(rejects["ending"][row].as_py())
             written = row + 1
         self._write(rejects.slice(written))
         self._records += len(rejects)
@@ -42,9 +44,10 @@ class BadFileWriter(ExitStack):
 
     def _write(self, rejects: pa.Table) -> None:
         for lines in pc.binary_join_element_wise(rejects["record"], rejects["ending"], b"").chunks:
-            self._file.write(value_bytes(lines))
+            self._put(value_bytes(lines))
 
     def _copy(self, source: Source, offset: int, length: int) -> None:
         """A record too long to hold in memory comes from the source again."""
-        with open_content(self._storage, source.file, offset) as content:
-            self._file.writelines(blocks(content, offset, offset + length))
+        with open_content(self._storage, source.file, offset, source.layout.encoding) as content:
+            for block in blocks(content, offset, offset + length):
+                self._put(block)

@@ -5,27 +5,31 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bulkfence.errors import Refused
-from bulkfence.formats.registry import format_name, format_of
+from bulkfence.formats.registry import encoding_of, format_name, format_of
 from bulkfence.formats.streams import open_content
 from bulkfence.storage import FileInfo
-from bulkfence.tables.reading import SELF_DESCRIBING, Reading
+from bulkfence.tables.evidence import Evidence
+from bulkfence.tables.reading import FORMATS, SELF_DESCRIBING, Reading
 from bulkfence.work.request import Context
 
 
 @dataclass(frozen=True)
-class ReadSchemas:
+class FindColumns:
     files: list[FileInfo]
     reading: Reading
 
     def describe(self) -> str:
         return f"reading the columns of {self.files[0].url}" + " and the files after it" * (len(self.files) > 1)
 
-    def run(self, context: Context) -> list[pa.Schema]:
-        schemas = []
+    def run(self, context: Context) -> list[pa.Schema | dict[str, Evidence]]:
+        found: list[pa.Schema | dict[str, Evidence]] = []
         for file in self.files:
             name = format_name(file.url, self.reading)
-            if name not in SELF_DESCRIBING:
-                raise Refused(f"{file.url} does not say what its columns are. Give the table a column list.")
-            with open_content(context.storage, file) as content:
-                schemas.append(format_of(name).schema(content, file).remove_metadata())
-        return schemas
+            if name not in FORMATS:
+                raise Refused(f"A SerDe such as {name} is told its columns, so the table needs a column list.")
+            with open_content(context.storage, file, encoding=encoding_of(file.url, self.reading)) as content:
+                if name in SELF_DESCRIBING:
+                    found.append(format_of(name).schema(content, file).remove_metadata())
+                else:
+                    found.append(format_of(name).examine(content, file, self.reading))
+        return found

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
-from bulkfence.formats.registry import format_name, format_of
+from bulkfence.formats.registry import encoding_of, probe
 from bulkfence.formats.source import Position, Source, Span
 from bulkfence.formats.streams import Content, checksum, open_content, read_at
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.spelling import Spelling
 from bulkfence.work.request import Context
 
 
@@ -39,19 +40,28 @@ class Probe:
     def run(self, context: Context) -> list[Finding]:
         findings = []
         for file, loaded in self.files:
-            with open_content(context.storage, file) as content:
+            with open_content(context.storage, file, encoding=encoding_of(file.url, self._reading(file))) as content:
                 findings.append(self._examine(content, file, loaded))
         return findings
 
-    def _source(self, content: Content, file: FileInfo) -> Source:
+    def _reading(self, file: FileInfo) -> Reading:
         reading, original = self.reading, self.originals.get(file.url)
-        if original:
-            layout, has_header = original.layout, bool(original.layout.header)
+        if original is None:
+            return reading
+        layout, has_header = original.layout, bool(original.layout.header)
+        return replace(
+            reading,
+            format=layout.format if layout.is_text else "jsonl",
+            skip=0,
+            header=has_header,
             # With a header to go by, an editor may as well have saved it with another delimiter.
-            delimiter = reading.delimiter if has_header else layout.delimiter or None
-            name = layout.format if layout.is_text else "jsonl"
-            reading = replace(reading, format=name, skip=0, header=has_header, delimiter=delimiter)
-        probe = format_of(format_name(file.url, reading)).probe
+            delimiter=reading.delimiter if has_header else layout.delimiter or None,
+            encoding=layout.encoding,
+            remembered={name: layout.spellings.get(name, Spelling()) for name in filter(None, layout.fields)},
+        )
+
+    def _source(self, content: Content, file: FileInfo) -> Source:
+        reading, original = self._reading(file), self.originals.get(file.url)
         try:
             source = probe(content, file, self.columns, reading)
         except Refused:

@@ -34,7 +34,7 @@ class PieceRows:
 
     def __iter__(self) -> Iterator[Batch]:
         source = self.source
-        with open_content(self._storage, source.file, self._piece.low) as content:
+        with open_content(self._storage, source.file, self._piece.low, source.layout.encoding) as content:
             reader = format_of(source.layout.format).reader(content, source, self._piece, self._want)
             self.extent = reader.extent
             for batch in reader.batches():

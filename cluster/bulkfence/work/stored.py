@@ -9,7 +9,7 @@ import pyarrow as pa
 from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import Batch, Want
 from bulkfence.formats.faults import Fault
-from bulkfence.formats.registry import format_name, format_of
+from bulkfence.formats.registry import encoding_of, probe
 from bulkfence.formats.source import Piece
 from bulkfence.formats.streams import open_content
 from bulkfence.storage import FileInfo
@@ -31,11 +31,9 @@ def table_file_rows(
     want: Want,
     piece: Piece = _WHOLE,
 ) -> PieceRows:
-    with open_content(context.storage, file) as content:
+    with open_content(context.storage, file, encoding=encoding_of(file.url, table.reading)) as content:
         try:
-            source = format_of(format_name(file.url, table.reading)).probe(
-                content, file, table.stored_columns, table.reading
-            )
+            source = probe(content, file, table.stored_columns, table.reading)
         except Refused as error:
             raise DataMismatch(error.message) from None
     lacking = (column for column in want.columns if column.name not in source.layout.fields)

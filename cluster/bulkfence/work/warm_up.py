@@ -9,8 +9,8 @@ import pyarrow as pa
 from bulkfence.formats.batch import Want
 from bulkfence.formats.head import Head
 from bulkfence.formats.kernels.cache import cache_folder, is_compiled, note_compiled
-from bulkfence.formats.registry import format_of
-from bulkfence.formats.source import Layout, Piece, Position, Source
+from bulkfence.formats.registry import format_of, probe
+from bulkfence.formats.source import Piece, Position
 from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
@@ -19,7 +19,7 @@ from bulkfence.work.keys.judge import Judge, Surroundings
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
-_TEXT = Column("a", Type("VARCHAR"))
+_COLUMNS = (Column("a", Type("VARCHAR")), Column("b", Type("BIGINT")))
 
 
 def warm_up() -> None:
@@ -29,21 +29,22 @@ def warm_up() -> None:
         cache_folder().mkdir(parents=True, exist_ok=True)
         with open(cache_folder() / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # one engine of a machine compiles, and the others read its work
-            _read("csv", b"a\n")
-            _read("fixed", b"a\n")
+            _read("csv", b"a,b\nx,1\n")
+            _read("fixed", b"x 1\n")
             _read("jsonl", b'{"a":1}\n')
             _judge()
             note_compiled()
-    _read("csv", b"a\n")
+    _read("csv", b"a,b\nx,1\n")
 
 
 def _read(format_: str, text: bytes) -> None:
-    source = Source(FileInfo("", len(text), ""), Layout(format_, ",", ("a",), keys=("a",)))
-    list(format_of(format_).reader(Head(text, Position(), True), source, Piece(0), Want((_TEXT,), Reading())).batches())
+    content, reading = Head(text, Position(), True), Reading(format=format_, positions={"a": (1, 1), "b": (3, 3)})
+    source = probe(content, FileInfo("", len(text), ""), _COLUMNS, reading)
+    list(format_of(format_).reader(content, source, Piece(source.begin.offset), Want(_COLUMNS, reading)).batches())
 
 
 def _judge() -> None:
-    table = Table("t", (_TEXT, Column("b", Type("BIGINT"))), primary_key=("a", "b"))
+    table = Table("t", _COLUMNS, primary_key=("a", "b"))
     around, one = Surroundings(StoredRows(table, []), {}, []), np.zeros((1, 1), np.int64)
     judge = Judge(Context(Storage()), around, [pa.table({"a": ["a"], "b": [1]})], None)
     judge.sweep(one[0], one, one, one.astype(np.uint8), 1)

@@ -7,8 +7,8 @@ from bulkfence.formats.arrays import Bytes, Int32s, Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels.compiler import inlined, kernel, routine
 from bulkfence.formats.kernels.floats import floating
-from bulkfence.formats.kernels.machine import below, byte_at, copy, store_1, store_2, store_4, store_8
-from bulkfence.formats.kernels.numbers import exact, plain_exact
+from bulkfence.formats.kernels.machine import PADDING, below, byte_at, copy, store_1, store_2, store_4, store_8
+from bulkfence.formats.kernels.numbers import COMMA, LONGEST_RESPELLED, POINT, exact, plain_exact, respell
 from bulkfence.formats.kernels.spans import (
     END,
     FAULT,
@@ -25,15 +25,18 @@ from bulkfence.formats.kernels.spans import (
     start_of,
 )
 from bulkfence.formats.kernels.text import characters, encode, folded, is_ascii, word
-from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY, NO_DAY, moment, plain_date
+from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY, NO_DAY, NO_OFFSET, moment, plain_date
 
 INTEGER, DECIMAL, FLOAT, BOOLEAN, DATE, TIMESTAMP, TEXT, BINARY = range(8)
 
 # The slots of a column's row in `plan`. The last changes as blocks are converted.
-KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, KEEPS_EMPTY, DICTIONARY, DICTIONARY_SIZE = range(10)
-PLAN_SLOTS = 10
+KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, KEEPS_EMPTY = range(8)
+MARK, GROUPS, ONLY_QUOTED, ORDER, SHORT_YEARS, ZONED, DICTIONARY, DICTIONARY_SIZE = range(8, 16)
+PLAN_SLOTS = 16
+# A workspace starts with room for a respelled number, and `floating` has the rest.
+RESPELLED_BYTES = LONGEST_RESPELLED + PADDING
 
-_NULL_WORDS = tuple(word(text) for text in ("na", "n/a", "null", "\\n"))
+NULL_WORDS = tuple(word(text) for text in ("na", "n/a", "null", "\\n"))
 _TRUE_WORDS = tuple(word(text) for text in ("true", "t", "yes", "y", "on", "1"))
 _FALSE_WORDS = tuple(word(text) for text in ("false", "f", "no", "n", "off", "0"))
 
@@ -61,7 +64,7 @@ def convert_block(
         fields, flags = spans[step[FIELD], :count], valid[column, row : row + count]
         values = arena[step[OFFSET] + row * step[WIDTH] : step[OFFSET] + (row + count) * step[WIDTH]]
         if len(markers):
-            _blank_markers(buffer, fields, markers, step[KIND] >= TEXT, step[KEEPS_EMPTY] != 0)
+            blank_markers(buffer, fields, markers, step[KIND] >= TEXT, step[KEEPS_EMPTY] != 0)
         flags[:] = 1
         if step[KIND] >= TEXT:
             _check_text(buffer, fields, step, values, flags, ascii_only, records, first, column)
@@ -90,9 +93,9 @@ def _convert_values(
         if kind == INTEGER:
             index = _plain_integers(buffer, fields, index, values, width)
         elif kind == DECIMAL and step[SCALE] < 18:
-            index = _plain_decimals(buffer, fields, index, values, width, step[LIMIT], step[SCALE])
+            index = _plain_decimals(buffer, fields, index, values, width, step[LIMIT], step[SCALE], step[MARK])
         elif kind == DATE:
-            index = _plain_dates(buffer, fields, index, values)
+            index = _plain_dates(buffer, fields, index, values, step[ORDER])
         if index == len(fields):
             break
         status, low, high = NULL, 0, 0
@@ -108,7 +111,7 @@ def _convert_values(
 @routine
 def _plain_integers(buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int) -> int:
     for index in range(max(first, 0), len(fields)):
-        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), 0, 18)
+        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), 0, 18, 0)
         if not (plain and _fits(value, width)):
             return index
         _store(values, index, width, value, 0)
@@ -117,11 +120,11 @@ def _plain_integers(buffer: Bytes, fields: Int64s, first: int, values: Bytes, wi
 
 @routine
 def _plain_decimals(
-    buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int, precision: int, scale: int
+    buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int, precision: int, scale: int, mark: int
 ) -> int:
     most = min(precision, 18) - scale
     for index in range(max(first, 0), len(fields)):
-        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), scale, most)
+        plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), scale, most, mark)
         if not plain:
             return index
         _store(values, index, width, value, value >> 63)
@@ -129,9 +132,9 @@ def _plain_decimals(
 
 
 @routine
-def _plain_dates(buffer: Bytes, fields: Int64s, first: int, values: Bytes) -> int:
+def _plain_dates(buffer: Bytes, fields: Int64s, first: int, values: Bytes, order: int) -> int:
     for index in range(max(first, 0), len(fields)):
-        day = plain_date(buffer, start_of(fields[index]))
+        day = plain_date(buffer, start_of(fields[index]), order)
         if day == NO_DAY or length_of(fields[index]) != 10:
             return index
         store_4(values, 4 * index, day)
@@ -141,33 +144,50 @@ def _plain_dates(buffer: Bytes, fields: Int64s, first: int, values: Bytes) -> in
 @inlined
 def _any_value(buffer: Bytes, span: int, step: Int64s, workspace: Bytes) -> tuple[int, int, int]:
     """(status, low word, high word)."""
-    start, end = _trimmed(buffer, span)
+    start, end = trimmed(buffer, span)
     if start == end:
         return NULL, 0, 0
     kind, rounds, low, high = step[KIND], step[ROUNDS] != 0, 0, 0
-    if kind == FLOAT:
-        status, low = floating(buffer, start, end, step[WIDTH] == 4, workspace)
-    elif kind == BOOLEAN:
+    if kind == BOOLEAN:
         name = folded(buffer, start, end)
         low = int(name in _TRUE_WORDS)
         status = VALUE if low or name in _FALSE_WORDS else Fault.BAD_CHARACTER.value
     elif kind == DATE or kind == TIMESTAMP:
-        status, low, micros, offset = moment(buffer, start, end, rounds)
+        status, low, micros, offset = moment(buffer, start, end, step[ORDER], step[SHORT_YEARS] != 0, rounds)
         if kind == TIMESTAMP:
-            low = low * MICROS_PER_DAY + micros - offset
+            low = low * MICROS_PER_DAY + micros - (offset if offset != NO_OFFSET else 0)
             if not FIRST_DAY * MICROS_PER_DAY <= low < (LAST_DAY + 1) * MICROS_PER_DAY:
                 status = Fault.BAD_DATETIME.value
+            low = 2 * low + (offset == NO_OFFSET) if step[ZONED] else low
         elif status == VALUE and micros and not rounds:
             status = Fault.PRECISION_LOSS.value
     else:
-        status, low, high = exact(buffer, start, end, step[LIMIT], step[SCALE], rounds)
-        if kind == INTEGER and status == VALUE and (high != low >> 63 or not _fits(low, step[WIDTH])):
-            status = Fault.NUMERIC_OVERFLOW.value
+        status, low, high = _any_number(buffer, start, end, span & QUOTED != 0, step, workspace)
     if status == VALUE:
         return status, low, high
-    if folded(buffer, start, end) in _NULL_WORDS:
+    if folded(buffer, start, end) in NULL_WORDS:
         return NULL, 0, 0
     return Fault.BAD_ENCODING.value if characters(buffer, start, end) < 0 else status, 0, 0
+
+
+@inlined
+def _any_number(
+    text: Bytes, start: int, end: int, is_quoted: bool, step: Int64s, workspace: Bytes
+) -> tuple[int, int, int]:
+    if (step[MARK] != POINT or step[GROUPS]) and (is_quoted or not step[ONLY_QUOTED]):
+        if step[MARK]:
+            text, start, end = workspace, 0, respell(text, start, end, step[MARK], step[GROUPS] != 0, workspace)[0]
+        elif min(respell(text, start, end, COMMA, True, workspace)) > 0:  # nothing has shown what its point means
+            end = -1
+        if end <= start:
+            return Fault.BAD_CHARACTER.value, 0, 0
+    if step[KIND] == FLOAT:
+        status, bits = floating(text, start, end, step[WIDTH] == 4, workspace[RESPELLED_BYTES:])
+        return status, bits, 0
+    status, low, high = exact(text, start, end, step[LIMIT], step[SCALE], step[ROUNDS] != 0)
+    if step[KIND] == INTEGER and status == VALUE and (high != low >> 63 or not _fits(low, step[WIDTH])):
+        status = Fault.NUMERIC_OVERFLOW.value
+    return status, low, high
 
 
 @routine
@@ -199,14 +219,14 @@ def _blame(records: Int64s, record: int, status: int, column: int, span: int) ->
 
 
 @routine
-def _blank_markers(buffer: Bytes, fields: Int64s, markers: Bytes, is_text: bool, keeps_empty: bool) -> None:
+def blank_markers(buffer: Bytes, fields: Int64s, markers: Bytes, is_text: bool, keeps_empty: bool) -> None:
     """Make NULL what the user's markers name. Each marker is a length byte, then its bytes."""
     for index in range(len(fields)):
         span = fields[index]
         if is_text and span & QUOTED:
             continue
         fields[index] |= QUOTED * (is_text and keeps_empty)
-        start, end = (start_of(span), start_of(span) + length_of(span)) if is_text else _trimmed(buffer, span)
+        start, end = (start_of(span), start_of(span) + length_of(span)) if is_text else trimmed(buffer, span)
         at = 0
         while at < len(markers):
             size, same = byte_at(markers, at), 0
@@ -235,7 +255,7 @@ def _drop_faulty(faults: Int64s, plan: Int64s, arena: Bytes, valid: Bytes, row: 
 
 
 @inlined
-def _trimmed(buffer: Bytes, span: int) -> tuple[int, int]:
+def trimmed(buffer: Bytes, span: int) -> tuple[int, int]:
     start = start_of(span)
     end = start + length_of(span)
     while start < end and (byte_at(buffer, start) == SPACE or byte_at(buffer, start) == TAB):

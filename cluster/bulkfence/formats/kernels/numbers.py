@@ -13,11 +13,13 @@ from bulkfence.formats.kernels.machine import (
     multiply,
     multiply_high,
     shift_right,
+    store_1,
     word_at,
 )
-from bulkfence.formats.kernels.spans import VALUE
+from bulkfence.formats.kernels.spans import SPACE, VALUE
 
-ZERO, PLUS, MINUS, POINT = b"0+-."
+ZERO, PLUS, MINUS, POINT, COMMA, _APOSTROPHE = b"0+-.,'"
+LONGEST_RESPELLED = 256
 _LOWER_E = ord("e")
 _HUGE_EXPONENT = 1 << 40
 
@@ -58,7 +60,7 @@ def digits(buffer: Bytes, start: int, count: int) -> int:
 
 
 @inlined
-def plain_exact(buffer: Bytes, start: int, length: int, scale: int, most: int) -> tuple[bool, int]:
+def plain_exact(buffer: Bytes, start: int, length: int, scale: int, most: int, mark: int) -> tuple[bool, int]:
     """The usual spelling: an optional minus, digits, and a fraction no longer than the scale.
 
     `most` is the most digits before the point. False sends the value to `exact`.
@@ -68,7 +70,7 @@ def plain_exact(buffer: Bytes, start: int, length: int, scale: int, most: int) -
     whole, fraction = length, 0
     if scale:
         places = min(scale, length - 2)
-        while places > 0 and byte_at(buffer, start + length - places - 1) != POINT:
+        while places > 0 and byte_at(buffer, start + length - places - 1) != mark:
             places -= 1
         if places > 0:
             whole = length - places - 1
@@ -109,6 +111,38 @@ def read_number(buffer: Bytes, at: int, end: int) -> tuple[bool, bool, int, int,
             at, power, seen = at + 1, min(power * 10 + byte_at(buffer, at) - ZERO, _HUGE_EXPONENT), True
         exponent += -power if sign == MINUS else power
     return seen and at == end, negative, head, count, exponent
+
+
+@routine
+def respell(buffer: Bytes, at: int, end: int, mark: int, groups: bool, target: Bytes) -> tuple[int, int]:
+    """Write a number again with a decimal point and without its thousands marks.
+
+    Returns (its length, or -1 if a mark is out of place; how many thousands marks it had).
+    """
+    if end - at > LONGEST_RESPELLED:
+        return -1, 0
+    size, run, parted, first, is_whole = 0, 0, 0, 0, True
+    while at < end:
+        byte, word = byte_at(buffer, at), word_at(buffer, at)
+        # Besides ASCII's: a no-break space, a narrow one, a curly apostrophe, and a true minus sign.
+        width = 2 if word & 0xFFFF == 0xA0C2 else 3 if word & 0xFFFFFF in (0xAF80E2, 0x9980E2, 0x9288E2) else 1
+        byte = MINUS if word & 0xFFFFFF == 0x9288E2 else SPACE if width > 1 else byte
+        at += width
+        if byte == POINT + COMMA - mark or byte == SPACE or byte == _APOSTROPHE:
+            is_in_place = run == 3 if parted else 0 < run <= 3 and first != ZERO
+            if not (groups and is_whole and is_in_place):
+                return -1, 0
+            run, parted = 0, parted + 1
+            continue
+        if below(byte - ZERO, 10):
+            first, run = byte if run == 0 else first, run + 1
+        elif is_whole and (size or byte == mark):
+            if parted and run != 3:
+                return -1, 0
+            is_whole = False
+        store_1(target, size, POINT if byte == mark else byte)
+        size += 1
+    return (-1 if at > end or (is_whole and parted and run != 3) else size), parted
 
 
 @inlined

@@ -1,0 +1,53 @@
+"""A text file's columns, from all of its values. No type is chosen that would lose anything."""
+
+from collections.abc import Sequence
+
+from bulkfence.formats.kernels import survey as k
+from bulkfence.formats.scanner import Scanner
+from bulkfence.formats.source import Source
+from bulkfence.formats.spellings import require_settled, settle
+from bulkfence.formats.streams import Content
+from bulkfence.formats.survey import Survey
+from bulkfence.tables.definition import Column
+from bulkfence.tables.evidence import NEARLY_ALL, Evidence
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type
+
+_NUMBER, _DATE = Type("DOUBLE"), Type("DATE")
+
+
+def survey_all(content: Content, source: Source, scanner: Scanner, reading: Reading) -> dict[str, Evidence]:
+    survey = Survey(content, source, scanner, reading, [k.NUMBERS | k.DATES] * scanner.fields)
+    for _ in survey.steps():
+        pass
+    all_counts, names = survey.counts.tolist(), [str(name) for name in source.layout.fields]
+    likely = {index: Column(name, type_) for index, name in enumerate(names) if (type_ := _likely(all_counts[index]))}
+    settled = settle(all_counts, likely, source.layout.delimiter, reading, is_all=True)
+    require_settled(settled, likely, survey, source.file.url)
+    found = {}
+    for index, (name, counts) in enumerate(zip(names, all_counts, strict=True)):
+        spelling = settled.get(index)
+        number = counts[k.WITH_COMMA if spelling and spelling.mark == "," else k.WITH_POINT :]
+        unparted = number[k.PARTED] if spelling and not spelling.groups else 0
+        unordered = counts[k.UNORDERED] if spelling and not spelling.order else 0
+        found[name] = Evidence(
+            values=counts[k.VALUES],
+            booleans=counts[k.BOOLEANS],
+            numbers=0 if counts[k.CODES] or counts[k.QUOTED_NUMBERS] else number[k.FITS] - unparted,
+            is_code=bool(counts[k.CODES] or counts[k.QUOTED_NUMBERS]),
+            whole_digits=number[k.WHOLE_DIGITS],
+            places=number[k.PLACES],
+            significant=counts[k.SIGNIFICANT],
+            has_exponent=counts[k.EXPONENTS] > 0,
+            dates=counts[k.ANY_DATE] - unordered,
+            has_time=counts[k.TIMES] > 0,
+            has_offset=counts[k.OFFSETS] > 0,
+        )
+    return found
+
+
+def _likely(counts: Sequence[int]) -> Type | None:
+    enough = max(NEARLY_ALL * counts[k.VALUES], 1)
+    if max(counts[k.WITH_POINT + k.FITS], counts[k.WITH_COMMA + k.FITS]) >= enough:
+        return None if counts[k.CODES] or counts[k.QUOTED_NUMBERS] else _NUMBER
+    return _DATE if counts[k.ANY_DATE] >= enough else None
