@@ -276,7 +276,7 @@ def test_kuberays_start_parameters_and_example_job(s3_server, monkeypatch, tmp_p
         return ["ray", "start", "--block", *words, *flags]
 
     with RayCluster(**s3_server, BULKFENCE_HOME="s3://lake/warehouse", BULKFENCE_ENGINES="1") as cluster:
-        cluster.start(ray_start(spec["headGroupSpec"], "--head", f"--port={cluster.port}"))
+        cluster.start(ray_start(spec["headGroupSpec"], "--head"))
         cluster.start(ray_start(spec["workerGroupSpecs"][0], "--address", "head:6379"))
         cluster.shell.run("sql", "-f", EXAMPLES / "orders.sql")
         job = cluster.job("submit", "--", *shlex.split(entrypoint), cwd=tmp_path)

@@ -17,6 +17,7 @@ from support.commands import Shell
 from support.servers import free_port, wait_until
 
 ROOT = Path(__file__).parents[2]
+_HOST = "127.0.0.2"  # loopback too, but Ray would swap 127.0.0.1 for the machine's outside address
 _OWN_PORTS = (
     "--dashboard-agent-listen-port",
     0,
@@ -33,7 +34,7 @@ class RayCluster:
     def __init__(self, **variables):
         self.folder = Path(tempfile.mkdtemp(prefix="ray-", dir="/tmp"))  # short, since it holds sockets
         self.port, self.dashboard_port, self.metrics_port = free_port(), free_port(), free_port()
-        self.address, self.nodes = f"127.0.0.1:{self.port}", []
+        self.address, self.nodes = f"{_HOST}:{self.port}", []
         # With this file, Ray does not ask cloud metadata addresses where it runs.
         (self.folder / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
         self.variables = {
@@ -42,12 +43,11 @@ class RayCluster:
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
             "RAY_TMPDIR": str(self.folder),
             "RAY_AUTH_TOKEN": secrets.token_hex(16),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1",
             "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
             "RAY_USAGE_STATS_REPORT_URL": "disabled:",
             "RAY_health_check_initial_delay_ms": "0",
             "RAY_health_check_period_ms": "1000",
-            "HEAD_PORT": str(self.port),
             "BULKFENCE_METRICS_PORT": str(self.metrics_port),
             **variables,
         }
@@ -57,9 +57,13 @@ class RayCluster:
         """Runs a manifest's command, with its names and ports changed to this machine's."""
         words = [str(word).replace("head:6379", self.address).replace("0.0.0.0", "127.0.0.1") for word in command]
         is_head = "head" in words or "--head" in words
-        own = ("--dashboard-port", self.dashboard_port, "--ray-client-server-port", free_port()) if is_head else ()
+        own = (
+            ("--port", self.port, "--dashboard-port", self.dashboard_port, "--ray-client-server-port", free_port())
+            if is_head
+            else ()
+        )
         program = ROOT / "deploy" / words[0] if words[0] == "start-node" else words[0]
-        arguments = [str(word) for word in (program, *words[1:], *own, *_OWN_PORTS)]
+        arguments = [str(word) for word in (program, *words[1:], *own, "--node-ip-address", _HOST, *_OWN_PORTS)]
         with open(self.folder / f"node-{len(self.nodes)}.log", "w") as log:
             node = subprocess.Popen(
                 arguments, env={**os.environ, **self.variables}, cwd=self.folder, stdout=log, stderr=log

@@ -1,11 +1,12 @@
 """The `bulkfence` command. Each subcommand converts its arguments and calls the client's method."""
 
 import functools
+import io
 import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -268,6 +269,8 @@ def _run(arguments: list[str]) -> int:
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        cast(io.TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     status_ = _run(sys.argv[1:])
     sys.stdout.flush()
     sys.stderr.flush()

@@ -47,7 +47,14 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
 
 
 def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    return typed_source("parquet", file, schema(content, file).names, columns, reading)
+    fields = schema(content, file)
+    ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields] if reading.field_ids else [None]
+    if None in ids:
+        return typed_source("parquet", file, fields.names, columns, reading)
+    names = {number: name for name, number in reading.field_ids.items()}
+    return typed_source(
+        "parquet", file, [names.get(int(each or 0), f"with the id {int(each or 0)}") for each in ids], columns, reading
+    )
 
 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:

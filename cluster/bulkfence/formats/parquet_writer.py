@@ -15,14 +15,17 @@ _ROW_GROUP_BYTES = 32 * MIB
 
 
 def write_parquet(
-    path: str, tables: Iterable[pa.Table], columns: Sequence[Column], codec: str = "zstd"
+    path: str, tables: Iterable[pa.Table], columns: Sequence[Column], codec: str = "zstd", is_portable: bool = False
 ) -> pq.FileMetaData:
-    """There must be at least one table. They may differ in which columns are dictionaries."""
+    """There must be at least one table. They may differ in which columns are dictionaries.
+
+    `is_portable` keeps to the encodings and pages that every Iceberg reader takes.
+    """
     writer, group, rows, size = None, [], 0, 0
     try:
         for table in tables:
             if writer is None:
-                writer = _open(path, table, columns, codec)
+                writer = _open(path, table, columns, codec, is_portable)
             group.append(table if table.schema.types == writer.schema.types else _recode(table, writer.schema))
             rows, size = rows + len(table), size + table.get_total_buffer_size()
             if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
@@ -37,7 +40,7 @@ def write_parquet(
     return writer.writer.metadata
 
 
-def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str) -> pq.ParquetWriter:
+def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str, is_portable: bool) -> pq.ParquetWriter:
     dictionaries, encodings = [], {}
     for column, values in zip(columns, first.slice(0, _SAMPLE_ROWS).columns, strict=True):
         # The writer takes a name with a dot for a path into a nested column.
@@ -45,6 +48,8 @@ def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str) -> 
             continue
         if pa.types.is_dictionary(values.type) or _repeats(values):
             dictionaries.append(column.name)
+        elif is_portable:
+            continue
         elif column.type.holds_bytes:
             encodings[column.name] = "DELTA_LENGTH_BYTE_ARRAY"
         elif not column.type.is_float and column.type.precision <= 18:
@@ -57,6 +62,7 @@ def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str) -> 
         compression_level=1 if codec == "zstd" else None,
         use_dictionary=dictionaries,
         column_encoding=encodings or None,
+        data_page_version="1.0" if is_portable else "2.0",
         store_decimal_as_integer=True,
         store_schema=False,  # readers would otherwise get our dictionaries and 64-bit decimals back
         write_batch_size=8192,

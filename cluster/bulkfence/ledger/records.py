@@ -40,7 +40,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
 
     def offered(self, table: Table) -> tuple[Column, ...]:
         """What a source is read as. Where statements come between, they decide what may be NULL."""
-        if not self.has_program:
+        if not self.has_program and table.kind != "postgres":
             return table.columns
         return self.fields or tuple(msgspec.structs.replace(column, nullable=True) for column in table.columns)
 

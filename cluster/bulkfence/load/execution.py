@@ -1,6 +1,7 @@
 """One plan of a load, from its recovery points to its commit."""
 
 from collections.abc import Callable
+from typing import Any, cast
 
 from bulkfence import failpoints
 from bulkfence.engines.pool import Caller
@@ -35,7 +36,9 @@ class Execution:
         self._hopeless: bool | None = None if self._limit.is_default else False
         self._tally = Tally(plan, [point for point in self._folder.points(plan.generation) if not point.verdicts])
         self._resumed_bytes = self._tally.report("running", 0).done_bytes
-        self._destination = Destination(plan.table, target.data_folder(plan.generation), plan.intent.dry_run)
+        self._destination = Destination(
+            plan.table, target.writer(), target.data_folder(plan.generation), plan.intent.dry_run
+        )
 
     def report(self, state: State) -> Report:
         return self._tally.report(state, self._resumed_bytes)
@@ -77,10 +80,13 @@ class Execution:
             {source.layout.fields[each] for each in unseen.get(number, ())}
             for number, source in enumerate(self.plan.sources)
         ]
-        return method_of(self.plan.table, self.plan.intent, present, self.plan.started, lacking)
+        may_lack = any(source.layout.keys for source in self.plan.sources)
+        return method_of(
+            self.plan.table, self._target, self.plan.intent, present, self.plan.started, lacking * may_lack
+        )
 
     def _staging(self, method: Method) -> Staging:
-        return Staging(self.plan.table, method.program, WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
+        return method.staging(WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
 
     def _read_first(self, method: Method) -> None:
         output = self._staging(method) if method.reads_twice else self._destination
@@ -100,7 +106,10 @@ class Execution:
         report = self.report("failed")
         if over_limit := self._over_limit(report):
             self._publish_rejects(report)
-            error = TooManyRejects(over_limit)
+            first = report.causes[0]
+            error = TooManyRejects(
+                f"{over_limit} The most common cause is {first.error_name}: {first.examples[0].message}."
+            )
             error.report = report
             raise error
         if not self._tally.chain.is_whole:
@@ -108,8 +117,17 @@ class Execution:
 
     def _decide_and_finish(self, method: Method) -> Report:
         plan, firsts = self.plan, [point for point, _ in self._tally.chain.points()]
-        method = self._method(firsts) if method.program else method
+        method = self._method(firsts) if method.has_statements else method
         staging = self._staging(method)
+        if method.on_server:
+            from bulkfence.load.on_server import applied  # psycopg is optional
+
+            require_fresh(plan, self._target.snapshot().history())
+            with applied(
+                cast(Any, self._target), plan, method.on_server, staging.folder, firsts, self._go_on
+            ) as decided:
+                self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
+                return self._finish(decided, lambda _: True)
         decider = Decider(self._caller, self._folder, plan, method, staging, self._destination, self._go_on)
         for _ in tries():
             snapshot = self._target.snapshot()
@@ -154,7 +172,7 @@ class Execution:
             return report
         files = self._data_files(decided)
         if (
-            not (plan.intent.has_program or plan.intent.replace_where)
+            not (plan.intent.has_program or plan.intent.replace_where or plan.table.kind == "postgres")
             and sum(each.rows for each in files) != report.affected
         ):
             raise Error(

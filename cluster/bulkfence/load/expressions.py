@@ -46,6 +46,7 @@ class Scope:
     def __init__(self, table: Table, offered: Sequence[Column], started: datetime, rounds: bool) -> None:
         self._table, self._started, self._rounds = table, started, rounds
         self._offered = {field.name.lower(): field for field in offered}
+        self.dialect = "duckdb"
         self.used: list[Column] = []
         self.read: set[int] = set()
         """The columns that expressions look at."""
@@ -95,7 +96,7 @@ class Scope:
             column = self.field(first, where) if names == "fields" else self.column(first)
             return exp.var("".join([column, *(f"[{literal(member)}]" for member in members)]))
 
-        return f"({node.transform(rewrite).sql('duckdb')})"
+        return f"({node.transform(rewrite).sql(self.dialect)})"
 
     def type_of(self, sql: str, where: str) -> pa.DataType:
         import duckdb

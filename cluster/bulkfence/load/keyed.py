@@ -172,7 +172,7 @@ def second_reading(
     readings: list[LoadSplit | RecoveryPoint] = []
     for position, (point, base) in enumerate(zip(points, split_bases(points), strict=True)):
         segments = decided.verdicts.get(position, [])
-        if method.program and not segments:
+        if method.has_statements and not segments:
             readings.append(point)
             continue
         pieces = [
@@ -186,6 +186,8 @@ def second_reading(
         digest = hashlib.sha256(repr(sorted(each.checksum for each in segments)).encode()).hexdigest()[:24]
         sentence = Sentence(staging.folder, segments, base, [each.extent.records for each in point.pieces], digest)
         readings.append(
-            LoadSplit(point.index, pieces, method.intake, None if method.program else destination, sink, sentence)
+            LoadSplit(
+                point.index, pieces, method.intake, None if method.has_statements else destination, sink, sentence
+            )
         )
     return readings

@@ -3,51 +3,92 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import TYPE_CHECKING, Any
 
+from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml import Program
 from bulkfence.tables.filters import Check, Filter
+from bulkfence.work.copy_staging import CopyStaging
+from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load_split import Intake
+from bulkfence.work.segments import WorkFolder
+
+if TYPE_CHECKING:
+    from bulkfence.load.server_program import ServerProgram
 
 
 @dataclass(frozen=True)
 class Method:
+    table: Table
     intake: Intake
     checks: tuple[Check, ...]
-    program: Program | None
     replaced: Filter | None
     """The stored rows that --replace-where takes away."""
-    reads_twice: bool
-    """Whether a record's fate depends on others, so that a first reading only stages what decides it."""
+    program: Program | None = None
+    on_server: "ServerProgram | None" = None
+
+    @property
+    def has_statements(self) -> bool:
+        return bool(self.program or self.on_server)
+
+    @property
+    def reads_twice(self) -> bool:
+        """Whether a record's fate depends on others, so that a first reading only stages what decides it."""
+        return bool(self.has_statements or self.table.keys or self.table.references)
+
+    def staging(self, folder: WorkFolder) -> Staging:
+        if self.on_server:
+            return CopyStaging(self.table, folder, self.on_server.fields, self.on_server.extras)
+        program = self.program
+        return (
+            Staging(self.table, folder, program.fields, program.extras, program)
+            if program
+            else Staging(self.table, folder)
+        )
 
 
 def method_of(
-    table: Table,
-    intent: Intent,
-    present: Sequence[Sequence[str]],
-    started: datetime,
+    table: Table, target: Any, intent: Intent, present: Sequence[Sequence[str]], started: datetime,
     lacking: Sequence[Collection[str | None]] = (),
-) -> Method:
+) -> Method:  # fmt: skip
     """Raises Refused if the options do not fit the table.
 
-    `present` has the fields of each source, and `lacking` those of them that turned out not to be there after all.
+    `present` has the fields of each source. If a source may turn out to lack some, `lacking` has those known so far.
     """
+    # What is imported below brings in DuckDB and sqlglot, which a plain load does without.
     checks: tuple[Check, ...] = ()
-    replaced = None
+    replaced, is_on_server = None, table.kind == "postgres"
     if table.checks or intent.replace_where:
-        from bulkfence.scan.conditions import make_filter, row_check  # a plain load does without DuckDB
+        from bulkfence.scan.conditions import make_filter, row_check
 
-        checks = tuple(row_check(table, text) for text in table.checks)
+        checks = () if is_on_server else tuple(row_check(table, text) for text in table.checks)
         if intent.replace_where:
             checks += (row_check(table, intent.replace_where, passes_null=False),)
             replaced = make_filter(table, intent.replace_where)
+
+    def intake(used: Collection[Column], checks: tuple[Check, ...] = ()) -> Intake:
+        """Fields that the user declared are checked even where no statement uses them."""
+        names = {each.name for each in (*used, *(column for check in checks for column in check.filter.columns))}
+        columns = intent.fields or tuple(each for each in intent.offered(table) if each.name in names)
+        return Intake(columns, intent.reading, started, checks=checks)
+
+    if is_on_server:
+        from bulkfence.load.server_program import compile_for_server
+
+        if checks and (intent.groups or intent.fields):
+            raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
+        with target.connected() as connection:
+            compiled = compile_for_server(
+                table, intent, present, started, lacking, target.qualified, target.columns(connection)
+            )
+        return Method(table, intake(compiled.fields, checks), checks, replaced, on_server=compiled)
     if not intent.has_program:
-        intake = Intake(table.columns, intent.reading, started, table.partitioned_by, checks)
-        return Method(intake, checks, None, replaced, bool(table.keys or table.references))
+        return Method(
+            table, Intake(table.columns, intent.reading, started, table.partitioned_by, checks), checks, replaced
+        )
     from bulkfence.load.program import compile_program
 
     program = compile_program(table, intent, present, started, lacking)
-    # Fields that the user declared are checked even where no statement uses them.
-    columns = intent.fields or tuple(each for each in intent.offered(table) if each in program.fields)
-    return Method(Intake(columns, intent.reading, started), checks, program, replaced, True)
+    return Method(table, intake(program.fields), checks, replaced, program)

@@ -34,6 +34,7 @@ def make_plan(
     # With no source yet, this finds what is wrong with the statements, and which fields they cannot do without.
     needed = method_of(
         table,
+        target,
         intent,
         [[] if intent.mode in ("upsert", "update", "delete") else [each.name for each in offered.columns]],
         started,

@@ -6,10 +6,11 @@ from datetime import datetime
 from bulkfence.formats.faults import Fault
 from bulkfence.ledger.records import Intent
 from bulkfence.load.expressions import Scope, Value, parse
-from bulkfence.load.statements import CompiledGroup, Statement, from_job, from_mode
+from bulkfence.load.statements import CompiledGroup, Statement, groups_of
 from bulkfence.tables.definition import Table
 from bulkfence.tables.dml import DELETED, NO_GROUP, PASSED_OVER, SKIPPED, VETO_RECORD, WROTE, Program
 from bulkfence.work.keys.judge import constrained_columns
+from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
 
 
 def compile_program(
@@ -20,11 +21,7 @@ def compile_program(
     lacking: Sequence[Collection[str | None]],
 ) -> Program:
     scope = Scope(table, intent.offered(table), started, intent.reading.round)
-    groups = from_job(table, intent.groups, scope) if intent.groups else from_mode(table, intent, present, scope)
-    if any(lacking) and not intent.groups:  # in the same scope, so that the fields stay as they were staged
-        groups = from_mode(
-            table, intent, [set(has) - set(not_) for has, not_ in zip(present, lacking, strict=True)], scope
-        )
+    groups = groups_of(table, intent, present, lacking, scope)
     order_by = scope.field(intent.order_by, "--order-by") if intent.order_by else None
     most = max([len(group.statements) for group in groups] + [1])
     columns = [column.name.lower() for column in table.columns]
@@ -43,10 +40,12 @@ def compile_program(
     has_one_key = all(each.key == group.statements[0].key for group in groups for each in group.statements)
     copied = _copied(table, groups, scope.read)
     writer = _Writer(table, scope.types, groups, checks, is_older, copied)
+    routes, run = tuple(writer.route(position) for position in range(1 if has_one_key else most)), writer.run(most)
     return Program(
         tuple(scope.used),
-        tuple(writer.route(position) for position in range(1 if has_one_key else most)),
-        writer.run(most),
+        (*[SOURCE_FILE] * (SOURCE_FILE in run + "".join(routes)), SOURCE),
+        routes,
+        run,
         most,
         tuple(
             tuple(each.kind == "insert" and each.if_duplicate == "ignore" for each in group.statements)

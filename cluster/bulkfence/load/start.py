@@ -154,7 +154,7 @@ class Loader:
         return Driver(caller, journal, plan, self._watch).run()
 
     def _caller(self, table: Table, intent: Intent, files: Sequence[FileInfo]) -> Caller:
-        urls = [self._home.url, Catalog(self._home).location(table), *(file.url for file in files)]
+        urls = [self._home.url, open_target(self._home, table).data_folder(""), *(file.url for file in files)]
         return self._pool().caller(urls, intent.reading, table.reading)
 
     def _require_unchanged(self, plan: Plan) -> None:

@@ -33,7 +33,24 @@ class CompiledGroup:
     statements: list[Statement]
 
 
-def from_job(table: Table, groups: Sequence[Group], scope: Scope) -> list[CompiledGroup]:
+def groups_of(
+    table: Table,
+    intent: Intent,
+    present: Sequence[Collection[str]],
+    lacking: Sequence[Collection[str | None]],
+    scope: Scope,
+) -> list[CompiledGroup]:
+    if intent.groups:
+        return _from_job(table, intent.groups, scope)
+    groups = _from_mode(table, intent, present, scope)
+    if any(lacking):  # in the same scope, so that the fields stay as they were staged
+        return _from_mode(
+            table, intent, [set(has) - set(not_) for has, not_ in zip(present, lacking, strict=True)], scope
+        )
+    return groups
+
+
+def _from_job(table: Table, groups: Sequence[Group], scope: Scope) -> list[CompiledGroup]:
     compiled = []
     for number, group in enumerate(groups, 1):
         where = f"Group {number}"
@@ -49,14 +66,14 @@ def from_job(table: Table, groups: Sequence[Group], scope: Scope) -> list[Compil
     return compiled
 
 
-def from_mode(table: Table, intent: Intent, present: Sequence[Collection[str]], scope: Scope) -> list[CompiledGroup]:
+def _from_mode(table: Table, intent: Intent, present: Sequence[Collection[str]], scope: Scope) -> list[CompiledGroup]:
     """`present` has the columns that each source fills. Sources that fill the same share a group."""
     mode, where = intent.mode, f"--mode {intent.mode}"
     if mode in ("upsert", "update", "delete"):
         _require_primary_key(table, where)
     sources: dict[tuple[int, ...], list[int]] = {}
     for number, names in enumerate(present):
-        filled = {name.lower() for name in (*names, *table.primary_key)}
+        filled = {name.lower() for name in (*names, *(table.primary_key if mode not in ("insert", "replace") else ()))}
         sources.setdefault(
             tuple(index for index, each in enumerate(table.columns) if each.name.lower() in filled), []
         ).append(number)
@@ -68,7 +85,7 @@ def from_mode(table: Table, intent: Intent, present: Sequence[Collection[str]], 
             index: scope.assigned(exp.Placeholder(this=table.columns[index].name), index, where, "nothing")
             for index in wanted
         }
-        key = [values[index] for index in keys]
+        key = [values.get(index) or scope.default(index) for index in keys]
         insert = Statement(
             "insert", {index: values.get(index) or scope.default(index) for index in range(len(table.columns))}, key
         )

@@ -1,7 +1,8 @@
 """Which files a scan reads, and in which splits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import pyarrow as pa
 
@@ -13,7 +14,7 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_type, constant
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of
 from bulkfence.tables.filters import Filter, holds
 from bulkfence.tables.reading import SELF_DESCRIBING, Reading
@@ -34,6 +35,8 @@ class Relation:
     reading: Reading
     files: list[TableFile]
     trusted: bool
+    export: Callable[[str, Sequence[Column], int | None], None] | None = None
+    """For a table that is not files: writes some of its columns to one."""
 
 
 def find_relation(home: Home, name: str) -> Relation:
@@ -41,7 +44,10 @@ def find_relation(home: Home, name: str) -> Relation:
     if named := error_table_of(name):
         return _error_table(home, catalog.get(named[0]), named[1])
     table = catalog.get(name)
-    files = open_target(home, table).snapshot().files()
+    target = open_target(home, table)
+    if table.kind == "postgres":
+        return Relation(table, table.reading, [], trusted=False, export=cast(Any, target).export)
+    files = target.snapshot().files()
     return Relation(table, table.reading, files, trusted=table.kind != "folder")
 
 

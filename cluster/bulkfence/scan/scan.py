@@ -1,5 +1,7 @@
 """A scan, as Python users hold it."""
 
+import os
+import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from typing import Any, Literal
@@ -11,10 +13,13 @@ from bulkfence.engines.pool import Pool
 from bulkfence.errors import DataMismatch, Error, Refused
 from bulkfence.formats.batch import REJECTS
 from bulkfence.formats.faults import Fault
+from bulkfence.ledger.log import storage_failure
 from bulkfence.scan.conditions import make_filter
 from bulkfence.scan.plan import Relation, prune, splits
 from bulkfence.scan.stream import ReplyStream, row_too_large
+from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
+from bulkfence.targets.base import TableFile
 from bulkfence.work.publish_rejects import FAULT_NAMES
 from bulkfence.work.scan_split import ScanSplit
 
@@ -82,17 +87,31 @@ class Scan:
 
     def _tables(self, fetch: bool) -> Generator[Any, None, None]:
         self._rejects, self.failure = [], None
-        if not self._files:
+        export = self._relation.export
+        if export is None or self._limit == 0:
+            yield from self._read(self._files, fetch)
+            return
+        with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".jsonl") as copy:
+            columns = dict.fromkeys((*self._columns, *(self._filter.columns if self._filter else ())))
+            try:
+                export(copy.name, list(columns), None if self._filter else self._limit)
+            except OSError as error:
+                self.failure = storage_failure(self._pool().home, error, f"scanning {self._relation.table.name}")
+                raise self.failure from None
+            yield from self._read([TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))], fetch)
+
+    def _read(self, files: list[TableFile], fetch: bool) -> Generator[Any, None, None]:
+        if not files:
             return
         relation, pool, room = self._relation, self._pool(), self._limit
         template = ScanSplit(
             "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
             pool.settings.buffer_size, self._limit,
         )  # fmt: skip
-        caller = pool.caller((each.file.url for each in self._files), relation.reading)
+        caller = pool.caller((each.file.url for each in files), relation.reading)
         stream = ReplyStream(caller, template, self._take_rejects, fetch)
         try:
-            with closing(stream.replies(splits(self._files, relation.reading, self._split_size))) as replies:
+            with closing(stream.replies(splits(files, relation.reading, self._split_size))) as replies:
                 for count, rows in replies:
                     if room is not None and count > room:
                         rows = rows.slice(0, room) if fetch else ray.put(ray.get(rows).slice(0, room))

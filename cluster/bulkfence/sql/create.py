@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
 from sqlglot import exp
@@ -13,13 +13,19 @@ from bulkfence.ledger.home import Home
 from bulkfence.sql.definitions import delete_data
 from bulkfence.storage import normalise
 from bulkfence.tables import ddl
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Table, TableKind
 from bulkfence.tables.reading import Reading
 from bulkfence.targets import open_target
 
 if TYPE_CHECKING:
     from bulkfence.engines.pool import Pool
 
+_TABLE_FORMATS: dict[str, TableKind] = {
+    "delta": "delta",
+    "iceberg": "iceberg",
+    "postgres": "postgres",
+    "postgresql": "postgres",
+}
 _TEXT_CODECS = ("none", "gzip", "zstd", "bz2")
 # The first of each is the default.
 _CODECS = {
@@ -45,12 +51,17 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
     catalog = Catalog(home)
     if not catalog.find(draft.name):
         table = table_from(draft)
-        if not draft.columns and table.location:
+        if not draft.columns and table.location and table.kind != "folder":
+            if draft.partitions:
+                raise Refused("Without a column list, the partitions too come from the table that is there.")
+            table = cast(Any, open_target(home, table)).attach()
+            table = ddl.checked_table(table, table.partitioned_by)
+        elif not draft.columns and table.location:
             from bulkfence.sql.discover import discover  # the one kind of DDL that needs engines
 
             table = discover(home, pool, table, draft)
         else:
-            table = ddl.checked_table(table, draft.partitions)
+            table = ddl.checked_table(table, [] if table.kind == "iceberg" else draft.partitions)
         table = draft.constraints.applied_to(table, catalog.get)
         if table.checks:
             from bulkfence.scan.conditions import row_check
@@ -65,13 +76,22 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
 
 
 def table_from(draft: ddl.Draft) -> Table:
-    columns, location = (*draft.columns, *draft.partition_columns), draft.location and normalise(draft.location)
-    table = Table(draft.name, columns, location=location, identity=secrets.token_hex(4))
-    if draft.using == "delta" or not (
-        draft.is_external or draft.using or draft.is_hive_text or "format" in draft.properties
+    table = Table(draft.name, (*draft.columns, *draft.partition_columns), identity=secrets.token_hex(4))
+    is_plain_files = draft.is_external or draft.using or draft.is_hive_text or "format" in draft.properties
+    kind = _TABLE_FORMATS.get(draft.using or "", "folder" if is_plain_files else "delta")
+    if kind != "folder" and draft.properties:
+        raise Refused(f"A {kind} table takes no properties, such as {next(iter(draft.properties))}.")
+    if (kind != "iceberg" and any(transform for transform, _ in draft.transforms)) or (
+        kind == "postgres" and draft.partitions
     ):
-        if draft.properties:
-            raise Refused(f"A Delta table takes no properties, such as {next(iter(draft.properties))}.")
+        raise Refused(f"That PARTITIONED BY is not supported for a {kind} table.")
+    if kind == "iceberg":
+        spec = tuple((transform or "identity", table.column(name).name) for transform, name in draft.transforms)
+        return replace(table, kind=kind, location=draft.location, transforms=spec)
+    if kind == "postgres":
+        return replace(table, kind=kind, location=draft.location or "", reading=Reading(format="jsonl"))
+    table = replace(table, location=draft.location and normalise(draft.location))
+    if kind == "delta":
         return table
     if not draft.is_external:
         raise Refused(f"A table in {draft.using or 'a format of plain files'} is made with CREATE EXTERNAL TABLE.")

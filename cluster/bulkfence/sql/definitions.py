@@ -30,7 +30,7 @@ def drop(home: Home, statement: exp.Drop) -> None:
 
 def delete_data(home: Home, table: Table) -> None:
     if table.location is None:
-        home.store.delete_folder(Catalog(home).location(table))
+        open_target(home, table).drop()
 
 
 def alter(home: Home, statement: exp.Alter) -> None:
@@ -53,16 +53,10 @@ def alter(home: Home, statement: exp.Alter) -> None:
                 and any(each.name.lower() == column.name.lower() for each in table.columns)
             ):
                 added.append(column)
-    changed = ddl.checked_table(replace(table, columns=(*table.columns, *added)), table.partitioned_by)
-    if added and table.kind == "folder" and table.reading.format == "csv" and table.reading.header is not True:
-        # Files without a header go by position, and the old ones now end one field early.
-        changed = replace(
-            changed,
-            reading=replace(changed.reading, least_fields=table.reading.least_fields or len(table.stored_columns)),
-        )
+    ddl.checked_table(replace(table, columns=(*table.columns, *added)), table.partitioned_by)
     for column in added:
-        open_target(home, table).add_column(column)
-    catalog.update(changed)
+        table = open_target(home, table).add_column(column)
+        catalog.update(table)
 
 
 def show_tables(home: Home) -> pa.Table:
@@ -103,6 +97,8 @@ def _keys(table: Table, column: str) -> str | None:
 
 
 def _default(column: Column) -> str | None:
+    if column.default and column.default.on_server:
+        return "(the server's)"
     if column.default and column.default.now:
         return "CURRENT_DATE" if column.type.kind == "DATE" else "CURRENT_TIMESTAMP"
     return column.default.text if column.default else None

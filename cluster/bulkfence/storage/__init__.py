@@ -14,7 +14,7 @@ __all__ = ["FileInfo", "Storage", "Store", "describe", "is_local", "natural_orde
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
-_URL_PASSWORD = re.compile(r"(?<=://)[^/@\s]+@")
+_URL_PASSWORD = re.compile(r"(?<=://)[^/@:\s]*:[^/@\s]+@")
 
 
 class Storage:
@@ -27,7 +27,7 @@ class Storage:
         return _LOCAL if is_local(url) else _s3_store(tuple(self.variables.items()))
 
     def redact(self, text: str) -> str:
-        for name in _SECRETS:
+        for name in (*_SECRETS, "PGPASSWORD"):
             for secret in filter(None, (self.variables.get(name), os.environ.get(name))):
                 text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", f"<{name}>", text)
         return _URL_PASSWORD.sub("", text)

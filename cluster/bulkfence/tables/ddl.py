@@ -66,6 +66,7 @@ class Draft:
     partitions: list[str] = field(default_factory=list)
     partition_columns: list[Column] = field(default_factory=list)
     """Those that PARTITIONED BY gives a type, as Hive does."""
+    transforms: list[tuple[str | None, str]] = field(default_factory=list)
     constraints: Constraints = field(default_factory=Constraints)
     is_external: bool = False
     is_hive_text: bool = False
@@ -94,12 +95,8 @@ def _add_clause(draft: Draft, clause: exp.Expr) -> None:
         case exp.ExternalProperty():
             draft.is_external = True
         case exp.PartitionedByProperty():
-            for each in clause.this.expressions or [clause.this]:
-                if isinstance(each, exp.ColumnDef):
-                    draft.partition_columns.append(column_from(each))
-                elif not isinstance(each, exp.Identifier | exp.Column):
-                    unsupported(each, "Partitioning by ")
-                draft.partitions.append(each.name)
+            for each in clause.this.expressions if isinstance(clause.this, exp.Schema | exp.Tuple) else [clause.this]:
+                _add_partition(draft, each)
         case exp.LocationProperty():
             draft.location = clause.name
         case exp.FileFormatProperty() if clause.name:
@@ -123,6 +120,20 @@ def _add_clause(draft: Draft, clause: exp.Expr) -> None:
             draft.properties[clause.name] = value.name if isinstance(value, exp.Literal) else value.sql()
         case _:
             unsupported(clause)
+
+
+def _add_partition(draft: Draft, node: exp.Expr) -> None:
+    if isinstance(node, exp.ColumnDef):
+        draft.partition_columns.append(column_from(node))
+    transform, name = None, node.name
+    if not isinstance(node, exp.ColumnDef | exp.Identifier | exp.Column):
+        function = re.match(r"(year|month|day|hour|bucket|truncate)s?\(", node.sql().lower())
+        column, size = node.find(exp.Identifier), node.find(exp.Literal)
+        if not (function and column) or bool(size) != (function[1] in ("bucket", "truncate")):
+            unsupported(node, "Partitioning by ")
+        transform, name = function[1] + (f"[{size.name}]" if size else ""), column.name
+    draft.partitions.append(name)
+    draft.transforms.append((transform, name))
 
 
 def unescaped(text: str) -> str:

@@ -11,12 +11,16 @@ from bulkfence.tables.types import Type
 MAX_NAME_LENGTH = 128
 MAX_COLUMNS = 4096
 
+TableKind = Literal["delta", "folder", "iceberg", "postgres"]
+
 
 class Default(Struct, frozen=True, omit_defaults=True):
     text: str | None = None
     """The constant, as text. None is NULL, unless `now` is set."""
     now: bool = False
     """The moment at which the load began."""
+    on_server: bool = False
+    """PostgreSQL works it out, as for an identity column."""
 
 
 class Column(Struct, frozen=True, omit_defaults=True):
@@ -40,7 +44,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
     uniques: tuple[tuple[str, ...], ...] = ()
     checks: tuple[str, ...] = ()
     references: tuple[Reference, ...] = ()
-    kind: Literal["delta", "folder"] = "delta"
+    transforms: tuple[tuple[str, str], ...] = ()
+    """For a new Iceberg table: each partition field's transform and column."""
+    kind: TableKind = "delta"
     location: str | None = None
     """None for a table that lives under the home."""
     reading: Reading = Reading(format="parquet")

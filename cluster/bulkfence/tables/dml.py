@@ -34,6 +34,8 @@ class Program:
     """SQL for DuckDB. It names the fields f0, f1, ..., a row's columns c0, c1, ... and its key's k0, k1, ..."""
 
     fields: tuple[Column, ...]
+    extras: tuple[str, ...]
+    """What is staged of each record besides its fields."""
     routes: tuple[str, ...]
     """From `input`, each record's group `g` and key. There is one for each statement where keys can differ."""
     run: str

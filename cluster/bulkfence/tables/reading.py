@@ -37,6 +37,8 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     positions: dict[str, tuple[int, int]] = {}
     """For fixed-width text: each field's first and last character, from 1."""
     serde_options: dict[str, str] = {}
+    field_ids: dict[str, int] = {}
+    """For Iceberg, the id that each column has in the files."""
     least_fields: int = 0
     """Columns past this many were added later, so a file without a header may lack them."""
     hive: bool = False

@@ -1,15 +1,20 @@
 """Where rows land, and how one commit makes them visible."""
 
-from bulkfence.ledger.catalog import Catalog
+import importlib
+import importlib.util
+from typing import cast
+
+from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
 from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Target
-from bulkfence.targets.folder import FolderTarget
+
+_EXTRAS = {"iceberg": "pyiceberg", "postgres": "psycopg"}
 
 
 def open_target(home: Home, table: Table) -> Target:
-    if table.kind == "folder":
-        return FolderTarget(home.storage, table, Catalog(home).location(table))
-    from bulkfence.targets.delta import DeltaTarget  # engines and `status` do without deltalake
-
-    return DeltaTarget(home.storage, table, Catalog(home).location(table))
+    """Each kind is imported on first use: their libraries are slow to load, and two are optional."""
+    if table.kind in _EXTRAS and not importlib.util.find_spec(_EXTRAS[table.kind]):
+        raise Refused(f"Table {table.name} needs the {table.kind} extra: install bulkfence[{table.kind}].")
+    module = importlib.import_module(f"bulkfence.targets.{table.kind}" + ".target" * (table.kind in _EXTRAS))
+    return cast(Target, getattr(module, f"{table.kind.title()}Target")(home, table))

@@ -8,6 +8,7 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.records import DataFile
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
+from bulkfence.targets.writers import FileWriter
 
 
 @dataclass(frozen=True)
@@ -41,12 +42,19 @@ class Snapshot(Protocol):
 
 
 class Target(Protocol):
-    location: str
+    @property
+    def location(self) -> str: ...
 
     def create(self) -> Table:
         """Make the table at its location, or check the one that is there. Returns the whole definition."""
 
-    def add_column(self, column: Column) -> None: ...
+    def add_column(self, column: Column) -> Table:
+        """Returns the definition with the column."""
+
+    def drop(self) -> None:
+        """Delete a table that has no LOCATION."""
+
+    def writer(self) -> FileWriter: ...
 
     def require_writable(self) -> None: ...
 

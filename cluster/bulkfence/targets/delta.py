@@ -13,22 +13,42 @@ import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
+from msgspec.structs import replace
 
 from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
-from bulkfence.storage import FileInfo, Storage, is_local, require_lasting
-from bulkfence.tables.arrow import arrow_schema
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo, is_local, require_lasting
+from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.writers import HiveStyleWriter
 
 # An application transaction outlives log clean-up, so its version is where the history's head is kept.
 _APPLICATION = "bulkfence"
-_HARMLESS_FEATURES = {"timestampntz", "timestampwithouttimezone", "appendonly", "invariants"}
+_HARMLESS_FEATURES = {"timestampntz", "timestampwithouttimezone", "appendonly", "invariants", "vacuumprotocolcheck"}
+_MARKED_FEATURES = {
+    "delta.columnMapping.mode": "columnMapping",
+    "delta.enableChangeDataFeed": "changeDataFeed",
+    "delta.enableDeletionVectors": "deletionVectors",
+    "delta.constraints.": "checkConstraints",
+    "delta.generationExpression": "generatedColumns",
+    "delta.identity.": "identityColumns",
+    "delta.invariants": "an invariant",
+}
 
 
 class DeltaTarget:
-    def __init__(self, storage: Storage, table: Table, location: str) -> None:
-        self.storage, self.table, self.location = storage, table, location
+    def __init__(self, home: Home, table: Table) -> None:
+        self.storage, self.table, self.location = home.storage, table, Catalog(home).location(table)
+
+    def attach(self) -> Table:
+        with _as_os_error(self.location):
+            delta = self._open()
+        fields = pa.schema(delta.schema().to_arrow())
+        columns = tuple(Column(field.name, type_of(field.type, field.name), field.nullable) for field in fields)
+        return replace(self.table, columns=columns, partitioned_by=tuple(delta.metadata().partition_columns))
 
     def create(self) -> Table:
         with _as_os_error(self.location):
@@ -43,13 +63,14 @@ class DeltaTarget:
         self.sync_log(self.snapshot().version)
         return self.table
 
-    def add_column(self, column: Column) -> None:
+    def add_column(self, column: Column) -> Table:
         with _as_os_error(self.location):
             delta = self._open()
             # An earlier try may have got this far, and not as far as the definition.
             if column.name not in (field.name for field in delta.schema().fields):
                 delta.alter.add_columns(_delta_schema([column]).fields)
             self.sync_log(delta.version())
+        return replace(self.table, columns=(*self.table.columns, column))
 
     def require_writable(self) -> None:
         require_lasting(self.location, f"What is written to {self.table.name}")
@@ -59,6 +80,12 @@ class DeltaTarget:
             delta = self._open()
             self._require_understood(delta)
             return DeltaSnapshot(self, delta)
+
+    def writer(self) -> HiveStyleWriter:
+        return HiveStyleWriter(self.table)
+
+    def drop(self) -> None:
+        self.storage.at(self.location).delete_folder(self.location)
 
     def data_folder(self, generation: str) -> str:
         return f"{self.location}/data-{generation}"
@@ -71,22 +98,25 @@ class DeltaTarget:
         try:
             return DeltaTable(self._uri, storage_options=self._options)
         except TableNotFoundError:
-            raise Refused(f"The Delta log of table {self.table.name} is gone from {self.location}.") from None
+            raise Refused(f"There is no Delta log for table {self.table.name} at {self.location}.") from None
 
     def _require_understood(self, delta: DeltaTable) -> None:
         protocol, where = delta.protocol(), f"The Delta table at {self.location}"
         features = {*(protocol.reader_features or ()), *(protocol.writer_features or ())}
+        # Before table features, a protocol version only allowed these. The table itself says which it uses.
+        marks = [
+            *delta.metadata().configuration.items(),
+            *(pair for field in delta.schema().fields for pair in field.metadata.items()),
+        ]
+        used = [key for key, value in marks if str(value).lower() not in ("false", "none")]
+        features |= {name for prefix, name in _MARKED_FEATURES.items() if any(key.startswith(prefix) for key in used)}
         if unknown := sorted(name for name in features if name.lower() not in _HARMLESS_FEATURES):
             raise Refused(f"{where} uses {', '.join(unknown)}, which bulkfence cannot honour.")
-        if protocol.min_writer_version not in (1, 2, 7):
-            raise Refused(f"{where} needs writer version {protocol.min_writer_version}, which bulkfence is not.")
         found = {field.name: field for field in delta.schema().fields}
         for field in _delta_schema(self.table.columns).fields:
             other = found.pop(field.name, None)
             if other is None or (other.type, other.nullable) != (field.type, field.nullable):
                 raise Refused(f"{where} does not have column {field.name} as table {self.table.name} defines it.")
-            if "delta.invariants" in other.metadata:
-                raise Refused(f"{where} has an invariant on {field.name}, which bulkfence cannot honour.")
         if required := [name for name, field in found.items() if not field.nullable]:
             raise Refused(f"{where} has a NOT NULL column {required[0]} that table {self.table.name} lacks.")
         if tuple(delta.metadata().partition_columns) != self.table.partitioned_by:
@@ -139,6 +169,10 @@ class DeltaSnapshot:
         return listing
 
     def commit(self, change: Change) -> bool:
+        if (change.replaces or change.removed) and self._delta.metadata().configuration.get(
+            "delta.appendOnly"
+        ) == "true":
+            raise Refused(f"Table {self._target.table.name} is marked delta.appendOnly, so its rows cannot change.")
         now, target = int(time.time() * 1000), self._target
         actions: list[Any] = [
             AddAction(f"data-{change.generation}/{file.path}", file.size, file.partition, now, True, file.statistics)

@@ -5,16 +5,20 @@ journal's next entry is the commit. Whoever finds an entry that is not yet carri
 """
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from bulkfence import failpoints
 from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.source import compression_of
 from bulkfence.ledger import codec
+from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
-from bulkfence.storage import FileInfo, Storage, natural_order, require_lasting
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.partitions import partition_in
+from bulkfence.targets.writers import HiveStyleWriter
 
 
 class _Entry(Struct, frozen=True):
@@ -25,16 +29,22 @@ class _Entry(Struct, frozen=True):
 
 
 class FolderTarget:
-    def __init__(self, storage: Storage, table: Table, location: str) -> None:
-        self.table, self.location, self.store = table, location, storage.at(location)
+    def __init__(self, home: Home, table: Table) -> None:
+        location = Catalog(home).location(table)
+        self.table, self.location, self.store = table, location, home.storage.at(location)
         self.own_folder = f"{location}/_bulkfence"
 
     def create(self) -> Table:
         self.store.is_folder(self.location)  # fails now if the bucket cannot be read
         return self.table
 
-    def add_column(self, column: Column) -> None:
+    def add_column(self, column: Column) -> Table:
         """Files are matched by name, and those that lack the column give NULL."""
+        table, reading = self.table, self.table.reading
+        if reading.format == "csv" and reading.header is not True:
+            # Files without a header go by position, and the old ones now end a field early.
+            reading = replace(reading, least_fields=reading.least_fields or len(table.stored_columns))
+        return replace(table, columns=(*table.columns, column), reading=reading)
 
     def require_writable(self) -> None:
         require_lasting(self.location, f"What is written to {self.table.name}")
@@ -47,6 +57,12 @@ class FolderTarget:
         if version and not self.store.stat(self._done_url(version)):
             self.publish(version, entry)
         return FolderSnapshot(self, version, entry.head)
+
+    def writer(self) -> HiveStyleWriter:
+        return HiveStyleWriter(self.table)
+
+    def drop(self) -> None:
+        self.store.delete_folder(self.location)
 
     def data_folder(self, generation: str) -> str:
         return f"{self.own_folder}/staging/{generation}"

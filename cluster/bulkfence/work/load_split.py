@@ -159,10 +159,10 @@ class _Decoding:
         intake, output = self._split.intake, self._split.output
         want = Want(intake.columns, intake.reading, batch_bytes=self._context.batch_bytes, checksums=True)
         if isinstance(output, Destination):
-            return replace(want, compact=output.takes_compact)
+            return replace(want, compact=output.writer.takes_compact)
         checked = [column.name for check in intake.checks for column in check.filter.columns]
         needed = frozenset([*(output.needed if output else ()), *checked, *intake.partitioned_by])
-        return replace(want, needed=needed, compact=not (output and output.program))
+        return replace(want, needed=needed, compact=not (output and output.fields))
 
     def _hold(self, rejects: pa.Table) -> None:
         self._rejects.append(rejects)

@@ -25,14 +25,21 @@ class WorkFolder:
         order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
         counts = np.bincount(keys)
         batch = pa.concat_batches(rows.to_batches()).take(order)
-        path, segments, first = f"{secrets.token_hex(8)}.arrows", list[Segment](), 0
+        present, ends = np.flatnonzero(counts).tolist(), np.cumsum(counts)
+        return self.write_batches(
+            storage, ((key, batch.slice(ends[key] - counts[key], counts[key])) for key in present), checksums
+        )
+
+    def write_batches(
+        self, storage: Storage, batches: Iterable[tuple[int, pa.RecordBatch]], checksums: bool = False
+    ) -> list[Segment]:
+        path, segments = f"{secrets.token_hex(8)}.arrows", []
         with storage.at(self.url).staged(f"{self.url}/{path}") as draft, open(draft, "wb") as file:
-            for key in np.flatnonzero(counts).tolist():
-                data = batch.slice(first, counts[key]).serialize()
+            for key, batch in batches:
+                data = batch.serialize()
                 digest = xxhash.xxh3_128_hexdigest(data) if checksums else ""
                 segments.append(Segment(key, path, file.tell(), file.tell() + len(data), digest))
                 file.write(data)
-                first += counts[key]
         return segments
 
     def read(self, storage: Storage, segments: Iterable[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:

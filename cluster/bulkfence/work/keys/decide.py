@@ -125,7 +125,7 @@ class RewriteFile:
         batches = self.folder.read(context.storage, self.removed_rows, PLACES)
         gone = np.concatenate([np.empty(0, np.int64), *(batch["position"].to_numpy() for batch in batches)])
         names = [column.name for column in self.stored.table.columns]
-        for batch in self.stored.read(context, 0, names, compact=self.destination.takes_compact):
+        for batch in self.stored.read(context, 0, names, compact=self.destination.writer.takes_compact):
             batch.remove(np.isin(batch.seqs, gone, kind="table"))
             yield batch.rows
 

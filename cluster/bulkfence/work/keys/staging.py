@@ -10,7 +10,7 @@ import pyarrow as pa
 from bulkfence.formats.batch import Batch
 from bulkfence.ledger.records import Segment
 from bulkfence.tables.arrow import arrow_type
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml import Program
 from bulkfence.tables.filters import query
 from bulkfence.work.data_files import up_to
@@ -27,21 +27,24 @@ _BATCHES_PER_FILE = 2
 @dataclass(frozen=True)
 class Staging:
     table: Table
-    program: Program | None
     folder: WorkFolder
+    fields: tuple[Column, ...] | None = None
+    """None for plain inserts, of which only the keys are staged."""
+    extras: tuple[str, ...] = ()
+    program: Program | None = None
 
     @property
     def needed(self) -> list[str]:
-        return [field.name for field in self.program.fields] if self.program else constrained_columns(self.table)
+        return constrained_columns(self.table) if self.fields is None else [field.name for field in self.fields]
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        if self.program is None:
+        if self.fields is None:
             columns = [(name, arrow_type(self.table.column(name).type)) for name in self.needed]
             return pa.schema([*columns, (ORDINAL, pa.int64())])
-        fields = [(f"f{index}", arrow_type(field.type)) for index, field in enumerate(self.program.fields)]
-        named = [(SOURCE_FILE, pa.string())] * (SOURCE_FILE in self.program.run + "".join(self.program.routes))
-        return pa.schema([*fields, *named, (SOURCE, pa.int32()), (ORDINAL, pa.int64())])
+        fields = [(f"f{index}", arrow_type(field.type)) for index, field in enumerate(self.fields)]
+        extras = [(name, pa.int32() if name == SOURCE else pa.string()) for name in self.extras]
+        return pa.schema([*fields, *extras, (ORDINAL, pa.int64())])
 
     @property
     def is_divisible(self) -> bool:

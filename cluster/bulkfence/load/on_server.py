@@ -1,0 +1,156 @@
+"""Applies a load's staged records in PostgreSQL, in a transaction that stays open until the load's commit.
+
+The driver only passes on bytes that engines have made. It holds the connection so that, if it dies, the server
+takes everything back.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import psycopg
+import pyarrow as pa
+
+from bulkfence import failpoints
+from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.text_writer import value_bytes
+from bulkfence.ledger.records import Plan, RecoveryPoint
+from bulkfence.load.keyed import Decided, Stopped, split_bases
+from bulkfence.load.server_program import RECORDS, SERVER_TROUBLE, VERDICTS, ServerProgram, condition_for_server
+from bulkfence.tables.types import quoted
+from bulkfence.targets.postgres.target import PostgresTarget
+from bulkfence.work.copy_staging import TUPLES
+from bulkfence.work.keys import verdicts
+from bulkfence.work.segments import WorkFolder
+
+_HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
+_ROWS_PER_TRY = 1 << 17
+_MOST_DEADLOCKS = 10
+_REFERS_TO_ITSELF = "SELECT FROM pg_constraint WHERE conrelid = confrelid AND conrelid = to_regclass(%s)"
+
+_Chunk = list[tuple[int, pa.RecordBatch]]
+"""Batches of tuples, each with how many of the load's records precede its split."""
+
+
+@contextmanager
+def applied(
+    target: PostgresTarget, plan: Plan, program: ServerProgram, folder: WorkFolder, points: list[RecoveryPoint],
+    go_on: Callable[[], bool],
+) -> Iterator[Decided]:  # fmt: skip
+    name = f"bulkfence {plan.generation}"
+    with target.connected(name) as connection:
+        # An earlier driver of this load may only be paused, with the locks of all that it has applied.
+        earlier = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s AND pid <> pg_backend_pid()"
+        connection.execute(earlier, [name])
+        try:
+            for attempt in range(_MOST_DEADLOCKS + 1):
+                try:
+                    decided = _Application(connection, target, plan, program, folder, go_on).run(
+                        points, alone=attempt > 0
+                    )
+                    break
+                except psycopg.errors.DeadlockDetected:
+                    connection.execute("ROLLBACK")
+                    if attempt == _MOST_DEADLOCKS:
+                        raise
+            failpoints.reach("after-decisions")
+            target.transaction = connection
+            yield decided
+        finally:
+            target.transaction = None
+            connection.close()  # leaving the block would otherwise commit
+
+
+class _Application:
+    def __init__(
+        self, connection: Any, target: PostgresTarget, plan: Plan, program: ServerProgram, folder: WorkFolder,
+        go_on: Callable[[], bool],
+    ) -> None:  # fmt: skip
+        self._connection, self._target, self._plan, self._program = connection, target, plan, program
+        self._folder, self._go_on, self._storage = folder, go_on, target.home.storage
+        self._decided = Decided(defaultdict(list), [], [])
+        staged = [*(f"f{index}" for index in range(len(program.fields))), *map(quoted, program.extras)]
+        self._records = f"{RECORDS} ({', '.join(staged)})"
+
+    def run(self, points: list[RecoveryPoint], alone: bool) -> Decided:
+        execute, intent, table = self._connection.execute, self._plan.intent, self._target.qualified
+        execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
+        execute(self._program.create_records)
+        execute(f"CREATE TABLE {VERDICTS} (place bigint, fault bigint, field text, message text, g integer, s integer)")
+        if alone or intent.mode == "replace":
+            execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
+        if intent.mode == "replace":
+            execute(
+                f"DELETE FROM {table} t WHERE {condition_for_server(self._plan, self._target.columns(self._connection))}"
+            )
+        self._bases = np.array(split_bases(points))
+        # One statement checks references only at its end, and so would let a row refer to a later one.
+        in_bulk = (self._program.copy_into or self._program.all_at_once) and not execute(
+            _REFERS_TO_ITSELF, [table]
+        ).rowcount
+        if intent.order_by:
+            self._one_by_one(self._chunks(points))
+        for chunk in () if intent.order_by else self._chunks(points):
+            if not (in_bulk and self._in_bulk(chunk)):
+                self._one_by_one([chunk])
+        return self._decided
+
+    def _chunks(self, points: list[RecoveryPoint]) -> Iterator[_Chunk]:
+        chunk: _Chunk = []
+        for base, point in zip(self._bases.tolist(), points, strict=True):
+            for batch in self._folder.read(self._storage, point.staged, TUPLES):
+                chunk.append((base, batch))
+                if sum(len(each) for _, each in chunk) >= _ROWS_PER_TRY:
+                    yield chunk
+                    chunk = []
+                    failpoints.reach("while-applying")
+                    if not self._go_on():
+                        raise Stopped
+        yield from [chunk] * bool(chunk)
+
+    def _in_bulk(self, chunk: _Chunk) -> bool:
+        """Whether every record landed. If not, nothing is left of the try, which has cost no more than the chunk."""
+        execute, program = self._connection.execute, self._program
+        execute("SAVEPOINT chunk")
+        try:
+            count = self._copy(program.copy_into or self._emptied(), chunk)
+            count = execute(program.all_at_once).rowcount if program.all_at_once else count
+        except psycopg.Error as error:
+            if not error.sqlstate or error.sqlstate.startswith(SERVER_TROUBLE):
+                raise
+            count = -1
+        landed = count == sum(len(batch) for _, batch in chunk)
+        execute("RELEASE chunk" if landed else "ROLLBACK TO chunk; RELEASE chunk")
+        return bool(landed)
+
+    def _one_by_one(self, chunks: Iterable[_Chunk]) -> None:
+        into, parts = self._emptied(), list[Int64s]()
+        for chunk in chunks:
+            self._copy(into, chunk)
+            parts += [batch.column(0).to_numpy() + base for base, batch in chunk]
+        self._connection.execute(self._program.one_by_one)
+        cursor, ordinals = (
+            self._connection.execute(f"SELECT * FROM {VERDICTS}"),
+            np.concatenate([np.empty(0, np.int64), *parts]),
+        )
+        while rows := cursor.fetchmany(_ROWS_PER_TRY):
+            places, *rest = zip(*rows, strict=True)
+            told = pa.table([ordinals[np.array(places) - 1], *map(list, rest)], schema=verdicts.VERDICTS)
+            splits = np.searchsorted(self._bases, told["ordinal"].to_numpy(), side="right") - 1
+            for segment in self._folder.write(self._storage, told, splits, checksums=True):
+                self._decided.verdicts[segment.key].append(segment)
+
+    def _emptied(self) -> str:
+        self._connection.execute(f"TRUNCATE {RECORDS}, {VERDICTS} RESTART IDENTITY")
+        return self._records
+
+    def _copy(self, into: str, chunk: _Chunk) -> int:
+        cursor = self._connection.cursor()
+        with cursor.copy(f"COPY {into} FROM STDIN (FORMAT binary)") as copy:
+            copy.write(_HEADER)
+            for _, batch in chunk:
+                copy.write(value_bytes(batch.column(1)).cast("B"))
+            copy.write(_TRAILER)
+        return int(cursor.rowcount)

@@ -1,0 +1,222 @@
+"""Compiles a load's groups for PostgreSQL, which then applies the records itself, so that its own rules all hold."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from sqlglot import exp
+
+from bulkfence.formats.faults import Fault
+from bulkfence.ledger.records import Intent, Plan
+from bulkfence.load.expressions import Scope, Value, parse
+from bulkfence.load.statements import CompiledGroup, Statement, groups_of
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.types import INTEGER_BYTES, quoted
+from bulkfence.targets.postgres.columns import TEXT_TYPES, ServerColumn, declared, sent_as
+from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
+
+RECORDS, VERDICTS = "pg_temp.bulkfence_records", "pg_temp.bulkfence_verdicts"
+# Trouble with the server, the connection, rights or the statement itself, which is no record's fault.
+SERVER_TROUBLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX")
+_FAULTS = {
+    "23502": Fault.NOT_NULL,
+    "23503": Fault.FOREIGN_KEY,
+    "23505": Fault.DUPLICATE_KEY,
+    "23514": Fault.CHECK,
+    "BF001": Fault.MISSING_ROW,
+}
+
+
+@dataclass(frozen=True)
+class ServerProgram:
+    fields: tuple[Column, ...]
+    extras: tuple[str, ...]
+    create_records: str
+    one_by_one: str
+    """Applies the staged records in order, each in a subtransaction, and notes those that do not simply land."""
+    copy_into: str | None
+    """For a plain insert whose tuples the table takes as they are: the table and its columns."""
+    all_at_once: str | None
+    """For any other plain insert: one statement for all the staged records."""
+
+
+class _ServerScope(Scope):
+    """Each expression is first bound in DuckDB's sandbox, which refuses any function that could reach further."""
+
+    def __init__(self, table: Table, intent: Intent, started: datetime, server: dict[str, ServerColumn]) -> None:
+        super().__init__(table, intent.offered(table), started, intent.reading.round)
+        self._server, self._is_for_server = server, False
+
+    def field(self, name: str, where: str) -> str:
+        plain = super().field(name, where)
+        if not self._is_for_server:
+            return plain
+        type_ = self.used[int(plain[1:])].type if plain.startswith("f") else None
+        if type_ is None or sent_as(type_) != "text":
+            return f"r.{plain}"
+        # Sent as bytes, so that text the server cannot hold fails its own record, and not the COPY.
+        text = f"convert_from(r.{plain}, 'UTF8')"
+        return text if type_.is_text else f"CAST({text} AS {declared(type_)})"
+
+    def column(self, name: str) -> str:
+        return f"t.{quoted(self._table.column(name).name)}" if self._is_for_server else super().column(name)
+
+    def for_server(self, node: exp.Expr, where: str, names: str) -> str:
+        self.type_of(self.sql(node, where, names), where)
+        self._is_for_server, self.dialect = True, "postgres"
+        try:
+            return self.sql(node, where, names)
+        finally:
+            self._is_for_server, self.dialect = False, "duckdb"
+
+    def condition(self, node: exp.Expr, where: str, names: str, null: bool = False) -> str:
+        return self.for_server(node, where, names)
+
+    def default(self, index: int) -> Value:
+        return Value("DEFAULT")
+
+    def assigned(self, node: exp.Expr, index: int, where: str, names: str) -> Value:
+        if node.sql().upper() in ("DEFAULT", '"DEFAULT"'):
+            return self.default(index)
+        column, sql = self._table.columns[index], self.for_server(node, where, names)
+        theirs = self._server[column.name]
+        offered = self._offered.get(node.name.lower()) if isinstance(node, exp.Placeholder) else None
+        is_same = offered is not None and offered.type == column.type
+        field = super().field(node.name, where) if is_same and theirs.takes_as_sent(column.type) else None
+        if theirs.base in TEXT_TYPES:  # an explicit cast to its length would cut it
+            return Value(f"CAST({sql} AS text)", field=field)
+        is_number = theirs.base == "numeric" or column.type.kind in INTEGER_BYTES
+        exact = "numeric" if is_number else "timestamp" if theirs.base == "date" else theirs.base
+        if field or self._rounds or not (is_number or theirs.base.startswith(("time", "date"))):
+            return Value(f"CAST({sql} AS {theirs.base})", field=field)
+        rounded, failure = (
+            f"CAST({sql} AS {theirs.sized})",
+            f"CAST('more precise than it can be: ' || {sql} AS {theirs.base})",
+        )
+        return Value(f"CASE WHEN {rounded} <> CAST({sql} AS {exact}) THEN {failure} ELSE {rounded} END")
+
+
+def compile_for_server(
+    table: Table, intent: Intent, present: Sequence[Collection[str]], started: datetime,
+    lacking: Sequence[Collection[str | None]], target: str, server: dict[str, ServerColumn],
+) -> ServerProgram:  # fmt: skip
+    scope = _ServerScope(table, intent, started, server)
+    groups = groups_of(table, intent, present, lacking, scope)
+    order, is_older = "", "false"
+    if intent.order_by:
+        value = scope.for_server(exp.Placeholder(this=intent.order_by), "--order-by", "fields")
+        order = f"{value} NULLS FIRST, "
+        if stored := next((each for each in table.columns if each.name.lower() == intent.order_by.lower()), None):
+            is_older = f"t.{quoted(stored.name)} IS NOT NULL AND coalesce({value} < t.{quoted(stored.name)}, true)"
+    body = "\n".join(
+        _group(table, target, number, each, is_older, bool(intent.groups)) for number, each in enumerate(groups, 1)
+    )
+    extras = (
+        *[SOURCE_FILE] * (f'r."{SOURCE_FILE}"' in body),
+        *[SOURCE] * (len(present) > 1 and not intent.groups and _may_differ(present, lacking)),
+    )
+    columns = [
+        f"f{index} {'bytea' if sent_as(each.type) == 'text' else sent_as(each.type)}"
+        for index, each in enumerate(scope.used)
+    ]
+    columns += [f"{quoted(name)} {'integer' if name == SOURCE else 'text'}" for name in extras]
+    faults = " ".join(f"WHEN '{state}' THEN {fault.value}" for state, fault in _FAULTS.items())
+    unfit = Fault.BAD_EXPRESSION if intent.groups else Fault.TARGET_REFUSED
+    loop = f"""
+        #variable_conflict use_column
+        DECLARE r record; g integer; s integer; n bigint; changed boolean; missed boolean; detail text; culprit text;
+        BEGIN FOR r IN SELECT * FROM {RECORDS} AS r ORDER BY {order}r.place LOOP
+            g := NULL; s := NULL; changed := false;
+            BEGIN
+                <<groups>> BEGIN {body} g := NULL; END;
+                IF NOT changed THEN
+                    INSERT INTO {VERDICTS} VALUES (r.place, CASE WHEN g IS NULL THEN {Fault.NO_GROUP.value} ELSE 0 END,
+                        NULL, CASE WHEN g IS NULL THEN 'No group takes the record' END, g, NULL);
+                END IF;
+            EXCEPTION WHEN OTHERS THEN
+                IF left(SQLSTATE, 2) IN {SERVER_TROUBLE} THEN RAISE; END IF;
+                GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, culprit = COLUMN_NAME;
+                INSERT INTO {VERDICTS} VALUES (r.place,
+                    CASE SQLSTATE {faults} ELSE
+                        CASE left(SQLSTATE, 2) WHEN '22' THEN {unfit.value} ELSE {Fault.TARGET_REFUSED.value} END END,
+                    nullif(culprit, ''), left(concat_ws('. ', SQLERRM, nullif(detail, '')), 500), g, s);
+            END;
+        END LOOP; END"""
+    copy_into, all_at_once = _plain_insert(table, target, groups, intent, len(columns))
+    return ServerProgram(
+        tuple(scope.used),
+        extras,
+        f"CREATE TABLE {RECORDS} ({', '.join([*columns, 'place bigint GENERATED ALWAYS AS IDENTITY'])})",
+        f"DO {exp.Literal.string(loop).sql('postgres')}",
+        copy_into,
+        all_at_once,
+    )
+
+
+def _may_differ(present: Sequence[Collection[str]], lacking: Sequence[Collection[str | None]]) -> bool:
+    return bool(lacking) or len(set(map(frozenset, present))) > 1
+
+
+def _group(table: Table, target: str, number: int, group: CompiledGroup, is_older: str, is_users: bool) -> str:
+    when = group.when.replace(f'"{SOURCE}" IN', f'r."{SOURCE}" IN')
+    lines = [f"g := {number if is_users else 1}; IF {when} THEN"]
+    for position, statement in enumerate(group.statements, 1):
+        lines += [f"s := {position};", *_statement(table, target, statement, is_older)]
+    return "\n".join([*lines, "EXIT groups; END IF;"])
+
+
+def _statement(table: Table, target: str, statement: Statement, is_older: str) -> list[str]:
+    values = {quoted(table.columns[index].name): value.sql for index, value in statement.values.items()}
+    key = " AND ".join(
+        f"t.{quoted(name)} = {value.sql}" for name, value in zip(table.primary_key, statement.key, strict=True)
+    )
+    has_key = bool(key) and "DEFAULT" not in (value.sql for value in statement.key)
+    stale = [f"EXIT groups WHEN EXISTS (SELECT FROM {target} t WHERE {key} AND {is_older});"] * (
+        is_older != "false" and has_key
+    )
+    counted = "GET DIAGNOSTICS n = ROW_COUNT; changed := changed OR n > 0;"
+    if statement.kind == "insert":
+        insert = (
+            f"INSERT INTO {target} ({', '.join(values)}) OVERRIDING SYSTEM VALUE VALUES ({', '.join(values.values())})"
+        )
+        insert += " ON CONFLICT DO NOTHING" * (statement.if_duplicate == "ignore")
+        return [*stale, f"IF {'missed' if statement.only_if_first_missed else 'true'} THEN {insert}; {counted} END IF;"]
+    where = f"WHERE {key if has_key else 'false'} AND {statement.condition}"
+    if statement.kind == "delete":
+        change = f"DELETE FROM {target} t {where}"
+    elif values:
+        change = f"UPDATE {target} t SET {', '.join(f'{name} = {sql}' for name, sql in values.items())} {where}"
+    else:
+        change = f"PERFORM FROM {target} t {where}"
+    missing = "IF missed THEN RAISE SQLSTATE 'BF001' USING MESSAGE = 'No row has the record''s key'; END IF;"
+    return [*stale, f"{change}; {counted} missed := n = 0;", *[missing] * (statement.if_missing == "mark")]
+
+
+def _plain_insert(
+    table: Table, target: str, groups: list[CompiledGroup], intent: Intent, staged: int
+) -> tuple[str | None, str | None]:
+    if (
+        intent.groups
+        or intent.order_by
+        or len(groups) != 1
+        or [each.kind for each in groups[0].statements] != ["insert"]
+    ):
+        return None, None
+    values = {
+        quoted(table.columns[index].name): each
+        for index, each in groups[0].statements[0].values.items()
+        if each.sql != "DEFAULT"
+    }
+    if not values:
+        return None, None
+    into = f"{target} ({', '.join(values)})"
+    if [each.field for each in values.values()] == [f"f{index}" for index in range(staged)]:
+        return into, None
+    chosen = ", ".join(each.sql for each in values.values())
+    return None, f"INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {chosen} FROM {RECORDS} r ORDER BY place"
+
+
+def condition_for_server(plan: Plan, server: dict[str, ServerColumn]) -> str:
+    """The rows that a replace takes away."""
+    scope, where = _ServerScope(plan.table, plan.intent, plan.started, server), "--replace-where"
+    return scope.for_server(parse(plan.intent.replace_where or "true", where), where, "columns")

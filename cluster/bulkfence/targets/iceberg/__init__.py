@@ -1,0 +1,1 @@
+"""Apache Iceberg. Engines write the data files; pyiceberg keeps the metadata."""

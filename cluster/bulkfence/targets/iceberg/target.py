@@ -1,0 +1,298 @@
+"""An Iceberg table, in the home's own catalog or in any that pyiceberg is configured for."""
+
+import functools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, date, datetime, timedelta
+from typing import Any
+
+import pyarrow as pa
+from msgspec.structs import replace
+from pyiceberg import exceptions, types
+from pyiceberg.catalog import Catalog as IcebergCatalog
+from pyiceberg.catalog import load_catalog
+from pyiceberg.conversions import from_bytes
+from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.schema import index_by_id
+from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.update import AssertCurrentSchemaId, AssertTableUUID
+from pyiceberg.transforms import IdentityTransform, parse_transform
+
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
+from bulkfence.tables.arrow import arrow_schema, type_of
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.types import Type
+from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
+from bulkfence.targets.partitions import partition_text
+
+_HEAD = "bulkfence.history"
+_S3_PROPERTIES = {
+    "AWS_ACCESS_KEY_ID": "s3.access-key-id", "AWS_SECRET_ACCESS_KEY": "s3.secret-access-key",
+    "AWS_SESSION_TOKEN": "s3.session-token", "AWS_ENDPOINT_URL": "s3.endpoint", "AWS_ENDPOINT_URL_S3": "s3.endpoint",
+    "AWS_DEFAULT_REGION": "s3.region", "AWS_REGION": "s3.region",
+}  # fmt: skip
+_FOREIGN_TYPES = (types.UUIDType, types.TimeType, types.FixedType)
+
+
+class IcebergTarget:
+    def __init__(self, home: Home, table: Table) -> None:
+        self.home, self.table, self._folder = home, table, Catalog(home).location(table)
+        self._catalog_name, _, self._name = (table.location or "").partition(":")
+        if table.location is None:
+            self._name = f"bulkfence.{self._folder.rpartition('/')[2]}"
+            if not is_local(home.url):
+                raise Refused(
+                    "The home's own Iceberg catalog needs a local home. Give LOCATION 'catalog:namespace.table'."
+                )
+        elif "." not in self._name or "/" in self._name:
+            raise Refused(f"An Iceberg LOCATION is 'catalog:namespace.table', unlike {table.location!r}.")
+
+    @functools.cached_property
+    def location(self) -> str:
+        return normalise(self.load().location().replace("file://", "", 1)) if self.table.location else self._folder
+
+    def attach(self) -> Table:
+        fields = schema_to_pyarrow(self.load().schema())
+        return replace(
+            self.table,
+            columns=tuple(Column(each.name, type_of(each.type, each.name), each.nullable) for each in fields),
+        )
+
+    def create(self) -> Table:
+        with self._as_our_errors():
+            if not self._catalog.table_exists(self._name):
+                self._catalog.create_namespace_if_not_exists(self._name.rpartition(".")[0])
+                location = None if self.table.location else self._folder
+                with (
+                    self._catalog.create_table_transaction(
+                        self._name, arrow_schema(self.table.columns), location
+                    ) as made,
+                    made.update_spec() as spec,
+                ):
+                    for transform, name in self.table.transforms:
+                        spec.add_field(name, parse_transform(transform))
+        self.snapshot()
+        return self._with_field_ids(self.table)
+
+    def add_column(self, column: Column) -> Table:
+        with self._as_our_errors(), self.load().update_schema() as schema:
+            schema.union_by_name(arrow_schema([column]))
+        return self._with_field_ids(replace(self.table, columns=(*self.table.columns, column)))
+
+    def require_writable(self) -> None:
+        require_lasting(self.location, f"What is written to {self.table.name}")
+        if self.load().format_version == 1:
+            raise Refused(f"{self._name} has Iceberg format version 1, which cannot fence a commit. Upgrade it to 2.")
+
+    def snapshot(self) -> "IcebergSnapshot":
+        table = self.load()
+        self._require_understood(table)
+        return IcebergSnapshot(self, table)
+
+    def writer(self) -> IcebergWriter:
+        table = self.load()
+        return IcebergWriter(
+            self.table,
+            table.schema(),
+            table.spec(),
+            {key: value for key, value in table.properties.items() if key.startswith("write.metadata.metrics")},
+        )
+
+    def drop(self) -> None:
+        with self._as_our_errors():
+            self._catalog.drop_table(self._name)
+        self.home.store.delete_folder(self._folder)
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.location}/data/{generation}"
+
+    def load(self) -> IcebergTable:
+        with self._as_our_errors():
+            return self._catalog.load_table(self._name)
+
+    @functools.cached_property
+    def _catalog(self) -> IcebergCatalog:
+        variables = self.home.storage.variables
+        # Without a region, pyiceberg would ask AWS where an endpoint's bucket is.
+        options = {"s3.region": "us-east-1"} if "AWS_ENDPOINT_URL" in variables else {}
+        options |= {key: variables[name] for name, key in _S3_PROPERTIES.items() if name in variables}
+        if self.table.location:
+            return load_catalog(self._catalog_name, **options)
+        self.home.store.write(f"{self.home.url}/iceberg/.keep", b"")
+        return load_catalog("bulkfence", type="sql", uri=f"sqlite:///{self.home.url}/iceberg/catalog.db", **options)
+
+    def _with_field_ids(self, table: Table) -> Table:
+        """Files are read by these, since a column's name may have been another when they were written."""
+        schema = self.load().schema()
+        ids = {column.name: schema.find_field(column.name).field_id for column in table.columns}
+        return replace(table, reading=replace(table.reading, field_ids=ids))
+
+    def _require_understood(self, table: IcebergTable) -> None:
+        where, schema = f"The Iceberg table {self._name}", table.schema()
+        if table.format_version > 2:
+            raise Refused(f"{where} has format version {table.format_version}, which bulkfence cannot honour.")
+        current, top = index_by_id(schema), {field.field_id for field in schema.fields}
+        for field in current.values():
+            if isinstance(field.field_type, _FOREIGN_TYPES):
+                raise Refused(f"{where} has the type {field.field_type} in {field.name}, which no column type holds.")
+        for old in (each for earlier in table.metadata.schemas for each in index_by_id(earlier).values()):
+            if old.field_id in current and old.field_id not in top and current[old.field_id].name != old.name:
+                raise Refused(
+                    f"{where} has a nested field that was renamed from {old.name}, which bulkfence cannot honour."
+                )
+        found, ids = {field.name: field for field in schema_to_pyarrow(schema)}, self.table.reading.field_ids
+        for column in self.table.columns:
+            other = found.pop(column.name, None)
+            is_same = other is not None and (type_of(other.type, other.name), other.nullable) == (
+                _as_stored(column.type),
+                column.nullable,
+            )
+            if not is_same or ids.get(column.name) not in (None, schema.find_field(column.name).field_id):
+                raise Refused(f"{where} does not have column {column.name} as table {self.table.name} defines it.")
+        needed = [name for name, field in found.items() if not field.nullable]
+        for name in needed + [schema.find_column_name(part.source_id) or "" for part in table.spec().fields]:
+            if name not in (column.name for column in self.table.columns):
+                raise Refused(f"{where} needs a value for {name}, which table {self.table.name} has no column for.")
+
+    @contextmanager
+    def _as_our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except exceptions.NoSuchTableError:
+            raise Refused(f"The Iceberg catalog has no table {self._name}.") from None
+        except (Error, OSError, exceptions.CommitFailedException):
+            raise
+        except (ValueError, exceptions.ValidationError) as error:
+            raise Refused(self.home.storage.redact(f"Iceberg table {self._name}: {error}")) from None
+        except Exception as error:  # each kind of catalog has exceptions of its own
+            raise OSError(0, f"{type(error).__name__}: {error}", self._name) from error
+
+
+class IcebergSnapshot:
+    def __init__(self, target: IcebergTarget, table: IcebergTable) -> None:
+        self._target, self._table = target, table
+        self.version: int = getattr(table.metadata, "last_sequence_number", 0)  # format version 1 has none
+
+    def history(self) -> History:
+        location, head = self._target.location, self._table.properties.get(_HEAD)
+        return History(
+            self._target.home.storage.at(location), f"{location}/_bulkfence/history", int(head) if head else None
+        )
+
+    def files(self) -> list[TableFile]:
+        return [self._table_file(url, entry) for url, entry in self._entries.items()]
+
+    @functools.cached_property
+    def _entries(self) -> dict[str, Any]:
+        """Oldest first, by URL."""
+        current, io, where = self._table.current_snapshot(), self._table.io, f"Table {self._target.table.name}"
+        entries = [
+            entry
+            for manifest in (current.manifests(io) if current else ())
+            for entry in manifest.fetch_manifest_entry(io)
+        ]
+        for file in (entry.data_file for entry in entries):
+            if file.content != DataFileContent.DATA or file.file_format != FileFormat.PARQUET:
+                what = (
+                    "delete files" if file.content != DataFileContent.DATA else f"data files in {file.file_format.name}"
+                )
+                raise Refused(f"{where} has {what}, which bulkfence cannot honour. Compact it into Parquet first.")
+        entries.sort(key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path))
+        return {normalise(each.data_file.file_path.replace("file://", "", 1)): each.data_file for each in entries}
+
+    def _table_file(self, url: str, file: Any) -> TableFile:
+        schema, spec = self._table.schema(), self._table.specs()[file.spec_id]
+        bounds, partition = {}, {}
+        for field in schema.fields:
+            edges = [(each or {}).get(field.field_id, b"") for each in (file.lower_bounds, file.upper_bounds)]
+            if (
+                all(edges)
+                and isinstance(field.field_type, _BOUNDED)
+                and (len(edges[0]) == 8 or not isinstance(field.field_type, types.LongType))
+            ):
+                low, high = (_plain(from_bytes(field.field_type, edge), field.field_type) for edge in edges)
+                bounds[field.name] = low, high
+        for index, part in enumerate(spec.fields):  # files that were added from a Hive table lack these columns
+            source = next((each for each in schema.fields if each.field_id == part.source_id), None)
+            if source and isinstance(part.transform, IdentityTransform):
+                partition[source.name] = partition_text(pa.scalar(_plain(file.partition[index], source.field_type)))
+        return TableFile(FileInfo(url, file.file_size_in_bytes, ""), partition, bounds)
+
+    def commit(self, change: Change) -> bool:
+        table, folder = self._table, self._target.data_folder(change.generation)
+        gone = list(self._entries if change.replaces else change.removed)
+        added = [manifest_entry(table.metadata, f"{folder}/{file.path}", file) for file in change.added]
+        if any(entry.spec_id != table.metadata.default_spec_id for entry in added):
+            raise Error(
+                f"The partitioning of {self._target.table.name} changed during the load. Abort it and load again."
+            )
+        with self._target._as_our_errors():
+            transaction: Any = table.transaction()
+            update = transaction.update_snapshot()
+            with update.overwrite() if gone else update.fast_append() as snapshot:
+                for url in gone:
+                    snapshot.delete_data_file(self._entries[url])
+                for entry in added:
+                    snapshot.append_data_file(entry)
+            if change.head is not None:
+                transaction.set_properties({_HEAD: str(change.head)})
+            same = (
+                AssertTableUUID(uuid=table.metadata.table_uuid),
+                AssertCurrentSchemaId.model_validate({"current-schema-id": table.metadata.current_schema_id}),
+            )
+            self._sync(_written_by(transaction.table_metadata.current_snapshot(), table))
+            try:
+                # Not commit_transaction, which on a conflict would apply the load to a later snapshot, unchecked.
+                table._do_commit(transaction._updates, (*transaction._requirements, *same))
+            except exceptions.CommitFailedException:
+                return False
+        self._sync([table.metadata_location])
+        return True
+
+    def _sync(self, paths: Iterable[str]) -> None:
+        """pyiceberg does not wait for the disk."""
+        if is_local(self._target.location):
+            self._target.home.storage.at(self._target.location).sync(path.replace("file://", "", 1) for path in paths)
+
+
+_BOUNDED = (
+    types.IntegerType,
+    types.LongType,
+    types.DecimalType,
+    types.StringType,
+    types.DateType,
+    types.TimestampType,
+    types.TimestamptzType,
+)
+
+
+def _written_by(snapshot: Any, table: IcebergTable) -> list[str]:
+    manifests = (
+        each.manifest_path for each in snapshot.manifests(table.io) if each.added_snapshot_id == snapshot.snapshot_id
+    )
+    return [snapshot.manifest_list, *manifests]
+
+
+def _plain(value: Any, type_: object) -> Any:
+    """Manifests hold dates and times as numbers."""
+    if isinstance(value, int) and isinstance(type_, types.DateType):
+        return date(1970, 1, 1) + timedelta(value)
+    if isinstance(value, int) and isinstance(type_, types.TimestampType | types.TimestamptzType):
+        return datetime(1970, 1, 1, tzinfo=UTC if isinstance(type_, types.TimestamptzType) else None) + timedelta(
+            microseconds=value
+        )
+    return value
+
+
+def _as_stored(type_: Type) -> Type:
+    """Iceberg has no small integers, and no lengths."""
+    kind: Any = {"TINYINT": "INTEGER", "SMALLINT": "INTEGER", "CHAR": "VARCHAR"}.get(type_.kind, type_.kind)
+    return replace(
+        type_, kind=kind, length=None, children=tuple((name, _as_stored(child)) for name, child in type_.children)
+    )

@@ -1,0 +1,137 @@
+"""Iceberg's data files: Parquet with field ids, partitioned by the table's transforms."""
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+from pyiceberg.io import pyarrow as iceberg_arrow
+from pyiceberg.manifest import DataFile as IcebergFile
+from pyiceberg.manifest import DataFileContent, FileFormat
+from pyiceberg.partitioning import PartitionSpec
+from pyiceberg.schema import Schema
+from pyiceberg.table.metadata import TableMetadata
+from pyiceberg.typedef import Record
+from pyiceberg.types import BooleanType, DecimalType, StringType
+
+from bulkfence.formats.parquet_writer import write_parquet
+from bulkfence.ledger.records import DataFile
+from bulkfence.tables.definition import Table
+from bulkfence.targets.partitions import partition_text
+from bulkfence.targets.writers import Partition, noting_nan
+
+
+class _Statistics(msgspec.Struct):
+    """What a manifest says of a file, each by field id."""
+
+    spec_id: int
+    column_sizes: dict[int, int]
+    value_counts: dict[int, int]
+    null_value_counts: dict[int, int]
+    lower_bounds: dict[int, bytes]
+    upper_bounds: dict[int, bytes]
+    split_offsets: list[int]
+
+
+@dataclass(frozen=True)
+class IcebergWriter:
+    table: Table
+    schema: Schema
+    spec: PartitionSpec
+    properties: dict[str, str]
+    suffix = ".parquet"
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self.spec.fields)
+
+    @property
+    def takes_compact(self) -> bool:
+        return not self.is_partitioned
+
+    def partition_keys(self, rows: pa.Table) -> pa.Table:
+        keys = {}
+        for part in self.spec.fields:
+            source = self.schema.find_field(part.source_id)
+            values = rows[source.name].combine_chunks().cast(self._arrow.field(source.name).type)
+            keys[part.name] = part.transform.pyarrow_transform(source.field_type)(values)
+        return pa.table(keys)
+
+    def partition(self, keys: pa.Table, row: int) -> Partition:
+        """Dates and times as the numbers that manifests hold."""
+        values = {name: keys[name][row] for name in keys.column_names}
+        return {
+            name: str(value.value) if value.is_valid and pa.types.is_temporal(value.type) else partition_text(value)
+            for name, value in values.items()
+        }
+
+    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
+        columns, with_nan = self.table.columns, set[str]()
+        fields = [self._arrow.field(column.name) for column in columns]
+
+        def with_ids(rows: pa.Table) -> pa.Table:
+            is_compact = [pa.types.is_dictionary(each) or pa.types.is_decimal64(each) for each in rows.schema.types]
+            types = [
+                ours if keep else field.type
+                for ours, field, keep in zip(rows.schema.types, fields, is_compact, strict=True)
+            ]
+            return rows.cast(pa.schema(field.with_type(type_) for field, type_ in zip(fields, types, strict=True)))
+
+        metadata = write_parquet(path, noting_nan(map(with_ids, tables), with_nan), columns, is_portable=True)
+        plan = iceberg_arrow.compute_statistics_plan(self.schema, self.properties)
+        found = iceberg_arrow.data_file_statistics_from_parquet_metadata(
+            metadata, plan, iceberg_arrow.parquet_path_to_id_mapping(self.schema)
+        ).to_serialized_dict()
+        for name in with_nan:
+            found["upper_bounds"].pop(self.schema.find_field(name).field_id, None)
+        return msgspec.json.encode(
+            _Statistics(self.spec.spec_id, *(found[name] for name in _Statistics.__struct_fields__[1:]))
+        ).decode()
+
+    @functools.cached_property
+    def _arrow(self) -> pa.Schema:
+        return pa.schema(map(_small, iceberg_arrow.schema_to_pyarrow(self.schema)))
+
+
+def _small(field: pa.Field) -> pa.Field:
+    """pyiceberg asks for 64-bit offsets, which Parquet has no use for."""
+    type_, is_a = field.type, pa.types
+    if is_a.is_struct(type_):
+        return field.with_type(pa.struct(map(_small, type_)))
+    if is_a.is_map(type_):
+        return field.with_type(pa.map_(_small(type_.key_field), _small(type_.item_field)))
+    if is_a.is_nested(type_):
+        return field.with_type(pa.list_(_small(type_.value_field)))
+    return field.with_type({pa.large_string(): pa.string(), pa.large_binary(): pa.binary()}.get(type_, type_))
+
+
+def manifest_entry(metadata: TableMetadata, url: str, file: DataFile) -> IcebergFile:
+    statistics = msgspec.structs.asdict(msgspec.json.decode(file.statistics, type=_Statistics))
+    spec = metadata.specs()[statistics.pop("spec_id")]
+    parts = spec.partition_type(metadata.schema()).fields
+    entry = IcebergFile.from_args(
+        content=DataFileContent.DATA,
+        file_path=url,
+        file_format=FileFormat.PARQUET,
+        partition=Record(*(_partition_value(file.partition[part.name], part.field_type) for part in parts)),
+        file_size_in_bytes=file.size,
+        record_count=file.rows,
+        **statistics,
+    )
+    entry.spec_id = spec.spec_id
+    return entry
+
+
+def _partition_value(text: str | None, type_: object) -> Any:
+    if text is None or isinstance(type_, StringType):
+        return text
+    return (
+        text == "true"
+        if isinstance(type_, BooleanType)
+        else Decimal(text)
+        if isinstance(type_, DecimalType)
+        else int(text)
+    )

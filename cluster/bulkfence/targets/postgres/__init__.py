@@ -1,0 +1,1 @@
+"""PostgreSQL. Engines decode and encode; the server enforces its own constraints, in one transaction."""

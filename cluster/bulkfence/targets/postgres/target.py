@@ -1,0 +1,205 @@
+"""A PostgreSQL table. A load's marker is a row of bulkfence_commits, in the transaction that has its rows."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+
+import psycopg
+import sqlglot
+from msgspec.structs import replace
+
+from bulkfence import failpoints
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.types import quoted
+from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
+from bulkfence.targets.writers import HiveStyleWriter
+
+_SETTINGS = "SET TimeZone = 'UTC'; SET standard_conforming_strings = on; SET extra_float_digits = 3; SET client_encoding = 'UTF8'"
+
+
+class PostgresTarget:
+    def __init__(self, home: Home, table: Table) -> None:
+        self.home, self.table, self.location = home, table, str(table.location)
+        parts = urlsplit(self.location)
+        options = dict(parse_qsl(parts.query))
+        if parts.password or "password" in options:
+            raise Refused("A LOCATION is stored, so it cannot hold a password. Use PGPASSWORD or ~/.pgpass.")
+        if parts.scheme not in ("postgres", "postgresql"):
+            raise Refused("A postgres table needs LOCATION 'postgresql://host/database?table=schema.name'.")
+        schema, _, name = options.pop("table", table.name).rpartition(".")
+        self.server = f"{self.location.partition('?')[0]}?{urlencode(options, quote_via=quote)}"
+        self.qualified = f"{quoted(schema or 'public')}.{quoted(name)}"
+        self.markers = f"{quoted(schema or 'public')}.bulkfence_commits"
+        self.transaction: Any = None
+        """The open connection that holds a load's rows, once they have been applied."""
+
+    @contextmanager
+    def connected(self, name: str = "bulkfence") -> Iterator[Any]:
+        with self.as_os_error(), psycopg.connect(self.server, autocommit=True, application_name=name) as connection:
+            connection.execute(_SETTINGS)
+            yield connection
+
+    @contextmanager
+    def as_os_error(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise OSError(0, " ".join(str(error).partition("\nCONTEXT")[0].split()), self.location) from error
+
+    def columns(self, connection: Any) -> dict[str, ServerColumn]:
+        found = server_columns(connection, self.qualified)
+        if not found:
+            raise Refused(f"The server has no table {self.qualified}.")
+        if missing := [column.name for column in self.table.columns if column.name not in found]:
+            raise Refused(
+                f"The server's table {self.qualified} has no column {missing[0]}. Names there heed letter case."
+            )
+        return found
+
+    def attach(self) -> Table:
+        with self.connected() as connection:
+            columns = tuple(each.as_ours() for each in self.columns(connection).values())
+            return replace(self.table, columns=columns, primary_key=self._primary_key(connection))
+
+    def create(self) -> Table:
+        table = self.table
+        with self.connected() as connection:
+            if not server_columns(connection, self.qualified):
+                connection.execute(f"CREATE TABLE {self.qualified} ({', '.join(self._definition())})")
+                return table
+            found, key = self.columns(connection), self._primary_key(connection)
+        if table.uniques or table.checks or table.references or table.primary_key not in ((), key):
+            raise Refused(f"{self.qualified} exists, with constraints of its own. Attach it without a column list.")
+        for column in table.columns:
+            theirs = found[column.name].as_ours()
+            if declared(column.type) != found[column.name].sized and column.type != theirs.type:
+                raise Refused(
+                    f"Column {column.name} of {self.qualified} is {found[column.name].sized}, not {column.type}."
+                )
+        columns = tuple(replace(found[each.name].as_ours(), type=each.type) for each in table.columns)
+        return replace(table, columns=columns, primary_key=key if set(key) <= {each.name for each in columns} else ())
+
+    def add_column(self, column: Column) -> Table:
+        with self.connected() as connection:
+            connection.execute(
+                f"ALTER TABLE {self.qualified} ADD COLUMN IF NOT EXISTS {quoted(column.name)} {declared(column.type)}"
+            )
+        return replace(self.table, columns=(*self.table.columns, column))
+
+    def require_writable(self) -> None:
+        with self.connected() as connection, connection.transaction():
+            self.columns(connection)
+            # Two that create it at once would collide in the server's catalog.
+            connection.execute("SELECT pg_advisory_xact_lock(hashtext('bulkfence_commits'))")
+            if not server_columns(connection, self.markers):
+                connection.execute(
+                    f"CREATE TABLE {self.markers} (target text, version bigint, head bigint, PRIMARY KEY (target, version))"
+                )
+
+    def snapshot(self) -> "PostgresSnapshot":
+        with self.connected() as connection:
+            markers = self.markers.replace("%", "%%")
+            latest = f"SELECT version, head FROM {markers} WHERE target = %s ORDER BY version DESC LIMIT 1"
+            found = (
+                server_columns(connection, self.markers)
+                and connection.execute(latest, [self.table.identity]).fetchone()
+            )
+        return PostgresSnapshot(self, *(found or (0, None)))
+
+    def writer(self) -> HiveStyleWriter:
+        return HiveStyleWriter(self.table)
+
+    def drop(self) -> None:
+        """It always has a LOCATION, so its rows stay."""
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.home.url}/postgres/{self.table.identity}/{generation}"
+
+    def export(self, path: str, columns: Sequence[Column], limit: int | None) -> None:
+        """As JSON Lines, from one snapshot. Engines can then read it in splits, and again after a loss."""
+
+        def value(column: Column) -> str:
+            name = quoted(column.name)
+            if column.type.kind == "VARBINARY":
+                return f"translate(encode({name}, 'base64'), E'\\n', '') AS {name}"
+            return f"CAST({name} AS text) AS {name}" if column.type.is_text else name
+
+        rows = f"SELECT {', '.join(map(value, columns))} FROM {self.qualified} LIMIT {limit or 'ALL'}"
+        # JSON has neither of these two characters unescaped, so CSV leaves each line as it is.
+        command = (
+            f"COPY (SELECT row_to_json(r.*) FROM ({rows}) r) TO STDOUT (FORMAT csv, QUOTE E'\\x01', DELIMITER E'\\x02')"
+        )
+        with self.connected() as connection, connection.cursor().copy(command) as copy, open(path, "wb") as file:
+            file.writelines(copy)
+
+    def _primary_key(self, connection: Any) -> tuple[str, ...]:
+        query = """SELECT attname FROM pg_index JOIN pg_attribute
+                   ON attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+                   WHERE indrelid = to_regclass(%s) AND indisprimary ORDER BY array_position(indkey, attnum)"""
+        return tuple(name for (name,) in connection.execute(query, [self.qualified]))
+
+    def _definition(self) -> Iterator[str]:
+        def listed(names: Sequence[str]) -> str:
+            return f"({', '.join(map(quoted, names))})"
+
+        table = self.table
+        for column in table.columns:
+            default = column.default
+            value = "NULL" if not default else "CURRENT_TIMESTAMP" if default.now else psycopg.sql.quote(default.text)
+            yield f"{quoted(column.name)} {declared(column.type)} DEFAULT {value}{' NOT NULL' * (not column.nullable)}"
+        yield from (f"{'PRIMARY KEY' if key == table.primary_key else 'UNIQUE'} {listed(key)}" for key in table.keys)
+        for check in table.checks:
+            tree = sqlglot.parse_one(check, read="duckdb")
+            for name in tree.find_all(sqlglot.exp.Column):
+                name.set("this", sqlglot.exp.to_identifier(table.column(name.name).name, quoted=True))
+            yield f"CHECK ({tree.sql('postgres')})"
+        for each in table.references:
+            parent = self if each.table == table.name else PostgresTarget(self.home, Catalog(self.home).get(each.table))
+            yield f"FOREIGN KEY {listed(each.columns)} REFERENCES {parent.qualified} {listed(each.key)}"
+
+
+class PostgresSnapshot:
+    def __init__(self, target: PostgresTarget, version: int, head: int | None) -> None:
+        self._target, self.version, self._head = target, version, head
+
+    def history(self) -> History:
+        home = self._target.home
+        return History(home.store, f"{home.url}/postgres/{self._target.table.identity}/history", self._head)
+
+    def files(self) -> list[TableFile]:
+        return []
+
+    def commit(self, change: Change) -> bool:
+        target = self._target
+        if not change.generation:
+            with target.connected() as connection:
+                # A paused driver may be holding this version's row, uncommitted.
+                connection.execute(
+                    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s",
+                    [self._committer],
+                )
+                return self._mark(connection, self._head)
+        connection = target.transaction
+        if connection is None or connection.closed:
+            raise Error(f"The connection to {target.location} was lost before the commit.")
+        with target.as_os_error():
+            connection.execute("SELECT set_config('application_name', %s, true)", [self._committer])
+            if not self._mark(connection, change.head):
+                return False
+            failpoints.reach("before-server-commit")
+            connection.execute("COMMIT")
+        return True
+
+    @property
+    def _committer(self) -> str:
+        return f"bulkfence {self._target.table.identity} {self.version + 1}"
+
+    def _mark(self, connection: Any, head: int | None) -> bool:
+        insert = f"INSERT INTO {self._target.markers.replace('%', '%%')} VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+        return bool(connection.execute(insert, [self._target.table.identity, self.version + 1, head]).rowcount)
