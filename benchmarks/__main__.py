@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import keys, loads, scans
+from benchmarks import keys, loads, overhead, scans, shapes, sizing, targets
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -19,6 +19,17 @@ SUITES = {
         keys.keys,
         keys.upsert,
         keys.key_growth,
+        targets.postgres,
+        targets.iceberg,
+        shapes.shapes,
+        shapes.small_files,
+        shapes.partitions,
+        shapes.european,
+        overhead.small,
+        overhead.history,
+        overhead.engines,
+        sizing.controller,
+        sizing.splits,
     )
 }
 

@@ -89,3 +89,13 @@ def fingerprint(rows: Any) -> tuple[int, int]:
 
 def size_of(folder: str | Path) -> int:
     return sum(path.stat().st_size for path in Path(folder).rglob("*.parquet"))
+
+
+def seconds_of(run: Callable[[], Any], rounds: int, prepare: Callable[[], Any] = lambda: None) -> float:
+    times = []
+    for _ in range(rounds):
+        prepare()
+        began = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)

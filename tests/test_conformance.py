@@ -11,6 +11,7 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
@@ -228,8 +229,63 @@ def test_what_the_server_refuses_in_a_table_that_someone_else_made(db, pg, write
     uuid = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
     db.sql(f"INSERT INTO t (id, u) VALUES (100, '{uuid}')")
     assert db.scan("t", ["u", "twice"], where="id = 100").to_arrow().to_pylist() == [{"u": uuid, "twice": 2}]
-    with pytest.raises(bulkfence.Refused, match="password"):
-        db.sql("CREATE TABLE p USING postgres LOCATION 'postgresql://me:secret@127.0.0.1/db?table=t'")
+
+
+@pytest.mark.parametrize(
+    ("condition", "left"),
+    [
+        (r"s LIKE 'a\b%'", [1, 3]),
+        ("x = 0.1", [1, 3]),
+        ("x IN (0.1) AND s BETWEEN 'a' AND 'b'", [1, 3]),
+        ("s >= 'a'", [1]),
+    ],
+)
+def test_replace_where_means_the_same_on_the_server(db, pg, write, condition, left):
+    with pg.postgres.connect() as connection:
+        connection.execute(f"""CREATE TABLE "{pg.prefix}t" (id int, s text COLLATE "en-x-icu", x real);
+            INSERT INTO "{pg.prefix}t" VALUES (1, 'Apple', 0), (2, 'a\\bc', 0.1), (3, 'b', 0)""")
+    db.sql(f"CREATE TABLE t {pg.clause()}")
+    db.load(write("in.csv", "id,s,x\n9,a\\bd,0.1\n"), into="t", replace_where=condition)
+    assert [row[0] for row in pg.rows()] == [*left, 9]
+    with pytest.raises(bulkfence.Refused, match="another way"):
+        db.load(write("in.csv", "id,s,x\n"), into="t", replace_where="id / 2 = 1")
+
+
+def test_the_server_neither_cuts_nor_cascades(db, pg, write):
+    with pg.postgres.connect() as connection:
+        connection.execute(f"""
+            CREATE TABLE "{pg.prefix}t" (id int PRIMARY KEY, codes char(3)[], bits bit(3), prices numeric(5,2)[]);
+            CREATE TABLE "{pg.prefix}child" (id int REFERENCES "{pg.prefix}t" ON DELETE CASCADE)""")
+    db.sql(f"CREATE TABLE t {pg.clause()}")
+    source = write("in.csv", "id;codes;bits;prices\n1;{USD,EUR};101;{1.5}\n2;{EURO};;\n3;;1010;\n4;;;{1.239}\n")
+    assert (db.load(source, into="t").rejected, pg.rows()) == (3, [(1, ["USD", "EUR"], "101", [Decimal("1.5")])])
+    with pytest.raises(bulkfence.Refused, match="ON DELETE"):
+        db.load(source, into="t", mode="replace")
+
+
+def test_a_commit_that_the_server_takes_back_is_not_a_commit(db, pg, write, monkeypatch):
+    pg.create("id INT PRIMARY KEY")
+    snapshot, source = type(open_target(db._home, Catalog(db._home).get("t")).snapshot()), write("in.csv", NUMBERS)
+
+    def fail_once(self, change):
+        monkeypatch.setattr(snapshot, "commit", commit)
+        self._target.transaction.execute("ROLLBACK")
+        raise OSError(0, "canceled")
+
+    commit = snapshot.commit
+    monkeypatch.setattr(snapshot, "commit", fail_once)
+    with pytest.raises(bulkfence.Error, match="was lost"):
+        db.load(source, into="t")
+    db.load(source, into="t")
+    assert_loaded_once(pg)
+
+
+@pytest.mark.parametrize(
+    "rest", ["me:secret@h/db", "me:se#cr?et@h/db", "h/db?password=secret", "h/db?sslpassword=secret"]
+)
+def test_a_location_holds_no_password(db, rest):
+    with pytest.raises(bulkfence.Refused, match="cannot hold a password"):
+        db.sql(f"CREATE TABLE p USING postgres LOCATION 'postgresql://{rest}'")
 
 
 def test_iceberg_partition_transforms_and_one_snapshot(db, write):
@@ -265,7 +321,15 @@ def test_an_iceberg_table_that_someone_else_made_and_changed(db, write, tmp_path
     catalog.create_namespace("sales")
     table = catalog.create_table("sales.t", pa.schema([("id", pa.int32()), ("old", pa.string())]))
     table.append(pa.table({"id": pa.array([1], pa.int32()), "old": ["kept"]}))
+    pyarrow.parquet.write_table(
+        pa.table({"id": pa.array([0], pa.int32()), "old": ["no ids"]}), tmp_path / "added.parquet"
+    )
+    table.add_files([str(tmp_path / "added.parquet")])
     table.update_schema().rename_column("old", "name").commit()
+    shell.run("sql", "CREATE TABLE renamed USING iceberg LOCATION 'theirs:sales.t'")
+    assert shell.json("sql", "SELECT name FROM renamed ORDER BY id") == [{"name": "no ids"}, {"name": "kept"}]
+    shell.run("sql", "DROP TABLE renamed")
+    table.refresh().delete("id = 0")
     table.update_schema().add_column("old", table.schema().find_type("name")).commit()
     shell.run("sql", "CREATE TABLE t USING iceberg LOCATION 'theirs:sales.t'")
     shell.run("load", write("in.csv", "id,name,old\n2,new,x\n"), "--into", "t")

@@ -226,6 +226,10 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
     def nodes_with_engines():
         return {each["node"] for each in shell.json("engines") if each["state"] == "healthy"}
 
+    def autoscaler_status():
+        command, environment = ["ray", "status", "--address", compose_head.address], os.environ | compose_head.variables
+        return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
+
     def held_on_the_doomed_node():
         if (holder := failpoint.holder()) and doomed not in holder.parents():
             failpoint.pass_one()
@@ -241,15 +245,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
         load = shell.start("load", source, "--into", "t", "--split-size", "2KiB", "--home", disturbed.home)
         wait_until(held_on_the_doomed_node)
         wait_until(lambda: re.search(r"^bulkfence_backlog_splits [1-9]", compose_head.metrics(), re.MULTILINE))
-        script = """if True:
-            import sys, ray.autoscaler.v2.sdk as sdk
-            print(sdk.get_cluster_status(sys.argv[1]).resource_demands.cluster_constraint_demand)
-        """
-        environment = {**os.environ, **compose_head.variables}
-        demand = subprocess.run(
-            [sys.executable, "-c", script, compose_head.address], env=environment, capture_output=True, text=True
-        )
-        assert "CPU" in demand.stdout, "Ray's autoscaler sees the backlog"
+        wait_until(lambda: re.search(r"request_resources:\s+{'CPU': 1", autoscaler_status()), what="demand")
         compose_head.kill(doomed)
         failpoint.release()
         compose_head.start(COMPOSE["worker"]["command"])

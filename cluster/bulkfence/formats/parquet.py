@@ -48,8 +48,11 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
 
 def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
     fields = schema(content, file)
-    ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields] if reading.field_ids else [None]
-    if None in ids:
+    ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]
+    if None in ids and reading.mapped_ids:
+        known = reading.field_ids | reading.mapped_ids
+        ids = [known.get(name, -place) for place, name in enumerate(fields.names, 1)]
+    if None in ids or not reading.field_ids:
         return typed_source("parquet", file, fields.names, columns, reading)
     names = {number: name for name, number in reading.field_ids.items()}
     return typed_source(

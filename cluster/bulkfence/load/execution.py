@@ -1,6 +1,8 @@
 """One plan of a load, from its recovery points to its commit."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any, cast
 
 from bulkfence import failpoints
@@ -25,6 +27,10 @@ from bulkfence.work.load_split import LoadSplit
 from bulkfence.work.segments import WorkFolder
 
 
+def _exhaust(steps: Iterator[object]) -> None:
+    deque(steps, maxlen=0)
+
+
 class Execution:
     def __init__(
         self, caller: Caller, journal: Journal, plan: Plan, target: Target, look_up: Callable[[Report], bool]
@@ -36,6 +42,7 @@ class Execution:
         self._hopeless: bool | None = None if self._limit.is_default else False
         self._tally = Tally(plan, [point for point in self._folder.points(plan.generation) if not point.verdicts])
         self._resumed_bytes = self._tally.report("running", 0).done_bytes
+        self._may_lack = any(source.layout.keys for source in plan.sources)
         self._destination = Destination(
             plan.table, target.writer(), target.data_folder(plan.generation), plan.intent.dry_run
         )
@@ -59,11 +66,9 @@ class Execution:
         )
         try:
             method = self._method([])
-            self._read_first(method)
-            if plan.intent.mode == "replace" and self.report("running").read == 0 and not plan.intent.force:
-                raise Refused(
-                    f"The source is empty, and replace would delete rows of {plan.table.name}. Pass --force to do so."
-                )
+            if method.on_server and not self._may_lack:
+                return self._apply_on_server(method, self._points_as_they_come(method))
+            _exhaust(self._read_first(method))
             if not (method.reads_twice or method.replaced):
                 return self._finish(Decided({}, [], []), lambda _: True)
             return self._decide_and_finish(method)
@@ -80,15 +85,15 @@ class Execution:
             {source.layout.fields[each] for each in unseen.get(number, ())}
             for number, source in enumerate(self.plan.sources)
         ]
-        may_lack = any(source.layout.keys for source in self.plan.sources)
+
         return method_of(
-            self.plan.table, self._target, self.plan.intent, present, self.plan.started, lacking * may_lack
+            self.plan.table, self._target, self.plan.intent, present, self.plan.started, lacking * self._may_lack
         )
 
     def _staging(self, method: Method) -> Staging:
         return method.staging(WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
 
-    def _read_first(self, method: Method) -> None:
+    def _read_first(self, method: Method) -> Iterator[None]:
         output = self._staging(method) if method.reads_twice else self._destination
 
         def take() -> LoadSplit | None:
@@ -98,11 +103,24 @@ class Execution:
             pieces = [(number, self.plan.sources[number], piece) for number, piece in split.pieces]
             return LoadSplit(split.index, pieces, method.intake, output, self._sink)
 
-        self._read(take)
+        yield from self._read(take)
+        intent = self.plan.intent
+        if intent.mode == "replace" and self.report("running").read == 0 and not intent.force:
+            raise Refused(
+                f"The source is empty, and replace would delete rows of {self.plan.table.name}. Pass --force to do so."
+            )
 
-    def _read(self, take: Callable[[], LoadSplit | None]) -> None:
+    def _points_as_they_come(self, method: Method) -> Iterator[RecoveryPoint]:
+        """In source order, while later splits are being read."""
+        given = 0
+        for _ in chain(self._read_first(method), [None]):
+            new = [point for point, _ in islice(self._tally.chain.points(unbroken=True), given, None)]
+            given += len(new)
+            yield from new
+
+    def _read(self, take: Callable[[], LoadSplit | None]) -> Iterator[None]:
         """Ends with the chain whole and within the reject limit, or raises."""
-        Partitions(self._caller, self._folder, self.plan.generation).run(take, self._tally.add, self._go_on)
+        yield from Partitions(self._caller, self._folder, self.plan.generation).run(take, self._tally.add, self._go_on)
         report = self.report("failed")
         if over_limit := self._over_limit(report):
             self._publish_rejects(report)
@@ -118,16 +136,9 @@ class Execution:
     def _decide_and_finish(self, method: Method) -> Report:
         plan, firsts = self.plan, [point for point, _ in self._tally.chain.points()]
         method = self._method(firsts) if method.has_statements else method
-        staging = self._staging(method)
         if method.on_server:
-            from bulkfence.load.on_server import applied  # psycopg is optional
-
-            require_fresh(plan, self._target.snapshot().history())
-            with applied(
-                cast(Any, self._target), plan, method.on_server, staging.folder, firsts, self._go_on
-            ) as decided:
-                self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
-                return self._finish(decided, lambda _: True)
+            return self._apply_on_server(method, iter(firsts))
+        staging = self._staging(method)
         decider = Decider(self._caller, self._folder, plan, method, staging, self._destination, self._go_on)
         for _ in tries():
             snapshot = self._target.snapshot()
@@ -148,6 +159,22 @@ class Execution:
                 continue
         raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
 
+    def _apply_on_server(self, method: Method, points: Iterator[RecoveryPoint]) -> Report:
+        from bulkfence.load.on_server import applied  # psycopg is optional
+
+        def go_on() -> bool:
+            if not (going := self._go_on()):
+                _exhaust(points)  # lets the splits in flight finish, and raises if rejects are the reason
+            return going
+
+        assert method.on_server
+        plan, staging = self.plan, self._staging(method)
+        require_fresh(plan, self._target.snapshot().history())
+        with applied(cast(Any, self._target), plan, method.on_server, staging.folder, points, go_on) as decided:
+            firsts = [point for point, _ in self._tally.chain.points()]
+            self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
+            return self._finish(decided, lambda _: True)
+
     def _read_again(self, readings: list[LoadSplit | RecoveryPoint]) -> None:
         """A split whose verdicts are what an earlier attempt carried out is not read a third time."""
         done = {
@@ -162,7 +189,7 @@ class Execution:
         ]
         self._tally = Tally(self.plan, [each for each in found if isinstance(each, RecoveryPoint)])
         to_read = (each for each in found if isinstance(each, LoadSplit))
-        self._read(lambda: next(to_read, None))
+        _exhaust(self._read(lambda: next(to_read, None)))
 
     def _finish(self, decided: Decided, still_holds: Callable[[Snapshot], bool]) -> Report:
         plan = self.plan

@@ -4,11 +4,11 @@ import os
 from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent
-from bulkfence.load.options import LoadOptions, Path, listed
+from bulkfence.load.options import AS_LIST, LoadOptions, Path, listed
 from bulkfence.sizes import MIB
 from bulkfence.tables.definition import Column
 from bulkfence.tables.dml import Group
@@ -20,7 +20,7 @@ class JobGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     when: str | None = Field(default=None, description="A condition on the fields. Default: every record.")
-    statements: Annotated[list[str], BeforeValidator(listed)] = Field(
+    statements: Annotated[list[str], AS_LIST] = Field(
         default=[], description="INSERT, UPDATE and DELETE statements over :fields. With none, records are ignored."
     )
     insert_for_missing_update: bool = Field(default=False, description="Run statement 2 only where 1 finds no row.")
@@ -31,7 +31,7 @@ class JobGroup(BaseModel):
 class Job(LoadOptions):
     """A bulkfence load."""
 
-    sources: Annotated[list[Path], BeforeValidator(listed)] = Field(description="Files, folders or globs.")
+    sources: Annotated[list[Path], AS_LIST] = Field(description="Files, folders or globs.")
     into: str = Field(description="The table to load.")
     fields: str | None = Field(
         default=None, description="The source's layout, where it is not the table's: a INT, b VARCHAR."

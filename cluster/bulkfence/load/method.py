@@ -80,6 +80,8 @@ def method_of(
         if checks and (intent.groups or intent.fields):
             raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
         with target.connected() as connection:
+            if intent.mode == "replace":
+                target.require_replaceable(connection)
             compiled = compile_for_server(
                 table, intent, present, started, lacking, target.qualified, target.columns(connection)
             )

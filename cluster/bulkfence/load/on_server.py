@@ -7,6 +7,7 @@ takes everything back.
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import tee
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from bulkfence import failpoints
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.text_writer import value_bytes
 from bulkfence.ledger.records import Plan, RecoveryPoint
-from bulkfence.load.keyed import Decided, Stopped, split_bases
-from bulkfence.load.server_program import RECORDS, SERVER_TROUBLE, VERDICTS, ServerProgram, condition_for_server
+from bulkfence.load.keyed import Decided, Stopped
+from bulkfence.load.server_program import RECORDS, SERVER_TROUBLE, VERDICTS, ServerProgram
 from bulkfence.tables.types import quoted
 from bulkfence.targets.postgres.target import PostgresTarget
 from bulkfence.work.copy_staging import TUPLES
@@ -36,7 +37,7 @@ _Chunk = list[tuple[int, pa.RecordBatch]]
 
 @contextmanager
 def applied(
-    target: PostgresTarget, plan: Plan, program: ServerProgram, folder: WorkFolder, points: list[RecoveryPoint],
+    target: PostgresTarget, plan: Plan, program: ServerProgram, folder: WorkFolder, points: Iterator[RecoveryPoint],
     go_on: Callable[[], bool],
 ) -> Iterator[Decided]:  # fmt: skip
     name = f"bulkfence {plan.generation}"
@@ -46,10 +47,9 @@ def applied(
         connection.execute(earlier, [name])
         try:
             for attempt in range(_MOST_DEADLOCKS + 1):
+                points, these = tee(points)
                 try:
-                    decided = _Application(connection, target, plan, program, folder, go_on).run(
-                        points, alone=attempt > 0
-                    )
+                    decided = _Application(connection, target, plan, program, folder, go_on).run(these, attempt > 0)
                     break
                 except psycopg.errors.DeadlockDetected:
                     connection.execute("ROLLBACK")
@@ -70,11 +70,11 @@ class _Application:
     ) -> None:  # fmt: skip
         self._connection, self._target, self._plan, self._program = connection, target, plan, program
         self._folder, self._go_on, self._storage = folder, go_on, target.home.storage
-        self._decided = Decided(defaultdict(list), [], [])
+        self._decided, self._bases = Decided(defaultdict(list), [], []), [0]
         staged = [*(f"f{index}" for index in range(len(program.fields))), *map(quoted, program.extras)]
         self._records = f"{RECORDS} ({', '.join(staged)})"
 
-    def run(self, points: list[RecoveryPoint], alone: bool) -> Decided:
+    def run(self, points: Iterator[RecoveryPoint], alone: bool) -> Decided:
         execute, intent, table = self._connection.execute, self._plan.intent, self._target.qualified
         execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
         execute(self._program.create_records)
@@ -82,10 +82,9 @@ class _Application:
         if alone or intent.mode == "replace":
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if intent.mode == "replace":
-            execute(
-                f"DELETE FROM {table} t WHERE {condition_for_server(self._plan, self._target.columns(self._connection))}"
-            )
-        self._bases = np.array(split_bases(points))
+            self._target.require_replaceable(self._connection)
+            execute(f"DELETE FROM {table} t WHERE {self._program.replaced}")
+
         # One statement checks references only at its end, and so would let a row refer to a later one.
         in_bulk = (self._program.copy_into or self._program.all_at_once) and not execute(
             _REFERS_TO_ITSELF, [table]
@@ -97,9 +96,11 @@ class _Application:
                 self._one_by_one([chunk])
         return self._decided
 
-    def _chunks(self, points: list[RecoveryPoint]) -> Iterator[_Chunk]:
+    def _chunks(self, points: Iterator[RecoveryPoint]) -> Iterator[_Chunk]:
         chunk: _Chunk = []
-        for base, point in zip(self._bases.tolist(), points, strict=True):
+        for point in points:
+            base = self._bases[-1]
+            self._bases.append(base + sum(piece.extent.records for piece in point.pieces))
             for batch in self._folder.read(self._storage, point.staged, TUPLES):
                 chunk.append((base, batch))
                 if sum(len(each) for _, each in chunk) >= _ROWS_PER_TRY:

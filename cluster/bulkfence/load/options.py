@@ -6,7 +6,7 @@ import re
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, field_validator
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent, Mode
@@ -60,6 +60,8 @@ def _positions(value: Any) -> Any:
     return places
 
 
+AS_LIST = BeforeValidator(listed, json_schema_input_type=str | list[str])
+Amount = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
 Character = Annotated[str, BeforeValidator(_character)]
 Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
 
@@ -81,7 +83,7 @@ class ReadOptions(BaseModel):
     skip: int = Field(default=0, ge=0, description="Lines to drop at the start of each file.")
     single_line: bool = Field(default=False, description="Forbid line breaks inside quotes.")
     pad: bool = Field(default=False, description="Fill a short record's missing fields with NULL.")
-    null: Annotated[list[str], BeforeValidator(listed)] = Field(
+    null: Annotated[list[str], AS_LIST] = Field(
         default=[], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
     )
     encoding: str | None = Field(default=None, description="Such as cp1252 or utf-16. Default: UTF-8. Never detected.")
@@ -96,7 +98,7 @@ class ReadOptions(BaseModel):
         default={}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
     )
 
-    positions: Annotated[dict[str, tuple[int, int]], BeforeValidator(_positions)] = Field(
+    positions: Annotated[dict[str, tuple[int, int]], BeforeValidator(_positions, str | dict[str, Any])] = Field(
         default={}, description="For fixed-width text, each field's characters, as in id=1-6,name=7-26."
     )
     serde_option: Annotated[dict[str, str], BeforeValidator(_settings)] = Field(
@@ -185,11 +187,11 @@ class LoadOptions(ReadOptions):
         default=None, description="Your own name for the load. Using it again resumes or skips."
     )
     allow_missing: bool = Field(default=False, description="Fill columns that the source lacks with NULL.")
-    max_rejects: str | None = Field(
+    max_rejects: Amount | None = Field(
         default=None,
         description="N, P% or unlimited. Default: fail if all records, or over 10 and over 5%, are rejected.",
     )
-    split_size: str | None = Field(default=None, description="Source bytes between recovery points, such as 64MiB.")
+    split_size: Amount | None = Field(default=None, description="Source bytes between recovery points, such as 64MiB.")
     dry_run: bool = Field(default=False, description="Do everything but the commit.")
     force: bool = Field(default=False, description="Load files that the table already has, or replace with nothing.")
     allow_changed: bool = Field(default=False, description="Load a file again if its bytes have changed.")

@@ -4,10 +4,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
+import pyarrow as pa
 from sqlglot import exp
 
+from bulkfence.errors import Refused
 from bulkfence.formats.faults import Fault
-from bulkfence.ledger.records import Intent, Plan
+from bulkfence.ledger.records import Intent
 from bulkfence.load.expressions import Scope, Value, parse
 from bulkfence.load.statements import CompiledGroup, Statement, groups_of
 from bulkfence.tables.definition import Column, Table
@@ -18,6 +20,14 @@ from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
 RECORDS, VERDICTS = "pg_temp.bulkfence_records", "pg_temp.bulkfence_verdicts"
 # Trouble with the server, the connection, rights or the statement itself, which is no record's fault.
 SERVER_TROUBLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX")
+_ROUNDING = ("time", "date", "interval", "numeric")
+_ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_COMPARISONS = (*_ORDERINGS, exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
+# The parts of a condition that mean the same to DuckDB, which judges the records, and to the server, which deletes.
+_PORTABLE = (
+    *_COMPARISONS, exp.Is, exp.Like, exp.And, exp.Or, exp.Not, exp.Paren, exp.Neg, exp.Column, exp.Identifier,
+    exp.Literal, exp.Boolean, exp.Null, exp.DataType,
+)  # fmt: skip
 _FAULTS = {
     "23502": Fault.NOT_NULL,
     "23503": Fault.FOREIGN_KEY,
@@ -38,6 +48,8 @@ class ServerProgram:
     """For a plain insert whose tuples the table takes as they are: the table and its columns."""
     all_at_once: str | None
     """For any other plain insert: one statement for all the staged records."""
+    replaced: str
+    """The condition on the rows that a replace takes away."""
 
 
 class _ServerScope(Scope):
@@ -55,7 +67,8 @@ class _ServerScope(Scope):
         if type_ is None or sent_as(type_) != "text":
             return f"r.{plain}"
         # Sent as bytes, so that text the server cannot hold fails its own record, and not the COPY.
-        text = f"convert_from(r.{plain}, 'UTF8')"
+        # The way through cstring sheds the collation "C" that convert_from gives, which no index would match.
+        text = f"textin(textout(convert_from(r.{plain}, 'UTF8')))"
         return text if type_.is_text else f"CAST({text} AS {declared(type_)})"
 
     def column(self, name: str) -> str:
@@ -63,11 +76,31 @@ class _ServerScope(Scope):
 
     def for_server(self, node: exp.Expr, where: str, names: str) -> str:
         self.type_of(self.sql(node, where, names), where)
+        node = self._as_duckdb_means_it(node.copy(), where, names)
         self._is_for_server, self.dialect = True, "postgres"
         try:
             return self.sql(node, where, names)
         finally:
             self._is_for_server, self.dialect = False, "duckdb"
+
+    def _as_duckdb_means_it(self, node: exp.Expr, where: str, names: str) -> exp.Expr:
+        """Text is ordered by code point, a backslash in LIKE is a backslash, and a REAL is compared with a REAL."""
+        comparisons = [
+            (part, {each: self.type_of(self.sql(each, where, names), where) for each in part.iter_expressions()})
+            for part in node.find_all(*_COMPARISONS)
+            if not part.find_ancestor(exp.Lambda)
+        ]
+        for part, types in comparisons[::-1]:
+            for operand in list(part.iter_expressions()):
+                if isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types.values())):
+                    operand.replace(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"')))
+                elif pa.float32() in types.values() and operand.is_number:
+                    operand.replace(exp.cast(operand, "real", dialect="postgres"))
+        holder = exp.paren(node, copy=False)
+        for like in list(holder.find_all(exp.Like, exp.ILike))[::-1]:
+            if not isinstance(like.parent, exp.Escape):
+                like.replace(exp.Escape(this=like.copy(), expression=exp.Literal.string("")))
+        return holder
 
     def condition(self, node: exp.Expr, where: str, names: str, null: bool = False) -> str:
         return self.for_server(node, where, names)
@@ -87,7 +120,7 @@ class _ServerScope(Scope):
             return Value(f"CAST({sql} AS text)", field=field)
         is_number = theirs.base == "numeric" or column.type.kind in INTEGER_BYTES
         exact = "numeric" if is_number else "timestamp" if theirs.base == "date" else theirs.base
-        if field or self._rounds or not (is_number or theirs.base.startswith(("time", "date"))):
+        if field or self._rounds or not (is_number or theirs.base.startswith(_ROUNDING)):
             return Value(f"CAST({sql} AS {theirs.base})", field=field)
         rounded, failure = (
             f"CAST({sql} AS {theirs.sized})",
@@ -150,6 +183,7 @@ def compile_for_server(
         f"DO {exp.Literal.string(loop).sql('postgres')}",
         copy_into,
         all_at_once,
+        _replaced(scope, intent),
     )
 
 
@@ -216,7 +250,13 @@ def _plain_insert(
     return None, f"INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {chosen} FROM {RECORDS} r ORDER BY place"
 
 
-def condition_for_server(plan: Plan, server: dict[str, ServerColumn]) -> str:
-    """The rows that a replace takes away."""
-    scope, where = _ServerScope(plan.table, plan.intent, plan.started, server), "--replace-where"
-    return scope.for_server(parse(plan.intent.replace_where or "true", where), where, "columns")
+def _replaced(scope: _ServerScope, intent: Intent) -> str:
+    where = "--replace-where"
+    condition = parse(intent.replace_where or "true", where)
+    for part in condition.walk():
+        if not isinstance(part, _PORTABLE) and not (isinstance(part, exp.Cast) and isinstance(part.this, exp.Literal)):
+            raise Refused(
+                f"On PostgreSQL, {where} can only compare columns and literals, with =, <, BETWEEN, IN, LIKE and the like. "
+                f"The server might read {part.sql('duckdb')} in another way."
+            )
+    return scope.for_server(condition, where, "columns")

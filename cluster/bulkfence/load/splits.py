@@ -1,7 +1,7 @@
 """Runs splits on a load's partitions."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ray
@@ -31,8 +31,11 @@ class Partitions:
 
     def run(
         self, take: Callable[[], LoadSplit | None], add: Callable[[RecoveryPoint], None], go_on: Callable[[], bool]
-    ) -> None:
-        """Once `go_on` says no or a split fails, the splits in flight still reach their recovery points."""
+    ) -> Iterator[None]:
+        """Yields whenever the partitions are busy, for the driver to do other work meanwhile.
+
+        Once `go_on` says no or a split fails, the splits in flight still reach their recovery points.
+        """
         failure: Exception | None = None
         going = go_on()
         while True:
@@ -42,6 +45,7 @@ class Partitions:
                 self._submit(self._idle.pop(0), request)
             if not self._running:
                 break
+            yield
             for finished in ray.wait(list(self._running), timeout=LOOK_UP_SECONDS)[0]:
                 failure = self._collect(finished, add) or failure
             going = go_on() and going

@@ -39,6 +39,8 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     serde_options: dict[str, str] = {}
     field_ids: dict[str, int] = {}
     """For Iceberg, the id that each column has in the files."""
+    mapped_ids: dict[str, int] = {}
+    """For files without field ids, the id that each name in them stands for."""
     least_fields: int = 0
     """Columns past this many were added later, so a file without a header may lack them."""
     hive: bool = False

@@ -25,14 +25,14 @@ class CopyStaging(Staging):
         segments = []
         for rows in tables:
             parts = (
-                pa.record_batch([each[ORDINAL], _tuples(each.columns[:-1], len(each))], TUPLES)
+                pa.record_batch([each[ORDINAL], tuples_of(each.columns[:-1], len(each))], TUPLES)
                 for each in rows.to_batches(_ROWS_AT_ONCE)
             )
             segments += self.folder.write_batches(context.storage, ((0, part) for part in parts))
         return segments
 
 
-def _tuples(columns: list[pa.Array], count: int) -> pa.Array:
+def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
     sizes, writers = np.full(count, 2 + 4 * len(columns)), []
     for values in columns:
         valid = np.asarray(values.is_valid()).view(np.uint8) if values.null_count else np.ones(count, np.uint8)

@@ -15,6 +15,7 @@ from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
+from bulkfence.work.copy_staging import tuples_of
 from bulkfence.work.keys.judge import Judge, Surroundings
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
@@ -33,6 +34,7 @@ def warm_up() -> None:
             _read("fixed", b"x 1\n")
             _read("jsonl", b'{"a":1}\n')
             _judge()
+            tuples_of([pa.array(["a"]), pa.array([1]), pa.array([1], pa.decimal128(9, 2))], 1)
             note_compiled()
     _read("csv", b"a,b\nx,1\n")
 

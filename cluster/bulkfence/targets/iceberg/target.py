@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
+from urllib.parse import quote
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -125,13 +126,17 @@ class IcebergTarget:
         if self.table.location:
             return load_catalog(self._catalog_name, **options)
         self.home.store.write(f"{self.home.url}/iceberg/.keep", b"")
-        return load_catalog("bulkfence", type="sql", uri=f"sqlite:///{self.home.url}/iceberg/catalog.db", **options)
+        return load_catalog(
+            "bulkfence", type="sql", uri=f"sqlite:///{quote(self.home.url)}/iceberg/catalog.db", **options
+        )
 
     def _with_field_ids(self, table: Table) -> Table:
         """Files are read by these, since a column's name may have been another when they were written."""
-        schema = self.load().schema()
-        ids = {column.name: schema.find_field(column.name).field_id for column in table.columns}
-        return replace(table, reading=replace(table.reading, field_ids=ids))
+        theirs = self.load()
+        ids = {column.name: theirs.schema().find_field(column.name).field_id for column in table.columns}
+        mapping = theirs.name_mapping() or ()
+        mapped = {name: each.field_id for each in mapping for name in each.names if each.field_id is not None}
+        return replace(table, reading=replace(table.reading, field_ids=ids, mapped_ids=mapped))
 
     def _require_understood(self, table: IcebergTable) -> None:
         where, schema = f"The Iceberg table {self._name}", table.schema()

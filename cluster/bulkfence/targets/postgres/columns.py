@@ -13,9 +13,9 @@ _OURS: dict[str, Kind] = {
     "timestamp with time zone": "TIMESTAMPTZ",
 }  # fmt: skip
 _THEIRS = {kind: name for name, kind in _OURS.items()} | {"TINYINT": "smallint"}
-TEXT_TYPES = ("text", "character varying", "character", "bpchar")
+TEXT_TYPES = ("text", "character varying", "bpchar")
 
-# A domain is looked through to the type beneath it.
+# A domain is looked through to the type beneath it. With the size -1, char(3) is named bpchar, not character, which is char(1).
 _COLUMNS = """
     WITH RECURSIVE found AS (
         SELECT attnum, attname, atttypid AS type, atttypmod AS size, attnotnull AS required,
@@ -25,7 +25,7 @@ _COLUMNS = """
         SELECT attnum, attname, typbasetype, typtypmod, required, has_default OR typdefault IS NOT NULL, is_generated
         FROM found JOIN pg_type ON oid = type AND typtype = 'd'
     )
-    SELECT attname, format_type(type, NULL), format_type(type, size), typtype = 'e', required, has_default, is_generated
+    SELECT attname, format_type(type, -1), format_type(type, size), typtype = 'e', required, has_default, is_generated
     FROM found JOIN pg_type ON oid = type AND typtype <> 'd' ORDER BY attnum
 """
 

@@ -1,9 +1,10 @@
 """A PostgreSQL table. A load's marker is a row of bulkfence_commits, in the transaction that has its rows."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlencode, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
 import sqlglot
@@ -20,20 +21,22 @@ from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
 from bulkfence.targets.writers import HiveStyleWriter
 
+_HAS_PASSWORD = re.compile(r"\w+://[^/@:]*:(?!\d+/)[^@]*@")  # libpq takes # and ? as part of one, unlike urlsplit
+_SECRET_OPTION = re.compile("password|secret|scram_")
 _SETTINGS = "SET TimeZone = 'UTC'; SET standard_conforming_strings = on; SET extra_float_digits = 3; SET client_encoding = 'UTF8'"
 
 
 class PostgresTarget:
     def __init__(self, home: Home, table: Table) -> None:
         self.home, self.table, self.location = home, table, str(table.location)
-        parts = urlsplit(self.location)
-        options = dict(parse_qsl(parts.query))
-        if parts.password or "password" in options:
+        address, _, query = self.location.partition("?")
+        options = dict(parse_qsl(query))
+        if _HAS_PASSWORD.match(self.location) or any(_SECRET_OPTION.search(name) for name in options):
             raise Refused("A LOCATION is stored, so it cannot hold a password. Use PGPASSWORD or ~/.pgpass.")
-        if parts.scheme not in ("postgres", "postgresql"):
+        if not address.startswith(("postgres://", "postgresql://")):
             raise Refused("A postgres table needs LOCATION 'postgresql://host/database?table=schema.name'.")
         schema, _, name = options.pop("table", table.name).rpartition(".")
-        self.server = f"{self.location.partition('?')[0]}?{urlencode(options, quote_via=quote)}"
+        self.server = f"{address}?{urlencode(options, quote_via=quote)}"
         self.qualified = f"{quoted(schema or 'public')}.{quoted(name)}"
         self.markers = f"{quoted(schema or 'public')}.bulkfence_commits"
         self.transaction: Any = None
@@ -101,6 +104,15 @@ class PostgresTarget:
                 connection.execute(
                     f"CREATE TABLE {self.markers} (target text, version bigint, head bigint, PRIMARY KEY (target, version))"
                 )
+
+    def require_replaceable(self, connection: Any) -> None:
+        cascading = """SELECT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
+                       WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
+        if child := connection.execute(cascading, [self.qualified]).fetchone():
+            raise Refused(
+                f"Replacing rows of {self.qualified} would also change {child[0]}, whose foreign key has an ON DELETE "
+                "action. Use the mode upsert."
+            )
 
     def snapshot(self) -> "PostgresSnapshot":
         with self.connected() as connection:
@@ -186,8 +198,9 @@ class PostgresSnapshot:
                 )
                 return self._mark(connection, self._head)
         connection = target.transaction
-        if connection is None or connection.closed:
-            raise Error(f"The connection to {target.location} was lost before the commit.")
+        # After a COMMIT that failed, the connection may live on without the rows, and must not commit the marker alone.
+        if connection is None or connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
+            raise Error(f"The transaction at {target.location} was lost before it could commit.")
         with target.as_os_error():
             connection.execute("SELECT set_config('application_name', %s, true)", [self._committer])
             if not self._mark(connection, change.head):

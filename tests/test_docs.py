@@ -1,0 +1,36 @@
+"""The manual against the product."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from bulkfence.formats.faults import Fault
+from bulkfence.load.job import Job
+from bulkfence.metrics import Metrics
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_the_job_schema_is_the_models():
+    path, schema = ROOT / "docs" / "job.schema.json", Job.model_json_schema()
+    assert json.loads(path.read_text()) == schema, f"Write this to {path}:\n{json.dumps(schema, indent=1)}"
+
+
+def test_every_fault_and_metric_is_documented():
+    manual = "\n".join(page.read_text() for page in PAGES)
+    metrics = [family.name for family in Metrics().registry.collect() if family.name.startswith("bulkfence_")]
+    assert metrics
+    assert [name for name in [*Fault.__members__, *metrics] if name not in manual] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
