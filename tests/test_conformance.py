@@ -65,12 +65,12 @@ def pg(request, db, monkeypatch):
     return tables_of("postgres", request, db, monkeypatch)
 
 
-@pytest.mark.parametrize("copies", [1, 2000])
+@pytest.mark.parametrize("copies", [[1, 4000], [4000, 1]])
 def test_types(db, tables, write, copies):
     tables.create(ALL_TYPES.replace("a text.value", "a text" if tables.kind == "iceberg" else "a text.value"))
-    db.load(write("in.csv", SOURCE * copies), into="t")
+    db.load([write(f"{place}.csv", SOURCE * count) for place, count in enumerate(copies)], into="t")
     ours = sorted(tuple(row.values()) for row in db.scan("t").to_arrow().to_pylist())
-    assert tables.rows() == ours == sorted(ROWS * copies)
+    assert tables.rows() == ours == sorted(ROWS * sum(copies))
 
 
 def test_nested_types_and_a_new_column(db, tables):
@@ -368,3 +368,15 @@ def test_a_missing_extra_is_named(db, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(bulkfence.Refused, match=r"bulkfence\[iceberg\]"):
         db.sql("CREATE TABLE t (id INT) USING iceberg")
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_unsorted_rows_give_each_partition_one_file(db, write, kind, key):
+    tables = Tables(kind, db, None)
+    tables.create(f"id INT {key}, part VARCHAR", more="PARTITIONED BY (part)")
+    rows = [(number, f"p{number % 50}" if number % 50 else None) for number in range(3000)]
+    source = write("in.csv", "id,part\n" + "".join(f"{id_},{part or ''}\n" for id_, part in rows) + "x,p1\n")
+    report = db.load(source, into="t", split_size=5000)
+    assert (tables.rows(), report.input_rejected) == (rows, 1)
+    assert len(list(Path(report.location).rglob("part-*.parquet"))) == 50

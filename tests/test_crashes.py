@@ -23,14 +23,15 @@ KEYED = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); INSERT INTO t SELECT ran
 KINDS = {
     "delta": (f"CREATE TABLE t ({COLUMNS}) PARTITIONED BY (part)", ()),
     "folder": (f"CREATE EXTERNAL TABLE t ({COLUMNS}) PARTITIONED BY (part) STORED AS csv", ()),
+    "scattered": (f"CREATE TABLE t ({COLUMNS}, many INT) PARTITIONED BY (many)", ()),
     "keyed": (KEYED, ()),
     "upsert": (KEYED, ("--mode", "upsert")),
 }
 ONLY_FOR = {
     "before-publishing": ["folder"],
     "while-publishing": ["folder"],
-    "before-decision": ["keyed", "upsert"],
-    "after-decisions": ["keyed", "upsert"],
+    "before-decision": ["keyed", "upsert", "scattered"],
+    "after-decisions": ["keyed", "upsert", "scattered"],
 }
 FOR_EACH_SPLIT = POINTS[POINTS.index("before-data-files") : POINTS.index("after-recovery-point") + 1]
 # Before the first split has run, a load has neither of these.
@@ -58,9 +59,9 @@ class Rig:
         self.shell = Shell(folder, XDG_STATE_HOME=str(folder), BULKFENCE_FAILPOINTS=str(self.failpoints))
         self.sources, self.undisturbed = [folder / "a.csv", folder / "b.csv.gz"], {}
         ids = ["" if n % 11 == 0 else "x" if n % 7 == 0 else n % 400 for n in range(600)]
-        lines = [f'{id_},"note\n{n}",{n % 2}\n' for n, id_ in enumerate(ids)]
-        self.sources[0].write_text("id,note,part\n" + "".join(lines[:400]))
-        self.sources[1].write_bytes(gzip.compress(("id,note,part\n" + "".join(lines[400:])).encode()))
+        lines = [f'{id_},"note\n{n}",{n % 2},{n % 30}\n' for n, id_ in enumerate(ids)]
+        self.sources[0].write_text("id,note,part,many\n" + "".join(lines[:400]))
+        self.sources[1].write_bytes(gzip.compress(("id,note,part,many\n" + "".join(lines[400:])).encode()))
         self.start()
 
     def start(self):

@@ -73,7 +73,9 @@ def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str, is_
 def _repeats(values: pa.ChunkedArray) -> bool:
     if pa.types.is_decimal64(values.type):
         values = pa.chunked_array([chunk.view(pa.int64()) for chunk in values.chunks], pa.int64())
-    return bool(len(pc.unique(values)) * 16 <= len(values))
+    most = len(values) // 16
+    # Most columns that do not repeat show it in their first few values.
+    return all(len(pc.unique(part)) <= most for part in (values.slice(0, most + most // 2), values))
 
 
 def _recode(table: pa.Table, schema: pa.Schema) -> pa.Table:

@@ -37,10 +37,10 @@ _TEXT = Type("VARCHAR")
 class TextReader:
     def __init__(self, content: Content, source: Source, piece: Piece, want: Want, scanner: Scanner) -> None:
         self._content, self._source, self._scanner = content, source, scanner
-        self._columns = columns = [column for column in want.columns if column.name in source.layout.fields]
+        fields = {name: index for index, name in enumerate(source.layout.fields)}
+        self._columns = columns = [column for column in want.columns if column.name in fields]
         self._want = want
         self._high = piece.high if piece.high is not None else 1 << 62
-        fields = {name: index for index, name in enumerate(source.layout.fields)}
         is_json = source.layout.format == "jsonl"
         self._as_json = [each.type.is_nested or (is_json and each.type.kind == "VARBINARY") for each in columns]
         types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]

@@ -44,7 +44,11 @@ class Execution:
         self._resumed_bytes = self._tally.report("running", 0).done_bytes
         self._may_lack = any(source.layout.keys for source in plan.sources)
         self._destination = Destination(
-            plan.table, target.writer(), target.data_folder(plan.generation), plan.intent.dry_run
+            plan.table,
+            target.writer(),
+            target.data_folder(plan.generation),
+            WorkFolder(f"{self._folder.work(plan.generation)}/shelves"),
+            plan.intent.dry_run,
         )
 
     def report(self, state: State) -> Report:
@@ -70,7 +74,7 @@ class Execution:
                 return self._apply_on_server(method, self._points_as_they_come(method))
             _exhaust(self._read_first(method))
             if not (method.reads_twice or method.replaced):
-                return self._finish(Decided({}, [], []), lambda _: True)
+                return self._finish(Decided({}, self._decider(method).gather(self._points()), []), lambda _: True)
             return self._decide_and_finish(method)
         except Stopped:
             return self.report("stopped")
@@ -89,6 +93,13 @@ class Execution:
         return method_of(
             self.plan.table, self._target, self.plan.intent, present, self.plan.started, lacking * self._may_lack
         )
+
+    def _points(self) -> list[RecoveryPoint]:
+        return [point for point, _ in self._tally.chain.points()]
+
+    def _decider(self, method: Method) -> Decider:
+        staging = self._staging(method)
+        return Decider(self._caller, self._folder, self.plan, method, staging, self._destination, self._go_on)
 
     def _staging(self, method: Method) -> Staging:
         return method.staging(WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
@@ -134,12 +145,11 @@ class Execution:
             raise Stopped
 
     def _decide_and_finish(self, method: Method) -> Report:
-        plan, firsts = self.plan, [point for point, _ in self._tally.chain.points()]
+        plan, firsts = self.plan, self._points()
         method = self._method(firsts) if method.has_statements else method
         if method.on_server:
             return self._apply_on_server(method, iter(firsts))
-        staging = self._staging(method)
-        decider = Decider(self._caller, self._folder, plan, method, staging, self._destination, self._go_on)
+        staging, decider = self._staging(method), self._decider(method)
         for _ in tries():
             snapshot = self._target.snapshot()
             require_fresh(plan, snapshot.history())
@@ -147,6 +157,8 @@ class Execution:
             decided = decider.decide(around, firsts)
             if method.reads_twice:
                 self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
+            if not method.has_statements:
+                decided.data_files += decider.gather(self._points())
             if plan.intent.mode == "replace" and not plan.intent.dry_run:
                 decider.require_no_orphans(around, self._data_files(decided), decided.removed)
 
@@ -171,7 +183,7 @@ class Execution:
         plan, staging = self.plan, self._staging(method)
         require_fresh(plan, self._target.snapshot().history())
         with applied(cast(Any, self._target), plan, method.on_server, staging.folder, points, go_on) as decided:
-            firsts = [point for point, _ in self._tally.chain.points()]
+            firsts = self._points()
             self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
             return self._finish(decided, lambda _: True)
 
@@ -212,7 +224,7 @@ class Execution:
         return commit(self._journal, self._target, plan, manifest, still_holds)
 
     def _data_files(self, decided: Decided) -> list[DataFile]:
-        return [*(file for point, _ in self._tally.chain.points() for file in point.data_files), *decided.data_files]
+        return [*(file for point in self._points() for file in point.data_files), *decided.data_files]
 
     def _publish_rejects(self, report: Report) -> dict[int, FileInfo]:
         self._journal.require_ownership()

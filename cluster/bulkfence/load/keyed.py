@@ -3,7 +3,7 @@
 import functools
 import hashlib
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
@@ -22,7 +22,8 @@ from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_target
 from bulkfence.targets.base import Snapshot, TableFile
-from bulkfence.work.data_files import Destination
+from bulkfence.work.data_files import BATCHES_SORTED_TOGETHER, Destination
+from bulkfence.work.gather import Gather
 from bulkfence.work.keys.decide import DecideBucket, FindOrphan, RewriteFile, bucket_bytes
 from bulkfence.work.keys.judge import Surroundings
 from bulkfence.work.keys.staging import SHELVES, Staging
@@ -100,6 +101,31 @@ class Decider:
             decided.removed += [own.files[index].file.url] * decision.drops_file
         return decided
 
+    def gather(self, points: list[RecoveryPoint]) -> list[DataFile]:
+        """The files for the rows that these splits put on shelves."""
+        segments = [each for point in points for each in point.staged]
+        if not segments:
+            return []
+        sizes = Counter[int]()
+        for each in segments:
+            sizes[each.key] += each.end - each.start
+        share = max(sizes.total() // (4 * self._caller.engines), _LEAST_BUCKET_BYTES)
+        room, bucket_of, number, held = min(BATCHES_SORTED_TOGETHER * self._batch_bytes(), share), {}, 0, 0
+        for shelf, size in sorted(sizes.items()):
+            if held + size > room:
+                number, held = number + 1, 0
+            bucket_of[shelf], held = number, held + size
+        buckets: dict[int, list[Segment]] = defaultdict(list)
+        for each in segments:
+            buckets[bucket_of[each.key]].append(each)
+        requests = {
+            f"shelves-{hashlib.sha256(repr(members).encode()).hexdigest()[:24]}": Gather(
+                number, members, self._destination
+            )
+            for number, members in buckets.items()
+        }
+        return [file for decision in self._run(requests) for file in decision.data_files]
+
     def require_no_orphans(self, around: Surroundings, added: Iterable[DataFile], removed: list[str]) -> None:
         """A replace takes rows away wholesale, so no record can be blamed: the load fails instead."""
         new = [
@@ -113,9 +139,7 @@ class Decider:
 
     def _buckets(self, basis: str, around: Surroundings, points: list[RecoveryPoint]) -> dict[str, DecideBucket]:
         size = sum(each.end - each.start for point in points for each in point.staged)
-        room = bucket_bytes(
-            self._staging, Context(self._folder.home.storage, memory=self._caller.engine_memory).batch_bytes
-        )
+        room = bucket_bytes(self._staging, self._batch_bytes())
         engines = min(self._caller.engines, size // _LEAST_BUCKET_BYTES + 1)
         count = min(-(-size // (room * engines)) * engines, SHELVES) if self._staging.is_divisible else min(size, 1)
         messages, bases = [check.message for check in self._method.checks], split_bases(points)
@@ -129,6 +153,9 @@ class Decider:
             request = DecideBucket(number, self._staging, splits, around, messages, self._destination)
             buckets[f"{basis}-keys-{number}-of-{count}"] = request
         return buckets
+
+    def _batch_bytes(self) -> int:
+        return Context(self._folder.home.storage, memory=self._caller.engine_memory).batch_bytes
 
     def _run(self, requests: Mapping[str, Request[Decision]]) -> list[Decision]:
         storage = self._folder.home.storage

@@ -22,6 +22,7 @@ def _run_split(
         output, began = answer.value, time.perf_counter()
         if isinstance(request.output, Destination):
             request.output.sync(caller.home.storage, output.data_files)
+            request.output.shelves.sync(caller.home.storage, output.staged)
         elif request.output:
             request.output.folder.sync(caller.home.storage, output.staged)
         if output.unsent:

@@ -93,7 +93,7 @@ class _ServerScope(Scope):
         for part, types in comparisons[::-1]:
             for operand in list(part.iter_expressions()):
                 if isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types.values())):
-                    operand.replace(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"')))
+                    operand.replace(exp.paren(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"'))))
                 elif pa.float32() in types.values() and operand.is_number:
                     operand.replace(exp.cast(operand, "real", dialect="postgres"))
         holder = exp.paren(node, copy=False)

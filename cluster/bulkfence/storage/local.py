@@ -7,6 +7,7 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import PurePath
 
 from bulkfence.storage.base import FileInfo, is_hidden
 
@@ -68,14 +69,19 @@ class LocalStore:
 
     @contextmanager
     def staged(self, url: str) -> Iterator[str]:
+        os.makedirs(os.path.dirname(url), exist_ok=True)  # without waiting for the disk, which `sync` does
         with _draft(url) as draft:
             yield draft
             os.replace(draft, url)
 
     def sync(self, urls: Iterable[str]) -> None:
         files = list(urls)
-        for path in (*files, *{os.path.dirname(file) for file in files}):
+        folders = {os.path.dirname(file) for file in files}
+        for path in (*files, *folders):
             _fsync(path)
+        for above in {str(each) for folder in folders for each in PurePath(folder).parents} - folders:
+            if os.access(above, os.R_OK | os.W_OK):  # or `staged` cannot have made a folder in it
+                _fsync(above)
 
     def move(self, source: str, target: str) -> None:
         _make_folder(os.path.dirname(target))

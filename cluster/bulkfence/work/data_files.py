@@ -10,15 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence import liveness
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Table
 from bulkfence.targets.partitions import partition_folders
 from bulkfence.targets.writers import FileWriter, Partition
+from bulkfence.work.keys.values import hashes_of, keys_of
 from bulkfence.work.request import Context
+from bulkfence.work.segments import WorkFolder
 
-_BATCHES_SORTED_TOGETHER = 8
+BATCHES_SORTED_TOGETHER = 8
+SMALL_BYTES = 1 << 18
+_SHELVES = 256
+_MOST_PARTITIONS_AT_ONCE = 16
 _BATCHES_PER_FILE = 64
 
 
@@ -27,12 +32,31 @@ class Destination:
     table: Table
     writer: FileWriter
     folder: str
+    shelves: WorkFolder
     is_dry: bool = False
+
+    def write_or_shelve(
+        self, context: Context, tables: Iterable[pa.Table], order: str
+    ) -> tuple[list[DataFile], list[Segment]]:
+        """Rows that are scattered over many partitions go on shelves, since each split would make a tiny file in each."""
+        if self.is_dry or not self.writer.is_partitioned:
+            return self.write(context, tables, order), []
+        files, segments, rest = list[DataFile](), list[Segment](), (table for table in tables if len(table))
+        while held := list(up_to(rest, BATCHES_SORTED_TOGETHER * context.batch_bytes)):
+            rows = self._together(held)
+            held.clear()
+            keys = self.writer.partition_keys(rows)
+            shelves = hashes_of(keys_of(keys, keys.column_names)) & _SHELVES - 1
+            if np.count_nonzero(np.bincount(shelves)) > _MOST_PARTITIONS_AT_ONCE:
+                segments += self.shelves.write(context.storage, rows, shelves)
+            else:
+                files += self.write(context, [rows], f"{order}-{len(files):04}")
+        return files, segments
 
     def write(self, context: Context, tables: Iterable[pa.Table], order: str) -> list[DataFile]:
         """`order` starts each name, so that names sort as the source does."""
         attempt, files = secrets.token_hex(6), list[DataFile]()
-        filled = (table for table in tables if len(table) and not self.is_dry)
+        filled = _joined(table for table in tables if len(table) and not self.is_dry)
         for partition, run in self._runs(filled, context.batch_bytes):
             path = f"{partition_folders(partition)}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
             files.append(self._write_file(context, path, partition, run))
@@ -49,11 +73,14 @@ class Destination:
             if not self.writer.is_partitioned:
                 yield {}, up_to(rest, _BATCHES_PER_FILE * batch_bytes)
             else:
-                yield from self._by_partition(up_to(rest, _BATCHES_SORTED_TOGETHER * batch_bytes))
+                yield from self._by_partition(up_to(rest, BATCHES_SORTED_TOGETHER * batch_bytes))
+
+    def _together(self, tables: Iterable[pa.Table]) -> pa.Table:
+        schema = arrow_schema(self.table.columns)
+        return pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
 
     def _by_partition(self, tables: Iterable[pa.Table]) -> Iterator[tuple[Partition, list[pa.Table]]]:
-        schema = arrow_schema(self.table.columns)
-        rows = pa.concat_tables(table.cast(schema) for table in tables).combine_chunks()
+        rows = self._together(tables).combine_chunks()
         keys = self.writer.partition_keys(rows)
         names = [str(index) for index in range(keys.num_columns)]
         numbered = pa.table([*keys.columns, np.arange(len(rows))], [*names, "row"])
@@ -75,6 +102,13 @@ class Destination:
             statistics = self.writer.write(draft, counted())
             size = os.path.getsize(draft)
         return DataFile(path, size, rows, partition, statistics)
+
+
+def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Small files give small tables, for each of which a writer would pay as for a large one."""
+    for _, alike in itertools.groupby(tables, lambda table: table.schema):
+        while held := list(up_to(alike, SMALL_BYTES)):
+            yield pa.concat_tables(held).combine_chunks() if len(held) > 1 else held.pop()
 
 
 def up_to(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:

@@ -22,7 +22,7 @@ from bulkfence.tables.arrow import default_value
 from bulkfence.tables.definition import Column
 from bulkfence.tables.filters import Check
 from bulkfence.tables.reading import Reading
-from bulkfence.work.data_files import Destination
+from bulkfence.work.data_files import SMALL_BYTES, Destination
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.keys.verdicts import IGNORED, VERDICTS
 from bulkfence.work.request import Context
@@ -93,7 +93,9 @@ class LoadSplit:
         staged: list[Segment] = []
         failpoints.reach("before-data-files")
         if isinstance(self.output, Destination):
-            files = self.output.write(context, decoding.rows(), f"{self.pieces[0][0]:05}-{self.index:05}")
+            files, staged = self.output.write_or_shelve(
+                context, decoding.rows(), f"{self.pieces[0][0]:05}-{self.index:05}"
+            )
         elif self.output:
             staged = self.output.write(context, decoding.rows())
         else:
@@ -133,9 +135,10 @@ class _Decoding:
         self, number: int, source: Source, piece: Piece, before: int, verdicts: pa.Table, doomed: Int64s
     ) -> Iterator[pa.Table]:
         intake, output = self._split.intake, self._split.output
-        lacking = (column for column in intake.columns if column.name not in source.layout.fields)
+        present = set(source.layout.fields)
+        lacking = (column for column in intake.columns if column.name not in present)
         defaults = {column.name: default_value(column, intake.started) for column in lacking}
-        want = replace(self._want(), doomed=doomed if len(doomed) else None)
+        want = replace(self._want(source), doomed=doomed if len(doomed) else None)
         rows = PieceRows(self._context.storage, source, piece, want, defaults, intake.partitioned_by, intake.checks)
         total, refused, ignored, good, done, first_good = 0, 0, 0, 0, 0, list[int]()
         for batch in rows:
@@ -155,11 +158,11 @@ class _Decoding:
             raise Error(f"The records of {source.file.url} do not add up, which is a fault in bulkfence.")
         self.results.append(PieceResult(number, rows.extent, total - refused, refused, ignored, tuple(first_good)))
 
-    def _want(self) -> Want:
+    def _want(self, source: Source) -> Want:
         intake, output = self._split.intake, self._split.output
         want = Want(intake.columns, intake.reading, batch_bytes=self._context.batch_bytes, checksums=True)
         if isinstance(output, Destination):
-            return replace(want, compact=output.writer.takes_compact)
+            return replace(want, compact=output.writer.takes_compact and source.file.size > SMALL_BYTES)
         checked = [column.name for check in intake.checks for column in check.filter.columns]
         needed = frozenset([*(output.needed if output else ()), *checked, *intake.partitioned_by])
         return replace(want, needed=needed, compact=not (output and output.fields))

@@ -24,7 +24,7 @@ _COLUMNS = (Column("a", Type("VARCHAR")), Column("b", Type("BIGINT")))
 
 
 def warm_up() -> None:
-    for module in ("load_split", "probe", "publish_rejects", "scan_split"):
+    for module in ("gather", "load_split", "probe", "publish_rejects", "scan_split"):
         importlib.import_module(f"bulkfence.work.{module}")
     if not is_compiled():
         cache_folder().mkdir(parents=True, exist_ok=True)

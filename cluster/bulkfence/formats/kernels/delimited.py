@@ -4,7 +4,7 @@ from bulkfence.formats.arrays import Bytes, Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels.compiler import inlined, kernel, routine
 from bulkfence.formats.kernels.lines import blank_until, end_of_line, is_spaces, keep_record, line_end_size
-from bulkfence.formats.kernels.machine import add, byte_at, matches, store_1, store_8, trailing_zeros
+from bulkfence.formats.kernels.machine import add, byte_at, copy_64, matches, store_1, store_8, trailing_zeros
 from bulkfence.formats.kernels.spans import (
     CR,
     FIELD_START,
@@ -182,6 +182,11 @@ def _unescape(buffer: Bytes, span: int, scratch: int, dialect: Int64s) -> tuple[
     at, target = start_of(span), scratch
     end = at + length_of(span)
     while at < end:
+        run = min(trailing_zeros(matches(buffer, at, quote) | matches(buffer, at, escape)), end - at)
+        copy_64(buffer, target, buffer, at)
+        at, target = at + run, target + run
+        if run == 64 or at == end:
+            continue
         byte, following = byte_at(buffer, at), byte_at(buffer, at + 1)
         doubled = byte == quote and span & QUOTED != 0
         special = following == quote != UNUSED or following == escape or following == dialect[DELIMITER]
