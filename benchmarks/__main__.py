@@ -13,6 +13,7 @@ SUITES = {
         loads.load,
         loads.cold,
         loads.memory,
+        loads.rejects,
         scans.scan,
         scans.jsonl,
         scans.small_engine,

@@ -46,6 +46,20 @@ def memory(bench: Bench) -> None:
     bench.note("Peak memory of an engine, 1% bad rows", "; ".join(peaks))
 
 
+def rejects(bench: Bench) -> None:
+    """The same for a load of nothing but rejects, and for one of ten times as many."""
+    peaks = []
+    for count in (10**6, 10**7):
+        source = bench.scratch("rejects") / "in.csv"
+        source.write_bytes(b"id,note\n1,good\n" + b"not a number,some text beside it\n" * count)
+        with bench.connect() as db:
+            db.sql("CREATE TABLE t (id INT, note VARCHAR)")
+            report = db.load(source, into="t", max_rejects="unlimited")
+            peak = max(_peak_memory(engine.pid) for engine in db.engines())
+        peaks.append(f"{peak / 2**20:.0f} MiB and {report.seconds:.1f} s for {report.input_rejected:,}")
+    bench.note("Peak memory of an engine, by rejects", "; ".join(peaks))
+
+
 def _fresh(db) -> str:
     peers.fresh_table(db, "lineitem", lineitem.column_list())
     return "lineitem"

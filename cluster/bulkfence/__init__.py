@@ -18,14 +18,15 @@ from bulkfence.serde import SerDe
 if TYPE_CHECKING:
     from bulkfence.client import Database, connect
     from bulkfence.ledger.records import Report
+    from bulkfence.load.watch import Watch
 
 __all__ = [
     "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",
-    "RowTooLarge", "SerDe", "TooManyRejects", "connect",
+    "RowTooLarge", "SerDe", "TooManyRejects", "Watch", "connect",
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.
-_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records"}
+_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records", "Watch": "load.watch"}
 
 
 def __getattr__(name: str) -> Any:

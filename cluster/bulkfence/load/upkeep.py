@@ -97,6 +97,8 @@ def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
     if entry.state == "aborted":
         shown = [file for file in home.store.walk(folder.url) if file.url.endswith((".bad", "/load.log"))]
         home.store.delete(file.url for file in shown)
+        for of_one_source in {file.url.rpartition("/")[0] for file in shown} - {folder.url}:
+            home.store.delete_folder(of_one_source)
         doomed += shown
     return doomed
 
