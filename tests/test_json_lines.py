@@ -31,7 +31,7 @@ def any_line(draw):
 def as_python_reads(line):
     """The values of the two columns, or None if the line is no record for them."""
     try:
-        pairs = json.loads(line, object_pairs_hook=lambda pairs: ("object", pairs), parse_float=Decimal)
+        pairs = json.loads(line, object_pairs_hook=lambda pairs: ("object", pairs), parse_float=str.encode)
     except ValueError:
         return None
     if not isinstance(pairs, tuple):
