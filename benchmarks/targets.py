@@ -49,9 +49,10 @@ def postgres(bench: Bench) -> None:
             large, title = lineitem.clean(bench.folder, bench.scale / 2), "Load lineitem at scale {:g} into PostgreSQL"
             psql = command("psql", server.url, "-c", f"\\copy lineitem FROM '{large}' CSV HEADER")
             bench.compare(title.format(bench.scale / 2), ours(large), emptying("psql \\copy", psql))
-            for name, make in (("clean", lineitem.clean), ("1% bad rows", lineitem.dirty)):
-                small = make(bench.folder, bench.scale / 20)
-                bench.compare(f"{title.format(bench.scale / 20)}, {name}", ours(small), pgloader(small))
+            # pgloader needs about a tenth of a second for each bad row.
+            for name, make, share in (("clean", lineitem.clean, 20), ("1% bad rows", lineitem.dirty, 400)):
+                small = make(bench.folder, bench.scale / share)
+                bench.compare(f"{title.format(bench.scale / share)}, {name}", ours(small), pgloader(small))
 
 
 def iceberg(bench: Bench) -> None:

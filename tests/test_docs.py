@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,10 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def test_the_job_schema_is_the_models():
     path, schema = ROOT / "docs" / "job.schema.json", Job.model_json_schema()
     assert json.loads(path.read_text()) == schema, f"Write this to {path}:\n{json.dumps(schema, indent=1)}"
+
+
+def test_the_chart_is_the_tables():
+    assert (ROOT / "docs/performance.svg").read_text() == runpy.run_path(str(ROOT / "benchmarks/chart.py"))["drawn"]()
 
 
 def test_every_fault_and_metric_is_documented():
