@@ -55,8 +55,10 @@ def into_folder(bench: Bench, name: str, write: Any, rounds: int | None = None) 
     )
 
 
-def duckdb_copy(source: Path, target: Path, columns: dict[str, str] = COLUMNS) -> str:
+def duckdb_copy(source: Path, target: Path, columns: dict[str, str] = COLUMNS, partition_by: str = "") -> str:
     reader = f"read_csv('{source}', columns = {columns}, header = true, auto_detect = false, store_rejects = true)"
+    if partition_by:
+        return f"COPY (FROM {reader}) TO '{target}' (FORMAT parquet, COMPRESSION zstd, PARTITION_BY {partition_by})"
     return f"COPY (FROM {reader}) TO '{target}/rows.parquet' (COMPRESSION zstd)"
 
 

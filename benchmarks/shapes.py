@@ -104,8 +104,6 @@ def partitions(bench: Bench) -> None:
     """Unsorted lineitem into a table partitioned by its 2,500 shipping days."""
     scale = bench.scale / 4
     source = lineitem.clean(bench.folder, scale)
-    reader = f"read_csv('{source}', columns = {COLUMNS}, header = true, auto_detect = false, store_rejects = true)"
-    copy = f"COPY (FROM {reader}) TO '{{}}' (FORMAT parquet, COMPRESSION zstd, PARTITION_BY l_shipdate)"
 
     def found(folder: str | Path) -> tuple[int, int]:
         files = f"read_parquet('{folder}/**/l_shipdate=*/*.parquet', hive_partitioning = true)"
@@ -123,7 +121,7 @@ def partitions(bench: Bench) -> None:
             ),
             Contender(
                 "DuckDB, store_rejects",
-                lambda: peers.run_in_duckdb(copy.replace("'{}'", f"'{theirs}'")),
+                lambda: peers.run_in_duckdb(peers.duckdb_copy(source, theirs, partition_by="l_shipdate")),
                 lambda _: found(theirs),
                 lambda: bench.scratch("duckdb"),
             ),

@@ -119,9 +119,16 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
     reject_files: tuple[str, ...]
     waits: Waits
     staged: tuple[Segment, ...] = ()
-    """In place of data files, when keys have to be judged first: its keys or fields, by shelf."""
+    """In place of data files, when keys have to be judged first: its keys or fields, by shelf.
+
+    Otherwise, its rows that wait to be regrouped by partition.
+    """
     verdicts: str = ""
     """On the second reading that follows, a digest of the verdicts that it carried out."""
+
+    @property
+    def records(self) -> int:
+        return sum(piece.extent.records for piece in self.pieces)
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):

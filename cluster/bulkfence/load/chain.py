@@ -22,10 +22,6 @@ class Split:
     pieces: tuple[tuple[int, Piece], ...]
     """By source number: either one piece of a large file, or several small files whole."""
 
-    @property
-    def first_source(self) -> int:
-        return self.pieces[0][0]
-
 
 def estimated_size(source: Source) -> int:
     size = source.file.size * (STREAM_RATIO if source.is_stream else 1)

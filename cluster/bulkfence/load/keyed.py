@@ -187,8 +187,7 @@ class Decider:
 
 def split_bases(points: list[RecoveryPoint]) -> list[int]:
     """How many of the load's records precede each split."""
-    counts = (sum(piece.extent.records for piece in point.pieces) for point in points)
-    return list(itertools.accumulate(counts, initial=0))[:-1]
+    return list(itertools.accumulate((point.records for point in points), initial=0))[:-1]
 
 
 def second_reading(

@@ -100,7 +100,7 @@ class _Application:
         chunk: _Chunk = []
         for point in points:
             base = self._bases[-1]
-            self._bases.append(base + sum(piece.extent.records for piece in point.pieces))
+            self._bases.append(base + point.records)
             for batch in self._folder.read(self._storage, point.staged, TUPLES):
                 chunk.append((base, batch))
                 if sum(len(each) for _, each in chunk) >= _ROWS_PER_TRY:
