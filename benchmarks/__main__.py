@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import keys, loads, overhead, scans, shapes, sizing, targets
+from benchmarks import formats, interfaces, keys, loads, overhead, queries, scans, shapes, sizing, targets
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -14,11 +14,20 @@ SUITES = {
         loads.cold,
         loads.memory,
         loads.rejects,
+        formats.reads,
+        formats.writes,
         scans.scan,
-        scans.jsonl,
+        scans.tables,
         scans.small_engine,
         keys.keys,
-        keys.upsert,
+        keys.modes,
+        queries.sql,
+        queries.inserts,
+        queries.error_table,
+        interfaces.s3,
+        interfaces.commands,
+        interfaces.job,
+        interfaces.resume,
         keys.key_growth,
         targets.postgres,
         targets.iceberg,
@@ -45,12 +54,13 @@ parser.add_argument("--rounds", type=int, default=3, help="the median of this ma
 parser.add_argument(
     "--data", type=Path, default=Path(tempfile.gettempdir(), "bulkfence-benchmarks"), help="where inputs are kept"
 )
+parser.add_argument("--only", default="", metavar="TEXT", help="only the comparisons whose title has this")
 parser.add_argument("--json", type=Path, help="also write the results to this file")
 arguments = parser.parse_args()
 if unknown := set(arguments.suites) - SUITES.keys():
     parser.error(f"no such suite: {', '.join(unknown)}")
 
-bench = Bench(arguments.data.resolve(), arguments.scale, arguments.rounds)
+bench = Bench(arguments.data.resolve(), arguments.scale, arguments.rounds, arguments.only)
 for name in arguments.suites or SUITES:
     SUITES[name](bench)
 shutil.rmtree(bench.folder / "scratch", ignore_errors=True)

@@ -1,6 +1,7 @@
 """Times contenders in turn, checks that they agree, and prints ratios."""
 
 import gc
+import os
 import shutil
 import statistics
 import time
@@ -30,6 +31,7 @@ class Bench:
     folder: Path
     scale: float
     rounds: int
+    only: str = ""
     results: list[dict] = field(default_factory=list)
 
     def scratch(self, name: str) -> Path:
@@ -46,6 +48,8 @@ class Bench:
 
     def compare(self, title: str, ours: Contender, *peers: Contender) -> None:
         """Rounds are interleaved, so that a slow minute of the machine falls on all alike."""
+        if self.only.lower() not in title.lower():
+            return
         contenders = [ours, *peers]
         seconds: dict[str, list[float]] = {each.name: [] for each in contenders}
         outcomes = {}
@@ -54,6 +58,7 @@ class Bench:
                 if round_ < (each.rounds or self.rounds):
                     each.prepare()
                     gc.collect()
+                    os.sync()  # or a contender would wait for the disk to take the last one's files
                     began = time.perf_counter()
                     result = each.run()
                     seconds[each.name].append(time.perf_counter() - began)

@@ -2,15 +2,15 @@
 
 import shutil
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
-import pyarrow.csv
-from deltalake import DeltaTable
+from deltalake import DeltaTable, write_deltalake
 
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, Contender, fingerprint
-from benchmarks.lineitem import COLUMNS, column_list
+from benchmarks.lineitem import column_list
 
 KEYED = f"{column_list()}, PRIMARY KEY (l_orderkey, l_linenumber)"
 
@@ -31,20 +31,10 @@ def with_duplicates(folder: Path, scale: float) -> Path:
     return lineitem.cached(folder / f"lineitem-{scale:g}-duplicates.csv", write)
 
 
-def keyed_load(db, source: Path) -> Contender:
-    return Contender(
-        "bulkfence",
-        lambda: db.load(source, into="keyed"),
-        lambda report: fingerprint(report.location),
-        lambda: peers.fresh_table(db, "keyed", KEYED),
-    )
-
-
 def keys(bench: Bench) -> None:
     """lineitem with its primary key and 1% duplicates."""
     source, folder = with_duplicates(bench.folder, bench.scale), bench.scratch("duckdb")
-    reader = f"read_csv('{source}', columns = {COLUMNS}, header = true, auto_detect = false)"
-    attach = f"ATTACH '{folder}/keyed.duckdb' AS d; USE d"
+    reader, attach = peers.duckdb_csv(source), f"ATTACH '{folder}/keyed.duckdb' AS d; USE d"
 
     def stored(_: None) -> tuple[int, int]:
         with duckdb.connect(folder / "keyed.duckdb") as connection:
@@ -53,7 +43,7 @@ def keys(bench: Bench) -> None:
     with bench.connect() as db:
         bench.compare(
             f"Load lineitem at scale {bench.scale:g} with its primary key, 1% duplicates",
-            keyed_load(db, source),
+            peers.our_load(db, source, KEYED),
             Contender(
                 "DuckDB, INSERT OR IGNORE",
                 lambda: peers.run_in_duckdb(
@@ -67,55 +57,59 @@ def keys(bench: Bench) -> None:
         )
 
 
-def upsert(bench: Bench) -> None:
-    """An upsert of a tenth of lineitem's rows, spread over the whole table."""
+def modes(bench: Bench) -> None:
+    """An upsert, update and delete of a tenth of lineitem's rows, spread over the whole table, and a replace."""
 
-    def change(number: int, line: bytes) -> bytes:
-        if number % 10:
-            return b""
-        fields = line.split(b",", 15)
-        if number:
-            fields[3], fields[4] = b"9" + fields[3] if number % 100 == 0 else fields[3], b"99"  # a tenth are new
-        return b",".join(fields)
+    def tenth(are_some_new: bool) -> Path:
+        def change(number: int, line: bytes) -> bytes:
+            if number % 10 or not number:
+                return b"" if number else line
+            fields = line.split(b",", 15)
+            fields[3], fields[4] = b"9" * (are_some_new and number % 100 == 0) + fields[3], b"99"
+            return b",".join(fields)
 
-    source, changes = (
-        lineitem.clean(bench.folder, bench.scale),
-        lineitem.rewritten(bench.folder, bench.scale, "tenth", change),
-    )
-    theirs = bench.folder / "scratch" / "merged"
+        return lineitem.rewritten(bench.folder, bench.scale, "tenth" if are_some_new else "stored-tenth", change)
+
+    def current(location: str | Path) -> tuple[int, int]:
+        return fingerprint(duckdb.read_parquet(DeltaTable(location).file_uris()).to_arrow_reader())
+
+    source, theirs = lineitem.clean(bench.folder, bench.scale), bench.folder / "scratch" / "merged"
+
+    def merging(changes: Path):
+        same_key = "t.l_orderkey = s.l_orderkey AND t.l_linenumber = s.l_linenumber"
+        return DeltaTable(theirs).merge(peers.arrow_csv(changes), same_key, source_alias="s", target_alias="t")
+
     with bench.connect() as db:
 
-        def refill() -> str:
-            peers.fresh_table(db, "keyed", KEYED)
-            return db.load(source, into="keyed").location
+        def compare(mode: str, title: str, body: str, changes: Path, peer: str, change: Callable) -> None:
+            def refill() -> str:
+                peers.fresh_table(db, "keyed", body)
+                return db.load(source, into="keyed").location
 
-        def merge() -> None:
-            rows = pyarrow.csv.read_csv(
-                changes, convert_options=pyarrow.csv.ConvertOptions(column_types=lineitem.arrow_schema())
+            def copy() -> None:
+                shutil.copytree(refill(), bench.scratch("merged"), dirs_exist_ok=True)
+
+            def load():
+                return db.load(changes, into="keyed", mode=mode, force=True)
+
+            bench.compare(
+                f"{title} of lineitem at scale {bench.scale:g}",
+                Contender("bulkfence", load, lambda report: current(report.location), refill),
+                Contender(f"deltalake, {peer}", lambda: change(changes), lambda _: current(theirs), copy),
             )
-            same_key = "t.l_orderkey = s.l_orderkey AND t.l_linenumber = s.l_linenumber"
-            merger = DeltaTable(theirs).merge(rows, same_key, source_alias="s", target_alias="t")
-            merger.when_matched_update_all().when_not_matched_insert_all().execute()
 
-        def current(location: str | Path) -> tuple[int, int]:
-            return fingerprint(duckdb.read_parquet(DeltaTable(location).file_uris()).to_arrow_reader())
+        for mode, clauses in {
+            "upsert": lambda merger: merger.when_matched_update_all().when_not_matched_insert_all(),
+            "update": lambda merger: merger.when_matched_update_all(),
+            "delete": lambda merger: merger.when_matched_delete(),
+        }.items():
+            changes, title = tenth(mode == "upsert"), f"{mode.title()} 10%"
+            compare(mode, title, KEYED, changes, "merge", lambda path, add=clauses: add(merging(path)).execute())
 
-        bench.compare(
-            f"Upsert 10% of lineitem at scale {bench.scale:g}",
-            Contender(
-                "bulkfence",
-                lambda: db.load(changes, into="keyed", mode="upsert"),
-                lambda report: current(report.location),
-                refill,
-            ),
-            Contender(
-                "deltalake, merge",
-                merge,
-                lambda _: current(theirs),
-                lambda: shutil.copytree(refill(), bench.scratch("merged"), dirs_exist_ok=True),
-                rounds=1,
-            ),
-        )
+        def overwrite(path: Path) -> None:
+            write_deltalake(theirs, peers.arrow_csv(path), mode="overwrite")
+
+        compare("replace", "Replace all", column_list(), source, "overwrite", overwrite)
 
 
 def key_growth(bench: Bench) -> None:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
+import fastavro
 import pyarrow as pa
+import pyarrow.orc
 
 MONEY = "DECIMAL(15,2)"
 COLUMNS = {
@@ -15,6 +17,14 @@ COLUMNS = {
     "l_returnflag": "VARCHAR", "l_linestatus": "VARCHAR",
     "l_shipdate": "DATE", "l_commitdate": "DATE", "l_receiptdate": "DATE",
     "l_shipinstruct": "VARCHAR", "l_shipmode": "VARCHAR", "l_comment": "VARCHAR",
+}  # fmt: skip
+_WIDTHS = (10, 8, 7, 2, 6, 10, 5, 5, 1, 1, 10, 10, 10, 18, 8, 44)
+FIXED_FIELDS = {name: (1 + sum(_WIDTHS[:place]), _WIDTHS[place]) for place, name in enumerate(COLUMNS)}
+"""Each column's first character and width in fixed-width text."""
+POSITIONS = ",".join(f"{name}={first}-{first + width - 1}" for name, (first, width) in FIXED_FIELDS.items())
+_AVRO_TYPES = {
+    "BIGINT": "long", "INTEGER": "int", "VARCHAR": "string", "DATE": {"type": "int", "logicalType": "date"},
+    MONEY: {"type": "bytes", "logicalType": "decimal", "precision": 15, "scale": 2},
 }  # fmt: skip
 
 
@@ -75,16 +85,26 @@ def dirty(folder: Path, scale: float, percent: int = 1) -> Path:
     return rewritten(folder, scale, f"{percent}-percent-bad", spoil)
 
 
-def converted(folder: Path, scale: float, suffix: str, options: str) -> Path:
+def stored_as(folder: Path, scale: float, format_: str) -> Path:
+    """The clean file in another format, as a tool other than bulkfence writes it."""
+    if format_ == "csv":
+        return clean(folder, scale)
+
     def write(path: Path) -> None:
-        duckdb.sql(f"COPY (FROM read_csv('{clean(folder, scale)}', columns = {COLUMNS})) TO '{path}' ({options})")
+        query = f"FROM read_csv('{clean(folder, scale)}', columns = {COLUMNS})"
+        if format_ == "orc":
+            pyarrow.orc.write_table(duckdb.sql(query).to_arrow_table(), path, compression="zstd")
+        elif format_ == "avro":
+            fields = [{"name": name, "type": ["null", _AVRO_TYPES[type_]]} for name, type_ in COLUMNS.items()]
+            rows = (row for batch in duckdb.sql(query).to_arrow_reader(1 << 14) for row in batch.to_pylist())
+            with path.open("wb") as file:
+                schema = {"type": "record", "name": "lineitem", "fields": fields}
+                fastavro.writer(file, schema, rows, "snappy", sync_interval=64_000)  # as Spark does
+        elif format_ == "fixed":
+            cells = " || ".join(f"rpad({name}::VARCHAR, {width}, ' ')" for name, (_, width) in FIXED_FIELDS.items())
+            duckdb.sql(f"COPY ({query} SELECT {cells}) TO '{path}' (FORMAT csv, HEADER false, QUOTE '', SEP '|')")
+        else:
+            options = "FORMAT json" if format_ == "jsonl" else "FORMAT parquet, COMPRESSION zstd"
+            duckdb.sql(f"COPY ({query}) TO '{path}' ({options})")
 
-    return cached(folder / f"lineitem-{scale:g}.{suffix}", write)
-
-
-def parquet(folder: Path, scale: float) -> Path:
-    return converted(folder, scale, "parquet", "FORMAT parquet, COMPRESSION zstd")
-
-
-def json_lines(folder: Path, scale: float) -> Path:
-    return converted(folder, scale, "jsonl", "FORMAT json")
+    return cached(folder / f"lineitem-{scale:g}.{format_}", write)

@@ -1,7 +1,6 @@
 """What a load costs apart from its records."""
 
 import itertools
-import subprocess
 import sys
 from pathlib import Path
 
@@ -24,20 +23,16 @@ def _hundred_rows(bench: Bench) -> Path:
     return lineitem.cached(bench.folder / "hundred.csv", lambda path: path.write_bytes(content))
 
 
-def _command(*words: object) -> None:
-    subprocess.run(list(map(str, words)), check=True, capture_output=True)
-
-
 def small(bench: Bench) -> None:
     """A file of 100 records, from a cold start and on a warm cluster."""
     source, ours = _hundred_rows(bench), peers.our_command(bench, _hundred_rows(bench))
     ours.check = lambda _: None
-    bare = Contender("ray.init() and one actor", lambda: _command(sys.executable, "-c", _BARE_RAY))
+    bare = Contender("ray.init() and one actor", lambda: peers.command(sys.executable, "-c", _BARE_RAY))
     bench.compare("Whole command, 100 records", ours, bare)
     home = bench.scratch("warm-home")
 
     def command(*words: object) -> None:
-        _command(peers.BULKFENCE, *words, "--home", home)
+        peers.command(peers.BULKFENCE, *words, "--home", home)
 
     command("sql", f"CREATE TABLE t ({column_list()})")
     command("cluster", "start")

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from benchmarks.harness import Bench, Contender, fingerprint
 from benchmarks.lineitem import COLUMNS, arrow_schema, column_list
 
 BULKFENCE = str(Path(sys.executable).with_name("bulkfence"))
+DUCKDB = (sys.executable, "-c", "import duckdb, sys; duckdb.execute(sys.argv[1])")
 
 
 def fresh_table(db: bulkfence.Database, name: str, body: str, clauses: str = "") -> None:
@@ -24,39 +26,53 @@ def fresh_table(db: bulkfence.Database, name: str, body: str, clauses: str = "")
 
 
 def our_load(
-    db: bulkfence.Database, source: Path, columns: dict[str, str] = COLUMNS, name: str = "bulkfence", **options: Any
-) -> Contender:
+    db: bulkfence.Database, source: Path | str, body: str = column_list(), clauses: str = "",
+    name: str = "bulkfence", check: Callable[[str], Any] = fingerprint, **options: Any,
+) -> Contender:  # fmt: skip
+    """`check` gets the table's location."""
     return Contender(
         name,
         lambda: db.load(source, into="loaded", **options),
-        lambda report: fingerprint(report.location),
-        lambda: fresh_table(db, "loaded", column_list(columns)),
+        lambda report: check(report.location),
+        lambda: fresh_table(db, "loaded", body, clauses),
     )
+
+
+def command(*words: object) -> bytes:
+    return subprocess.run(list(map(str, words)), check=True, capture_output=True).stdout
 
 
 def our_command(bench: Bench, source: Path, name: str = "bulkfence load, whole command, cold") -> Contender:
     ddl = bench.scratch("ddl") / "lineitem.sql"
     ddl.write_text(f"CREATE TABLE lineitem ({column_list()})")
     home = bench.scratch("command-home")
-    command = [BULKFENCE, "load", source, "--into", "lineitem", "--ddl", ddl, "--home", home, "--json"]
     return Contender(
         name,
-        lambda: subprocess.run(command, capture_output=True, check=True).stdout,
+        lambda: command(BULKFENCE, "load", source, "--into", "lineitem", "--ddl", ddl, "--home", home, "--json"),
         lambda output: fingerprint(json.loads(output)["location"]),
         lambda: bench.scratch("command-home"),
     )
 
 
-def into_folder(bench: Bench, name: str, write: Any, rounds: int | None = None) -> Contender:
+def into_folder(
+    bench: Bench, name: str, write: Callable[[Path], Any], rounds: int | None = None, check: Callable = fingerprint
+) -> Contender:
     """`write` gets an empty folder."""
     folder = bench.scratch(name.split()[0].strip(",").lower())
-    return Contender(
-        name, lambda: write(folder), lambda _: fingerprint(folder), lambda: bench.scratch(folder.name), rounds
-    )
+    return Contender(name, lambda: write(folder), lambda _: check(folder), lambda: bench.scratch(folder.name), rounds)
+
+
+def duckdb_csv(source: Path | str, columns: dict[str, str] = COLUMNS, store_rejects: bool = False) -> str:
+    return f"read_csv('{source}', columns = {columns}, header = true, auto_detect = false, {store_rejects=})"
+
+
+def duckdb_to_parquet(bench: Bench, query: str, name: str = "DuckDB (keeps no rejects)") -> Contender:
+    copy = f"COPY ({query}) TO '{{}}/rows.parquet' (COMPRESSION zstd)"
+    return into_folder(bench, name, lambda folder: run_in_duckdb(copy.replace("{}", str(folder))))
 
 
 def duckdb_copy(source: Path, target: Path, columns: dict[str, str] = COLUMNS, partition_by: str = "") -> str:
-    reader = f"read_csv('{source}', columns = {columns}, header = true, auto_detect = false, store_rejects = true)"
+    reader = duckdb_csv(source, columns, store_rejects=True)
     if partition_by:
         return f"COPY (FROM {reader}) TO '{target}' (FORMAT parquet, COMPRESSION zstd, PARTITION_BY {partition_by})"
     return f"COPY (FROM {reader}) TO '{target}/rows.parquet' (COMPRESSION zstd)"
@@ -68,24 +84,24 @@ def run_in_duckdb(statements: str) -> None:
 
 
 def duckdb_load(bench: Bench, source: Path, columns: dict[str, str] = COLUMNS) -> Contender:
-    return into_folder(
-        bench, "DuckDB, store_rejects", lambda folder: run_in_duckdb(duckdb_copy(source, folder, columns))
-    )
+    return duckdb_to_parquet(bench, f"FROM {duckdb_csv(source, columns, store_rejects=True)}", "DuckDB, store_rejects")
 
 
 def duckdb_process(bench: Bench, source: Path) -> Contender:
-    def run(folder: Path) -> None:
-        script = "import duckdb, sys; duckdb.execute(sys.argv[1])"
-        subprocess.run([sys.executable, "-c", script, duckdb_copy(source, folder)], check=True, capture_output=True)
+    return into_folder(bench, "DuckDB, whole process", lambda to: command(*DUCKDB, duckdb_copy(source, to)))
 
-    return into_folder(bench, "DuckDB, whole process", run)
+
+def polars_csv(source: Path | str, **options: Any) -> pl.LazyFrame:
+    return pl.scan_csv(source, schema=pl.from_arrow(arrow_schema().empty_table()).schema, **options)
+
+
+def arrow_csv(source: Path) -> pa.Table:
+    return pyarrow.csv.read_csv(source, convert_options=pyarrow.csv.ConvertOptions(column_types=arrow_schema()))
 
 
 def polars_load(bench: Bench, source: Path, has_bad_rows: bool) -> Contender:
-    schema = pl.from_arrow(arrow_schema().empty_table()).schema
-
     def run(folder: Path) -> None:
-        rows = pl.scan_csv(source, schema=schema, ignore_errors=has_bad_rows)
+        rows = polars_csv(source, ignore_errors=has_bad_rows)
         (rows.drop_nulls() if has_bad_rows else rows).sink_parquet(folder / "rows.parquet", compression="zstd")
 
     return into_folder(bench, "Polars (keeps no rejects)", run)

@@ -1,18 +1,19 @@
-"""Scanning external tables, and loading JSON Lines."""
+"""Scans."""
 
+import functools
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-import duckdb
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
-import pyarrow.dataset as ds
+from deltalake import DeltaTable
+from pyiceberg.table import StaticTable
 
 import bulkfence
 from benchmarks import lineitem, peers
+from benchmarks.formats import FORMATS, READERS, external, sources
 from benchmarks.harness import Bench, Contender
-from benchmarks.lineitem import COLUMNS, column_list
+from benchmarks.lineitem import column_list
 
 
 def drain(batches: Iterable[pa.RecordBatch | pa.Table]) -> tuple[int, int]:
@@ -27,63 +28,52 @@ def scanning(name: str, batches: Callable[[], Iterable], rounds: int | None = No
     return Contender(name, lambda: drain(batches()), rounds=rounds)
 
 
-def our_scan(db: bulkfence.Database, location: Path | str, format_: str, properties: str = "") -> Contender:
-    name = f"{format_}_files"
-    db.sql(f"""DROP TABLE IF EXISTS {name};
-        CREATE EXTERNAL TABLE {name} ({column_list()}) STORED AS {format_} LOCATION '{location}' {properties}""")
+def our_scan(db: bulkfence.Database, location: Path | str, format_: str) -> Contender:
+    name = external(db, location, format_)
     return scanning("bulkfence", lambda: db.scan(name))
 
 
-def duckdb_scan(reader: str) -> Contender:
-    return scanning("DuckDB", lambda: duckdb.connect().sql(f"FROM {reader}").to_arrow_reader(1 << 17))
-
-
 def scan(bench: Bench) -> None:
-    """Streaming lineitem to the caller as Arrow, from CSV and from Parquet."""
-    text, parquet = lineitem.clean(bench.folder, bench.scale), lineitem.parquet(bench.folder, bench.scale)
-    typed_csv = ds.CsvFileFormat(convert_options=pyarrow.csv.ConvertOptions(column_types=lineitem.arrow_schema()))
+    """Streaming lineitem to the caller as Arrow, from each format."""
+
+    def ray_data(path: Path) -> Iterable[pa.Table]:
+        return peers.quiet_ray_data().read_parquet(str(path)).iter_batches(batch_size=None, batch_format="pyarrow")
+
     with bench.connect() as db:
-        bench.compare(
-            f"Scan lineitem at scale {bench.scale:g}, CSV",
-            our_scan(db, text, "csv"),
-            scanning("pyarrow.dataset", lambda: ds.dataset(text, format=typed_csv).to_batches()),
-            duckdb_scan(f"read_csv('{text}', columns = {COLUMNS}, header = true, auto_detect = false)"),
-        )
-        bench.compare(
-            f"Scan lineitem at scale {bench.scale:g}, Parquet",
-            our_scan(db, parquet, "parquet"),
-            scanning("pyarrow.dataset, in process", lambda: ds.dataset(parquet).to_batches()),
-            scanning(
-                "Ray Data",
-                lambda: (
-                    peers.quiet_ray_data()
-                    .read_parquet(str(parquet))
-                    .iter_batches(batch_size=None, batch_format="pyarrow")
-                ),
-                rounds=2,
-            ),
-        )
+        for format_, (title, scale, path) in sources(bench, *FORMATS).items():
+            readers = READERS[format_] | ({"Ray Data": ray_data} if format_ == "parquet" else {})
+            bench.compare(
+                f"Scan lineitem at scale {scale:g}, {title}",
+                our_scan(db, path, format_),
+                *(scanning(name, functools.partial(read, path)) for name, read in readers.items()),
+            )
 
 
-def jsonl(bench: Bench) -> None:
-    """Loading lineitem from JSON Lines."""
-    source = lineitem.json_lines(bench.folder, bench.scale)
-    copy = f"COPY (FROM read_json('{source}', columns = {COLUMNS}, format = 'newline_delimited'))"
+def tables(bench: Bench) -> None:
+    """Streaming lineitem from a Delta table and from an Iceberg table."""
+
+    def iceberg(location: str) -> Iterable[pa.RecordBatch]:
+        newest = max(Path(location).glob("metadata/*.metadata.json"))
+        return StaticTable.from_metadata(str(newest)).scan().to_arrow_batch_reader()
+
+    readers = {
+        "Delta": ("deltalake", lambda location: DeltaTable(location).to_pyarrow_dataset().to_batches()),
+        "Iceberg": ("PyIceberg", iceberg),
+    }
     with bench.connect() as db:
-        bench.compare(
-            f"Load lineitem at scale {bench.scale:g}, JSON Lines",
-            peers.our_load(db, source),
-            peers.into_folder(
-                bench,
-                "DuckDB (keeps no rejects)",
-                lambda folder: peers.run_in_duckdb(f"{copy} TO '{folder}/rows.parquet' (COMPRESSION zstd)"),
-            ),
-        )
+        for kind, (peer, read) in readers.items():
+            peers.fresh_table(db, "stored", column_list(), f"USING {kind}")
+            location = db.load(lineitem.clean(bench.folder, bench.scale), into="stored").location
+            bench.compare(
+                f"Scan lineitem at scale {bench.scale:g}, {kind}",
+                scanning("bulkfence", lambda: db.scan("stored")),
+                scanning(peer, functools.partial(read, location)),
+            )
 
 
 def small_engine(bench: Bench) -> None:
     """A scan of a table ten times the size of the engines' memory limit."""
-    source = lineitem.json_lines(bench.folder, 2)
+    source = lineitem.stored_as(bench.folder, 2, "jsonl")
     with bench.connect(engine_memory="384MiB") as db:
         pids = [engine.pid for engine in db.engines()]
         rows, _ = our_scan(db, source, "jsonl").run()

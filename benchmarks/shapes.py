@@ -6,7 +6,7 @@ from pathlib import Path
 import duckdb
 
 from benchmarks import lineitem, peers
-from benchmarks.harness import Bench, Contender, fingerprint
+from benchmarks.harness import Bench, fingerprint
 from benchmarks.lineitem import COLUMNS, column_list
 
 _WORDS = "['Grüße', '東京都', 'naïve café', 'Ελλάδα', 'Привет', 'ação']"
@@ -81,7 +81,7 @@ def shapes(bench: Bench) -> None:
         for name, (source, columns) in inputs.items():
             bench.compare(
                 f"Load {name} ({source.stat().st_size / 1e6:.0f} MB)",
-                peers.our_load(db, source, columns, max_rejects="50%"),
+                peers.our_load(db, source, column_list(columns), max_rejects="50%"),
                 peers.duckdb_load(bench, source, columns),
             )
 
@@ -109,23 +109,16 @@ def partitions(bench: Bench) -> None:
         files = f"read_parquet('{folder}/**/l_shipdate=*/*.parquet', hive_partitioning = true)"
         return fingerprint(duckdb.sql(f"SELECT {', '.join(COLUMNS)} FROM {files}").to_arrow_reader())
 
-    theirs = bench.scratch("duckdb")
+    def copy(folder: Path) -> None:
+        peers.run_in_duckdb(peers.duckdb_copy(source, folder, partition_by="l_shipdate"))
+
     with bench.connect() as db:
         bench.compare(
             f"Load lineitem at scale {scale:g} into 2,500 partitions",
-            Contender(
-                "bulkfence",
-                lambda: db.load(source, into="days"),
-                lambda report: found(report.location),
-                lambda: peers.fresh_table(db, "days", column_list(), "PARTITIONED BY (l_shipdate)"),
-            ),
-            Contender(
-                "DuckDB, store_rejects",
-                lambda: peers.run_in_duckdb(peers.duckdb_copy(source, theirs, partition_by="l_shipdate")),
-                lambda _: found(theirs),
-                lambda: bench.scratch("duckdb"),
-            ),
+            peers.our_load(db, source, clauses="PARTITIONED BY (l_shipdate)", check=found),
+            peers.into_folder(bench, "DuckDB, store_rejects", copy, check=found),
         )
+        theirs = bench.folder / "scratch" / "duckdb"
         counts = [sum(1 for _ in Path(each).rglob("*.parquet")) for each in (db.status()[0].location, theirs)]
     bench.note("Files in the 2,500 partitions", "{:,} of ours, {:,} of DuckDB's".format(*counts))
 

@@ -1,16 +1,14 @@
 """Loading lineitem into PostgreSQL and Iceberg."""
 
 import os
-import subprocess
 from pathlib import Path
 
-import pyarrow.csv
 from pyiceberg.catalog import load_catalog
-from tests.support import servers
 
 from benchmarks import lineitem, peers
-from benchmarks.harness import Bench, Contender, fingerprint
+from benchmarks.harness import Bench, Contender
 from benchmarks.lineitem import column_list
+from support import servers
 
 
 def postgres(bench: Bench) -> None:
@@ -28,7 +26,7 @@ def postgres(bench: Bench) -> None:
             return Contender(name, run, lambda _: connection.execute(summary).fetchone(), prepare, rounds)
 
         def command(*words: object):
-            return lambda: subprocess.run(list(map(str, words)), capture_output=True, check=True)
+            return lambda: peers.command(*words)
 
         def pgloader(source: Path) -> Contender:
             (folder / "load").write_text(
@@ -62,17 +60,11 @@ def iceberg(bench: Bench) -> None:
     def append(folder: Path) -> None:
         catalog = load_catalog("peer", uri=f"sqlite:///{folder}/catalog.db", warehouse=f"file://{folder}")
         catalog.create_namespace("tpch")
-        rows = pyarrow.csv.read_csv(source, convert_options=pyarrow.csv.ConvertOptions(column_types=schema))
-        catalog.create_table("tpch.lineitem", schema).append(rows)
+        catalog.create_table("tpch.lineitem", schema).append(peers.arrow_csv(source))
 
     with bench.connect() as db:
         bench.compare(
             f"Load lineitem at scale {bench.scale:g} into Iceberg",
-            Contender(
-                "bulkfence",
-                lambda: db.load(source, into="lineitem"),
-                lambda report: fingerprint(report.location),
-                lambda: peers.fresh_table(db, "lineitem", column_list(), "USING iceberg"),
-            ),
+            peers.our_load(db, source, clauses="USING iceberg"),
             peers.into_folder(bench, "pyarrow.csv and pyiceberg's append", append),
         )
