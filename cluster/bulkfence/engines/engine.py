@@ -1,6 +1,7 @@
 """The engine actor: one fenced process, in which all readers, writers and SerDes run."""
 
 import errno
+import gc
 import os
 import sys
 import threading
@@ -42,11 +43,14 @@ class EngineActor:
         self._lock = threading.Lock()
         forget_the_jobs_credentials()
         fence.reuse_freed_memory(memory)
+        gc.disable()
         # The controller imports this module too, and needs neither Arrow nor the kernels.
         from bulkfence.work.scan_split import forget_dropped_scans
         from bulkfence.work.warm_up import warm_up
 
         warm_up()
+        gc.freeze()  # or each full collection would go through all of Numba's objects
+        gc.enable()
         self._tidy = forget_dropped_scans
         # Work has threads of its own, so that the call can return when the work hangs.
         self._workers = ThreadPoolExecutor(THREADS, "request")

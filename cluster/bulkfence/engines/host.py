@@ -25,11 +25,21 @@ from ray._private.parameter import RayParams
 from ray._private.resource_isolation_config import ResourceIsolationConfig
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_START_SECONDS = 5
 
 
 class _QuietNode(Node):
     def start_api_server(self, **_: Any) -> None:
         """Even with usage statistics off, the API server asks cloud metadata addresses where it runs."""
+
+    def start_ray_processes(self) -> None:
+        """Ray looks for the new node only once a second."""
+        super().start_ray_processes()
+        deadline = time.monotonic() + _START_SECONDS
+        while not self.get_gcs_client().get_all_node_info() and self.remaining_processes_alive():
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.01)
 
 
 def _start_node() -> Node:
@@ -44,6 +54,8 @@ def _start_node() -> Node:
         resource_isolation_config=ResourceIsolationConfig(),
         _system_config={
             "enable_metrics_collection": False,
+            # They are for the dashboard, and each driver would wait for its last ones as it ends.
+            "task_events_report_interval_ms": 0,
             # Freed at once, a scan's replies reuse the same few pages of the object store instead of faulting in new.
             "free_objects_batch_size": 1,
             # Partitions outnumber cores, and Ray would end the spare ones' workers after each load.
