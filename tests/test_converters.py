@@ -176,6 +176,24 @@ def test_timestamps(moment, separator, precision, offset):
     assert convert([text], Type("TIMESTAMP")) == [in_utc.replace(tzinfo=None)]
 
 
+def test_timestamps_with_one_character_changed(effort):
+    draw, texts = random.Random(3), []
+    for _ in range(5000 * effort):
+        moment = datetime(2026, 1, 31) + timedelta(microseconds=draw.randrange(86_400_000_000))
+        text = moment.isoformat(draw.choice("T "), "microseconds")[: draw.choice([19, 21, 23, 25, 26])]
+        at = draw.randrange(11, len(text))
+        texts.append(text[:at] + draw.choice("0123456789/;x") + text[at + 1 :] + draw.choice(["", "Z"]))
+
+    def right(text):
+        try:
+            is_spelled = re.fullmatch(r".{11}\d\d:\d\d:\d\d(\.\d+)?Z?", text)
+            return datetime.fromisoformat(text.rstrip("Z")) if is_spelled else "BAD_DATETIME"
+        except ValueError:
+            return "BAD_DATETIME"
+
+    assert list(zip(texts, convert(texts, Type("TIMESTAMP")), strict=True)) == [(each, right(each)) for each in texts]
+
+
 @pytest.mark.parametrize(
     ("kind", "text", "result"),
     [
@@ -218,3 +236,20 @@ def test_text_is_utf8_and_its_length_counts_characters(values):
             return "BAD_ENCODING"
 
     assert convert(values, Type("VARCHAR", length=4)) == [right(value) for value in values]
+
+
+def test_long_text_is_checked_wherever_it_is_cut_or_spoiled(effort):
+    def right(value):
+        try:
+            return value.decode() if len(value.decode()) <= 50 else "STRING_TOO_LONG"
+        except UnicodeDecodeError:
+            return "BAD_ENCODING"
+
+    draw = random.Random(4)
+    for _ in range(1000 * effort):
+        text = bytearray("".join(draw.choices("aé\u0800\ud7ff東\U00010000\U0010ffff", k=draw.randint(20, 90))).encode())
+        if draw.random() < 0.5:
+            text[draw.randrange(len(text))] = draw.choice(b"a\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xe0\xed\xf0\xf4\xf5")
+        cut = draw.randrange(len(text))
+        values = [bytes(text[:cut]), bytes(text[cut:])]  # together they may be valid, though neither is
+        assert convert(values, Type("VARCHAR", length=50)) == [right(value) for value in values]

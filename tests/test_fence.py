@@ -173,3 +173,13 @@ def test_a_bystander_of_a_crash_runs_again_and_a_request_that_is_too_large_runs_
     load = ("load", "many.txt", "--into", "t", "--format", "support.rogues:Hoarder")
     assert "memory" in shell.json(*load, "--retries", "0", status=1)["error"]["message"]
     assert shell.json(*load)["affected"] == 20_000
+
+
+def test_the_least_engine_scans_a_large_file_without_being_lost(lone_shell, write):
+    names = [f"a_column_with_a_long_name_{number}" for number in range(16)]
+    line = "{" + ",".join(f'"{name}":1' for name in names) + "}\n"
+    body, path = ", ".join(f"{name} DECIMAL(9,2)" for name in names), write("wide.jsonl", line * 400_000)
+    lone_shell.run("sql", f"CREATE EXTERNAL TABLE t ({body}) STORED AS jsonl LOCATION '{path}'")
+    query = "SELECT count(*) AS n FROM t WHERE hash(t) IS NOT NULL"
+    least = ("--engines", "1", "--engine-memory", "384MiB", "--retries", "0")
+    assert lone_shell.json("sql", query, *least) == [{"n": 400_000}]

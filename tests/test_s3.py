@@ -1,11 +1,16 @@
 import gzip
 import os
+import random
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 import bulkfence
+from bulkfence.formats.stored import StoredContent
+from bulkfence.formats.streams import read_at
 from bulkfence.storage import Storage
+from support.crashes import Failpoint
 from support.flaky_s3 import flaky_s3
 from support.servers import s3_client
 
@@ -35,6 +40,34 @@ def test_sources_home_and_table_on_s3(cluster, bucket):
         assert not any(secret in stored for secret in secrets)
         db.sql("DROP TABLE t")
         assert store.walk(report.location, hidden=True) == []
+
+
+def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucket, tmp_path):
+    draw = random.Random(1)
+    data = draw.randbytes(20_000_000)
+    for url in (f"{bucket}/file", f"{tmp_path}/file"):
+        put(url, data)
+        for until in (0, 9_000_000, len(data)):
+            content, at = StoredContent(Storage(), Storage().at(url).stat(url)), 0
+            content.expect(1000, until, 6_000_000)
+            for _ in range(40):
+                at = draw.choice([at, at, at, max(at - 70_000, 0), draw.randrange(140_000), draw.randrange(21_000_000)])
+                size = draw.choice([0, 1, 64, 70_000, 5_000_000])
+                assert read_at(content, at, size) == data[at : at + size]
+                at += size
+
+
+def test_a_source_that_is_replaced_while_it_is_read_fails_the_load(cluster, bucket):
+    put(f"{bucket}/in.csv", b"id\n1\n")
+    with bulkfence.connect(f"{bucket}/home") as db, ThreadPoolExecutor() as threads:
+        db.sql("CREATE TABLE t (id INT)")
+        failpoint = Failpoint("before-first-entry")
+        load = threads.submit(db.load, f"{bucket}/in.csv", into="t")
+        failpoint.wait()
+        put(f"{bucket}/in.csv", b"id\n2\n")
+        failpoint.release()
+        with pytest.raises(bulkfence.AccessFailed, match="changed while it was being read"):
+            load.result()
 
 
 def test_create_is_conditional(bucket, tmp_path):

@@ -16,6 +16,7 @@ import bulkfence
 from bulkfence.formats.batch import Want
 from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Piece
+from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import open_content
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.scan.conditions import make_filter
@@ -107,7 +108,7 @@ def test_row_groups_and_stripes_that_cannot_match_are_passed_over(db, tmp_path, 
         storage.at("/").stat(str(path)),
         Want(table.columns, table.reading, filter=make_filter(table, "id = 54321")),
     )
-    with open_content(storage, file) as content:
+    with open_content(StoredContent(storage, file)) as content:
         source = format_of(format_).probe(content, file, table.columns, table.reading)
         reader = format_of(format_).reader(content, source, Piece(0), want)
         assert (sum(len(batch.rows) for batch in reader.batches()), reader.extent.records) == (10_000, 100_000)

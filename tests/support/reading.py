@@ -8,6 +8,7 @@ import pyarrow as pa
 from bulkfence.formats.batch import Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.source import BATCH_BYTES
+from bulkfence.formats.stored import StoredContent
 from bulkfence.ledger.records import PieceResult, RecoveryPoint, Waits
 from bulkfence.load.chain import Chain
 from bulkfence.load.options import ReadOptions
@@ -51,7 +52,7 @@ def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, seed=0, com
         while len(running) < 3 and (split := chain.take()):
             running.append(split)
         split = running.pop(order.randrange(len(running)))
-        rows = PieceRows(storage, source, split.pieces[0][1], want, nulls, ())
+        rows = PieceRows(StoredContent(storage, source.file), source, split.pieces[0][1], want, nulls, ())
         batches = [(batch.rows, batch.sorted_rejects()) for batch in rows]
         outputs[split.index, rows.extent.start] = batches
         chain.add(RecoveryPoint(split.index, 0, (PieceResult(0, rows.extent),), (), (), Waits()))

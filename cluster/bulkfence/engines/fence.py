@@ -7,6 +7,7 @@ import resource
 import sys
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -46,22 +47,36 @@ def raise_fence(limit: int, last_words: str) -> None:
     """Call this after all imports. Past the limit an allocation fails; if one gets through, the process exits."""
     words = open(last_words, "w")  # noqa: SIM115 - stays open for as long as the process lives
     faulthandler.enable(words, all_threads=True)
-    if sys.platform == "linux":
-        # The kernel counts what is mapped, such as threads' stacks, and not only what is used.
-        unused = max(_PROCESS.memory_info().data - private_memory(), 0)
-        resource.setrlimit(resource.RLIMIT_DATA, (limit + unused, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    renew_limit = _limit_data(limit) if sys.platform == "linux" else lambda: None
 
     def watch() -> None:
         while True:
             time.sleep(_WATCH_SECONDS)
             with suppress(MemoryError):
+                renew_limit()
                 if private_memory() > limit * 1.1:
                     print(OUT_OF_MEMORY, file=words, flush=True)
                     faulthandler.dump_traceback(words)
                     os._exit(1)
 
     threading.Thread(target=watch, name="memory-watch", daemon=True).start()
+
+
+def _limit_data(limit: int) -> Callable[[], None]:
+    """The kernel counts what is mapped and not only what is used. So each thread that starts adds its stack."""
+    unused, first_threads = max(_PROCESS.memory_info().data - private_memory(), 0), _PROCESS.num_threads()
+    stack, most_threads = max(resource.getrlimit(resource.RLIMIT_STACK)[0], 2 * MIB), first_threads
+    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
+
+    def renew() -> None:
+        nonlocal most_threads
+        most_threads = max(most_threads, _PROCESS.num_threads())  # glibc keeps an ended thread's stack for the next
+        soft = limit + unused + stack * (most_threads - first_threads)
+        resource.setrlimit(resource.RLIMIT_DATA, (soft if hard < 0 else min(soft, hard), hard))
+
+    renew()
+    return renew
 
 
 def bury(pid: int, born: float, last_words: str) -> str:

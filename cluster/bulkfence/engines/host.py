@@ -34,11 +34,10 @@ class _QuietNode(Node):
 
     def start_ray_processes(self) -> None:
         """Ray looks for the new node only once a second."""
-        super().start_ray_processes()
+        node: Any = super()
+        node.start_ray_processes()
         deadline = time.monotonic() + _START_SECONDS
-        while not self.get_gcs_client().get_all_node_info() and self.remaining_processes_alive():
-            if time.monotonic() > deadline:
-                return
+        while not node.get_gcs_client().get_all_node_info() and time.monotonic() < deadline:
             time.sleep(0.01)
 
 

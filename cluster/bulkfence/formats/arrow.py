@@ -8,7 +8,7 @@ from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content, seekable
 from bulkfence.formats.typed import Part, TypedReader, typed_source, wanted_fields
-from bulkfence.storage import FileInfo
+from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
 
@@ -21,6 +21,8 @@ def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
     def parts() -> Iterator[Part]:
         places = wanted_fields(source, want)[1]
-        yield from (batch.select(places) for batch in pa.ipc.open_stream(seekable(content, source.file)))
+        url = source.file.url  # of the load's own, so it does not shrink under the mapping
+        with pa.memory_map(url) if is_local(url) else seekable(content, source.file) as file:
+            yield from (batch.select(places) for batch in pa.ipc.open_stream(file))
 
     return TypedReader(content, source, piece, want, parts())

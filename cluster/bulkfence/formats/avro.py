@@ -1,17 +1,20 @@
-"""Avro container files, read and written by fastavro."""
+"""Avro container files. fastavro handles their blocks, and also their records unless those are flat."""
 
 import io
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import fastavro
 import pyarrow as pa
+from fastavro.write import Writer
 
+from bulkfence.formats.avro_flat import flat_block, flat_reader
 from bulkfence.formats.avro_types import arrow_fields, avro_record, for_avro
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content, ContentFile, read_at
-from bulkfence.formats.typed import Part, TypedReader, typed_source
+from bulkfence.formats.typed import Part, TypedReader, typed_source, wanted_fields
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
@@ -50,9 +53,13 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
         if start is None:
             return
         stream.seek(start)
+    own = itertools.takewhile(lambda block: piece.high is None or block.offset < piece.high, blocks)
+    if flat := flat_reader(blocks.writer_schema):
+        yield from flat.batches(own, wanted_fields(source, want)[1], want.batch_bytes)
+        return
     renamed = {each["name"]: each["columnName"] for each in blocks.writer_schema["fields"] if "columnName" in each}
     rows, size = list[Any](), 0
-    while (piece.high is None or stream.tell() < piece.high) and (block := next(blocks, None)):
+    for block in own:
         size += block.bytes_.getbuffer().nbytes
         rows += ({renamed.get(key, key): value for key, value in row.items()} for row in block) if renamed else block
         if size * _OBJECT_EXPANSION >= want.batch_bytes:
@@ -72,13 +79,14 @@ def _after_marker(content: Content, low: int, marker: bytes) -> int | None:
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
     record = avro_record("row", [(column.name, column.type, column.nullable) for column in table.stored_columns])
-    names = [field["name"] for field in record["fields"]]
-
-    def rows() -> Iterator[dict[str, Any]]:
-        for batch in (batch for each in tables for batch in each.to_batches(4096)):
-            yield from pa.record_batch([for_avro(values) for values in batch.columns], names).to_pylist(
-                maps_as_pydicts="strict"
-            )
-
+    names, columns = [field["name"] for field in record["fields"]], table.stored_columns
     with open(path, "wb") as file:
-        fastavro.writer(file, record, rows(), _CODECS.get(table.codec, table.codec), sync_interval=256 * KIB)
+        writer = Writer(file, record, _CODECS.get(table.codec, table.codec), 256 * KIB, compression_level=1)
+        for batch in (batch for each in tables for batch in each.to_batches(4096) if len(batch)):
+            arrays = [for_avro(values) for values in batch.columns]
+            if any(column.type.is_nested for column in columns):
+                for row in pa.record_batch(arrays, names).to_pylist(maps_as_pydicts="strict"):
+                    writer.write(row)
+            else:
+                writer.write_block(flat_block(arrays, [column.nullable for column in columns]))
+        writer.flush()

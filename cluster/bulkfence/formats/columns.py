@@ -1,5 +1,6 @@
 """A batch of typed columns, filled by the converters block by block."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -45,22 +46,14 @@ class ColumnBuilder:
         unneeded: Sequence[int] = (),
     ) -> None:
         self._unneeded = set(unneeded)
-        self._types = [_compact_type(type_) if compact else arrow_type(type_) for type_ in types]
-        self._plan = np.zeros((len(types), c.PLAN_SLOTS), np.int64)
-        self._plan[:, c.FIELD], self._plan[:, c.ROUNDS], self._plan[:, c.DICTIONARY] = (fields, reading.round, -1)
-        for step, type_, arrow in zip(self._plan, types, self._types, strict=True):
-            step[c.KIND] = kind = _KINDS.get(type_.kind, c.TEXT)
-            step[c.WIDTH] = 8 if kind >= c.TEXT else max(arrow.bit_width // 8, 1)
-            step[c.LIMIT] = type_.length or _NO_LIMIT if kind >= c.TEXT else type_.precision or _BIGINT_DIGITS
-            step[c.SCALE] = type_.scale
-        self._plan[:, c.KEEPS_EMPTY] = reading.hive and not reading.pad
-        coded = np.setdiff1d(np.flatnonzero((self._plan[:, c.KIND] == c.TEXT) & compact), np.array(unneeded, int))
-        self._plan[coded, c.DICTIONARY] = np.arange(len(coded))
-        self._slots = np.empty((len(coded), text.DICTIONARY_SLOTS), np.int32)
-        self._entries = np.empty((len(coded), text.DICTIONARY_ENTRIES), np.int64)
+        self._types, plan, coded = _plan_for(tuple(types), compact, tuple(unneeded))
+        self._plan = plan = plan.copy()
+        plan[:, c.FIELD], plan[:, c.ROUNDS] = fields, reading.round
+        plan[:, c.KEEPS_EMPTY] = reading.hive and not reading.pad
+        self._slots = np.empty((coded, text.DICTIONARY_SLOTS), np.int32)
+        self._entries = np.empty((coded, text.DICTIONARY_ENTRIES), np.int64)
         self._markers = null_markers(reading)
         self._workspace = np.empty(c.RESPELLED_BYTES + WORKSPACE_BYTES, np.uint8)
-        self._plan[:, c.MARK] = ord(".")
 
     def spell(self, column: int, spelling: Spelling, only_quoted: bool = False) -> None:
         """With `only_quoted`, a number without quotes is plain whatever the spelling, as in JSON."""
@@ -113,6 +106,23 @@ class ColumnBuilder:
                 data = _bitmap(values) if step[c.KIND] == c.BOOLEAN else pa.py_buffer(values)
                 arrays.append(pa.Array.from_buffers(type_, rows, [validity, data]))
         return arrays
+
+
+@functools.lru_cache(maxsize=64)
+def _plan_for(
+    types: tuple[Type, ...], compact: bool, unneeded: tuple[int, ...]
+) -> tuple[list[pa.DataType], Int64s, int]:
+    """The arrays' types, what the converters are told of each, and how many get a dictionary."""
+    arrows = [_compact_type(type_) if compact else arrow_type(type_) for type_ in types]
+    plan = np.zeros((len(types), c.PLAN_SLOTS), np.int64)
+    for step, type_, arrow in zip(plan, types, arrows, strict=True):
+        step[c.KIND] = kind = _KINDS.get(type_.kind, c.TEXT)
+        step[c.WIDTH] = 8 if kind >= c.TEXT else max(arrow.bit_width // 8, 1)
+        step[c.LIMIT] = type_.length or _NO_LIMIT if kind >= c.TEXT else type_.precision or _BIGINT_DIGITS
+        step[c.SCALE], step[c.MARK], step[c.DICTIONARY] = type_.scale, ord("."), -1
+    coded = np.setdiff1d(np.flatnonzero((plan[:, c.KIND] == c.TEXT) & compact), np.array(unneeded, int))
+    plan[coded, c.DICTIONARY] = np.arange(len(coded))
+    return arrows, plan, len(coded)
 
 
 def gather(buffer: Bytes, spans: Int64s, type_: pa.DataType, validity: pa.Buffer | None = None) -> pa.Array:

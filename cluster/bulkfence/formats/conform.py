@@ -18,7 +18,7 @@ from bulkfence.formats.kernels import spans as s
 from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY
 from bulkfence.formats.names import NameMatcher
-from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
+from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted, value_bytes
 from bulkfence.formats.zones import localise
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
@@ -58,13 +58,8 @@ def conform(values: pa.Array, type_: Type, want: Want) -> Conformed:
 
 
 def from_text(text: pa.Array, type_: Type, reading: Reading) -> Conformed:
-    count = len(text)
-    _, offset_buffer, data = text.buffers()
-    offsets = np.frombuffer(offset_buffer, np.int32)[text.offset :][: count + 1].astype(np.int64)
-    buffer = np.concatenate(
-        [np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], np.zeros(PADDING, np.uint8)]
-    )
-    offsets -= offsets[0]
+    count, (data, offsets) = len(text), value_bytes(text)
+    buffer = np.concatenate([data, np.zeros(PADDING, np.uint8)])
     spans = (offsets[:-1] | s.QUOTED | np.diff(offsets) << 32) * np.asarray(text.is_valid())
     records = np.zeros((s.RECORD_ROWS, count), np.int64)
     records[s.END] = offsets[1:]
@@ -115,14 +110,21 @@ def _all_fit(values: pa.Array, type_: Type) -> bool:
             return False
         data = np.frombuffer(values.buffers()[2] or b"", np.uint8)
         if type_.is_text and data.max(initial=0) > 127:
-            try:
-                values.validate(full=True)
-            except pa.ArrowInvalid:
-                return False
+            return _is_valid(values)
+    elif pa.types.is_decimal(values.type):  # a file can hold more digits than its own type declares
+        return _is_valid(values)
     elif pa.types.is_temporal(values.type):
         unit = 1 if type_.kind == "DATE" else MICROS_PER_DAY
         edges = pc.min_max(values)
         return bool(FIRST_DAY * unit <= edges["min"].value and edges["max"].value < (LAST_DAY + 1) * unit)
+    return True
+
+
+def _is_valid(values: pa.Array) -> bool:
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
     return True
 
 

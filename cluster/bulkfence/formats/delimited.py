@@ -1,6 +1,5 @@
 """Delimited text."""
 
-import functools
 import re
 from collections.abc import Iterable
 
@@ -12,6 +11,7 @@ from bulkfence.formats.header_guess import guess_layout
 from bulkfence.formats.inference import survey_all
 from bulkfence.formats.layout import find_layout as probe
 from bulkfence.formats.scanner import DelimitedScanner
+from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content
 from bulkfence.formats.text import TextReader
@@ -64,7 +64,9 @@ class _Speller:
             for values, column in zip(batch.columns, self._columns, strict=True)
         ]
         # A line of delimiters alone is not a record, so one of its NULLs has to be spelled out.
-        is_blank = functools.reduce(pc.and_, (pc.equal(pc.binary_length(field), 0) for field in fields))
+        is_blank = pa.repeat(True, len(batch))
+        for field in fields:
+            is_blank = pc.and_(is_blank, pc.equal(pc.binary_length(field), 0)) if is_blank.true_count else is_blank
         typed = next((index for index, column in enumerate(self._columns) if not column.type.holds_bytes), None)
         if is_blank.true_count and typed is not None and not self._columns[typed].type.is_nested:
             fields[typed] = pc.if_else(is_blank, self._quote * 2 or b"\\N", fields[typed])
@@ -79,19 +81,19 @@ class _Speller:
 
     def protected(self, text: pa.Array, column: Column) -> pa.Array:
         """Quoted or escaped where it would otherwise read as something else."""
-        is_marker = pc.is_in(text, self._markers)
+        is_marker = pc.is_in(text, self._markers) if len(self._markers) else pa.repeat(False, len(text))
         is_free_text = column.type.holds_bytes or column.type.is_nested
         if not is_free_text or not self._quote:
             require_none(is_marker, text, column, "it would read as NULL")
         if not is_free_text and not re.search(rb"[\w .:+-]", self.delimiter) and self._reading.decimal_separator != ",":
             return text
         if self._reading.single_line or not self._quote:
-            require_none(_has(text, b"\r\n"), text, column, "the table's format allows no line break in a field")
+            require_none(holding(text, b"\r\n"), text, column, "the table's format allows no line break in a field")
         if self._escape and self._escape != self._quote:
             text = pc.replace_substring(text, self._escape, self._escape * 2)
         if self._quote:
             odd = pc.or_(pc.equal(pc.binary_length(text), 0), pc.starts_with(text, b"\xef\xbb\xbf"))
-            needs = pc.or_(pc.or_(_has(text, b"\r\n" + self.delimiter + self._quote), is_marker), odd)
+            needs = pc.or_(pc.or_(holding(text, b"\r\n" + self.delimiter + self._quote), is_marker), odd)
             if not needs.true_count:
                 return text
             inner = pc.replace_substring(text, self._quote, self._quote * 2)
@@ -100,9 +102,5 @@ class _Speller:
             require_none(pc.equal(pc.binary_length(text), 0), text, column, "it would read as NULL")
         if self._escape:
             return pc.replace_substring(text, self.delimiter[:1], self._escape + self.delimiter[:1])
-        require_none(_has(text, self.delimiter), text, column, "it holds the delimiter, and the table has no quote")
+        require_none(holding(text, self.delimiter), text, column, "it holds the delimiter, and the table has no quote")
         return text
-
-
-def _has(text: pa.Array, bytes_: bytes) -> pa.Array:
-    return pc.match_substring_regex(text, "[" + "".join(f"\\x{byte:02x}" for byte in bytes_) + "]")

@@ -16,6 +16,7 @@ from bulkfence.formats.inference import survey_all
 from bulkfence.formats.kernels.fixed import scan_fixed
 from bulkfence.formats.names import NameMatcher, loosely
 from bulkfence.formats.scanner import LineScanner
+from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Layout, Piece, Source
 from bulkfence.formats.streams import Content
 from bulkfence.formats.text import TextReader
@@ -121,7 +122,8 @@ def _padded(values: pa.Array, column: Column, width: int, reading: Reading) -> p
     except pa.ArrowInvalid:
         cannot_write(f"column {column.name}", "fixed-width text has no place for bytes that are not UTF-8")
     require_none(pc.greater(pc.utf8_length(text), width), raw, column, f"its field has {width} characters")
-    unfit = pc.or_(pc.match_substring_regex(text, r"^$| $|[\r\n]"), pc.is_in(text, pa.array(reading.null, pa.string())))
-    require_none(unfit, raw, column, "it would not read back the same from fixed-width text")
+    flaws = [pc.equal(pc.binary_length(text), 0), pc.ends_with(text, " "), holding(text, b"\r\n")]
+    for unfit in (*flaws, *(pc.equal(text, marker) for marker in reading.null)):
+        require_none(unfit, raw, column, "it would not read back the same from fixed-width text")
     pad = pc.utf8_rpad if column.type.holds_bytes or column.type.is_nested else pc.utf8_lpad
     return pad(text.fill_null(""), width, " ")

@@ -6,9 +6,7 @@ import json
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.shapes import as_lists, plain, relisted
-
-_NEEDS_ESCAPE = r'["\\\x00-\x1f]'
+from bulkfence.formats.shapes import as_lists, holding, plain, relisted
 
 
 def json_lines(rows: pa.RecordBatch, for_display: bool = False) -> pa.Array:
@@ -85,7 +83,7 @@ def _quoted(text: pa.Array) -> pa.Array:
         text.validate(full=True)
     except pa.ArrowInvalid:
         return _escaped(text)
-    special = pc.match_substring_regex(text, _NEEDS_ESCAPE).fill_null(False)
+    special = holding(text, b'"\\', controls=True)
     quoted = _join('"', text, '"')
     return pc.replace_with_mask(quoted, special, _escaped(text.filter(special))) if special.true_count else quoted
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +16,7 @@ from bulkfence.formats.kernels import spans as s
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.scanner import DelimitedScanner, new_cursor
 from bulkfence.formats.source import Layout, Position, Source
-from bulkfence.formats.streams import Content
+from bulkfence.formats.streams import Content, read_at
 from bulkfence.formats.window import Window
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import MAX_COLUMNS, Column
@@ -24,6 +25,7 @@ from bulkfence.tables.spelling import Spelling
 
 DELIMITERS = (",", ";", "\t", "|")
 RECORDS_SEARCHED = 50
+_LONGEST_OPENING = 1 << 20
 _SPELLINGS = (Spelling(".", True, "mdy", short_years=True), Spelling(",", True, "dmy", short_years=True))
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[,;\t|]*[\r\n]', re.IGNORECASE)
 
@@ -105,16 +107,42 @@ def samples_of(content: Content, file: FileInfo, reading: Reading, width: int) -
     return [Sample(head, each, reading, width) for each in present]
 
 
+class _Precedent(NamedTuple):
+    """A file whose header named every column. One that opens with the same bytes has the same layout."""
+
+    columns: Sequence[Column]
+    reading: Reading
+    opening: bytes
+    source: Source
+
+
+_precedent: _Precedent | None = None
+
+
 def find_layout(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    return _Finder(file, columns, reading, samples_of(content, file, reading, len(columns) + 1)).find()
+    global _precedent
+    last = _precedent
+    if (
+        last
+        and (last.columns, last.reading) == (columns, reading)
+        and read_at(content, 0, len(last.opening)) == last.opening
+    ):
+        return replace(last.source, file=file)
+    finder = _Finder(file, columns, reading, samples_of(content, file, reading, len(columns) + 1))
+    source = finder.find()
+    if finder.has_every_name and source.layout.header.endswith(b"\n") and source.begin.offset < _LONGEST_OPENING:
+        _precedent = _Precedent(columns, reading, read_at(content, 0, source.begin.offset), source)
+    return source
 
 
 class _Finder:
     def __init__(self, file: FileInfo, columns: Sequence[Column], reading: Reading, samples: list[Sample]) -> None:
         self._file, self._columns, self._reading, self._samples = file, columns, reading, samples
         self._matcher = NameMatcher(columns, reading.map)
+        self.has_every_name = False
 
     def find(self) -> Source:
+        total = len(self._columns)
         for count in range(len(self._columns), (self._reading.least_fields or len(self._columns)) - 1, -1):
             if any(sample.size and sample.has_count(0, count) for sample in self._samples):
                 best = self._most_names()
@@ -125,6 +153,7 @@ class _Finder:
             return self._positional(self._samples[0])
         best = self._most_names() if self._reading.header is not False else None
         if best and self._is_header(best):
+            self.has_every_name = best.named == total > 1  # one name alone does not show the delimiter
             return self._named(best)
         sample = self._by_field_count()
         if self._reading.header:

@@ -1,5 +1,6 @@
 """Matching a source's field names to a table's columns."""
 
+import functools
 import itertools
 import re
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from bulkfence.errors import Refused
 from bulkfence.tables.definition import MAX_NAME_LENGTH, Column
 
 
+@functools.lru_cache(maxsize=1 << 14)
 def loosely(name: str) -> str:
     return re.sub(r"[\s_]+", "", name).casefold()
 

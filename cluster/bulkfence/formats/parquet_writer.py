@@ -1,9 +1,11 @@
 """The tuned Parquet writer. Encodings are chosen for each column from the first rows of a file."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.fs
 import pyarrow.parquet as pq
 
 from bulkfence.sizes import MIB
@@ -12,6 +14,7 @@ from bulkfence.tables.definition import Column
 _SAMPLE_ROWS = 2048
 _ROW_GROUP_ROWS = 1 << 16
 _ROW_GROUP_BYTES = 32 * MIB
+_LOCAL = pyarrow.fs.LocalFileSystem()
 
 
 def write_parquet(
@@ -21,45 +24,64 @@ def write_parquet(
 
     `is_portable` keeps to the encodings and pages that every Iceberg reader takes.
     """
-    writer, group, rows, size = None, [], 0, 0
-    try:
-        for table in tables:
-            if writer is None:
-                writer = _open(path, table, columns, codec, is_portable)
-            group.append(table if table.schema.types == writer.schema.types else _recode(table, writer.schema))
-            rows, size = rows + len(table), size + table.get_total_buffer_size()
-            if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
-                _write_group(writer, group)
-                group, rows, size = [], 0, 0
-        assert writer is not None
-        if group:
-            _write_group(writer, group)
-    finally:
-        if writer is not None:
-            writer.close()
+    groups = _row_groups(tables)
+    first = list(itertools.islice(groups, 1))
+    if len(first[0]) <= _SAMPLE_ROWS:
+        first += itertools.islice(groups, 1)
+    with _open(path, first[0], len(first) == 1, columns, codec, is_portable) as writer:
+        for group in itertools.chain(_emptying(first), groups):
+            writer.write_table(pa.Table.from_arrays(group.columns, schema=writer.schema))
+            del group  # before the next is read
     return writer.writer.metadata
 
 
-def _open(path: str, first: pa.Table, columns: Sequence[Column], codec: str, is_portable: bool) -> pq.ParquetWriter:
-    dictionaries, encodings = [], {}
-    for column, values in zip(columns, first.slice(0, _SAMPLE_ROWS).columns, strict=True):
-        # The writer takes a name with a dot for a path into a nested column.
-        if column.type.is_nested or column.type.kind == "BOOLEAN" or "." in column.name:
-            continue
-        if pa.types.is_dictionary(values.type) or _repeats(values):
-            dictionaries.append(column.name)
-        elif is_portable:
-            continue
-        elif column.type.holds_bytes:
-            encodings[column.name] = "DELTA_LENGTH_BYTE_ARRAY"
-        elif not column.type.is_float and column.type.precision <= 18:
+def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """All with the types of the first."""
+    schema, held, rows, size = None, [], 0, 0
+    for table in tables:
+        schema = table.schema if schema is None else schema
+        held.append(table if table.schema == schema else _recode(table, schema))
+        rows, size = rows + len(table), size + table.get_total_buffer_size()
+        if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
+            yield pa.concat_tables(_emptying(held)).unify_dictionaries()
+            rows, size = 0, 0
+    if held:
+        yield pa.concat_tables(held).unify_dictionaries()
+
+
+def _emptying(tables: list[pa.Table]) -> Iterator[pa.Table]:
+    while tables:
+        yield tables.pop(0)
+
+
+def _open(
+    path: str, first: pa.Table, is_all: bool, columns: Sequence[Column], codec: str, is_portable: bool
+) -> pq.ParquetWriter:
+    # The writer takes a name with a dot for a path into a nested column.
+    named = [not column.type.is_nested and "." not in column.name for column in columns]
+    # A small file's numbers are only packed: to sample and compress them would take longer than all the rest.
+    is_small = is_all and len(first) <= _SAMPLE_ROWS and all(named)
+    dictionaries, encodings, codecs = [], {}, {}
+    for column, values in itertools.compress(zip(columns, first.columns, strict=True), named):
+        type_ = column.type
+        packs = not (
+            is_portable or type_.holds_bytes or type_.is_float or type_.kind == "BOOLEAN" or type_.precision > 18
+        )
+        if packs and is_small:
             encodings[column.name] = "DELTA_BINARY_PACKED"
+            continue
+        codecs[column.name] = codec
+        if pa.types.is_dictionary(values.type) or (type_.kind != "BOOLEAN" and _repeats(values.slice(0, _SAMPLE_ROWS))):
+            dictionaries.append(column.name)
+        elif packs or (type_.holds_bytes and not is_portable):
+            encodings[column.name] = "DELTA_BINARY_PACKED" if packs else "DELTA_LENGTH_BYTE_ARRAY"
     fields = [field.with_nullable(column.nullable) for field, column in zip(first.schema, columns, strict=True)]
     return pq.ParquetWriter(
         path,
         pa.schema(fields),
-        compression=codec,
-        compression_level=1 if codec == "zstd" else None,
+        _LOCAL,
+        compression=codecs if is_small else codec,
+        compression_level=None if codec != "zstd" else dict.fromkeys(codecs, 1) if is_small else 1,
         use_dictionary=dictionaries,
         column_encoding=encodings or None,
         data_page_version="1.0" if is_portable else "2.0",
@@ -85,9 +107,4 @@ def _recode(table: pa.Table, schema: pa.Schema) -> pa.Table:
         else values.cast(type_)
         for values, type_ in zip(table.columns, schema.types, strict=True)
     ]
-    return pa.table(columns, names=schema.names)
-
-
-def _write_group(writer: pq.ParquetWriter, group: list[pa.Table]) -> None:
-    tables = [pa.Table.from_arrays(table.columns, schema=writer.schema) for table in group]
-    writer.write_table(pa.concat_tables(tables).unify_dictionaries())
+    return pa.Table.from_arrays(columns, schema=schema)

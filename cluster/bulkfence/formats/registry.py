@@ -1,5 +1,6 @@
 """The formats by name. Each is a module that is imported on first use, which happens only in engines."""
 
+import functools
 import importlib
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, cast
@@ -49,6 +50,7 @@ def format_name(url: str, reading: Reading) -> str:
     return reading.format or ("fixed" if reading.positions else _SUFFIXES.get(name.rpartition(".")[2].lower(), "csv"))
 
 
+@functools.cache
 def format_of(name: str) -> Format:
     module = "serde" if ":" in name else "delimited" if name == "csv" else name
     return cast(Format, importlib.import_module(f"bulkfence.formats.{module}"))
@@ -66,7 +68,8 @@ def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: 
         return source
     from bulkfence.formats.spellings import with_spellings
 
-    source = replace(source, layout=replace(source.layout, encoding=reading.encoding))
+    if reading.encoding:
+        source = replace(source, layout=replace(source.layout, encoding=reading.encoding))
     return with_spellings(content, source, format_of(name).scanner(source, reading), columns, reading)
 
 

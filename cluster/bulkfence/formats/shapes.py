@@ -4,6 +4,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bulkfence.formats.arrays import Bytes, Int64s
+
 
 def plain(values: pa.Array) -> pa.Array:
     """The same values in the one layout that the rest of the code expects for their kind."""
@@ -24,6 +26,23 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.float32())
     lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
     return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
+
+
+def value_bytes(values: pa.Array) -> tuple[Bytes, Int64s]:
+    """The values of a string or binary array end to end, and where among them each starts and the last ends."""
+    _, offsets, data = values.buffers()
+    edges = np.frombuffer(offsets, np.int32)[values.offset :][: len(values) + 1].astype(np.int64)
+    return np.frombuffer(data or b"", np.uint8)[edges[0] : edges[-1]], edges - edges[0]
+
+
+def holding(values: pa.Array, bytes_: bytes, controls: bool = False) -> pa.Array:
+    """Which strings or binaries hold one of the bytes or, with `controls`, one below a space. No NULL does."""
+    data, edges = value_bytes(values)
+    hits, found = data < 32 * controls, np.zeros(len(values), bool)
+    for byte in bytes_:
+        hits |= data == byte
+    found[np.searchsorted(edges, np.flatnonzero(hits), side="right") - 1] = True
+    return pc.and_(found, values.is_valid())
 
 
 def list_offsets(lists: pa.Array) -> pa.Array:

@@ -101,6 +101,8 @@ def _sought(type_: Type) -> int:
 
 
 def _given(type_: Type, reading: Reading) -> Spelling | None:
+    if not (reading.decimal_separator or reading.date_format or reading.timestamp_format):
+        return None
     if _sought(type_) == k.NUMBERS:
         return Spelling(reading.decimal_separator, groups=True) if reading.decimal_separator else None
     formats = [reading.date_format, reading.timestamp_format][:: 1 if type_.kind == "DATE" else -1]

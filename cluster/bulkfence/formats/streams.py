@@ -11,11 +11,11 @@ import pyarrow as pa
 import xxhash
 from isal import igzip, igzip_lib
 
-from bulkfence import liveness
 from bulkfence.errors import AccessFailed, Refused
 from bulkfence.formats.source import compression_of
+from bulkfence.formats.stored import StoredContent
 from bulkfence.sizes import KIB, MIB
-from bulkfence.storage import FileInfo, Storage, is_local
+from bulkfence.storage import FileInfo, is_local
 
 _DAMAGE: Any = (OSError, EOFError, igzip_lib.IsalError)
 _REWIND = MIB
@@ -28,22 +28,6 @@ class Content(Protocol):
         """Fill the buffer, or as much of it as the file has."""
 
     def stored_offset(self, offset: int) -> int: ...
-
-
-class StoredContent:
-    def __init__(self, storage: Storage, file: FileInfo) -> None:
-        self.file = file
-        self._store = storage.at(file.url)
-
-    def read_into(self, offset: int, buffer: memoryview) -> int:
-        wanted = max(0, min(len(buffer), self.file.size - offset))
-        if wanted and self._store.read_into(self.file.url, offset, buffer[:wanted]) != wanted:
-            raise changed_while_read(self.file)
-        liveness.beat()
-        return wanted
-
-    def stored_offset(self, offset: int) -> int:
-        return offset
 
 
 class ContentFile(io.RawIOBase):
@@ -138,9 +122,9 @@ _idle_lock = threading.Lock()
 
 
 @contextmanager
-def open_content(storage: Storage, file: FileInfo, offset: int = 0, encoding: str | None = None) -> Iterator[Content]:
+def open_content(stored: StoredContent, offset: int = 0, encoding: str | None = None) -> Iterator[Content]:
     """Open a file to read from about `offset` on. A stream that an earlier piece left is taken up again."""
-    stored = StoredContent(storage, file)
+    file = stored.file
     if not (compression_of(file.url) or encoding):
         yield stored
         return
@@ -189,13 +173,3 @@ def checksum(content: Content, start: int, end: int) -> str:
     for block in blocks(content, start, end):
         digest.update(block)
     return digest.hexdigest()
-
-
-def changed_while_read(file: FileInfo) -> AccessFailed:
-    return AccessFailed(f"{file.url} changed while it was being read.")
-
-
-def require_unchanged(storage: Storage, file: FileInfo) -> None:
-    """A table's own data files have no stamp, because they never change."""
-    if file.stamp and storage.at(file.url).stat(file.url) != file:
-        raise changed_while_read(file)

@@ -124,7 +124,10 @@ class TextReader:
     def _read_batch(self, window: Window, cursor: Int64s) -> Batch | None:
         stop = min(self._high - window.offset, window.end)
         fitting = self._want.batch_bytes // _BYTES_PER_FIELD // max(len(self._columns), _FEWEST_FIELDS)
-        capacity = min(max(fitting, 1), stop - int(cursor[s.POSITION]))
+        extent, size = self.extent, stop - int(cursor[s.POSITION])
+        if extent.records:  # a batch keeps all of its room for as long as it lives
+            fitting = min(fitting, size * extent.records // (extent.end - extent.start) * 9 // 8 + self._block)
+        capacity = min(max(fitting, 1), size)
         records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
         self._builder.begin(capacity)
         doomed = self._doomed(capacity)
@@ -139,7 +142,6 @@ class TextReader:
                     records[s.FAULT, count : count + found] |= doomed[count : count + found]
                 self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
                 count += found
-        extent = self.extent
         batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
         extent.records += count
         extent.lines += int(cursor[s.LINES])

@@ -4,13 +4,12 @@ import codecs
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.json_text import to_text
-from bulkfence.formats.shapes import plain
+from bulkfence.formats.shapes import plain, value_bytes
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import TEXT_FORMATS, Reading
 
@@ -28,7 +27,7 @@ def write_lines(
         write = transcoding(output.write, table.reading.encoding if table.reading.format in TEXT_FORMATS else None)
         write(b"\n" * table.reading.skip + header)
         for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
-            write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n")))
+            write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n"))[0].data)
 
 
 def transcoding(write: Callable[[Any], Any], encoding: str | None, errors: str = "strict") -> Callable[[Any], Any]:
@@ -71,8 +70,8 @@ def field_names(table: Table) -> list[str]:
 
 def require_none(mask: pa.Array, values: pa.Array, column: Column, reason: str) -> None:
     """A value that would not read back as itself fails the write."""
-    if (index := pc.index(mask, True).as_py()) >= 0:
-        value = values[index].as_py()
+    if mask.true_count:
+        value = values[pc.index(mask, True).as_py()].as_py()
         cannot_write(
             f"column {column.name}: {value[:60].decode(errors='replace') if isinstance(value, bytes) else value!r}",
             reason,
@@ -81,10 +80,3 @@ def require_none(mask: pa.Array, values: pa.Array, column: Column, reason: str) 
 
 def cannot_write(what: str, reason: str) -> NoReturn:
     raise DataMismatch(f"Cannot write {what}, because {reason}.")
-
-
-def value_bytes(array: pa.Array) -> memoryview:
-    """The values of a string or binary array, end to end."""
-    _, offsets, data = array.buffers()
-    edges = np.frombuffer(offsets, np.int32)
-    return memoryview(data or b"")[edges[array.offset] : edges[array.offset + len(array)]]

@@ -16,7 +16,7 @@ import pyarrow as pa
 
 from bulkfence import failpoints
 from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.text_writer import value_bytes
+from bulkfence.formats.shapes import value_bytes
 from bulkfence.ledger.records import Plan, RecoveryPoint
 from bulkfence.load.keyed import Decided, Stopped
 from bulkfence.load.server_program import RECORDS, SERVER_TROUBLE, VERDICTS, ServerProgram
@@ -152,6 +152,6 @@ class _Application:
         with cursor.copy(f"COPY {into} FROM STDIN (FORMAT binary)") as copy:
             copy.write(_HEADER)
             for _, batch in chunk:
-                copy.write(value_bytes(batch.column(1)).cast("B"))
+                copy.write(value_bytes(batch.column(1))[0].data)
             copy.write(_TRAILER)
         return int(cursor.rowcount)

@@ -21,7 +21,7 @@ from bulkfence.work.probe import Probe
 
 _SPLITS_PER_ENGINE = 8
 _LEAST_SPLIT, _MOST_SPLIT = 8 * MIB, 256 * MIB
-_FILES_PER_PROBE = 64
+_FILES_PER_PROBE = 256
 
 
 def make_plan(

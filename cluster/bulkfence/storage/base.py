@@ -1,6 +1,6 @@
 """What local disk and S3 both offer."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
@@ -32,6 +32,9 @@ class Store(Protocol):
 
     def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
         """Fill the buffer, or as much of it as the file has."""
+
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
+        """The result waits for the bytes, and gives None if it finds that the file has changed."""
 
     def create(self, url: str, data: bytes) -> bool:
         """Write durably and whole, unless the file exists. True if it now holds `data` through this call."""

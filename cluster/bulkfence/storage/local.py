@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePath
 
@@ -52,6 +52,11 @@ class LocalStore:
             file.seek(offset)
             return file.readinto(buffer)
 
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
+        with open(file.url, "rb", buffering=0) as opened:
+            data = os.pread(opened.fileno(), end - start, start)
+        return lambda: data if len(data) == end - start else None
+
     def create(self, url: str, data: bytes) -> bool:
         with _draft(url) as draft:
             _write_durably(draft, data)
@@ -79,7 +84,8 @@ class LocalStore:
         folders = {os.path.dirname(file) for file in files}
         for path in (*files, *folders):
             _fsync(path)
-        for above in {str(each) for folder in folders for each in PurePath(folder).parents} - folders:
+        parents = set(map(os.path.dirname, folders))
+        for above in parents.union(*(map(str, PurePath(parent).parents) for parent in parents)) - folders:
             if os.access(above, os.R_OK | os.W_OK):  # or `staged` cannot have made a folder in it
                 _fsync(above)
 

@@ -1,8 +1,9 @@
 """S3, through s3fs. Every failure leaves here as an OSError that names its URL."""
 
+import asyncio
 import errno
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from bulkfence.storage.base import FileInfo, is_hidden
 
 _SCHEME = "s3://"
+_TRIES = 3
 _DELETE_BATCH = 1000  # the most keys that DeleteObjects takes
 
 
@@ -25,7 +27,7 @@ class S3Store:
             endpoint_url=variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL"),
             profile=variables.get("AWS_PROFILE"),
             client_kwargs={"region_name": region},
-            config_kwargs={"retries": {"mode": "standard", "max_attempts": 3}},
+            config_kwargs={"retries": {"mode": "standard", "max_attempts": _TRIES}, "max_pool_connections": 32},
             use_listings_cache=False,
         )
 
@@ -74,6 +76,30 @@ class S3Store:
             data = self._fs.cat_file(url, start=offset, end=offset + len(buffer))
         buffer[: len(data)] = data
         return len(data)
+
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
+        reading = asyncio.run_coroutine_threadsafe(self._read_range(file, start, end), self._fs.loop)
+
+        def result() -> bytes | None:
+            with _naming(file.url):
+                return reading.result()
+
+        return result
+
+    async def _read_range(self, file: FileInfo, start: int, end: int) -> bytes | None:
+        """Not `cat_file`, which drops the reply's ETag."""
+        bucket, key = _split(file.url)
+        for tries_left in reversed(range(_TRIES)):
+            reply = await self._fs._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}")
+            try:
+                data: bytes = await reply["Body"].read()
+                break
+            except s3fs.core.S3_RETRYABLE_ERRORS as error:
+                if not tries_left:
+                    raise OSError(errno.EIO, f"The reply was cut short ({error})") from error
+            finally:
+                reply["Body"].close()
+        return data if len(data) == end - start and file.stamp in ("", reply["ETag"]) else None
 
     def create(self, url: str, data: bytes) -> bool:
         bucket, key = _split(url)

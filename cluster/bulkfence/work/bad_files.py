@@ -8,9 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bulkfence.formats.shapes import value_bytes
 from bulkfence.formats.source import Source
+from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import blocks, open_content
-from bulkfence.formats.text_writer import transcoding, value_bytes
+from bulkfence.formats.text_writer import transcoding
 from bulkfence.storage import Storage
 
 
@@ -44,10 +46,10 @@ class BadFileWriter(ExitStack):
 
     def _write(self, rejects: pa.Table) -> None:
         for lines in pc.binary_join_element_wise(rejects["record"], rejects["ending"], b"").chunks:
-            self._put(value_bytes(lines))
+            self._put(value_bytes(lines)[0].data)
 
     def _copy(self, source: Source, offset: int, length: int) -> None:
         """A record too long to hold in memory comes from the source again."""
-        with open_content(self._storage, source.file, offset, source.layout.encoding) as content:
+        with open_content(StoredContent(self._storage, source.file), offset, source.layout.encoding) as content:
             for block in blocks(content, offset, offset + length):
                 self._put(block)

@@ -86,8 +86,10 @@ class Destination:
         numbered = pa.table([*keys.columns, np.arange(len(rows))], [*names, "row"])
         groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
         distinct = groups.select(names).rename_columns(keys.column_names)
-        for index, members in enumerate(groups["row_list"]):
-            yield self.writer.partition(distinct, index), [rows.take(members.values)]
+        members = groups["row_list"].combine_chunks()
+        rows = rows.take(members.values) if len(members) > 1 else rows
+        for index, (start, end) in enumerate(itertools.pairwise(members.offsets.to_pylist())):
+            yield self.writer.partition(distinct, index), [rows.slice(start, end - start)]
 
     def _write_file(self, context: Context, path: str, partition: Partition, run: Iterable[pa.Table]) -> DataFile:
         rows, url = 0, f"{self.folder}/{path}"

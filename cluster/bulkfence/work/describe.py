@@ -6,6 +6,7 @@ import pyarrow as pa
 
 from bulkfence.errors import Refused
 from bulkfence.formats.registry import encoding_of, format_name, format_of
+from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import open_content
 from bulkfence.storage import FileInfo
 from bulkfence.tables.evidence import Evidence
@@ -27,7 +28,9 @@ class FindColumns:
             name = format_name(file.url, self.reading)
             if name not in FORMATS:
                 raise Refused(f"A SerDe such as {name} is told its columns, so the table needs a column list.")
-            with open_content(context.storage, file, encoding=encoding_of(file.url, self.reading)) as content:
+            with open_content(
+                StoredContent(context.storage, file), encoding=encoding_of(file.url, self.reading)
+            ) as content:
                 if name in SELF_DESCRIBING:
                     found.append(format_of(name).schema(content, file).remove_metadata())
                 else:

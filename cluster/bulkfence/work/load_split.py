@@ -17,6 +17,7 @@ from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import REJECTS, Batch, Want, assemble_rejects
 from bulkfence.formats.faults import FIRST_APPLICATION_FAULT
 from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.stored import StoredContent, in_turn
 from bulkfence.ledger.records import DataFile, PieceResult, Segment
 from bulkfence.tables.arrow import default_value
 from bulkfence.tables.definition import Column
@@ -119,33 +120,44 @@ class _Decoding:
 
     def rows(self) -> Iterator[pa.Table]:
         split, sentence, self._resumed = self._split, self._split.sentence, time.perf_counter()
-        verdicts = VERDICTS.empty_table()
+        verdicts, seqs, before = VERDICTS.empty_table(), np.empty(0, np.int64), 0
         if sentence:
             batches = sentence.folder.read(self._context.storage, sentence.segments, VERDICTS)
             verdicts = pa.Table.from_batches(list(batches), VERDICTS).sort_by("ordinal")
-        for number, source, piece in split.pieces:
-            before = sum(result.extent.records for result in self.results)
-            seqs = verdicts["ordinal"].to_numpy() - before - (sentence.base if sentence else 0)
-            yield from self._piece(number, source, piece, before, verdicts.filter(seqs >= 0), seqs[seqs >= 0])
+            seqs = verdicts["ordinal"].to_numpy() - sentence.base
+        contents = in_turn(self._context.storage, (source.file for _, source, _ in split.pieces), whole=True)
+        for (number, source, piece), stored in zip(split.pieces, contents, strict=True):
+            if passed := len(seqs) and int(np.searchsorted(seqs, before)):
+                verdicts, seqs = verdicts.slice(passed), seqs[passed:]
+            yield from self._piece(number, stored, source, piece, before, verdicts, seqs - before)
+            before += self.results[-1].extent.records
         if sentence and sentence.records != [result.extent.records for result in self.results]:
             raise AccessFailed(f"{split.pieces[0][1].file.url} gave other records on its second reading.")
         self.seconds += time.perf_counter() - self._resumed
 
     def _piece(
-        self, number: int, source: Source, piece: Piece, before: int, verdicts: pa.Table, doomed: Int64s
+        self,
+        number: int,
+        stored: StoredContent,
+        source: Source,
+        piece: Piece,
+        before: int,
+        verdicts: pa.Table,
+        doomed: Int64s,
     ) -> Iterator[pa.Table]:
         intake, output = self._split.intake, self._split.output
         present = set(source.layout.fields)
         lacking = (column for column in intake.columns if column.name not in present)
         defaults = {column.name: default_value(column, intake.started) for column in lacking}
         want = replace(self._want(source), doomed=doomed if len(doomed) else None)
-        rows = PieceRows(self._context.storage, source, piece, want, defaults, intake.partitioned_by, intake.checks)
+        rows = PieceRows(stored, source, piece, want, defaults, intake.partitioned_by, intake.checks)
         total, refused, ignored, good, done, first_good = 0, 0, 0, 0, 0, list[int]()
         for batch in rows:
-            due = int(np.searchsorted(doomed, batch.reach))
-            ignored += _carry_out(batch, verdicts.slice(done, due - done), doomed[done:due])
+            if len(doomed) and (due := int(np.searchsorted(doomed, batch.reach))) > done:
+                ignored += _carry_out(batch, verdicts.slice(done, due - done), doomed[done:due])
+                done = due
             first_good += batch.seqs[: GOOD_RECORDS_NOTED - len(first_good)].tolist()
-            done, good = due, good + len(batch.seqs)
+            good += len(batch.seqs)
             if batch.rejects:
                 rejects = batch.sorted_rejects()
                 total += len(rejects)
@@ -160,7 +172,8 @@ class _Decoding:
 
     def _want(self, source: Source) -> Want:
         intake, output = self._split.intake, self._split.output
-        want = Want(intake.columns, intake.reading, batch_bytes=self._context.batch_bytes, checksums=True)
+        is_file = source.layout.format != "arrow"  # an INSERT's rows cannot come again, so nothing need know them
+        want = Want(intake.columns, intake.reading, batch_bytes=self._context.batch_bytes, checksums=is_file)
         if isinstance(output, Destination):
             return replace(want, compact=output.writer.takes_compact and source.file.size > SMALL_BYTES)
         checked = [column.name for check in intake.checks for column in check.filter.columns]
@@ -187,8 +200,7 @@ class _Decoding:
 
 def _carry_out(batch: Batch, verdicts: pa.Table, seqs: Int64s) -> int:
     """Take the judged records out of a batch, if its reader has not, and return how many were only ignored."""
-    if not len(seqs):
-        return 0
+
     if (still_there := np.isin(batch.seqs, seqs, kind="table")).any():
         batch.remove(still_there)
     faults = verdicts["fault"].to_numpy()

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from bulkfence.errors import Refused
 from bulkfence.formats.registry import encoding_of, probe
 from bulkfence.formats.source import Position, Source, Span
+from bulkfence.formats.stored import in_turn
 from bulkfence.formats.streams import Content, checksum, open_content, read_at
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import FileInfo
@@ -39,8 +40,9 @@ class Probe:
 
     def run(self, context: Context) -> list[Finding]:
         findings = []
-        for file, loaded in self.files:
-            with open_content(context.storage, file, encoding=encoding_of(file.url, self._reading(file))) as content:
+        contents = in_turn(context.storage, (file for file, _ in self.files), whole=False)
+        for (file, loaded), stored in zip(self.files, contents, strict=True):
+            with open_content(stored, encoding=encoding_of(file.url, self._reading(file))) as content:
                 findings.append(self._examine(content, file, loaded))
         return findings
 

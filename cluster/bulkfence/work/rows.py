@@ -11,8 +11,8 @@ from bulkfence.formats.batch import Batch, Want, table_of
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Extent, Piece, Source
-from bulkfence.formats.streams import open_content, require_unchanged
-from bulkfence.storage import Storage
+from bulkfence.formats.stored import StoredContent
+from bulkfence.formats.streams import open_content
 from bulkfence.tables.arrow import constant
 from bulkfence.tables.filters import Check
 
@@ -26,23 +26,26 @@ class PieceRows:
     extent: Extent
 
     def __init__(
-        self, storage: Storage, source: Source, piece: Piece, want: Want,
+        self, stored: StoredContent, source: Source, piece: Piece, want: Want,
         constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...], checks: Sequence[Check] = (),
     ) -> None:  # fmt: skip
-        self._storage, self.source, self._piece, self._want = storage, source, piece, want
+        self._stored, self.source, self._piece, self._want = stored, source, piece, want
         self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
 
     def __iter__(self) -> Iterator[Batch]:
-        source = self.source
-        with open_content(self._storage, source.file, self._piece.low, source.layout.encoding) as content:
-            reader = format_of(source.layout.format).reader(content, source, self._piece, self._want)
+        source, piece = self.source, self._piece
+        if source.layout.format not in ("parquet", "orc"):
+            start, end = (0, None) if source.is_stream else (piece.low, piece.high)
+            self._stored.expect(start, end or source.file.size, self._want.batch_bytes)
+        with open_content(self._stored, piece.low, source.layout.encoding) as content:
+            reader = format_of(source.layout.format).reader(content, source, piece, self._want)
             self.extent = reader.extent
             for batch in reader.batches():
                 self._complete(batch)
                 self._check(batch)
                 liveness.beat()
                 yield batch
-        require_unchanged(self._storage, source.file)
+        self._stored.require_unchanged()
 
     def _complete(self, batch: Batch) -> None:
         rows, columns = batch.rows, self._want.columns

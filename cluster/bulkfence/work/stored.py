@@ -11,6 +11,7 @@ from bulkfence.formats.batch import Batch, Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.registry import encoding_of, probe
 from bulkfence.formats.source import Piece
+from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import open_content
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import constant
@@ -31,14 +32,15 @@ def table_file_rows(
     want: Want,
     piece: Piece = _WHOLE,
 ) -> PieceRows:
-    with open_content(context.storage, file, encoding=encoding_of(file.url, table.reading)) as content:
+    stored = StoredContent(context.storage, file)
+    with open_content(stored, encoding=encoding_of(file.url, table.reading)) as content:
         try:
             source = probe(content, file, table.stored_columns, table.reading)
         except Refused as error:
             raise DataMismatch(error.message) from None
     lacking = (column for column in want.columns if column.name not in source.layout.fields)
     constants = {column.name: _constant(column, partition.get(column.name)) for column in lacking}
-    return PieceRows(context.storage, source, piece, want, constants, table.partitioned_by)
+    return PieceRows(stored, source, piece, want, constants, table.partitioned_by)
 
 
 def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:

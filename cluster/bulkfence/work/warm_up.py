@@ -34,6 +34,7 @@ def warm_up() -> None:
             _read("fixed", b"x 1\n")
             _read("jsonl", b'{"a":1}\n')
             _judge()
+            _avro()
             tuples_of([pa.array(["a"]), pa.array([1]), pa.array([1], pa.decimal128(9, 2))], 1)
             note_compiled()
     _read("csv", b"a,b\nx,1\n")
@@ -43,6 +44,15 @@ def _read(format_: str, text: bytes) -> None:
     content, reading = Head(text, Position(), True), Reading(format=format_, positions={"a": (1, 1), "b": (3, 3)})
     source = probe(content, FileInfo("", len(text), ""), _COLUMNS, reading)
     list(format_of(format_).reader(content, source, Piece(source.begin.offset), Want(_COLUMNS, reading)).batches())
+
+
+def _avro() -> None:
+    from bulkfence.formats.avro_flat import flat_block, flat_reader
+
+    money = {"type": "bytes", "logicalType": "decimal", "precision": 9}
+    reader = flat_reader({"fields": [{"name": "a", "type": money}]})
+    assert reader is not None
+    list(reader.batches([flat_block([pa.array([1], pa.decimal128(9))], [False])], [0], 1))
 
 
 def _judge() -> None:

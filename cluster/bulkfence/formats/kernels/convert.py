@@ -6,7 +6,7 @@ One kernel serves every schema. `plan` has a row for each column, and `arena` ho
 from bulkfence.formats.arrays import Bytes, Int32s, Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels.compiler import inlined, kernel, routine
-from bulkfence.formats.kernels.floats import floating
+from bulkfence.formats.kernels.floats import floating, plain_float
 from bulkfence.formats.kernels.machine import PADDING, below, byte_at, copy, store_1, store_2, store_4, store_8
 from bulkfence.formats.kernels.numbers import COMMA, LONGEST_RESPELLED, POINT, exact, plain_exact, respell
 from bulkfence.formats.kernels.spans import (
@@ -25,7 +25,16 @@ from bulkfence.formats.kernels.spans import (
     start_of,
 )
 from bulkfence.formats.kernels.text import characters, encode, folded, is_ascii, word
-from bulkfence.formats.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY, NO_DAY, NO_OFFSET, moment, plain_date
+from bulkfence.formats.kernels.times import (
+    FIRST_DAY,
+    LAST_DAY,
+    MICROS_PER_DAY,
+    NO_DAY,
+    NO_OFFSET,
+    moment,
+    plain_date,
+    plain_time,
+)
 
 INTEGER, DECIMAL, FLOAT, BOOLEAN, DATE, TIMESTAMP, TEXT, BINARY = range(8)
 
@@ -37,6 +46,7 @@ PLAN_SLOTS = 16
 RESPELLED_BYTES = LONGEST_RESPELLED + PADDING
 
 NULL_WORDS = tuple(word(text) for text in ("na", "n/a", "null", "\\n"))
+_UTC_MARK = ord("Z")
 _TRUE_WORDS = tuple(word(text) for text in ("true", "t", "yes", "y", "on", "1"))
 _FALSE_WORDS = tuple(word(text) for text in ("false", "f", "no", "n", "off", "0"))
 
@@ -56,8 +66,9 @@ def convert_block(
         if faults[index]:
             for field in range(spans.shape[0]):
                 spans[field, index] = 0
-    ascii_only = is_ascii(buffer, records[START, first], records[END, first + count - 1])
-    ascii_only = ascii_only and is_ascii(buffer, scratch[0], scratch[1])
+    start, end = records[START, first], records[END, first + count - 1]
+    ascii_only = is_ascii(buffer, start, end) and is_ascii(buffer, scratch[0], scratch[1])
+    is_utf8 = ascii_only or min(characters(buffer, start, end), characters(buffer, scratch[0], scratch[1])) >= 0
 
     for column in range(len(plan)):
         step = plan[column]
@@ -67,7 +78,7 @@ def convert_block(
             blank_markers(buffer, fields, markers, step[KIND] >= TEXT, step[KEEPS_EMPTY] != 0)
         flags[:] = 1
         if step[KIND] >= TEXT:
-            _check_text(buffer, fields, step, values, flags, ascii_only, records, first, column)
+            _check_text(buffer, fields, step, values, flags, ascii_only, is_utf8, records, first, column)
         else:
             _convert_values(buffer, fields, step, values, flags, workspace, records, first, column)
 
@@ -93,7 +104,11 @@ def _convert_values(
         if kind == INTEGER:
             index = _plain_integers(buffer, fields, index, values, width)
         elif kind == DECIMAL and step[SCALE] < 18:
-            index = _plain_decimals(buffer, fields, index, values, width, step[LIMIT], step[SCALE], step[MARK])
+            index = _plain_decimals(buffer, fields, index, values, width, step[LIMIT], step[SCALE], step[MARK] or -1)
+        elif kind == FLOAT and step[MARK]:
+            index = _plain_floats(buffer, fields, index, values, width, step[MARK])
+        elif kind == TIMESTAMP:
+            index = _plain_timestamps(buffer, fields, index, values, step[ORDER], step[ZONED])
         elif kind == DATE:
             index = _plain_dates(buffer, fields, index, values, step[ORDER])
         if index == len(fields):
@@ -128,6 +143,29 @@ def _plain_decimals(
         if not plain:
             return index
         _store(values, index, width, value, value >> 63)
+    return len(fields)
+
+
+@routine
+def _plain_floats(buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int, mark: int) -> int:
+    for index in range(max(first, 0), len(fields)):
+        plain, bits = plain_float(buffer, start_of(fields[index]), length_of(fields[index]), mark, width == 4)
+        if not plain:
+            return index
+        _store(values, index, width, bits, 0)
+    return len(fields)
+
+
+@routine
+def _plain_timestamps(buffer: Bytes, fields: Int64s, first: int, values: Bytes, order: int, zoned: int) -> int:
+    for index in range(max(first, 0), len(fields)):
+        start, length = start_of(fields[index]), length_of(fields[index])
+        is_utc = length > 0 and byte_at(buffer, start + length - 1) == _UTC_MARK
+        day, micros = plain_date(buffer, start, order), plain_time(buffer, start + 10, length - 10 - is_utc)
+        if day == NO_DAY or micros < 0:
+            return index
+        micros += day * MICROS_PER_DAY
+        store_8(values, 8 * index, 2 * micros + (not is_utc) if zoned else micros)
     return len(fields)
 
 
@@ -192,7 +230,7 @@ def _any_number(
 
 @routine
 def _check_text(
-    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, ascii_only: bool,
+    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, ascii_only: bool, is_utf8: bool,
     records: Int64s, first: int, column: int,
 ) -> None:  # fmt: skip
     """A text's value, for now, is its span: the bytes are copied once the batch's size is known."""
@@ -205,7 +243,9 @@ def _check_text(
         return
     for index in range(len(fields)):
         start, length = start_of(fields[index]), length_of(fields[index])
-        if step[KIND] == TEXT:
+        # A part of valid text is valid, unless it cuts through a character.
+        is_cut = (byte_at(buffer, start) & 0xC0 == 0x80) | (byte_at(buffer, start + length) & 0xC0 == 0x80)
+        if step[KIND] == TEXT and (is_cut or length > limit or not is_utf8):
             length = characters(buffer, start, start + length)
         if not below(length, limit + 1):
             fault = Fault.BAD_ENCODING.value if length < 0 else Fault.STRING_TOO_LONG.value

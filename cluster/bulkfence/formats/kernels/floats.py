@@ -20,13 +20,15 @@ from bulkfence.formats.kernels.machine import (
     double_bits,
     from_bits,
     leading_zeros,
+    matches,
     multiply,
     multiply_high,
     shift_right,
     single_bits,
     store_1,
+    trailing_zeros,
 )
-from bulkfence.formats.kernels.numbers import MINUS, PLUS, ZERO, next_significant, read_number
+from bulkfence.formats.kernels.numbers import MINUS, PLUS, POWERS_OF_TEN, ZERO, digits, next_significant, read_number
 from bulkfence.formats.kernels.spans import VALUE
 from bulkfence.formats.kernels.text import folded, word
 
@@ -51,6 +53,28 @@ _FIVES = _FIVES.view(np.int64)
 
 
 @inlined
+def plain_float(buffer: Bytes, start: int, length: int, mark: int, single: bool) -> tuple[bool, int]:
+    """The usual spelling: an optional minus, and up to 19 digits around the mark. False sends it to `floating`."""
+    negative = byte_at(buffer, start) == MINUS
+    start, length = start + negative, length - negative
+    whole = min(trailing_zeros(matches(buffer, start, mark)), length)
+    places = max(length - whole - 1, 0)
+    head, fraction = digits(buffer, start, whole), digits(buffer, start + whole + 1, places) if whole < length else 0
+    if head | fraction < 0 or whole + places > 19:
+        return False, 0
+    head = add(multiply(head, POWERS_OF_TEN[places]), fraction)
+    value = _nearest(head, -places) if head else 0.0
+    if value < 0 or (single and head != 0 and not _narrows_safely(value)):
+        return False, 0
+    return True, _bits(-value if negative else value, single)
+
+
+@inlined
+def _bits(value: float, single: bool) -> int:
+    return single_bits(value) if single else double_bits(value)
+
+
+@inlined
 def floating(buffer: Bytes, start: int, end: int, single: bool, workspace: Bytes) -> tuple[int, int]:
     """(status, the number's IEEE bits)."""
     well_formed, negative, head, count, exponent = read_number(buffer, start, end)
@@ -66,15 +90,28 @@ def floating(buffer: Bytes, start: int, end: int, single: bool, workspace: Bytes
             value = _by_the_c_library(buffer, start, count, exponent, single, workspace)
             if value == math.inf:
                 return Fault.NUMERIC_OVERFLOW.value, 0
-    value = -value if negative else value
-    return VALUE, single_bits(value) if single else double_bits(value)
+    return VALUE, _bits(-value if negative else value, single)
 
 
 @inlined
 def _nearest(digits: int, power: int) -> float:
     """The double nearest to digits * 10**power, or -1 where that takes more than 128 bits to tell."""
-    if below(digits, 1 << 53) and -22 <= power <= 22:
-        return float(digits * _EXACT_POWERS[power] if power >= 0 else digits / _EXACT_POWERS[-power])
+    # Printed doubles have 16 or 17 digits, on either side of 2**53 at random. They all take the same way.
+    if below(digits, 10**14) and -22 <= power <= 22:
+        return _by_one_operation(digits, power)
+    value = _by_product(digits, power)
+    return value if value >= 0 else _by_one_operation(digits, power)
+
+
+@inlined
+def _by_one_operation(digits: int, power: int) -> float:
+    if not (below(digits, 1 << 53) and -22 <= power <= 22):
+        return -1.0
+    return float(digits * _EXACT_POWERS[power] if power >= 0 else digits / _EXACT_POWERS[-power])
+
+
+@inlined
+def _by_product(digits: int, power: int) -> float:
     if not _LEAST_POWER <= power <= _MOST_POWER:
         return -1.0
     shift = leading_zeros(digits)
@@ -85,7 +122,7 @@ def _nearest(digits: int, power: int) -> float:
     high = add(multiply_high(digits, five_high), below(low, partial))
     # The true product lies less than two units of `low` above this one. Give up near any rounding edge.
     tail = high & 0x1FF
-    if (tail == 0x1FF and not below(low, -2)) or (tail == 0 and low == 0):
+    if below(add(low, 2), 3) and tail == (0x1FF if low else 0):
         return -1.0
     top = shift_right(high, 63)
     mantissa = (shift_right(high, 9 + top) + 1) >> 1

@@ -131,6 +131,7 @@ copy_64: Callable[..., None] = _operation(4, _copy_64, types.none)
 copy: Callable[..., None] = _operation(5, _copy, types.none)
 
 byte_swap: Callable[[int], int] = _operation(1, lambda e, x: e.builder.bswap(x))
+bit_count: Callable[[int], int] = _operation(1, lambda e, x: e.builder.ctpop(x))
 trailing_zeros: Callable[[int], int] = _operation(1, lambda e, x: e.builder.cttz(x, cgutils.false_bit))
 leading_zeros: Callable[[int], int] = _operation(1, lambda e, x: e.builder.ctlz(x, cgutils.false_bit))
 

@@ -49,14 +49,11 @@ def digits(buffer: Bytes, start: int, count: int) -> int:
         return few_digits(buffer, start, count)
     if not below(count - 1, 18):
         return -1
-    head = (count - 1) % 8 + 1
-    value = few_digits(buffer, start, head)
-    for at in range(start + head, start + count, 8):
-        part = few_digits(buffer, at, 8)
-        if value | part < 0:
-            return -1
-        value = value * 100_000_000 + part
-    return value
+    head, tail = few_digits(buffer, start, (count - 1 & 7) + 1), few_digits(buffer, start + count - 8, 8)
+    if count > 16:
+        middle = few_digits(buffer, start + count - 16, 8)
+        head = -1 if head | middle < 0 else head * 100_000_000 + middle
+    return -1 if head | tail < 0 else head * 100_000_000 + tail
 
 
 @inlined

@@ -5,12 +5,15 @@ from bulkfence.formats.kernels.compiler import inlined, kernel, routine
 from bulkfence.formats.kernels.machine import (
     HIGH_BITS,
     below,
+    bit_count,
     byte_at,
     copy,
     copy_64,
     differences,
+    matches,
     multiply,
     shift_right,
+    under,
     word_at,
 )
 from bulkfence.formats.kernels.spans import length_of, start_of
@@ -51,27 +54,29 @@ def is_ascii(buffer: Bytes, start: int, end: int) -> bool:
 
 
 @routine
-def characters(buffer: Bytes, at: int, end: int) -> int:
-    """How many characters the bytes hold, or -1 unless they are UTF-8."""
-    count = 0
-    while at < end:
-        if word_at(buffer, at) & HIGH_BITS == 0:
-            step = min(8, end - at)
-            at, count = at + step, count + step
+def characters(buffer: Bytes, start: int, end: int) -> int:
+    """How many characters the bytes hold, or -1 unless they are UTF-8. Each mask has a bit for each of 64 bytes."""
+    count, owed = end - start, 0
+    for at in range(start, end, 64):
+        inside = shift_right(-1, max(at + 64 - end, 0))
+        high = ~under(buffer, at, 0x80) & inside
+        if not high | owed:
             continue
-        lead = byte_at(buffer, at)
-        size = 1 + (lead >= 0xC2) + (lead >= 0xE0) + (lead >= 0xF0)
-        if lead >= 0x80:
+        two, three = ~under(buffer, at, 0xC2) & inside, ~under(buffer, at, 0xE0) & inside
+        four, following = ~under(buffer, at, 0xF0) & inside, high & under(buffer, at, 0xC0)
+        wrong = following ^ (owed | two << 1 | three << 2 | four << 3) | high & ~following & ~two
+        if three:
             # The second byte's range rules out overlong forms, surrogates and code points past U+10FFFF.
-            least = 0xA0 if lead == 0xE0 else 0x90 if lead == 0xF0 else 0x80
-            most = 0x9F if lead == 0xED else 0x8F if lead == 0xF4 else 0xBF
-            if size == 1 or lead > 0xF4 or at + size > end or not least <= byte_at(buffer, at + 1) <= most:
-                return -1
-            for index in range(2, size):
-                if byte_at(buffer, at + index) & 0xC0 != 0x80:
-                    return -1
-        at, count = at + size, count + 1
-    return count
+            low, lower = under(buffer, at + 1, 0xA0), under(buffer, at + 1, 0x90)
+            odd = matches(buffer, at, 0xE0) & low | matches(buffer, at, 0xED) & ~low | ~under(buffer, at, 0xF5)
+            wrong |= (odd | matches(buffer, at, 0xF0) & lower | matches(buffer, at, 0xF4) & ~lower) & inside
+        if wrong:
+            return -1
+        count, owed = (
+            count - bit_count(following),
+            shift_right(two, 63) | shift_right(three, 62) | shift_right(four, 61),
+        )
+    return -1 if owed else count
 
 
 @inlined

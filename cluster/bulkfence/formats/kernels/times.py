@@ -5,7 +5,7 @@ import numpy as np
 from bulkfence.formats.arrays import Bytes
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.kernels.compiler import inlined, routine
-from bulkfence.formats.kernels.machine import HIGH_BITS, add, below, byte_at, shift_right, word_at
+from bulkfence.formats.kernels.machine import HIGH_BITS, add, below, byte_at, multiply, shift_right, word_at
 from bulkfence.formats.kernels.numbers import COMMA, MINUS, PLUS, POINT, POWERS_OF_TEN, ZERO, few_digits
 from bulkfence.formats.kernels.spans import SPACE, VALUE
 from bulkfence.formats.kernels.text import folded, word
@@ -34,7 +34,7 @@ _NEW_YEARS = np.arange("0000", "10001", dtype="datetime64[Y]").astype("datetime6
 _MONTH_STARTS = np.array(
     [np.cumsum([0, 31, february, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31]) for february in (28, 29)], np.int32
 )
-_ISO_DATE = int.from_bytes(b"0000-00-", "little")
+_ISO_DATE, _ISO_TIME = int.from_bytes(b"0000-00-", "little"), int.from_bytes(b"00:00:00", "little")
 
 
 @inlined
@@ -65,6 +65,21 @@ def plain_date(buffer: Bytes, start: int, order: int) -> int:
     pairs = head * 10 + (head >> 8)
     year, month = (pairs & 255) * 100 + (pairs >> 16 & 255), pairs >> 40 & 255
     return day_number(year, month, (day & 255) * 10 + (day >> 8))
+
+
+@inlined
+def plain_time(buffer: Bytes, start: int, length: int) -> int:
+    """Microseconds from a space or T, HH:MM:SS, and up to six places. Otherwise -1."""
+    clock, places, before = word_at(buffer, start + 1) ^ _ISO_TIME, length - 10, byte_at(buffer, start)
+    if (add(clock, 0x76767F76767F7676) | clock) & HIGH_BITS or (before != SPACE and before | 32 != _LOWER_T):
+        return -1
+    pairs = multiply(clock, 10) + (clock >> 8)
+    hour, minute, second, fraction = pairs & 255, pairs >> 24 & 255, pairs >> 48 & 255, -(length != 9)
+    if below(places - 1, 6) and byte_at(buffer, start + 9) == POINT:
+        fraction = few_digits(buffer, start + 10, places) * POWERS_OF_TEN[6 - places]
+    if hour > 23 or minute > 59 or second > 59 or fraction < 0:
+        return -1
+    return (hour * 3600 + minute * 60 + second) * 1_000_000 + fraction
 
 
 @routine

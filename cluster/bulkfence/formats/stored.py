@@ -1,0 +1,89 @@
+"""A file's bytes as they are stored. On S3, several requests are under way at once, ahead of the reader."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+from bulkfence import liveness
+from bulkfence.errors import AccessFailed
+from bulkfence.sizes import KIB, MIB
+from bulkfence.storage import FileInfo, Storage, is_local
+
+_HEAD = 128 * KIB
+"""Finding a file's layout reads this much of it, several times."""
+_REQUEST = 4 * MIB
+_FILES_AHEAD, _MOST_OF_A_FILE_AHEAD = 16, MIB
+
+
+class _Range(NamedTuple):
+    start: int
+    end: int
+    data: Callable[[], bytes | None]
+
+
+class StoredContent:
+    def __init__(self, storage: Storage, file: FileInfo) -> None:
+        self.file, self._store, self._is_local = file, storage.at(file.url), is_local(file.url)
+        self._ranges: deque[_Range] = deque()
+        self._expected, self._ahead = range(0), 0
+
+    def expect(self, start: int, end: int, ahead: int) -> None:
+        """These bytes will be read in order, so that up to `ahead` of them can be asked for early."""
+        if not self._is_local:
+            self._expected, self._ahead = range(start, end), ahead
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        end = min(offset + len(buffer), self.file.size)
+        if end <= offset:
+            return 0
+        if self._is_local and end > _HEAD:
+            if self._store.read_into(self.file.url, offset, buffer[: end - offset]) != end - offset:
+                raise self._changed()
+        else:
+            # In whole requests, however little the reader takes at a time.
+            further = -(-(end + self._ahead) // _REQUEST) * _REQUEST if end in self._expected else 0
+            self.request(offset, max(end, _HEAD, min(further, self._expected.stop)))
+            for each in itertools.takewhile(lambda each: each.start < end, self._ranges):
+                if (data := each.data()) is None:
+                    raise self._changed()
+                low, high = max(each.start, offset), min(each.end, end)
+                buffer[low - offset : high - offset] = memoryview(data)[low - each.start : high - each.start]
+            while self._ranges and _HEAD < self._ranges[0].end <= end:
+                self._ranges.popleft()
+        liveness.beat()
+        return end - offset
+
+    def request(self, start: int, end: int) -> None:
+        """Have these bytes on their way, and let go of any before them."""
+        ranges, end = self._ranges, min(end, self.file.size)
+        while ranges and not ranges[0].start <= start < ranges[0].end:
+            ranges.popleft()
+        first = ranges[-1].end if ranges else 0 if end <= _HEAD else start
+        for low in range(first, end, _REQUEST):
+            high = min(low + _REQUEST, end)
+            ranges.append(_Range(low, high, self._store.begin_read(self.file, low, high)))
+
+    def stored_offset(self, offset: int) -> int:
+        return offset
+
+    def require_unchanged(self) -> None:
+        """A table's own files have no stamp, because they never change. S3 shows the stamp with every read."""
+        if self.file.stamp and self._is_local and self._store.stat(self.file.url) != self.file:
+            raise self._changed()
+
+    def _changed(self) -> AccessFailed:
+        return AccessFailed(f"{self.file.url} changed while it was being read.")
+
+
+def in_turn(storage: Storage, files: Iterable[FileInfo], whole: bool) -> Iterator[StoredContent]:
+    """While one small file is read, the next ones are on their way: `whole`, or else their heads."""
+    coming: deque[StoredContent] = deque()
+    for file in files:
+        coming.append(StoredContent(storage, file))
+        if not is_local(file.url) and (file.size <= _MOST_OF_A_FILE_AHEAD or not whole):
+            coming[-1].request(0, file.size if whole else _HEAD)
+        if len(coming) > _FILES_AHEAD:
+            yield coming.popleft()
+    while coming:
+        yield coming.popleft()

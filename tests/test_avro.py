@@ -1,0 +1,134 @@
+"""The kernels for flat Avro records, against fastavro and Apache's own library."""
+
+import io
+import random
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import avro.datafile
+import avro.io
+import fastavro
+import pyarrow as pa
+import pytest
+
+import bulkfence
+from bulkfence.formats.avro_flat import Block, flat_reader
+
+
+def whole(draw, bits):
+    return draw.choice(
+        [draw.getrandbits(draw.randint(1, bits - 1)), (1 << draw.randrange(bits)) - 1]
+    ) ^ -draw.randrange(2)
+
+
+def logical(base, name, **more):
+    return {"type": base, "logicalType": name, **more}
+
+
+# By column: its type, Avro's, and how to draw a value.
+FIELDS = {
+    "flag": ("BOOLEAN", "boolean", lambda draw: draw.random() < 0.5),
+    "small": ("INT", "int", lambda draw: whole(draw, 32)),
+    "large": ("BIGINT", "long", lambda draw: whole(draw, 64)),
+    "single": ("REAL", "float", lambda draw: whole(draw, 20) / 64),
+    "ratio": ("DOUBLE", "double", lambda draw: draw.gauss(0, 1e9)),
+    "note": ("VARCHAR", "string", lambda draw: "é東a" * draw.choice([0, 1, 11, 3000])),
+    "raw": ("VARBINARY", "bytes", lambda draw: draw.randbytes(draw.randrange(70))),
+    "three": ("VARBINARY", {"type": "fixed", "name": "three", "size": 3}, lambda draw: draw.randbytes(3)),
+    "suit": ("VARCHAR", {"type": "enum", "name": "suit", "symbols": ["x", "y", "z"]}, lambda draw: draw.choice("xyz")),
+    "day": ("DATE", logical("int", "date"), lambda draw: date.min + timedelta(draw.randrange(3_652_059))),
+    "at": (
+        "TIMESTAMPTZ",
+        logical("long", "timestamp-millis"),
+        lambda draw: datetime(1970, 1, 1, tzinfo=UTC) + timedelta(milliseconds=whole(draw, 44)),
+    ),
+    "wide": (
+        "DECIMAL(38,2)",
+        logical("bytes", "decimal", precision=38, scale=2),
+        lambda draw: Decimal(f"{whole(draw, 126)}e-2"),
+    ),
+    "padded": (
+        "DECIMAL(9,2)",
+        {**logical("fixed", "decimal", precision=9, scale=2), "name": "padded", "size": 20},
+        lambda draw: Decimal(f"{whole(draw, 29)}e-2"),
+    ),
+}
+BODY = ", ".join(f'"{name}" {type_}' for name, (type_, _, _) in FIELDS.items())
+
+
+def drawn(seed, count):
+    """A schema whose fields are plain, or have null first or last, and records of it."""
+    draw = random.Random(seed)
+    types = {name: draw.choice([own, ["null", own], [own, "null"]]) for name, (_, own, _) in FIELDS.items()}
+    schema = {"type": "record", "name": "r", "fields": [{"name": name, "type": each} for name, each in types.items()]}
+
+    def value(name):
+        return None if isinstance(types[name], list) and draw.random() < 0.2 else FIELDS[name][2](draw)
+
+    return schema, [{name: value(name) for name in FIELDS} for _ in range(count)]
+
+
+def saved(schema, records, **options):
+    file = io.BytesIO()
+    fastavro.writer(file, schema, records, **options)
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, seed):
+    schema, records = drawn(seed, 1500)
+    assert flat_reader(schema)
+    path = write("in.avro", saved(schema, records, codec="deflate"))
+    db.sql(f"CREATE EXTERNAL TABLE t ({BODY}) STORED AS avro LOCATION '{path}'")
+    for split_size in (None, 9000):
+        assert db.scan("t", split_size=split_size).to_arrow().to_pylist() == records
+    assert db.sql("SELECT count(*) AS n FROM t").to_pylist() == [{"n": 1500}]
+
+
+@pytest.mark.parametrize("codec", ["none", "deflate"])
+def test_apache_avro_reads_what_we_wrote(db, codec):
+    records = [{**each, "large": each["large"] or 0} for each in drawn(5, 5000)[1]]
+    body = BODY.replace("BIGINT", "BIGINT NOT NULL")
+    db.sql(f"CREATE EXTERNAL TABLE t ({body}) STORED AS avro TBLPROPERTIES ('compression' = '{codec}')")
+    report = db.insert("t", pa.Table.from_pylist(records, db.scan("t").schema))
+    (path,) = Path(report.location).glob("*.avro")
+    assert list(avro.datafile.DataFileReader(io.BytesIO(path.read_bytes()), avro.io.DatumReader())) == records
+
+
+def test_spoiled_blocks_fail_or_give_other_values_and_never_read_out_of_bounds(effort):
+    schema, records = drawn(7, 20)
+    reader, draw, failures = flat_reader(schema), random.Random(7), 0
+    whole_block = next(fastavro.block_reader(io.BytesIO(saved(schema, records, sync_interval=1 << 30))))
+    for _ in range(2000 * effort):
+        data = bytearray(whole_block.bytes_.getvalue())
+        at = draw.randrange(200)
+        data[at : at + draw.randrange(12)] = draw.choice([draw.randbytes(3), b"\xff" * 11, b""])
+        try:
+            batches = list(reader.batches([Block(io.BytesIO(data), 20)], range(len(FIELDS)), 1 << 20))
+            assert sum(map(len, batches)) == 20
+        except (ValueError, pa.ArrowIndexError):
+            failures += 1
+    assert failures > 1000 * effort
+
+
+def test_values_that_break_their_own_type_are_rejects_and_a_short_block_fails_the_load(db, write):
+    def schema(text, number):
+        return {"type": "record", "name": "r", "fields": [{"name": "s", "type": text}, {"name": "n", "type": number}]}
+
+    records = [{"s": b"fine", "n": b"\x01"}, {"s": b"\xff", "n": b"\x01"}, {"s": b"large", "n": b"\x7f\xff"}]
+    untyped = next(fastavro.block_reader(io.BytesIO(saved(schema("bytes", "bytes"), records))))
+
+    def announcing(count):
+        file = io.BytesIO()
+        writer = fastavro.write.Writer(file, schema("string", logical("bytes", "decimal", precision=3)))
+        writer.write_block(Block(untyped.bytes_, count))
+        return write(f"{count}.avro", file.getvalue())
+
+    db.sql("CREATE TABLE t (s VARCHAR, n DECIMAL(3,0))")
+    for count in (0, 2, 4):
+        with pytest.raises(bulkfence.AccessFailed, match="does not hold the records"):
+            db.load(announcing(count), into="t")
+    report = db.load(announcing(3), into="t", max_rejects="unlimited")
+    assert sorted(cause.error_name for cause in report.causes) == ["BAD_ENCODING", "NUMERIC_OVERFLOW"]
+    assert db.scan("t").to_arrow().to_pylist() == [{"s": "fine", "n": 1}]
