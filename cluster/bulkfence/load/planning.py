@@ -19,8 +19,8 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Target
 from bulkfence.work.probe import Probe
 
-_SPLITS_PER_ENGINE = 8
-_LEAST_SPLIT, _MOST_SPLIT = 8 * MIB, 256 * MIB
+_FEWEST_PER_ENGINE, _MOST_PER_ENGINE = 3, 8
+_LEAST_SPLIT, _AMPLE_SPLIT, _MOST_SPLIT = 8 * MIB, 96 * MIB, 256 * MIB
 _FILES_PER_PROBE = 256
 
 
@@ -46,8 +46,7 @@ def make_plan(
     to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
     sources = _probe(caller(), table, replace(intent, reading=reading), needed, to_probe, known) if to_probe else []
     if split_size is None:
-        even = sum(map(estimated_size, sources)) // (_SPLITS_PER_ENGINE * caller().engines) + 1 if sources else 0
-        split_size = min(max(even, _LEAST_SPLIT), _MOST_SPLIT)
+        split_size = _split_size(sum(map(estimated_size, sources)), caller().engines if sources else 1)
     loaded_by = {url: each.load_id for url, each in known.items()}
     generation = secrets.token_hex(8)
     return Plan(
@@ -62,6 +61,12 @@ def make_plan(
         loaded_by,
         split_size,
     )
+
+
+def _split_size(total: int, engines: int) -> int:
+    """Each engine gets the same number of splits: enough to even out their work, and few, since each has a cost."""
+    each = min(max(total // (engines * _AMPLE_SPLIT), _FEWEST_PER_ENGINE), _MOST_PER_ENGINE)
+    return min(max(total // (each * engines) + 1, _LEAST_SPLIT), _MOST_SPLIT)
 
 
 def _probe(
