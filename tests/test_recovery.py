@@ -49,6 +49,20 @@ def data_files(db):
     return list(Path(db.home, "tables").rglob("part-*.parquet"))
 
 
+def test_a_plan_of_version_1_resumes_with_its_own_splits(db, write, monkeypatch):
+    paths = [write(f"many/{number}.csv", f"id,v\n{number},x\n") for number in range(2000)]
+    watch = bulkfence.Watch(lambda report: report.read and watch.stop.set())
+    with monkeypatch.context() as patch:
+        patch.setattr("bulkfence.load.planning._MOST_FILES", 256)
+        stopped = db.load(paths, into="t", watch=watch)
+    (path,) = Path(db.home).rglob("plans/*.json")
+    plan = json.loads(path.read_text())
+    assert (stopped.state, plan["version"], "split_files" in plan["body"]) == ("stopped", 2, False)
+    path.write_text(json.dumps({**plan, "version": 1}))
+    assert db.resume(stopped.load_id).resumed_bytes > 0
+    assert counts(db) == (2000, 2000, 0)
+
+
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "stop"])
 def test_a_stopped_load_resumes(db, shell, how):
     driver, failpoint = held_at(shell, "after-recovery-point")

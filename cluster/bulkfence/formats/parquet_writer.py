@@ -59,19 +59,17 @@ def _open(
 ) -> pq.ParquetWriter:
     # The writer takes a name with a dot for a path into a nested column.
     named = [not column.type.is_nested and "." not in column.name for column in columns]
-    # A small file's numbers are only packed: to sample and compress them would take longer than all the rest.
+    # A small file's numbers and codes are only packed: to sample and compress them would take longer than all the rest.
     is_small = is_all and len(first) <= _SAMPLE_ROWS and all(named)
     dictionaries, encodings, codecs = [], {}, {}
     for column, values in itertools.compress(zip(columns, first.columns, strict=True), named):
         type_ = column.type
-        packs = not (
-            is_portable or type_.holds_bytes or type_.is_float or type_.kind == "BOOLEAN" or type_.precision > 18
-        )
-        if packs and is_small:
-            encodings[column.name] = "DELTA_BINARY_PACKED"
-            continue
-        codecs[column.name] = codec
-        if pa.types.is_dictionary(values.type) or (type_.kind != "BOOLEAN" and _repeats(values.slice(0, _SAMPLE_ROWS))):
+        is_integer = not (type_.holds_bytes or type_.is_float or type_.kind == "BOOLEAN" or type_.precision > 18)
+        packs = is_integer and not is_portable
+        is_coded = pa.types.is_dictionary(values.type)
+        if not (is_small and (packs or (is_coded and values.chunk(0).dictionary.nbytes <= len(first)))):
+            codecs[column.name] = codec
+        if is_coded or (column.name in codecs and type_.kind != "BOOLEAN" and _repeats(values.slice(0, _SAMPLE_ROWS))):
             dictionaries.append(column.name)
         elif packs or (type_.holds_bytes and not is_portable):
             encodings[column.name] = "DELTA_BINARY_PACKED" if packs else "DELTA_LENGTH_BYTE_ARRAY"

@@ -7,8 +7,6 @@ import msgspec
 from bulkfence.errors import Error
 from bulkfence.storage import Store
 
-FORMAT_VERSION = 1
-
 _Document = TypeVar("_Document")
 
 
@@ -17,14 +15,18 @@ class _Envelope(msgspec.Struct):
     body: msgspec.Raw
 
 
+def _version(kind: type) -> int:
+    return getattr(kind, "FORMAT_VERSION", 1)
+
+
 def encode(document: object) -> bytes:
-    return msgspec.json.encode({"version": FORMAT_VERSION, "body": document})
+    return msgspec.json.encode({"version": _version(type(document)), "body": document})
 
 
 def load(store: Store, url: str, kind: type[_Document]) -> _Document:
     try:
         envelope = msgspec.json.decode(store.read(url), type=_Envelope)
-        if envelope.version > FORMAT_VERSION:
+        if envelope.version > _version(kind):
             raise Error(f"{url} has format version {envelope.version}: upgrade bulkfence to open it.")
         return msgspec.json.decode(envelope.body, type=kind)
     except msgspec.DecodeError as error:

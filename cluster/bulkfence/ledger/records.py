@@ -1,7 +1,7 @@
 """The documents that a load stores. docs/storage.md says where each lives."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import msgspec
 from msgspec import Struct
@@ -55,6 +55,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
+    FORMAT_VERSION: ClassVar[int] = 2
     load_id: str
     generation: str
     """Names this plan, and the folders of all that is written under it."""
@@ -69,6 +70,8 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     loaded_by: dict[str, str]
     """For each file that the table already knew, the load that last took it."""
     split_size: int
+    split_files: int = 256
+    """The most small files in one split. Version 1 always had the default."""
 
 
 class Segment(Struct, frozen=True, array_like=True):

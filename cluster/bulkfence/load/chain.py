@@ -13,7 +13,6 @@ from bulkfence.ledger.records import PieceResult, RecoveryPoint
 
 STREAM_RATIO = 4
 """What a compressed file is taken to grow by, until its first split tells."""
-_MOST_FILES_IN_A_SPLIT = 256
 
 
 @dataclass(frozen=True)
@@ -82,8 +81,8 @@ class _Strand:
 
 
 class Chain:
-    def __init__(self, sources: Sequence[Source], split_size: int) -> None:
-        self._strands = list(_strands(sources, split_size))
+    def __init__(self, sources: Sequence[Source], split_size: int, split_files: int = 1) -> None:
+        self._strands = list(_strands(sources, split_size, split_files))
         self._by_source = {strand.numbers[0]: strand for strand in self._strands}
         self._waiting = deque(self._strands)
         self._active: list[_Strand] = []
@@ -136,7 +135,7 @@ def after(base: Position, piece: PieceResult) -> Position:
     return Position(piece.extent.end, base.records + piece.extent.records, base.lines + piece.extent.lines)
 
 
-def _strands(sources: Sequence[Source], split_size: int) -> Iterator[_Strand]:
+def _strands(sources: Sequence[Source], split_size: int, split_files: int) -> Iterator[_Strand]:
     small: _Strand | None = None
     room = 0
     for number, source in enumerate(sources):
@@ -147,7 +146,7 @@ def _strands(sources: Sequence[Source], split_size: int) -> Iterator[_Strand]:
             small = None
             yield _Strand([number], [source], step, -(-size // step), source.begin.offset)
             continue
-        if small is None or size > room or len(small.numbers) == _MOST_FILES_IN_A_SPLIT:
+        if small is None or size > room or len(small.numbers) == split_files:
             small, room = _Strand([], [], None, 1, source.begin.offset), split_size
             yield small
         small.numbers.append(number)

@@ -21,7 +21,7 @@ from bulkfence.work.probe import Probe
 
 _FEWEST_PER_ENGINE, _MOST_PER_ENGINE = 3, 8
 _LEAST_SPLIT, _AMPLE_SPLIT, _MOST_SPLIT = 8 * MIB, 96 * MIB, 256 * MIB
-_FILES_PER_PROBE = 256
+_FEWEST_FILES, _MOST_FILES = 256, 1024
 
 
 def make_plan(
@@ -45,8 +45,7 @@ def make_plan(
     known = {file.url: known[file.url] for file in files if file.url in known}
     to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
     sources = _probe(caller(), table, replace(intent, reading=reading), needed, to_probe, known) if to_probe else []
-    if split_size is None:
-        split_size = _split_size(sum(map(estimated_size, sources)), caller().engines if sources else 1)
+    engines = caller().engines if sources else 1
     loaded_by = {url: each.load_id for url, each in known.items()}
     generation = secrets.token_hex(8)
     return Plan(
@@ -59,7 +58,8 @@ def make_plan(
         tuple(files),
         tuple(sources),
         loaded_by,
-        split_size,
+        split_size or _split_size(sum(map(estimated_size, sources)), engines),
+        _files_at_once(len(sources), engines),
     )
 
 
@@ -67,6 +67,10 @@ def _split_size(total: int, engines: int) -> int:
     """Each engine gets the same number of splits: enough to even out their work, and few, since each has a cost."""
     each = min(max(total // (engines * _AMPLE_SPLIT), _FEWEST_PER_ENGINE), _MOST_PER_ENGINE)
     return min(max(total // (each * engines) + 1, _LEAST_SPLIT), _MOST_SPLIT)
+
+
+def _files_at_once(count: int, engines: int) -> int:
+    return min(max(-(-count // (engines * _FEWEST_PER_ENGINE)), _FEWEST_FILES), _MOST_FILES)
 
 
 def _probe(
@@ -78,7 +82,7 @@ def _probe(
     known: dict[str, Known],
 ) -> list[Source]:
     pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
-    size = min(-(-len(pairs) // caller.engines), _FILES_PER_PROBE)
+    size = min(-(-len(pairs) // caller.engines), _files_at_once(len(pairs), caller.engines))
     fewer = needed if intent.mode == "delete" else ()
     probes = (
         Probe(pairs[at : at + size], intent.offered(table), intent.reading, fewer, intent.originals)

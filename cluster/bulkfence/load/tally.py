@@ -11,7 +11,7 @@ from bulkfence.load.limit import HOPELESS_GOOD, HOPELESS_RECORDS
 
 class Tally:
     def __init__(self, plan: Plan, points: list[RecoveryPoint]) -> None:
-        self.chain = Chain(plan.sources, plan.split_size)
+        self.chain = Chain(plan.sources, plan.split_size, plan.split_files)
         self._plan = plan
         self._partitions: dict[int, PartitionStats] = {}
         self._done = [0] * len(plan.sources)

@@ -57,6 +57,11 @@ def arrow_schema(columns: Iterable[Column]) -> pa.Schema:
     return pa.schema([pa.field(column.name, arrow_type(column.type), column.nullable) for column in columns])
 
 
+def is_compact(type_: pa.DataType) -> bool:
+    """Whether it is one of the forms that the Parquet writer is fastest with, in place of a column's own type."""
+    return bool(pa.types.is_dictionary(type_) or pa.types.is_decimal64(type_))
+
+
 def constant(text: str | None, type_: Type) -> pa.Scalar:
     """A DEFAULT or a partition value, from its text. Raises ValueError unless it fits exactly."""
     target = arrow_type(type_)

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.registry import file_suffix, format_of
+from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Table
 from bulkfence.targets.partitions import partition_text
 from bulkfence.targets.statistics import delta_statistics
@@ -52,10 +53,11 @@ class HiveStyleWriter:
 
     @property
     def takes_compact(self) -> bool:
-        return self.table.reading.format == "parquet" and not self.is_partitioned
+        return self.table.reading.format == "parquet"
 
     def partition_keys(self, rows: pa.Table) -> pa.Table:
-        return rows.select(list(self.table.partitioned_by))
+        types = pa.schema((column.name, arrow_type(column.type)) for column in self.table.partition_columns)
+        return rows.select(types.names).cast(types)
 
     def partition(self, keys: pa.Table, row: int) -> Partition:
         return {name: partition_text(keys[name][row]) for name in keys.column_names}

@@ -12,7 +12,7 @@ import pyarrow as pa
 from bulkfence import liveness
 from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.storage import Storage
-from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.arrow import arrow_schema, is_compact
 from bulkfence.tables.definition import Table
 from bulkfence.targets.partitions import partition_folders
 from bulkfence.targets.writers import FileWriter, Partition
@@ -25,6 +25,7 @@ SMALL_BYTES = 1 << 18
 _SHELVES = 256
 _MOST_PARTITIONS_AT_ONCE = 16
 _BATCHES_PER_FILE = 64
+_Run = tuple[Partition, Iterable[pa.Table]]
 
 
 @dataclass(frozen=True)
@@ -44,20 +45,23 @@ class Destination:
         files, segments, rest = list[DataFile](), list[Segment](), (table for table in tables if len(table))
         while held := list(up_to(rest, BATCHES_SORTED_TOGETHER * context.batch_bytes)):
             rows = self._together(held)
-            held.clear()
+
             keys = self.writer.partition_keys(rows)
             shelves = hashes_of(keys_of(keys, keys.column_names)) & _SHELVES - 1
-            if np.count_nonzero(np.bincount(shelves)) > _MOST_PARTITIONS_AT_ONCE:
-                segments += self.shelves.write(context.storage, rows, shelves)
+            if (used := len(np.bincount(shelves).nonzero()[0])) > _MOST_PARTITIONS_AT_ONCE:
+                segments += self.shelves.write(context.storage, _divisible(rows, used), shelves, with_schema=True)
             else:
-                files += self.write(context, [rows], f"{order}-{len(files):04}")
+                files += self._write_runs(context, self._by_partition(rows, keys), f"{order}-{len(files):04}")
         return files, segments
 
     def write(self, context: Context, tables: Iterable[pa.Table], order: str) -> list[DataFile]:
         """`order` starts each name, so that names sort as the source does."""
-        attempt, files = secrets.token_hex(6), list[DataFile]()
         filled = _joined(table for table in tables if len(table) and not self.is_dry)
-        for partition, run in self._runs(filled, context.batch_bytes):
+        return self._write_runs(context, self._runs(filled, context.batch_bytes), order)
+
+    def _write_runs(self, context: Context, runs: Iterator[_Run], order: str) -> list[DataFile]:
+        attempt, files = secrets.token_hex(6), list[DataFile]()
+        for partition, run in runs:
             path = f"{partition_folders(partition)}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
             files.append(self._write_file(context, path, partition, run))
             liveness.beat()
@@ -67,27 +71,35 @@ class Destination:
         """Left to the caller, so that no engine waits for the disk."""
         storage.at(self.folder).sync(f"{self.folder}/{file.path}" for file in files)
 
-    def _runs(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[tuple[Partition, Iterable[pa.Table]]]:
+    def _runs(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[_Run]:
         for first in tables:
             rest = itertools.chain([first], tables)
             if not self.writer.is_partitioned:
                 yield {}, up_to(rest, _BATCHES_PER_FILE * batch_bytes)
             else:
-                yield from self._by_partition(up_to(rest, BATCHES_SORTED_TOGETHER * batch_bytes))
+                rows = self._together(list(up_to(rest, BATCHES_SORTED_TOGETHER * batch_bytes)))
+                yield from self._by_partition(rows, self.writer.partition_keys(rows))
 
-    def _together(self, tables: Iterable[pa.Table]) -> pa.Table:
-        schema = arrow_schema(self.table.columns)
-        return pa.concat_tables(table if table.schema == schema else table.cast(schema) for table in tables)
+    def _together(self, tables: list[pa.Table]) -> pa.Table:
+        """Empties the list. A column stays compact if it is so in all of the tables."""
+        shared = zip(*{tuple(table.schema.types) for table in tables}, strict=True)
+        schema = pa.schema(
+            field.with_type(types[0]) if len(set(types)) == 1 and is_compact(types[0]) else field
+            for field, types in zip(arrow_schema(self.table.columns), shared, strict=True)
+        )
+        rows = pa.concat_tables(
+            table if table.schema == schema else pa.Table.from_arrays(table.columns, schema=schema) for table in tables
+        )
+        tables.clear()
+        return rows.combine_chunks()
 
-    def _by_partition(self, tables: Iterable[pa.Table]) -> Iterator[tuple[Partition, list[pa.Table]]]:
-        rows = self._together(tables).combine_chunks()
-        keys = self.writer.partition_keys(rows)
+    def _by_partition(self, rows: pa.Table, keys: pa.Table) -> Iterator[_Run]:
         names = [str(index) for index in range(keys.num_columns)]
         numbered = pa.table([*keys.columns, np.arange(len(rows))], [*names, "row"])
         groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
         distinct = groups.select(names).rename_columns(keys.column_names)
         members = groups["row_list"].combine_chunks()
-        rows = rows.take(members.values) if len(members) > 1 else rows
+        rows = _divisible(rows, len(members)).take(members.values) if len(members) > 1 else rows
         for index, (start, end) in enumerate(itertools.pairwise(members.offsets.to_pylist())):
             yield self.writer.partition(distinct, index), [rows.slice(start, end - start)]
 
@@ -104,6 +116,14 @@ class Destination:
             statistics = self.writer.write(draft, counted())
             size = os.path.getsize(draft)
         return DataFile(path, size, rows, partition, statistics)
+
+
+def _divisible(rows: pa.Table, parts: int) -> pa.Table:
+    """Each part would carry the whole of a dictionary, so only small ones stay."""
+    for index, (field, values) in enumerate(zip(rows.schema, rows.columns, strict=True)):
+        if pa.types.is_dictionary(field.type) and values.chunk(0).dictionary.nbytes * parts > len(rows):
+            rows = rows.set_column(index, field.with_type(field.type.value_type), values.cast(field.type.value_type))
+    return rows
 
 
 def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from bulkfence import failpoints
 from bulkfence.errors import AccessFailed, Error
 from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.batch import REJECTS, Batch, Want, assemble_rejects
+from bulkfence.formats.batch import Batch, Want, assemble_rejects
 from bulkfence.formats.faults import FIRST_APPLICATION_FAULT
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.stored import StoredContent, in_turn
@@ -28,9 +28,8 @@ from bulkfence.work.keys.staging import Staging
 from bulkfence.work.keys.verdicts import IGNORED, VERDICTS
 from bulkfence.work.request import Context
 from bulkfence.work.rows import PieceRows
-from bulkfence.work.segments import WorkFolder
+from bulkfence.work.segments import WorkFolder, as_stream
 
-STAGED_REJECTS = REJECTS.append(pa.field("source", pa.int32()))
 GOOD_RECORDS_NOTED = 10
 
 
@@ -190,12 +189,10 @@ class _Decoding:
         """Close the next reject file."""
         if not self._rejects:
             return None
-        stream = pa.BufferOutputStream()
-        with pa.ipc.new_stream(stream, STAGED_REJECTS) as writer:
-            writer.write_table(pa.concat_tables(self._rejects).combine_chunks())
+        stream = as_stream(pa.concat_tables(self._rejects).combine_chunks())
         self._rejects, self._reject_bytes = [], 0
         self.reject_files.append(f"{self._attempt}-{len(self.reject_files)}.arrows")
-        return bytes(stream.getvalue())
+        return bytes(stream)
 
 
 def _carry_out(batch: Batch, verdicts: pa.Table, seqs: Int64s) -> int:

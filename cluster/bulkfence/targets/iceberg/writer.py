@@ -19,6 +19,7 @@ from pyiceberg.types import BooleanType, DecimalType, StringType
 
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.ledger.records import DataFile
+from bulkfence.tables.arrow import is_compact
 from bulkfence.tables.definition import Table
 from bulkfence.targets.partitions import partition_text
 from bulkfence.targets.writers import Partition, noting_nan
@@ -43,14 +44,11 @@ class IcebergWriter:
     spec: PartitionSpec
     properties: dict[str, str]
     suffix = ".parquet"
+    takes_compact = True
 
     @property
     def is_partitioned(self) -> bool:
         return bool(self.spec.fields)
-
-    @property
-    def takes_compact(self) -> bool:
-        return not self.is_partitioned
 
     def partition_keys(self, rows: pa.Table) -> pa.Table:
         keys = {}
@@ -73,12 +71,8 @@ class IcebergWriter:
         fields = [self._arrow.field(column.name) for column in columns]
 
         def with_ids(rows: pa.Table) -> pa.Table:
-            is_compact = [pa.types.is_dictionary(each) or pa.types.is_decimal64(each) for each in rows.schema.types]
-            types = [
-                ours if keep else field.type
-                for ours, field, keep in zip(rows.schema.types, fields, is_compact, strict=True)
-            ]
-            return rows.cast(pa.schema(field.with_type(type_) for field, type_ in zip(fields, types, strict=True)))
+            pairs = zip(fields, rows.schema.types, strict=True)
+            return rows.cast(pa.schema(field.with_type(ours) if is_compact(ours) else field for field, ours in pairs))
 
         metadata = write_parquet(path, noting_nan(map(with_ids, tables), with_nan), columns, is_portable=True)
         plan = iceberg_arrow.compute_statistics_plan(self.schema, self.properties)
