@@ -1,9 +1,22 @@
 """Loading lineitem from CSV."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import psutil
 
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, size_of
+from bulkfence.formats.batch import Want
+from bulkfence.formats.parquet_writer import write_parquet
+from bulkfence.formats.registry import probe
+from bulkfence.formats.source import Piece
+from bulkfence.formats.stored import StoredContent
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.storage import Storage
+from bulkfence.tables.reading import Reading
+from bulkfence.work.rows import PieceRows
 
 
 def load(bench: Bench) -> None:
@@ -25,6 +38,30 @@ def load(bench: Bench) -> None:
             )
         ours, theirs = size_of(db.status()[0].location), size_of(bench.folder / "scratch" / "duckdb")
         bench.note("Size of the table", f"{ours / 1e6:.0f} MB, {ours / theirs:.2f}x DuckDB's")
+
+
+def floor(bench: Bench) -> None:
+    """The load of lineitem beside its Parquet write alone, of rows that are already decoded and in memory."""
+    source, threads = lineitem.clean(bench.folder, bench.scale), os.cpu_count() or 1
+    reading, storage = Reading(), Storage()
+    with bench.connect() as db, ThreadPoolExecutor(threads) as pool:
+        columns, file = Catalog(db._home).get(_fresh(db)).columns, storage.at(str(source)).stat(str(source))
+        stored = StoredContent(storage, file)
+        found = probe(stored, file, columns, reading)
+        batches = PieceRows(stored, found, Piece(found.begin.offset), Want(columns, reading, compact=True), {}, ())
+        tables = [batch.rows for batch in batches]
+
+        def write(folder: Path) -> None:
+            list(
+                pool.map(lambda n: write_parquet(f"{folder}/{n}.parquet", tables[n::threads], columns), range(threads))
+            )
+
+        bench.compare(
+            f"Load lineitem at scale {bench.scale:g}, beside its write",
+            peers.our_load(db, source),
+            peers.into_folder(bench, "pyarrow, the Parquet write alone", write),
+            peers.duckdb_load(bench, source),
+        )
 
 
 def cold(bench: Bench) -> None:

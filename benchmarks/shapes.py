@@ -102,7 +102,11 @@ def small_files(bench: Bench) -> None:
 
 def partitions(bench: Bench) -> None:
     """Unsorted lineitem into a table partitioned by its 2,500 shipping days."""
-    scale = bench.scale / 4
+    for scale in (bench.scale / 4, bench.scale):
+        _partitions(bench, scale)
+
+
+def _partitions(bench: Bench, scale: float) -> None:
     source = lineitem.clean(bench.folder, scale)
 
     def found(folder: str | Path) -> tuple[int, int]:

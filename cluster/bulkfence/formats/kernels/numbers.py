@@ -65,6 +65,11 @@ def plain_exact(buffer: Bytes, start: int, length: int, scale: int, most: int, m
     negative = byte_at(buffer, start) == MINUS
     start, length = start + negative, length - negative
     whole, fraction = length, 0
+    if scale and scale + 1 < length <= 8 and byte_at(buffer, start + length - scale - 1) == mark:
+        # All of its places, in one word: the digits before the mark move up over it.
+        word, last = (word_at(buffer, start) ^ 0x3030303030303030) << 64 - 8 * length, -1 << 64 - 8 * scale
+        value = eight_digits(word & last | word << 8 & ~last)
+        return value >= 0 and length - scale - 1 <= most, -value if negative else value
     if scale:
         places = min(scale, length - 2)
         while places > 0 and byte_at(buffer, start + length - places - 1) != mark:
