@@ -87,9 +87,7 @@ def fingerprint(rows: Any) -> tuple[int, int]:
             files = [str(path) for path in Path(rows).rglob("*.parquet") if "_delta_log" not in path.parts]
             rows = connection.read_parquet(files, hive_partitioning=False)
         connection.register("found", rows)
-        return connection.execute(
-            "SELECT count(*), sum(hash(CAST(row(*COLUMNS(*)) AS VARCHAR))) FROM found"
-        ).fetchall()[0]
+        return connection.execute("SELECT count(*), sum(hash(*COLUMNS(*))) FROM found").fetchall()[0]
 
 
 def size_of(folder: str | Path) -> int:

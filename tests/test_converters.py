@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 
 from bulkfence.formats.conform import from_text
 from bulkfence.formats.faults import Fault
+from bulkfence.formats.text_writer import as_field
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import INTEGER_BYTES, Type
 
@@ -82,6 +83,16 @@ def test_decimals(precision, scale, rounds, effort):
         right = [Decimal(each).scaleb(-scale) if isinstance(each, int) else each for each in right]
     found = convert(texts, Type("DECIMAL", precision=precision, scale=scale), round=rounds)
     assert list(zip(texts, found, strict=True)) == list(zip(texts, right, strict=True))
+
+
+@pytest.mark.parametrize("scale", [0, 1, 2, 7, 17, 18])
+def test_decimals_are_written_with_all_their_places(scale):
+    draw = random.Random(scale)
+    wholes = [0, 10**18 - 1, *(10**power - less for power in range(18) for less in (0, 1))]
+    wholes += [draw.randrange(10 ** draw.randint(1, 18)) for _ in range(500)]
+    values = [None, None, *(Decimal(sign * each).scaleb(-scale) for each in wholes for sign in (1, -1))]
+    written = as_field(pa.array(values, pa.decimal128(18, scale)).slice(1), Reading())
+    assert written.to_pylist() == [None, *(format(each, "f").encode() for each in values[2:])]
 
 
 def float_texts(seed, count, code):

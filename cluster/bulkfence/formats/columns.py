@@ -11,6 +11,7 @@ from bulkfence.formats.kernels import convert as c
 from bulkfence.formats.kernels import text
 from bulkfence.formats.kernels.floats import WORKSPACE_BYTES
 from bulkfence.formats.kernels.machine import PADDING
+from bulkfence.formats.shapes import value_bytes
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.spelling import Spelling
@@ -132,6 +133,19 @@ def gather(buffer: Bytes, spans: Int64s, type_: pa.DataType, validity: pa.Buffer
     data = np.empty(size + PADDING, np.uint8)
     text.gather(buffer, spans, data)
     return pa.Array.from_buffers(type_, len(spans), [validity, pa.py_buffer(offsets), pa.py_buffer(data[:size])])
+
+
+def coded(values: pa.Array) -> pa.Array:
+    """Strings as a dictionary, if they have few values."""
+    for part in (values.slice(0, 2 * text.DICTIONARY_ENTRIES), values):  # most that have many show it early
+        data, edges = value_bytes(part)
+        buffer, spans = np.concatenate([data, np.zeros(PADDING, np.uint8)]), edges[:-1] | np.diff(edges) << 32
+        codes, slots = np.empty(len(part), np.int32), np.full(text.DICTIONARY_SLOTS, -1, np.int32)
+        entries = np.zeros(text.DICTIONARY_ENTRIES, np.int64)
+        if (size := text.encode(buffer, spans.view(np.uint8), codes, slots, entries, 0)) < 0:
+            return values
+    indices = pa.array(codes, mask=np.asarray(values.is_null()) if values.null_count else None)
+    return pa.DictionaryArray.from_arrays(indices, gather(buffer, entries[:size], values.type), safe=False)
 
 
 def null_markers(reading: Reading) -> Bytes:

@@ -96,7 +96,8 @@ class _Speller:
             needs = pc.or_(pc.or_(holding(text, b"\r\n" + self.delimiter + self._quote), is_marker), odd)
             if not needs.true_count:
                 return text
-            inner = pc.replace_substring(text, self._quote, self._quote * 2)
+            has_quotes = holding(text, self._quote).true_count
+            inner = pc.replace_substring(text, self._quote, self._quote * 2) if has_quotes else text
             return pc.if_else(needs, pc.binary_join_element_wise(self._quote, inner, self._quote, b""), text)
         if not self._reading.hive or self._reading.pad:
             require_none(pc.equal(pc.binary_length(text), 0), text, column, "it would read as NULL")

@@ -4,6 +4,7 @@ import codecs
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -52,7 +53,8 @@ def as_field(values: pa.Array, reading: Reading) -> pa.Array:
     """Values as the bytes that the converters read back to them."""
     values = plain(values)
     if pa.types.is_decimal(values.type) or pa.types.is_floating(values.type):
-        text = to_text(values)
+        is_narrow = pa.types.is_decimal128(values.type) and values.type.precision <= 18
+        text = _narrow_decimals(values) if is_narrow else to_text(values)
         if reading.decimal_separator == ",":
             text = pc.replace_substring(text, ".", ",")
         elif reading.delimiter == ";":  # where 1.234 could be taken for a thousand and more
@@ -61,6 +63,18 @@ def as_field(values: pa.Array, reading: Reading) -> pa.Array:
     if pa.types.is_timestamp(values.type):
         return pc.replace_substring(to_text(values), "T", " ").view(pa.binary())
     return values if pa.types.is_binary(values.type) else to_text(values).view(pa.binary())
+
+
+def _narrow_decimals(values: pa.Array) -> pa.Array:
+    """What `to_text` gives, in a third of the time. Each value must fit its type."""
+    from bulkfence.formats.kernels.numbers import LONGEST_SPELLED, spell_decimals  # the driver imports this module too
+
+    words = np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :][: 2 * len(values) : 2].copy()
+    offsets, data = np.empty(len(values) + 1, np.int32), np.empty(LONGEST_SPELLED * len(values), np.uint8)
+    spell_decimals(words, values.type.scale, offsets, data)
+
+    text = pa.Array.from_buffers(pa.string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return pc.if_else(values.is_valid(), text, None) if values.null_count else text
 
 
 def field_names(table: Table) -> list[str]:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
+from bulkfence.formats.columns import coded
 from bulkfence.formats.conform import Conformed, Incompatible, conform
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.json_text import json_lines, to_text
@@ -51,7 +52,7 @@ class TypedReader:
 
     def __init__(self, content: Content, source: Source, piece: Piece, want: Want, parts: Iterable[Part]) -> None:
         self._content, self._source, self._want, self._parts = content, source, want, parts
-        self._columns = wanted_fields(source, want)[0]
+        self._columns, self._varied = wanted_fields(source, want)[0], set[str]()
         end = source.file.size if piece.high is None else min(piece.high, source.file.size)
         self.extent = Extent(piece.low, end, is_last=end == source.file.size, stored_end=end)
 
@@ -86,12 +87,23 @@ class TypedReader:
             Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1), rows, self._columns, self._want
         )
 
+    def _as_dictionary(self, values: pa.Array, column: Column) -> pa.Array | None:
+        if not pa.types.is_dictionary(values.type):
+            values = plain(values)
+            if column.name in self._varied or not pa.types.is_string(values.type):
+                return None
+            if not pa.types.is_dictionary((values := coded(values)).type):
+                self._varied.add(column.name)
+                return None
+        entries, faults = conform(values.dictionary, column.type, self._want)
+        if faults is not None or entries.null_count:
+            return None
+        return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), entries, safe=False)
+
     def _conform(self, values: pa.Array, column: Column) -> Conformed:
         try:
-            if self._want.compact and pa.types.is_dictionary(values.type) and column.type.is_text:
-                entries, faults = conform(values.dictionary, column.type, self._want)
-                if faults is None and not entries.null_count:
-                    return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), entries, safe=False), None
+            if self._want.compact and column.type.is_text and (found := self._as_dictionary(values, column)):
+                return found, None
             values = plain(values)
             is_json = column.type.is_nested and pa.types.is_string(values.type)
             return (from_json if is_json else conform)(values, column.type, self._want)

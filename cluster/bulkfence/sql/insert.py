@@ -1,6 +1,8 @@
 """INSERT, as a load: the rows are staged in the load's folder, and engines check and write them."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -33,6 +35,7 @@ from bulkfence.work.row_size import oversized_row
 
 _QUERY_STARTS = (TokenType.SELECT, TokenType.VALUES, TokenType.WITH, TokenType.FROM)
 _STAGED_FILE_BYTES = 4 * BATCH_BYTES
+_FILES_AT_ONCE = 2
 
 
 def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Report:
@@ -88,9 +91,13 @@ class _Staged:
         self._rows_before: dict[str, int] = {}
         self._rows = 0
         try:
-            checked = self._checked(batches)
-            while self._write_file(schema, checked):
-                pass
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as threads:
+                writes = deque[Future[FileInfo | None]]()
+                for url, part in self._parts(self._checked(batches)):
+                    writes.append(threads.submit(self._write_file, url, schema, part))
+                    if len(writes) > _FILES_AT_ONCE:
+                        self._files += filter(None, [writes.popleft().result()])
+                self._files += filter(None, (each.result() for each in writes))
         except BaseException:
             home.store.delete_folder(self._folder.url)
             raise
@@ -105,16 +112,23 @@ class _Staged:
                 self._rows += len(batch)
                 yield batch
 
-    def _write_file(self, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> bool:
-        """Returns whether rows may be left."""
-        store, url, size = self._folder.home.store, f"{self._folder.staged_rows}/{len(self._files)}.arrows", 0
-        self._rows_before[url] = self._rows
-        with store.staged(url) as draft, pa.ipc.new_stream(draft, schema) as writer:
+    def _parts(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
+        """Each file's URL and rows. There is one even for no rows."""
+        size = _STAGED_FILE_BYTES
+        while size >= _STAGED_FILE_BYTES:
+            url, part, size = f"{self._folder.staged_rows}/{len(self._rows_before)}.arrows", [], 0
+            self._rows_before[url] = self._rows
             while size < _STAGED_FILE_BYTES and (batch := next(batches, None)) is not None:
-                writer.write_batch(batch)
+                part.append(batch)
                 size += batch.nbytes
-        self._files += filter(None, [store.stat(url)])
-        return size >= _STAGED_FILE_BYTES
+            yield url, part
+
+    def _write_file(self, url: str, schema: pa.Schema, batches: list[pa.RecordBatch]) -> FileInfo | None:
+        store = self._folder.home.store
+        with store.staged(url) as draft, pa.ipc.new_stream(draft, schema) as writer:
+            for batch in batches:
+                writer.write_batch(batch)
+        return store.stat(url)
 
     def load(self, overwrite: bool) -> Report:
         folder = self._folder

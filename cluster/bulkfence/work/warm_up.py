@@ -7,10 +7,12 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.formats.batch import Want
+from bulkfence.formats.columns import coded
 from bulkfence.formats.head import Head
 from bulkfence.formats.kernels.cache import cache_folder, is_compiled, note_compiled
 from bulkfence.formats.registry import format_of, probe
 from bulkfence.formats.source import Piece, Position
+from bulkfence.formats.text_writer import as_field
 from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
@@ -35,6 +37,8 @@ def warm_up() -> None:
             _read("jsonl", b'{"a":1}\n')
             _judge()
             _avro()
+            coded(pa.array(["a"]))
+            as_field(pa.array([1], pa.decimal128(9, 2)), Reading())
             tuples_of([pa.array(["a"]), pa.array([1]), pa.array([1], pa.decimal128(9, 2))], 1)
             note_compiled()
     _read("csv", b"a,b\nx,1\n")

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from bulkfence.formats.arrays import Bytes
+from bulkfence.formats.arrays import Bytes, Int32s, Int64s
 from bulkfence.formats.faults import Fault
-from bulkfence.formats.kernels.compiler import inlined, routine
+from bulkfence.formats.kernels.compiler import inlined, kernel, routine
 from bulkfence.formats.kernels.machine import (
     HIGH_BITS,
     add,
@@ -20,6 +20,8 @@ from bulkfence.formats.kernels.spans import SPACE, VALUE
 
 ZERO, PLUS, MINUS, POINT, COMMA, _APOSTROPHE = b"0+-.,'"
 LONGEST_RESPELLED = 256
+LONGEST_SPELLED = 21
+_TENTH = 0xCCCCCCCCCCCCCCCD - (1 << 64)  # 2**67 / 10
 _LOWER_E = ord("e")
 _HUGE_EXPONENT = 1 << 40
 
@@ -184,6 +186,24 @@ def exact(buffer: Bytes, start: int, end: int, precision: int, scale: int, round
     if negative:
         low, high = _plus(~low, ~high, 1)
     return VALUE, low, high
+
+
+@kernel
+def spell_decimals(words: Int64s, scale: int, offsets: Int32s, target: Bytes) -> None:
+    """As Arrow's strings, each with `scale` places."""
+    at = offsets[0] = 0
+    for row in range(len(words)):
+        rest, count = abs(max(words[row], -POWERS_OF_TEN[18])), scale + 1
+        while count < 19 and rest >= POWERS_OF_TEN[count]:
+            count += 1
+        store_1(target, at, MINUS)
+        at += (words[row] < 0) + count + (scale > 0)
+        store_1(target, at - scale - 1, POINT)
+        for place in range(count):
+            tens = shift_right(multiply_high(rest, _TENTH), 3)
+            store_1(target, at - 1 - place - (0 < scale <= place), ZERO + rest - 10 * tens)
+            rest = tens
+        offsets[row + 1] = at
 
 
 @inlined

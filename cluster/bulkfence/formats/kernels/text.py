@@ -88,7 +88,7 @@ def same_bytes(buffer: Bytes, first: int, second: int, length: int) -> bool:
     return differences(buffer, first, second) & ((1 << length) - 1) == 0
 
 
-@routine
+@kernel
 def encode(buffer: Bytes, spans: Bytes, codes: Int32s, slots: Int32s, entries: Int64s, size: int) -> int:
     """Number each span by its value in a dictionary of `size` entries. Returns the new size, or -1 when full."""
     for row in range(len(codes)):
