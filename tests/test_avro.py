@@ -132,3 +132,28 @@ def test_values_that_break_their_own_type_are_rejects_and_a_short_block_fails_th
     report = db.load(announcing(3), into="t", max_rejects="unlimited")
     assert sorted(cause.error_name for cause in report.causes) == ["BAD_ENCODING", "NUMERIC_OVERFLOW"]
     assert db.scan("t").to_arrow().to_pylist() == [{"s": "fine", "n": 1}]
+
+
+@pytest.mark.parametrize("type_", ["VARCHAR", "DOUBLE", "DECIMAL(30,2)", "TIMESTAMP", "DATE", "BIGINT", "ARRAY<INT>"])
+def test_a_nested_field_beside_them_changes_nothing_about_the_others(db, write, type_):
+    schema, records = drawn(9, 60)
+    nested = {**schema, "fields": [*schema["fields"], {"name": "list", "type": {"type": "array", "items": "int"}}]}
+    paths = (
+        write("flat.avro", saved(schema, records)),
+        write("nested.avro", saved(nested, [{**each, "list": []} for each in records])),
+    )
+    for name in FIELDS:
+        found = []
+        for path in paths:
+            db.sql(
+                f"""DROP TABLE IF EXISTS t; CREATE EXTERNAL TABLE t ("{name}" {type_}) STORED AS avro LOCATION '{path}'"""
+            )
+            scan = db.scan("t", on_error="reject")
+            found.append((scan.to_arrow().to_pylist(), scan.rejects.select(["SourceSeq", "ErrorName"]).to_pylist()))
+        assert found[0] == found[1], name
+
+
+def test_long_rows_make_short_blocks(db):
+    db.sql("CREATE EXTERNAL TABLE t (note VARCHAR) STORED AS avro")
+    (path,) = Path(db.insert("t", pa.table({"note": ["x" * 20_000] * 1000})).location).glob("*.avro")
+    assert max(block.num_records for block in fastavro.block_reader(io.BytesIO(path.read_bytes()))) < 100

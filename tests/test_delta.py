@@ -3,10 +3,12 @@
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
+from urllib.parse import unquote
 
 import duckdb
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -155,3 +157,39 @@ def test_a_location_that_holds_another_table_is_refused(db, tmp_path):
     write_deltalake(tmp_path / "theirs", pa.table({"id": ["text"]}))
     with pytest.raises(bulkfence.Refused, match="column id"):
         db.sql(f"CREATE TABLE t (id BIGINT) LOCATION '{tmp_path}/theirs'")
+
+
+def test_a_file_holds_no_text_of_rows_that_are_in_another_partition_or_were_deleted(db, write):
+    def entries(location):
+        files = (pq.read_table(unquote(url), read_dictionary=["who"]) for url in DeltaTable(location).file_uris())
+        return sorted(sorted({*chunk.dictionary.to_pylist()}) for each in files for chunk in each["who"].chunks)
+
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, who VARCHAR, part INT) PARTITIONED BY (part)")
+    lines = "".join(f"{n},{'gone' if n == 6 else 'ab'[n % 2]},{n % 2}\n" for n in range(50_000))
+    assert entries(db.load(write("in.csv", f"id,who,part\n{lines}"), into="t").location) == [["a", "gone"], ["b"]]
+    assert entries(db.load(write("out.csv", "id\n6\n"), into="t", mode="delete").location) == [["a"], ["b"]]
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_scattered_rows_whose_text_repeats_in_only_some_batches(db, write, kind):
+    db.sql(
+        f"CREATE TABLE t (id INT, note VARCHAR, price DECIMAL(9,2), part VARCHAR) USING {kind} PARTITIONED BY (part)"
+    )
+    rows = [
+        (n, f"n{n % 3 if n < 60_000 else n}" if n % 7 else None, Decimal(n) / 4, f"p{n % 40}") for n in range(90_100)
+    ]
+    lines = [f"{id_},{note or ''},{price},{part}\n" for id_, note, price, part in rows]
+    files = [
+        write(f"{first}.csv", "".join(["id,note,price,part\n", *lines[first : first + 90_000]]))
+        for first in (0, 90_000)
+    ]
+    db.load(files, into="t", split_size="600KiB")
+    assert [tuple(row.values()) for row in db.sql("FROM t ORDER BY id").to_pylist()] == rows
+    assert len(list(Path(db.home).rglob("part-*.parquet"))) == 40
+
+
+def test_a_time_past_the_calendar_is_rejected_even_as_text(db, tmp_path):
+    pq.write_table(pa.table({"at": pa.array([0, 2**63 - 1], pa.timestamp("us"))}), tmp_path / "in.parquet")
+    db.sql('CREATE TABLE t ("at" VARCHAR)')
+    report = db.load(tmp_path / "in.parquet", into="t", max_rejects=1)
+    assert (report.affected, [cause.error_name for cause in report.causes]) == (1, ["BAD_DATETIME"])

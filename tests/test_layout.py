@@ -59,3 +59,19 @@ def test_an_ambiguous_file_is_refused_with_the_remedy(write, text, columns, name
 def test_a_file_without_records(write, text):
     result = read(write("in.csv", text), COLUMNS)
     assert (result.rows, result.rejects) == ([], [])
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("order_id,customer,price\n9,x,1\n", "order_id,customer,price\n1,Ada,1\n2,Bo,2"),
+        ("order_id,customer,price\n9,x,1\n", "customer,order_id,price\nAda,1,1\nBo,2,2"),
+        ("order_id,customer,price", "order_id,customer,price,note\n1,Ada,1,x\n2,Bo,2,y"),
+        ("order_id,customer,price\r", "order_id,customer,price\r\n1,Ada,1\r\n2,Bo,2"),
+        ("order_id;customer;price\n9;x;1,5\n", "order_id;customer;price\n1;Ada;1.5\n2;Bo;2.25"),
+    ],
+)
+def test_a_file_is_read_the_same_whichever_came_before_it(write, first, second):
+    read(write("first.csv", first), COLUMNS)
+    result = read(write("second.csv", second), COLUMNS)
+    assert ([row[:2] for row in result.rows], result.rejects, result.source.begin.lines) == (ROWS, [], 1)

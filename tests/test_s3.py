@@ -49,7 +49,7 @@ def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucke
         put(url, data)
         for until in (0, 9_000_000, len(data)):
             content, at = StoredContent(Storage(), Storage().at(url).stat(url)), 0
-            content.expect(1000, until, 6_000_000)
+            content.expect(range(1000, until), 6_000_000)
             for _ in range(40):
                 at = draw.choice([at, at, at, max(at - 70_000, 0), draw.randrange(140_000), draw.randrange(21_000_000)])
                 size = draw.choice([0, 1, 64, 70_000, 5_000_000])

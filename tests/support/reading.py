@@ -47,7 +47,7 @@ def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, seed=0, com
     source = Probe([(file, None)], table.columns, reading).run(Context(storage))[0].source
     want = Want(table.columns, reading, compact, batch_bytes, checksums=True)
     nulls = {column.name: constant(None, column.type) for column in table.columns}
-    chain, running, outputs = Chain([source], split_size), [], {}
+    chain, running, outputs = Chain([source], split_size, 1), [], {}
     while not chain.is_whole:
         while len(running) < 3 and (split := chain.take()):
             running.append(split)

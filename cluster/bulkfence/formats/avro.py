@@ -54,8 +54,9 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
             return
         stream.seek(start)
     own = itertools.takewhile(lambda block: piece.high is None or block.offset < piece.high, blocks)
-    if flat := flat_reader(blocks.writer_schema):
-        yield from flat.batches(own, wanted_fields(source, want)[1], want.batch_bytes)
+    columns, places = wanted_fields(source, want)
+    if (flat := flat_reader(blocks.writer_schema)) and all(map(flat.suits, places, columns)):
+        yield from flat.batches(own, places, want.batch_bytes)
         return
     renamed = {each["name"]: each["columnName"] for each in blocks.writer_schema["fields"] if "columnName" in each}
     rows, size = list[Any](), 0
@@ -77,12 +78,16 @@ def _after_marker(content: Content, low: int, marker: bytes) -> int | None:
     return None
 
 
+def _rows_in_a_block(rows: pa.Table) -> int:
+    return max(len(rows) * MIB // max(int(rows.nbytes), 1), 1)
+
+
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
     record = avro_record("row", [(column.name, column.type, column.nullable) for column in table.stored_columns])
     names, columns = [field["name"] for field in record["fields"]], table.stored_columns
     with open(path, "wb") as file:
         writer = Writer(file, record, _CODECS.get(table.codec, table.codec), 256 * KIB, compression_level=1)
-        for batch in (batch for each in tables for batch in each.to_batches(4096) if len(batch)):
+        for batch in (batch for each in tables for batch in each.to_batches(_rows_in_a_block(each)) if len(batch)):
             arrays = [for_avro(values) for values in batch.columns]
             if any(column.type.is_nested for column in columns):
                 for row in pa.record_batch(arrays, names).to_pylist(maps_as_pydicts="strict"):

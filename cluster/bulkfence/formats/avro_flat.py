@@ -14,6 +14,7 @@ from bulkfence.formats.kernels import avro as k
 from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.formats.typed import without_columns
+from bulkfence.tables.definition import Column
 from bulkfence.tables.types import MAX_PRECISION
 
 # By Avro's type and logical type: the encoding, its width, and the values' type.
@@ -55,6 +56,13 @@ class _Field:
 class FlatReader:
     def __init__(self, fields: list[_Field]) -> None:
         self._fields, self._plan = fields, np.array([field.step for field in fields], np.int64)
+
+    def suits(self, place: int, column: Column) -> bool:
+        """Not where the value would go through its text, which Arrow and Python spell differently."""
+        found = self._fields[place].type
+        if pa.types.is_timestamp(found):
+            return not (column.type.holds_bytes or column.type.is_nested)
+        return column.type.is_float if found == pa.float32() else not column.type.is_nested
 
     def batches(self, blocks: Iterable[Block], places: Sequence[int], batch_bytes: int) -> Iterator[pa.RecordBatch]:
         """With the fields at these places."""

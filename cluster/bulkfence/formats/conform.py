@@ -53,8 +53,12 @@ def conform(values: pa.Array, type_: Type, want: Want) -> Conformed:
             values = values.cast(target)
     if values.type == target and (want.trusted or _all_fit(values, type_)):
         return values, None
-    is_bytes = pa.types.is_binary(values.type)
-    return from_text(values if is_bytes else to_text(values), type_, want.reading)
+    text = values if pa.types.is_binary(values.type) else to_text(values)
+    converted, faults = from_text(text, type_, want.reading)
+    # Arrow spells a time past its calendar as "<value out of range: ...>".
+    if pa.types.is_temporal(values.type) and (unspelled := pc.starts_with(text, "<")).true_count:
+        faults = first_faults([np.asarray(unspelled.fill_null(False)) * Fault.BAD_DATETIME, faults])
+    return converted, faults
 
 
 def from_text(text: pa.Array, type_: Type, reading: Reading) -> Conformed:

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.fs
@@ -30,7 +31,7 @@ def write_parquet(
         first += itertools.islice(groups, 1)
     with _open(path, first[0], len(first) == 1, columns, codec, is_portable) as writer:
         for group in itertools.chain(_emptying(first), groups):
-            writer.write_table(pa.Table.from_arrays(group.columns, schema=writer.schema))
+            writer.write_table(pa.Table.from_arrays(list(map(_pruned, group.columns)), schema=writer.schema))
             del group  # before the next is read
     return writer.writer.metadata
 
@@ -88,6 +89,17 @@ def _open(
         write_batch_size=8192,
         max_rows_per_page=1 << 17,
     )
+
+
+def _pruned(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The writer stores a whole dictionary, and with it the values of rows that were deleted or went elsewhere."""
+    if not pa.types.is_dictionary(values.type) or not values.num_chunks:
+        return values
+    entries, first = values.chunk(0).dictionary, values.chunk(0).indices.slice(0, _SAMPLE_ROWS)
+    if np.count_nonzero(np.bincount(first.drop_null() if first.null_count else first)) == len(entries):
+        return values
+    codes = pa.concat_arrays([chunk.indices for chunk in values.chunks]).dictionary_encode()
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.indices, entries.take(codes.dictionary), safe=False)])
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:

@@ -26,12 +26,12 @@ class StoredContent:
     def __init__(self, storage: Storage, file: FileInfo) -> None:
         self.file, self._store, self._is_local = file, storage.at(file.url), is_local(file.url)
         self._ranges: deque[_Range] = deque()
-        self._expected, self._ahead = range(0), 0
+        self.expected = range(0), 0
 
-    def expect(self, start: int, end: int, ahead: int) -> None:
+    def expect(self, offsets: range, ahead: int) -> None:
         """These bytes will be read in order, so that up to `ahead` of them can be asked for early."""
         if not self._is_local:
-            self._expected, self._ahead = range(start, end), ahead
+            self.expected = offsets, ahead
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
         end = min(offset + len(buffer), self.file.size)
@@ -42,8 +42,9 @@ class StoredContent:
                 raise self._changed()
         else:
             # In whole requests, however little the reader takes at a time.
-            further = -(-(end + self._ahead) // _REQUEST) * _REQUEST if end in self._expected else 0
-            self.request(offset, max(end, _HEAD, min(further, self._expected.stop)))
+            offsets, ahead = self.expected
+            further = -(-(end + ahead) // _REQUEST) * _REQUEST if end in offsets else 0
+            self.request(offset, max(end, _HEAD, min(further, offsets.stop)))
             for each in itertools.takewhile(lambda each: each.start < end, self._ranges):
                 if (data := each.data()) is None:
                     raise self._changed()

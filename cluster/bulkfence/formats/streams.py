@@ -69,14 +69,14 @@ class _StreamedContent:
     """Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end."""
 
     def __init__(self, stored: StoredContent, encoding: str | None) -> None:
-        self._stored, self._codec, self.encoding = stored, compression_of(stored.file.url), encoding
+        self.stored, self._codec, self.encoding = stored, compression_of(stored.file.url), encoding
         self._restart()
 
     def _restart(self) -> None:
-        file = self._stored.file
+        file = self.stored.file
         if file.size == 0 and self._codec:
             raise AccessFailed(f"{file.url} is damaged: a {self._codec} file cannot be empty.")
-        self._raw = io.BufferedReader(ContentFile(self._stored), 64 * KIB if is_local(file.url) else 4 * MIB)
+        self._raw = io.BufferedReader(ContentFile(self.stored), 64 * KIB if is_local(file.url) else 4 * MIB)
         # Both read every member of a concatenation, and both raise on a stream that ends too soon.
         stream: Any = self._raw
         if self._codec:
@@ -104,11 +104,11 @@ class _StreamedContent:
             while filled < len(buffer) and (count := self._stream.readinto(buffer[filled : filled + MIB])):
                 filled += count
         except UnicodeError as error:
-            raise Refused(f"{self._stored.file.url} is not {self.encoding} text: {error}.") from None
+            raise Refused(f"{self.stored.file.url} is not {self.encoding} text: {error}.") from None
         except _DAMAGE as error:
             if getattr(error, "filename", None):
                 raise
-            raise AccessFailed(f"{self._stored.file.url} is damaged or cut short: {error}.") from error
+            raise AccessFailed(f"{self.stored.file.url} is damaged or cut short: {error}.") from error
         self.position += filled
         self._recent = (self._recent + buffer[max(0, filled - _REWIND) : filled])[-_REWIND:]
         return filled
@@ -138,6 +138,7 @@ def open_content(stored: StoredContent, offset: int = 0, encoding: str | None = 
         if usable:
             _idle.remove(usable[-1])
     content = usable[-1][2] if usable else _StreamedContent(stored, encoding)
+    content.stored.expect(*stored.expected)
     yield content
     with _idle_lock:
         _idle[:] = [*_idle, (file, time.monotonic(), content)][-_IDLE_STREAMS:]

@@ -81,7 +81,7 @@ class _Strand:
 
 
 class Chain:
-    def __init__(self, sources: Sequence[Source], split_size: int, split_files: int = 1) -> None:
+    def __init__(self, sources: Sequence[Source], split_size: int, split_files: int) -> None:
         self._strands = list(_strands(sources, split_size, split_files))
         self._by_source = {strand.numbers[0]: strand for strand in self._strands}
         self._waiting = deque(self._strands)

@@ -3,13 +3,14 @@
 import itertools
 import os
 import secrets
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
 from bulkfence import liveness
+from bulkfence.formats.shapes import value_bytes
 from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, is_compact
@@ -43,7 +44,7 @@ class Destination:
         if self.is_dry or not self.writer.is_partitioned:
             return self.write(context, tables, order), []
         files, segments, rest = list[DataFile](), list[Segment](), (table for table in tables if len(table))
-        while held := list(up_to(rest, BATCHES_SORTED_TOGETHER * context.batch_bytes)):
+        while held := _to_sort(rest, context.batch_bytes):
             rows = self._together(held)
 
             keys = self.writer.partition_keys(rows)
@@ -77,7 +78,7 @@ class Destination:
             if not self.writer.is_partitioned:
                 yield {}, up_to(rest, _BATCHES_PER_FILE * batch_bytes)
             else:
-                rows = self._together(list(up_to(rest, BATCHES_SORTED_TOGETHER * batch_bytes)))
+                rows = self._together(_to_sort(rest, batch_bytes))
                 yield from self._by_partition(rows, self.writer.partition_keys(rows))
 
     def _together(self, tables: list[pa.Table]) -> pa.Table:
@@ -118,6 +119,18 @@ class Destination:
         return DataFile(path, size, rows, partition, statistics)
 
 
+def _to_sort(tables: Iterator[pa.Table], batch_bytes: int) -> list[pa.Table]:
+    """Dictionaries may have to be decoded, which is allowed to double the memory."""
+
+    def weight(rows: pa.Table) -> int:
+        coded = (chunk for each in rows.columns if pa.types.is_dictionary(each.type) for chunk in each.chunks)
+        decoded = sum(len(chunk) * int(np.diff(value_bytes(chunk.dictionary)[1]).max(initial=0)) for chunk in coded)
+        size: int = rows.get_total_buffer_size()
+        return max(size, (size + decoded) // 2)
+
+    return list(up_to(tables, BATCHES_SORTED_TOGETHER * batch_bytes, weight))
+
+
 def _divisible(rows: pa.Table, parts: int) -> pa.Table:
     """Each part would carry the whole of a dictionary, so only small ones stay."""
     for index, (field, values) in enumerate(zip(rows.schema, rows.columns, strict=True)):
@@ -133,9 +146,11 @@ def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             yield pa.concat_tables(held).combine_chunks() if len(held) > 1 else held.pop()
 
 
-def up_to(tables: Iterator[pa.Table], size: int) -> Iterator[pa.Table]:
+def up_to(
+    tables: Iterator[pa.Table], size: int, weight: Callable[[pa.Table], int] = pa.Table.get_total_buffer_size
+) -> Iterator[pa.Table]:
     for table in tables:
-        size -= table.get_total_buffer_size()
+        size -= weight(table)
         yield table
         if size <= 0:
             return

@@ -36,7 +36,7 @@ class PieceRows:
         source, piece = self.source, self._piece
         if source.layout.format not in ("parquet", "orc"):
             start, end = (0, None) if source.is_stream else (piece.low, piece.high)
-            self._stored.expect(start, end or source.file.size, self._want.batch_bytes)
+            self._stored.expect(range(start, end or source.file.size), self._want.batch_bytes)
         with open_content(self._stored, piece.low, source.layout.encoding) as content:
             reader = format_of(source.layout.format).reader(content, source, piece, self._want)
             self.extent = reader.extent
