@@ -16,6 +16,7 @@ SUITES = {
         loads.memory,
         loads.rejects,
         formats.reads,
+        formats.serde,
         formats.writes,
         scans.scan,
         scans.tables,

@@ -10,11 +10,13 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.dataset as ds
 import pyarrow.orc
+import pyarrow.parquet
 
 import bulkfence
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, Contender, fingerprint
 from benchmarks.lineitem import COLUMNS, FIXED_FIELDS, POSITIONS, column_list
+from benchmarks.pairs import Pairs
 
 # Each format's name, and its share of the scale: less where a peer is slow or holds the whole file.
 FORMATS = {
@@ -86,6 +88,27 @@ def reads(bench: Bench) -> None:
             options = {"positions": POSITIONS} if format_ == "fixed" else {}
             ours = peers.our_load(db, path, format=format_, **options)
             bench.compare(f"Load lineitem at scale {scale:g} from {title}", ours, peer(format_, path))
+
+
+def serde(bench: Bench) -> None:
+    """Lines of key=value pairs through a SerDe, beside the same function in a plain loop."""
+    count, body = int(500_000 * bench.scale), "id BIGINT, name VARCHAR, price DECIMAL(9,2), day DATE"
+    source, schema = bench.scratch("pairs") / "pairs.txt", lineitem.arrow_schema(dict(map(str.split, body.split(", "))))
+    source.write_text(
+        "".join(f"id={n} name=part{n % 977} price={n % 9999}.50 day=2026-01-1{n % 10}\n" for n in range(count))
+    )
+
+    def by_loop(folder: Path) -> None:
+        with source.open("rb") as lines:
+            rows = pa.Table.from_pylist(list(map(Pairs(schema, {}).deserialize, lines)))
+        pyarrow.parquet.write_table(rows.cast(schema), folder / "rows.parquet", compression="zstd")
+
+    with bench.connect() as db:
+        bench.compare(
+            f"Load {count:,} records through a SerDe",
+            peers.our_load(db, source, body, format="benchmarks.pairs:Pairs"),
+            peers.into_folder(bench, "pyarrow, after a Python loop", by_loop),
+        )
 
 
 def writes(bench: Bench) -> None:

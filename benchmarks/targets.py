@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pyiceberg.catalog import load_catalog
 
-from benchmarks import lineitem, peers
+from benchmarks import lineitem, peers, scans
 from benchmarks.harness import Bench, Contender
 from benchmarks.lineitem import column_list
 from support import servers
@@ -36,6 +36,10 @@ def postgres(bench: Bench) -> None:
             )
             return emptying("pgloader", command("pgloader", "--root-dir", folder, folder / "load"), rounds=1)
 
+        def exported():
+            peers.command("psql", server.url, "-c", f"\\copy lineitem TO '{folder}/out.csv' CSV HEADER")
+            return peers.arrow_csv(folder / "out.csv").to_batches()
+
         with bench.connect() as db:
             # pgloader fills a missing field with NULL, which only a constraint turns into a reject.
             location = f"{server.url}?table=lineitem"
@@ -47,6 +51,11 @@ def postgres(bench: Bench) -> None:
             large, title = lineitem.clean(bench.folder, bench.scale / 2), "Load lineitem at scale {:g} into PostgreSQL"
             psql = command("psql", server.url, "-c", f"\\copy lineitem FROM '{large}' CSV HEADER")
             bench.compare(title.format(bench.scale / 2), ours(large), emptying("psql \\copy", psql))
+            bench.compare(
+                f"Scan lineitem at scale {bench.scale / 2:g}, PostgreSQL",
+                scans.scanning("bulkfence", lambda: db.scan("lineitem")),
+                scans.scanning("psql \\copy and pyarrow", exported),
+            )
             # pgloader needs about a tenth of a second for each bad row.
             for name, make, share in (("clean", lineitem.clean, 20), ("1% bad rows", lineitem.dirty, 400)):
                 small = make(bench.folder, bench.scale / share)

@@ -75,6 +75,17 @@ def test_types(db, tables, write, copies):
     assert tables.rows() == ours == sorted(ROWS * sum(copies))
 
 
+def test_a_scan_of_postgres_keeps_empty_rows_and_odd_text(db, pg, monkeypatch):
+    monkeypatch.setenv("PGDATESTYLE", "SQL, MDY")
+    pg.create("note VARCHAR, day DATE, ratio DOUBLE")
+    notes = ["", " ", "\\.", "\\N", "NULL", "note", '"', "a,\r\nb", "sep=;", "\ufeff"]
+    rows = [(None, None, None), *((note, date(2026, 1, 2), 1.234) for note in notes), (None, None, None)] * 50
+    db.insert("t", pa.table(list(map(list, zip(*rows, strict=True))), ["note", "day", "ratio"]))
+    assert [tuple(row.values()) for row in db.scan("t", split_size=64).to_arrow().to_pylist()] == rows
+    assert db.scan("t", columns="note").to_arrow()["note"].to_pylist() == [row[0] for row in rows]
+    assert db.sql("SELECT count(*) AS n FROM t").to_pylist() == [{"n": 600}]
+
+
 def test_nested_types_and_a_new_column(db, tables):
     tables.create("id INT, l ARRAY<DECIMAL(4,1)>, s STRUCT<a INT, m MAP<VARCHAR, DATE>>")
     db.sql("""INSERT INTO t VALUES (1, [1.5, NULL], {a: 2, m: MAP {'k': DATE '2026-01-31'}});

@@ -2,6 +2,8 @@
 
 import base64
 import binascii
+import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime
@@ -58,6 +60,8 @@ def from_json(texts: pa.Array, type_: Type, want: Want) -> Conformed:
 def from_objects(values: Sequence[Any], type_: Type, want: Want, is_json: bool = False) -> Conformed:
     if type_.kind == "VARBINARY" and is_json:
         values = [_from_base64(value) for value in values]
+    elif not type_.is_nested:
+        return _scalars(values, type_, want, is_json)
     if type_.kind == "MAP":
         values = [_entries(value) for value in values]
     shape: Any = Mapping if type_.kind == "STRUCT" else list | tuple if type_.is_nested else object
@@ -70,16 +74,15 @@ def from_objects(values: Sequence[Any], type_: Type, want: Want, is_json: bool =
 
 def by_column(rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], reading: Reading) -> list[list[Any]]:
     """Each column's values. Keys match as a header's names do, and a missing one is NULL."""
-    matcher, keys_of = NameMatcher(columns, reading.map), dict[tuple[Any, ...], list[Any]]()
-    found: list[list[Any]] = []
-    for row in rows:
-        row = row or {}
-        names = tuple(row)
-        if names not in keys_of:
-            matched = dict(zip(matcher.match(list(map(str, names)), "A record"), names, strict=True))
-            keys_of[names] = [matched.get(column.name, _UNFIT) for column in columns]
-        found.append(list(map(row.get, keys_of[names])))
-    return [list(values) for values in zip(*found, strict=True)] if found else [[] for _ in columns]
+    matcher, records = NameMatcher(columns, reading.map), [row or {} for row in rows]
+
+    @functools.cache
+    def keys_among(*names: Any) -> list[Any]:
+        matched = dict(zip(matcher.match(list(map(str, names)), "A record"), names, strict=True))
+        return [matched.get(column.name, _UNFIT) for column in columns]
+
+    keys = list(itertools.starmap(keys_among, records))
+    return [[row.get(own[place]) for row, own in zip(records, keys, strict=True)] for place in range(len(columns))]
 
 
 def _scalars(values: Sequence[Any], type_: Type, want: Want, _is_json: bool) -> Conformed:

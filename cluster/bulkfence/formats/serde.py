@@ -84,7 +84,7 @@ def _parts(items: Iterable[Any], columns: list[Column], want: Want) -> Iterator[
 
 
 def _checked(row: Any) -> Mapping[str, Any]:
-    if not isinstance(row, Mapping):
+    if not isinstance(row, (dict, Mapping)):  # the first is much the quicker to tell
         raise TypeError(f"the SerDe gave a {type(row).__name__} where a dict was expected")
     return row
 

@@ -42,7 +42,8 @@ class TextReader:
         self._want = want
         self._high = piece.high if piece.high is not None else 1 << 62
         is_json = source.layout.format == "jsonl"
-        self._as_json = [each.type.is_nested or (is_json and each.type.kind == "VARBINARY") for each in columns]
+        is_base64 = is_json or want.reading.base64
+        self._as_json = [each.type.is_nested or (is_base64 and each.type.kind == "VARBINARY") for each in columns]
         types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
         places = [fields[column.name] for column in columns]
         unneeded = (

@@ -35,8 +35,8 @@ class Relation:
     reading: Reading
     files: list[TableFile]
     trusted: bool
-    export: Callable[[str, Sequence[Column], int | None], None] | None = None
-    """For a table that is not files: writes some of its columns to one."""
+    export: Callable[[str, Sequence[Column], int | None], Table] | None = None
+    """For a table that is not files: writes some of its columns to one, and returns that file's definition."""
 
 
 def find_relation(home: Home, name: str) -> Relation:

@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -89,21 +90,22 @@ class Scan:
         self._rejects, self.failure = [], None
         export = self._relation.export
         if export is None or self._limit == 0:
-            yield from self._read(self._files, fetch)
+            yield from self._read(replace(self._relation, files=self._files), fetch)
             return
-        with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".jsonl") as copy:
+        with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".csv") as copy:
             columns = dict.fromkeys((*self._columns, *(self._filter.columns if self._filter else ())))
             try:
-                export(copy.name, list(columns), None if self._filter else self._limit)
+                table = export(copy.name, list(columns), None if self._filter else self._limit)
             except OSError as error:
                 self.failure = storage_failure(self._pool().home, error, f"scanning {self._relation.table.name}")
                 raise self.failure from None
-            yield from self._read([TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))], fetch)
+            file = TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))
+            yield from self._read(Relation(table, table.reading, [file], trusted=False), fetch)
 
-    def _read(self, files: list[TableFile], fetch: bool) -> Generator[Any, None, None]:
-        if not files:
+    def _read(self, relation: Relation, fetch: bool) -> Generator[Any, None, None]:
+        if not (files := relation.files):
             return
-        relation, pool, room = self._relation, self._pool(), self._limit
+        pool, room = self._pool(), self._limit
         template = ScanSplit(
             "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
             pool.settings.buffer_size, self._limit,

@@ -43,5 +43,7 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     """For files without field ids, the id that each name in them stands for."""
     least_fields: int = 0
     """Columns past this many were added later, so a file without a header may lack them."""
+    base64: bool = False
+    """Whether delimited text spells bytes as JSON does."""
     hive: bool = False
     """As in Hive's text files: a header is not expected, and an empty text is not NULL."""

@@ -15,15 +15,17 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
-from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.types import quoted
+from bulkfence.tables.definition import MAX_NAME_LENGTH, Column, Table
+from bulkfence.tables.reading import Reading
+from bulkfence.tables.types import Type, quoted
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
 from bulkfence.targets.writers import HiveStyleWriter
 
 _HAS_PASSWORD = re.compile(r"\w+://[^/@:]*:(?!\d+/)[^@]*@")  # libpq takes # and ? as part of one, unlike urlsplit
 _SECRET_OPTION = re.compile("password|secret|scram_")
-_SETTINGS = "SET TimeZone = 'UTC'; SET standard_conforming_strings = on; SET extra_float_digits = 3; SET client_encoding = 'UTF8'"
+_SETTINGS = """SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits = 3;
+    SET standard_conforming_strings = on; SET client_encoding = 'UTF8'"""
 
 
 class PostgresTarget:
@@ -133,22 +135,24 @@ class PostgresTarget:
     def data_folder(self, generation: str) -> str:
         return f"{self.home.url}/postgres/{self.table.identity}/{generation}"
 
-    def export(self, path: str, columns: Sequence[Column], limit: int | None) -> None:
-        """As JSON Lines, from one snapshot. Engines can then read it in splits, and again after a loss."""
+    def export(self, path: str, columns: Sequence[Column], limit: int | None) -> Table:
+        """Returns the file's definition. It has one snapshot, which engines can read in splits and again after a loss."""
 
         def value(column: Column) -> str:
             name = quoted(column.name)
             if column.type.kind == "VARBINARY":
-                return f"translate(encode({name}, 'base64'), E'\\n', '') AS {name}"
-            return f"CAST({name} AS text) AS {name}" if column.type.is_text else name
+                return f"translate(encode({name}, 'base64'), E'\\n', '')"
+            if column.type.is_nested:
+                return f"to_json({name})"
+            return f"CAST({name} AS text)" if column.type.is_text else name
 
-        rows = f"SELECT {', '.join(map(value, columns))} FROM {self.qualified} LIMIT {limit or 'ALL'}"
-        # JSON has neither of these two characters unescaped, so CSV leaves each line as it is.
-        command = (
-            f"COPY (SELECT row_to_json(r.*) FROM ({rows}) r) TO STDOUT (FORMAT csv, QUOTE E'\\x01', DELIMITER E'\\x02')"
-        )
+        # Each line starts with a mark, or a row of NULLs would be a blank line.
+        rows = f"SELECT {', '.join(['1', *map(value, columns)])} FROM {self.qualified} LIMIT {limit or 'ALL'}"
+        command = f"COPY ({rows}) TO STDOUT (FORMAT csv)"
         with self.connected() as connection, connection.cursor().copy(command) as copy, open(path, "wb") as file:
             file.writelines(copy)
+        mark = Column("#" * (MAX_NAME_LENGTH + 1), Type("VARCHAR"))
+        return Table(self.table.name, (mark, *columns), reading=Reading("csv", ",", header=False, base64=True))
 
     def _primary_key(self, connection: Any) -> tuple[str, ...]:
         query = """SELECT attname FROM pg_index JOIN pg_attribute
