@@ -152,6 +152,20 @@ def test_ray_jobs(compose_head, write, tmp_path, bucket):
     assert [each["pid"] for each in compose_head.shell.json("engines")] == [each["pid"] for each in engines]
 
 
+def test_a_source_in_a_jobs_working_directory_loads_once_whatever_else_changes_there(compose_head, write, tmp_path):
+    write("job/t.sql", "CREATE TABLE t (id INT)")
+
+    def submit(source):
+        write("job/in.csv", source)
+        load = ("bulkfence", "load", "in.csv", "--into", "t", "--ddl", "t.sql", "--home", tmp_path / "home")
+        return compose_head.job("submit", "--working-dir", ".", "--", *load, cwd=tmp_path / "job").communicate()[0]
+
+    assert "Loaded 2 records" in submit("id\n1\n2\n")
+    write("job/note.txt", "This gives the folder another path.")
+    assert "Nothing to load" in submit("id\n1\n2\n")
+    assert "--allow-changed" in submit("id\n3\n4\n")
+
+
 def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_head, write, tmp_path):
     config = yaml.safe_load((ROOT / "deploy/prometheus.yaml").read_text())
     config["global"]["scrape_interval"], config["rule_files"] = "300ms", [str(ROOT / "dashboards/alerts.yaml")]

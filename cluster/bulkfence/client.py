@@ -242,7 +242,10 @@ class Database:
         with self._lock:
             if self._attached is None:
                 if not (self._address or is_compiled()):
-                    print("Compiling bulkfence's kernels for this machine. This happens once.", file=sys.stderr)
+                    print(
+                        "Compiling bulkfence's kernels for this machine. This happens once for each install.",
+                        file=sys.stderr,
+                    )
                 runtime.acquire(self, self._address)
                 from bulkfence.engines.pool import Pool
 

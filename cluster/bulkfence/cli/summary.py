@@ -123,6 +123,7 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     if report.state == "failed":
         return ["Once the cause is mended:", resume]
     if report.state == "committed" and paths:
+        where += "*/" * (os.path.dirname(paths[0]) != os.path.dirname(report.log or ""))  # a folder for each source
         return [f"Correct the files in {where}, then:", f"  {command('resubmit', report.load_id, *home)} FILE..."]
     return [f"The rejects are in {where}."] if paths else []
 

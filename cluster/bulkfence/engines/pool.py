@@ -20,6 +20,7 @@ from bulkfence.errors import AccessFailed, EngineLost, Error, NoEngine, Refused
 from bulkfence.formats import user_code
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.log import write_log
+from bulkfence.sizes import format_size
 from bulkfence.storage import is_local
 from bulkfence.tables.reading import Reading
 from bulkfence.work.request import Context, Request
@@ -84,8 +85,10 @@ class Pool:
         self.engine_memory: int = running.engine_memory
         for name in POOL_SETTINGS:
             if name in settings.given and getattr(settings, name) != getattr(running, name):
+                has, wanted = (getattr(each, name) for each in (running, settings))
+                has, wanted = map(format_size if name == "engine_memory" else str, (has, wanted))
                 raise Refused(
-                    f"The running pool has {name}={getattr(running, name)}, not {getattr(settings, name)}. "
+                    f"The running pool has {name}={has}, not {wanted}. "
                     "Leave the setting out, or restart the cluster with it."
                 )
 

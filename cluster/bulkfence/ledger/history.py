@@ -5,13 +5,14 @@ takes log n files and storing them n log n entries.
 """
 
 import secrets
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from msgspec import Struct
 
 from bulkfence.ledger import codec
 from bulkfence.ledger.records import Loaded
-from bulkfence.storage import Store
+from bulkfence.storage import FileInfo, Store, lasting_name
 from bulkfence.tables.spelling import Spelling
 
 
@@ -48,13 +49,14 @@ class History:
     def find(self, generation: str) -> Commit | None:
         return next((commit for commit in self.commits if commit.generation == generation), None)
 
-    def known_files(self) -> dict[str, Known]:
+    def known_among(self, files: Iterable[FileInfo]) -> dict[str, Known]:
+        """By URL, what the table last took of each file that it knows."""
         known: dict[str, Known] = {}
         for commit in self.commits:
             if commit.replaces:
                 known.clear()
-            known |= {loaded.file.url: Known(commit.load_id, loaded) for loaded in commit.loaded}
-        return known
+            known |= {lasting_name(loaded.file.url): Known(commit.load_id, loaded) for loaded in commit.loaded}
+        return {file.url: each for file in files if (each := known.get(lasting_name(file.url)))}
 
     def spellings(self) -> dict[str, Spelling]:
         """By column, the last that a load settled on."""

@@ -75,8 +75,7 @@ def commit(
 
 def require_fresh(plan: Plan, history: History) -> None:
     if plan.intent.checks_sources:
-        known = history.known_files()
-        now = {file.url: known[file.url].load_id for file in plan.files if file.url in known}
+        now = {url: each.load_id for url, each in history.known_among(plan.files).items()}
         if now != plan.loaded_by:
             raise StalePlan
 

@@ -32,6 +32,6 @@ class RejectLimit:
         if self._percent is not None and rejects * 100 > self._percent * read:
             return f"the limit of {float(self._percent):g}%"
         too_many = rejects > _FREE_REJECTS and rejects * 100 > _DEFAULT_PERCENT * read
-        if self.is_default and (too_many or 0 < rejects == read):
+        if self.is_default and too_many:
             return f"the default limit of {_DEFAULT_PERCENT}%"
-        return None
+        return "the default limit, which wants one good record" if self.is_default and 0 < rejects == read else None

@@ -40,9 +40,9 @@ def make_plan(
         started,
     ).intake.columns
     history = target.snapshot().history()
-    known = history.known_files() if intent.checks_sources else {}
+    known = history.known_among(files) if intent.checks_sources else {}
     reading = replace(intent.reading, remembered=history.spellings())
-    known = {file.url: known[file.url] for file in files if file.url in known}
+
     to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
     sources = _probe(caller(), table, replace(intent, reading=reading), needed, to_probe, known) if to_probe else []
     engines = caller().engines if sources else 1

@@ -10,10 +10,21 @@ from bulkfence.errors import Refused
 from bulkfence.storage.base import FileInfo, Store
 from bulkfence.storage.local import LocalStore
 
-__all__ = ["FileInfo", "Storage", "Store", "describe", "is_local", "natural_order", "normalise", "require_lasting"]
+__all__ = [
+    "FileInfo",
+    "Storage",
+    "Store",
+    "describe",
+    "is_local",
+    "lasting_name",
+    "natural_order",
+    "normalise",
+    "require_lasting",
+]
 
 _SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 _SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
+_WORKING_DIRECTORY = re.compile(r"\A/.*?/runtime_resources/working_dir_files/[^/]+")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@:\s]*:[^/@\s]+@")
 
 
@@ -66,9 +77,14 @@ def normalise(location: str | os.PathLike[str]) -> str:
 
 def require_lasting(url: str, what: str) -> str:
     """Ray deletes a job's working directory some time after the job."""
-    if "/runtime_resources/working_dir_files/" in url:
+    if _WORKING_DIRECTORY.match(url):
         raise Refused(f"{what} would vanish with the job's working directory. Give an s3:// URL or an absolute path.")
     return url
+
+
+def lasting_name(url: str) -> str:
+    """What a source is known by. Ray unpacks a job's working directory to another path whenever anything in it changes."""
+    return _WORKING_DIRECTORY.sub("job:", url) if "working_dir_files" in url else url
 
 
 def natural_order(url: str) -> tuple[list[str | int], str]:
