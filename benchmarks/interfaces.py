@@ -2,16 +2,18 @@
 
 import os
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 
 import duckdb
 import polars as pl
-import pyarrow.csv
 import pyarrow.dataset as ds
 import pyarrow.fs
+import s3fs
 
 import bulkfence
-from benchmarks import lineitem, peers, scans
+from benchmarks import lineitem, peers, scans, shapes
 from benchmarks.harness import Bench, Contender, fingerprint
 from benchmarks.lineitem import column_list
 from support import servers
@@ -30,29 +32,30 @@ def s3(bench: Bench) -> None:
         for format_ in ("csv", "parquet"):
             client.upload_file(str(lineitem.stored_as(bench.folder, scale, format_)), "bench", f"in/rows.{format_}")
         files = pyarrow.fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
+        for path in sorted(shapes.many_files(bench).iterdir())[:1000]:
+            client.put_object(Bucket="bench", Key=f"many/{path.name}", Body=path.read_bytes())
         source, theirs = "s3://bench/in/rows.csv", "s3://bench/peer"
 
         def found(url: str) -> tuple[int, int]:
             return fingerprint(ds.dataset(url.removeprefix("s3://"), filesystem=files).scanner().to_reader())
 
-        def by_duckdb() -> None:
-            import s3fs
-
+        def by_duckdb(source: str) -> None:
             with duckdb.connect() as connection:  # its own S3 client is an extension, which it would download
                 connection.register_filesystem(s3fs.S3FileSystem(skip_instance_cache=True))
                 connection.execute(peers.duckdb_copy(source, theirs))
 
-        def by_polars() -> None:
+        def by_polars(source: str) -> None:
             peers.polars_csv(source).sink_parquet(f"{theirs}/rows.parquet")
 
         with bulkfence.connect("s3://bench/home") as db:
             db.engines()
-            bench.compare(
-                f"Load lineitem at scale {scale:g} on MinIO",
-                peers.our_load(db, source, check=lambda _: fingerprint(db.scan("loaded").to_reader())),
-                Contender("DuckDB with s3fs, store_rejects", by_duckdb, lambda _: found(theirs)),
-                Contender("Polars (keeps no rejects)", by_polars, lambda _: found(theirs)),
-            )
+            for title, url in {f"lineitem at scale {scale:g}": source, "1,000 files": "s3://bench/many/*.csv"}.items():
+                bench.compare(
+                    f"Load {title} on MinIO",
+                    peers.our_load(db, url, check=lambda _: fingerprint(db.scan("loaded").to_reader())),
+                    Contender("DuckDB with s3fs, store_rejects", partial(by_duckdb, url), lambda _: found(theirs)),
+                    Contender("Polars (keeps no rejects)", partial(by_polars, url), lambda _: found(theirs)),
+                )
             bench.compare(
                 f"Scan lineitem at scale {scale:g} on MinIO, CSV",
                 scans.our_scan(db, source, "csv"),
@@ -70,14 +73,31 @@ def s3(bench: Bench) -> None:
 
 
 def commands(bench: Bench) -> None:
-    """lineitem from the command line, on a warm cluster."""
+    """A load and a query of lineitem from the command line, on a warm cluster."""
     source, home = lineitem.clean(bench.folder, bench.scale), ("--home", bench.scratch("warm-home"))
+    sql = (peers.BULKFENCE, "sql", *home)
     peers.command(peers.BULKFENCE, "cluster", "start", *home)
     try:
         bench.compare(
             f"Whole command on a warm cluster, lineitem at scale {bench.scale:g}",
             peers.our_command(bench, source, "bulkfence load"),
             peers.duckdb_process(bench, source),
+        )
+        peers.command(*sql, f"CREATE EXTERNAL TABLE files ({column_list()}) STORED AS csv LOCATION '{source}'")
+        query, printing = (
+            "SELECT sum(l_partkey) FROM {}",
+            "import duckdb, sys; print(*duckdb.sql(sys.argv[1]).fetchall()[0])",
+        )
+        commands = {
+            "bulkfence sql": (*sql, "--csv", query.format("files")),
+            "DuckDB, whole process": (sys.executable, "-c", printing, query.format(peers.duckdb_csv(source))),
+        }
+        bench.compare(
+            f"Whole command on a warm cluster, a sum over lineitem's CSV at scale {bench.scale:g}",
+            *(
+                Contender(name, partial(peers.command, *words), lambda out: out.split()[-1])
+                for name, words in commands.items()
+            ),
         )
     finally:
         peers.command(peers.BULKFENCE, "cluster", "stop", *home)

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import lineitem, peers
-from benchmarks.harness import Bench, size_of
+from benchmarks.harness import Bench, seconds_of, size_of
 from bulkfence.formats.batch import Want
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.registry import probe
@@ -72,14 +72,14 @@ def cold(bench: Bench) -> None:
 
 
 def memory(bench: Bench) -> None:
-    """An engine's peak resident memory, for a file and for one ten times as large."""
+    """The time and an engine's peak resident memory, for a file and for one ten times as large."""
     peaks = []
     for scale in (bench.scale / 5, bench.scale * 2):
         source = lineitem.dirty(bench.folder, scale)
         with bench.connect() as db:
-            db.load(source, into=_fresh(db))
+            seconds = seconds_of(lambda path=source: db.load(path, into="lineitem"), 3, lambda: _fresh(db))
             peak = max(_peak_memory(engine.pid) for engine in db.engines())
-        peaks.append(f"{peak / 2**20:.0f} MiB for {source.stat().st_size / 1e9:.2f} GB")
+        peaks.append(f"{peak / 2**20:.0f} MiB and {seconds:.2f} s for {source.stat().st_size / 1e9:.2f} GB")
     bench.note("Peak memory of an engine, 1% bad rows", "; ".join(peaks))
 
 

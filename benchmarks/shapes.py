@@ -86,16 +86,19 @@ def shapes(bench: Bench) -> None:
             )
 
 
-def small_files(bench: Bench) -> None:
-    """10,000 files of 60 records."""
-
+def many_files(bench: Bench) -> Path:
     def write(folder: Path) -> None:
         folder.mkdir()
         header, *lines = lineitem.clean(bench.folder, 0.1).read_bytes().splitlines(keepends=True)
         for number in range(10_000):
             (folder / f"{number:05}.csv").write_bytes(b"".join([header, *lines[60 * number : 60 * number + 60]]))
 
-    files = lineitem.cached(bench.folder / "small-files", write) / "*.csv"
+    return lineitem.cached(bench.folder / "small-files", write)
+
+
+def small_files(bench: Bench) -> None:
+    """10,000 files of 60 records."""
+    files = many_files(bench) / "*.csv"
     with bench.connect() as db:
         bench.compare("Load 10,000 files of 60 records", peers.our_load(db, files), peers.duckdb_load(bench, files))
 

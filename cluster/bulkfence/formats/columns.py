@@ -70,10 +70,11 @@ class ColumnBuilder:
         """Start a batch in new memory, which its arrays will own."""
         plan = self._plan
         sizes = (plan[:, c.WIDTH] * capacity + 63) & ~63
-        plan[:, c.OFFSET] = np.cumsum(sizes) - sizes
+        ends = sizes.cumsum()
+        plan[:, c.OFFSET] = ends - sizes
         # A column that outgrew its dictionary once is not tried again.
         plan[:, c.DICTIONARY_SIZE] = np.minimum(plan[:, c.DICTIONARY_SIZE], 0)
-        self._arena = _aligned(int(sizes.sum()))
+        self._arena = _aligned(int(ends[-1]) if len(ends) else 0)
         self._valid = np.empty((len(plan), capacity), np.uint8)
         self._codes = np.empty((len(self._slots), capacity), np.int32)
         self._slots.fill(-1)

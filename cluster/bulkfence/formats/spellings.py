@@ -24,6 +24,10 @@ from bulkfence.tables.types import INTEGER_BYTES, Type
 _CLEAR_MAJORITY = 4
 _SEARCH_FOR_A_FIRST_VALUE = 4 * MIB
 _PLAIN = Spelling()
+_SOUGHT = {
+    **dict.fromkeys(("DATE", "TIMESTAMP", "TIMESTAMPTZ"), k.DATES),
+    **dict.fromkeys((*INTEGER_BYTES, "DECIMAL", "REAL", "DOUBLE"), k.NUMBERS),
+}
 
 Counts = Sequence[int]
 
@@ -36,14 +40,12 @@ def with_spellings(
         field: by_name[name] for field, name in enumerate(source.layout.fields) if name and _sought(by_name[name].type)
     }
     given = {field: each for field, column in typed.items() if (each := _given(column.type, reading))}
-    sought = [
-        _sought(typed[field].type) if field in typed and field not in given else 0 for field in range(scanner.fields)
-    ]
     open_ = {field: column for field, column in typed.items() if field not in given}
+    sought = [_sought(open_[field].type) if field in open_ else 0 for field in range(scanner.fields)]
     survey, settled = Survey(content, source, scanner, reading, sought), dict[int, Spelling | None]()
     for seen in survey.steps() if open_ else ():
-        settled = settle(survey.counts.tolist(), open_, source.layout.delimiter, reading, is_all=False)
-        is_empty = seen < _SEARCH_FOR_A_FIRST_VALUE and not survey.counts[list(open_), k.VALUES].all()
+        settled = settle(counts := survey.counts.tolist(), open_, source.layout.delimiter, reading, is_all=False)
+        is_empty = seen < _SEARCH_FOR_A_FIRST_VALUE and not all(counts[field][k.VALUES] for field in open_)
         if None not in settled.values() and not is_empty:
             break
     else:
@@ -77,27 +79,24 @@ def settle(
 ) -> dict[int, Spelling | None]:
     """By field. None where the values so far leave two readings."""
     numbers = [field for field, column in columns.items() if _sought(column.type) == k.NUMBERS]
-    dates = [field for field in columns if field not in numbers]
+    dates = [field for field, column in columns.items() if _sought(column.type) != k.NUMBERS]
     marks = {_mark_shown(counts[field]) for field in numbers} - {None}
     orders = {_order_shown(counts[field]) for field in dates} - {None}
+    mark, order = marks.pop() if len(marks) == 1 else None, orders.pop() if len(orders) == 1 else None
     settled: dict[int, Spelling | None] = {}
     for field, column in columns.items():
         given, known = _given(column.type, reading), reading.remembered.get(column.name)
         if given:
             settled[field] = given
-        elif field in numbers:
-            settled[field] = _number(
-                counts[field], column.type, marks.copy().pop() if len(marks) == 1 else None, known, delimiter, is_all
-            )
+        elif _sought(column.type) == k.NUMBERS:
+            settled[field] = _number(counts[field], column.type, mark, known, delimiter, is_all)
         else:
-            settled[field] = _date(counts[field], orders.copy().pop() if len(orders) == 1 else None, known, is_all)
+            settled[field] = _date(counts[field], order, known, is_all)
     return settled
 
 
 def _sought(type_: Type) -> int:
-    if type_.kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ"):
-        return k.DATES
-    return k.NUMBERS if type_.kind in (*INTEGER_BYTES, "DECIMAL") or type_.is_float else 0
+    return _SOUGHT.get(type_.kind, 0)
 
 
 def _given(type_: Type, reading: Reading) -> Spelling | None:

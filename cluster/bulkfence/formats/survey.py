@@ -43,7 +43,7 @@ class Survey:
                 k.survey_block(
                     window.buffer, spans, records, count, self.sought, self._markers, is_json, self.counts, workspace
                 )
-            for field in np.flatnonzero(self.counts[:, k.EXAMPLE]).tolist():
+            for field in self.counts[:, k.EXAMPLE].nonzero()[0].tolist():
                 span, self.counts[field, k.EXAMPLE] = int(self.counts[field, k.EXAMPLE]), 0
                 start = span & s.QUOTED - 1
                 self.examples.setdefault(field, str(window.buffer[start : start + (span >> 32)].data, errors="replace"))

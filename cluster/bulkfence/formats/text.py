@@ -128,6 +128,8 @@ class TextReader:
         extent, size = self.extent, stop - int(cursor[s.POSITION])
         if extent.records:  # a batch keeps all of its room for as long as it lives
             fitting = min(fitting, size * extent.records // (extent.end - extent.start) * 9 // 8 + self._block)
+        else:
+            fitting = min(fitting, size // self._scanner.fields + self._block)
         capacity = min(max(fitting, 1), size)
         records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
         self._builder.begin(capacity)

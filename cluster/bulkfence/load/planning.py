@@ -20,7 +20,7 @@ from bulkfence.targets.base import Target
 from bulkfence.work.probe import Probe
 
 _FEWEST_PER_ENGINE, _MOST_PER_ENGINE = 3, 8
-_LEAST_SPLIT, _AMPLE_SPLIT, _MOST_SPLIT = 8 * MIB, 96 * MIB, 256 * MIB
+_LEAST_SPLIT, _AMPLE_SPLIT, _MOST_SPLIT = 8 * MIB, 160 * MIB, 256 * MIB
 _FEWEST_FILES, _MOST_FILES = 256, 1024
 
 
@@ -58,14 +58,16 @@ def make_plan(
         tuple(files),
         tuple(sources),
         loaded_by,
-        split_size or _split_size(sum(map(estimated_size, sources)), engines),
+        split_size or _split_size(sum(map(estimated_size, sources)), engines, table),
         _files_at_once(len(sources), engines),
     )
 
 
-def _split_size(total: int, engines: int) -> int:
+def _split_size(total: int, engines: int, table: Table) -> int:
     """Each engine gets the same number of splits: enough to even out their work, and few, since each has a cost."""
     each = min(max(total // (engines * _AMPLE_SPLIT), _FEWEST_PER_ENGINE), _MOST_PER_ENGINE)
+    if table.kind == "postgres":  # the server is the slow part, and has nothing to do until the first is done
+        each = 4 * _MOST_PER_ENGINE
     return min(max(total // (each * engines) + 1, _LEAST_SPLIT), _MOST_SPLIT)
 
 
