@@ -9,6 +9,7 @@ import pytest
 import bulkfence
 from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import read_at
+from bulkfence.load.sources import list_sources
 from bulkfence.storage import Storage
 from support.crashes import Failpoint
 from support.flaky_s3 import flaky_s3
@@ -74,6 +75,19 @@ def test_create_is_conditional(bucket, tmp_path):
     for url in (f"{bucket}/point", f"{tmp_path}/point"):
         store = Storage().at(url)
         assert (store.create(url, b"first"), store.create(url, b"second"), store.read(url)) == (True, False, b"first")
+
+
+def test_a_glob_takes_files_and_folders_from_the_listing_alone(bucket, monkeypatch):
+    names, asked = ["a1.csv", "a2/deep/x.csv", "a2/y.csv", "a3 [x].csv"], []
+    for name in (*names, "b.csv"):
+        put(f"{bucket}/feed/{name}", name.encode())
+    s3_client().put_object(Bucket=bucket[5:], Key="feed/a2/", Body=b"")
+    right = [Storage().at(bucket).stat(f"{bucket}/feed/{name}") for name in names]
+    with flaky_s3(os.environ["AWS_ENDPOINT_URL"], lambda *request: asked.append(request)) as endpoint:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
+        assert list_sources(Storage(), [f"{bucket}/feed/a*"]) == right
+        assert list_sources(Storage(), [f"{bucket}/feed/**/a*.csv"]) == [right[0], right[3]]
+    assert not [path for method, path in asked if method == "HEAD" and "a1" in path]
 
 
 def test_listings_go_past_one_page(bucket):

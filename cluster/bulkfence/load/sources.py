@@ -82,9 +82,9 @@ def _expand(storage: Storage, url: str, typed: str) -> list[FileInfo]:
         url = os.path.normpath(f"{glob.escape(os.getcwd())}/{typed}")
     wants_hidden = is_hidden(url.rpartition("/")[2])
     files = []
-    for match in store.glob(url):
+    for match, file in store.glob(url).items():
         if wants_hidden or not is_hidden(match.rpartition("/")[2]):
-            files += [file] if (file := store.stat(match)) else store.walk(match.rstrip("/"))
+            files += [file] if file else store.walk(match.rstrip("/"))
     if not files:
         raise Refused(f"No file matches {typed}.")
     return files

@@ -24,7 +24,8 @@ class Store(Protocol):
     def walk(self, folder: str, *, hidden: bool = False) -> list[FileInfo]:
         """All files below a folder. Names that start with `.` or `_` count as hidden."""
 
-    def glob(self, pattern: str) -> list[str]: ...
+    def glob(self, pattern: str) -> dict[str, FileInfo | None]:
+        """By URL, what matches. None for anything but a file."""
 
     def is_folder(self, url: str) -> bool: ...
 

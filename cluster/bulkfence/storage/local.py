@@ -37,8 +37,8 @@ class LocalStore:
             files += [info for name in shown if (info := self.stat(f"{parent}/{name}"))]
         return files
 
-    def glob(self, pattern: str) -> list[str]:
-        return glob.glob(pattern, recursive=True)
+    def glob(self, pattern: str) -> dict[str, FileInfo | None]:
+        return {match: self.stat(match) for match in glob.glob(pattern, recursive=True)}
 
     def is_folder(self, url: str) -> bool:
         return os.path.isdir(url)

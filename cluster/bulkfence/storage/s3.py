@@ -60,9 +60,13 @@ class S3Store:
         below = len(folder) + 1
         return [file for file in files if hidden or not any(map(is_hidden, file.url[below:].split("/")))]
 
-    def glob(self, pattern: str) -> list[str]:
+    def glob(self, pattern: str) -> dict[str, FileInfo | None]:
         with _naming(pattern):
-            return [_SCHEME + path for path in self._fs.glob(pattern)]
+            found = {_SCHEME + path: entry for path, entry in self._fs.glob(pattern, detail=True).items()}
+        return {
+            url: FileInfo(url, entry["size"], entry["ETag"]) if entry["type"] == "file" and url[-1] != "/" else None
+            for url, entry in found.items()
+        }
 
     def is_folder(self, url: str) -> bool:
         return bool(next(self._pages(url, MaxKeys=1)).get("Contents")) or not _split(url)[1]
