@@ -26,8 +26,9 @@ def _hundred_rows(bench: Bench) -> Path:
 def small(bench: Bench) -> None:
     """A file of 100 records, from a cold start and on a warm cluster."""
     source, ours = _hundred_rows(bench), peers.our_command(bench, _hundred_rows(bench))
-    ours.check = lambda _: None
+
     bare = Contender("ray.init() and one actor", lambda: peers.command(sys.executable, "-c", _BARE_RAY))
+    ours.check = bare.check = lambda _: None
     bench.compare("Whole command, 100 records", ours, bare)
     home = bench.scratch("warm-home")
 

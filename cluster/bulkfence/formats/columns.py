@@ -136,7 +136,7 @@ def gather(buffer: Bytes, spans: Int64s, type_: pa.DataType, validity: pa.Buffer
     return pa.Array.from_buffers(type_, len(spans), [validity, pa.py_buffer(offsets), pa.py_buffer(data[:size])])
 
 
-def coded(values: pa.Array) -> pa.Array:
+def dictionary_if_few(values: pa.Array) -> pa.Array:
     """Strings as a dictionary, if they have few values."""
     for part in (values.slice(0, 2 * text.DICTIONARY_ENTRIES), values):  # most that have many show it early
         data, edges = value_bytes(part)

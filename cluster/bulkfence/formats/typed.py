@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
-from bulkfence.formats.columns import coded
+from bulkfence.formats.columns import dictionary_if_few
 from bulkfence.formats.conform import Conformed, Incompatible, conform
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.json_text import json_lines, to_text
@@ -92,7 +92,7 @@ class TypedReader:
             values = plain(values)
             if column.name in self._varied or not pa.types.is_string(values.type):
                 return None
-            if not pa.types.is_dictionary((values := coded(values)).type):
+            if not pa.types.is_dictionary((values := dictionary_if_few(values)).type):
                 self._varied.add(column.name)
                 return None
         entries, faults = conform(values.dictionary, column.type, self._want)

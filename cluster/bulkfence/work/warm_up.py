@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.formats.batch import Want
-from bulkfence.formats.columns import coded
+from bulkfence.formats.columns import dictionary_if_few
 from bulkfence.formats.head import Head
 from bulkfence.formats.kernels.cache import cache_folder, is_compiled, note_compiled
 from bulkfence.formats.registry import format_of, probe
@@ -37,7 +37,7 @@ def warm_up() -> None:
             _read("jsonl", b'{"a":1}\n')
             _judge()
             _avro()
-            coded(pa.array(["a"]))
+            dictionary_if_few(pa.array(["a"]))
             as_field(pa.array([1], pa.decimal128(9, 2)), Reading())
             tuples_of([pa.array(["a"]), pa.array([1]), pa.array([1], pa.decimal128(9, 2))], 1)
             note_compiled()
