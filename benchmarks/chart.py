@@ -7,13 +7,13 @@ from pathlib import Path
 
 DOCS = Path(__file__).parents[1] / "docs"
 _ROW = re.compile(r"^\| ([^|]*) \|[^|]*\| ([^|]*) \|[^|]*\| ([\d.]+)x \|", re.MULTILINE)
-_LINE, _EVEN, _PER_DOUBLING = 20, 520, 52
+_LINE, _EVEN, _PER_DOUBLING = 20, 600, 44
 
 
 def drawn() -> str:
     rows, marks, work = _ROW.findall((DOCS / "performance.md").read_text()), [], ""
     height = _LINE * (len(rows) + 2)
-    for ratio in (0.5, 1, 2, 4, 16, 64):
+    for ratio in (0.25, 0.5, 1, 2, 4, 16, 64):
         x = _EVEN + _PER_DOUBLING * math.log2(ratio)
         marks.append(f'<path d="M{x:.0f} {_LINE}V{height}" stroke="#ccc"/><text x="{x - 8:.0f}" y="14">{ratio}x</text>')
     for number, (name, peer, ratio) in enumerate(rows, 2):
