@@ -188,6 +188,21 @@ def test_scattered_rows_whose_text_repeats_in_only_some_batches(db, write, kind)
     assert len(list(Path(db.home).rglob("part-*.parquet"))) == 40
 
 
+@pytest.mark.parametrize("clause", ["", "PARTITIONED BY (part)", "USING iceberg PARTITIONED BY (part)"])
+@pytest.mark.parametrize("parts", [2, 40])
+def test_text_that_is_null_throughout_a_file_or_a_row_group(db, write, tmp_path, clause, parts):
+    rows = [(n, None, "x" if n > 140_000 and n % parts else None, n % parts) for n in range(150_000)]
+    source = write(
+        "in.csv", "id,never,late,part\n" + "".join(f"{n},,{late or ''},{part}\n" for n, _, late, part in rows)
+    )
+    for name in ("t", "again"):
+        db.sql(f"CREATE TABLE {name} (id INT, never VARCHAR, late VARCHAR, part INT) {clause}")
+    db.load(source, into="t")
+    db.insert("again", db.scan("t"))
+    for name in ("t", "again"):
+        assert [tuple(row.values()) for row in db.sql(f"FROM {name} ORDER BY id").to_pylist()] == rows
+
+
 def test_a_time_past_the_calendar_is_rejected_even_as_text(db, tmp_path):
     pq.write_table(pa.table({"at": pa.array([0, 2**63 - 1], pa.timestamp("us"))}), tmp_path / "in.parquet")
     db.sql('CREATE TABLE t ("at" VARCHAR)')
