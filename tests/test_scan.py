@@ -47,6 +47,7 @@ def open_requests(db):
 @pytest.mark.parametrize("suffix", [".gz", ""])
 def test_an_engine_lost_in_mid_scan_repeats_and_loses_no_row(db, long_file, suffix):
     external(db, str(long_file).removesuffix(".gz") + suffix)
+    wait_until(lambda: sum(each.state == "healthy" for each in db.engines()) == 2)  # the last test may have killed some
     seen = killed = 0
     for batch in db.scan("t"):
         assert (batch["id"][0].as_py(), batch["id"][-1].as_py()) == (seen, seen + len(batch) - 1)
