@@ -232,6 +232,13 @@ def test_edges(kind, text, result):
     assert convert([text], Type(kind)) == [result]
 
 
+def as_text(value, longest):
+    try:
+        return value.decode() if len(value.decode()) <= longest else "STRING_TOO_LONG"
+    except UnicodeDecodeError:
+        return "BAD_ENCODING"
+
+
 @given(
     st.lists(
         st.text(max_size=6).map(str.encode)
@@ -240,22 +247,10 @@ def test_edges(kind, text, result):
     )
 )
 def test_text_is_utf8_and_its_length_counts_characters(values):
-    def right(value):
-        try:
-            return value.decode() if len(value.decode()) <= 4 else "STRING_TOO_LONG"
-        except UnicodeDecodeError:
-            return "BAD_ENCODING"
-
-    assert convert(values, Type("VARCHAR", length=4)) == [right(value) for value in values]
+    assert convert(values, Type("VARCHAR", length=4)) == [as_text(value, 4) for value in values]
 
 
 def test_long_text_is_checked_wherever_it_is_cut_or_spoiled(effort):
-    def right(value):
-        try:
-            return value.decode() if len(value.decode()) <= 50 else "STRING_TOO_LONG"
-        except UnicodeDecodeError:
-            return "BAD_ENCODING"
-
     draw = random.Random(4)
     for _ in range(1000 * effort):
         text = bytearray("".join(draw.choices("aé\u0800\ud7ff東\U00010000\U0010ffff", k=draw.randint(20, 90))).encode())
@@ -263,4 +258,4 @@ def test_long_text_is_checked_wherever_it_is_cut_or_spoiled(effort):
             text[draw.randrange(len(text))] = draw.choice(b"a\x80\x8f\x90\x9f\xa0\xbf\xc0\xc1\xc2\xe0\xed\xf0\xf4\xf5")
         cut = draw.randrange(len(text))
         values = [bytes(text[:cut]), bytes(text[cut:])]  # together they may be valid, though neither is
-        assert convert(values, Type("VARCHAR", length=50)) == [right(value) for value in values]
+        assert convert(values, Type("VARCHAR", length=50)) == [as_text(value, 50) for value in values]
