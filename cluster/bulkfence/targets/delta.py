@@ -1,18 +1,16 @@
-"""Delta Lake. Engines write the data files; deltalake only keeps the log."""
+"""Delta Lake. Engines write the data files; deltalake reads the log, changes the schema and makes checkpoints."""
 
 import functools
 import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from datetime import datetime
-from decimal import Decimal
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, PostCommitHookProperties, Schema, Transaction
-from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
-from deltalake.transaction import AddAction, RemoveAction
+from deltalake import DeltaTable, Schema
+from deltalake.exceptions import DeltaError, TableNotFoundError
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
@@ -22,11 +20,14 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
+from bulkfence.targets import delta_log
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.partitions import partition_text
 from bulkfence.targets.writers import HiveStyleWriter
 
 # An application transaction outlives log clean-up, so its version is where the history's head is kept.
 _APPLICATION = "bulkfence"
+_CHECKPOINT_INTERVAL = 100  # deltalake's default
 _HARMLESS_FEATURES = {"timestampntz", "timestampwithouttimezone", "appendonly", "invariants", "vacuumprotocolcheck"}
 _MARKED_FEATURES = {
     "delta.columnMapping.mode": "columnMapping",
@@ -88,15 +89,38 @@ class DeltaTarget:
         self.storage.at(self.location).delete_folder(self.location)
 
     def data_folder(self, generation: str) -> str:
-        return f"{self.location}/data-{generation}"
+        return f"{self.location}/{_data_folder(generation)}"
 
     def sync_log(self, version: int) -> None:
         """deltalake does not wait for the disk."""
-        self.storage.at(self.location).sync([f"{self.location}/_delta_log/{version:020}.json"])
+        self.storage.at(self.location).sync([delta_log.entry_url(self.location, version)])
 
-    def _open(self) -> DeltaTable:
+    def create_entry(self, version: int, actions: Iterable[delta_log.Action]) -> bool:
+        """Write this version of the log, unless someone else has."""
+        store = self.storage.at(self.location)
+        if not store.stat(delta_log.entry_url(self.location, version - 1)):
+            # Log clean-up has been here. If it took this version's entry too, no reader would see a new one.
+            with _as_os_error(self.location):
+                if self._open().version() >= version:
+                    return False
+        return store.create(delta_log.entry_url(self.location, version), delta_log.encode(actions))
+
+    def checkpoint_if_due(self, version: int, configuration: Mapping[str, str]) -> None:
+        """Keep the log short, as the table's properties ask."""
+        # The commit stands whatever happens here, and the next checkpoint makes up for this one.
+        with suppress(DeltaError, OSError, ValueError, ZeroDivisionError):
+            if (version + 1) % int(configuration.get("delta.checkpointInterval", _CHECKPOINT_INTERVAL)):
+                return
+            delta = self._open(version)
+            delta.create_checkpoint()
+            checkpoint = delta_log.entry_url(self.location, version, "checkpoint.parquet")
+            self.storage.at(self.location).sync([checkpoint, f"{self.location}/_delta_log/_last_checkpoint"])
+            if configuration.get("delta.enableExpiredLogCleanup", "true").lower() == "true":
+                delta.cleanup_metadata()
+
+    def _open(self, version: int | None = None) -> DeltaTable:
         try:
-            return DeltaTable(self._uri, storage_options=self._options)
+            return DeltaTable(self._uri, version=version, storage_options=self._options)
         except TableNotFoundError:
             raise Refused(f"There is no Delta log for table {self.table.name} at {self.location}.") from None
 
@@ -160,47 +184,38 @@ class DeltaSnapshot:
         exact = [each.name for each in table.columns if each.type.precision <= 15 and each.type.kind != "REAL"]
         listing = []
         for action in sorted(actions.to_pylist(), key=lambda each: (each["modification_time"], each["path"])):
-            path = unquote(action["path"])
-            url = path.removeprefix("file://") if "://" in path else f"{location}/{path}"
-            partition = {name: _text(action["partition"][name]) for name in table.partitioned_by}
+            url = delta_log.file_url(location, action["path"])
+            partition = {name: partition_text(pa.scalar(action["partition"][name])) for name in table.partitioned_by}
             least, most = action.get("min") or {}, action.get("max") or {}
             bounds = {name: (least[name], _widened(most.get(name))) for name in exact if name in least}
             listing.append((action["path"], TableFile(FileInfo(url, action["size_bytes"], ""), partition, bounds)))
         return listing
 
     def commit(self, change: Change) -> bool:
-        if (change.replaces or change.removed) and self._delta.metadata().configuration.get(
-            "delta.appendOnly"
-        ) == "true":
-            raise Refused(f"Table {self._target.table.name} is marked delta.appendOnly, so its rows cannot change.")
-        now, target = int(time.time() * 1000), self._target
-        actions: list[Any] = [
-            AddAction(f"data-{change.generation}/{file.path}", file.size, file.partition, now, True, file.statistics)
-            for file in change.added
-        ]
-        if change.removed:
-            gone = set(change.removed)
-            actions += [
-                RemoveAction(unquote(path), True, now, each.file.size, each.partition)
-                for path, each in self._listing
-                if each.file.url in gone
-            ]
-        pointer = None if change.head is None else [Transaction(_APPLICATION, change.head)]
-        with _as_os_error(target.location):
-            try:
-                self._delta.create_write_transaction(
-                    actions,
-                    "overwrite" if change.replaces else "append",
-                    self._delta.schema(),
-                    list(target.table.partitioned_by) or None,
-                    # Left to itself, deltalake would move an append on to a later version, unchecked.
-                    commit_properties=CommitProperties(max_commit_retries=0, app_transactions=pointer),
-                    post_commithook_properties=PostCommitHookProperties(),
-                )
-            except CommitFailedError:
-                return False
-        target.sync_log(self.version + 1)
+        target, configuration = self._target, self._delta.metadata().configuration
+        if (change.replaces or change.removed) and configuration.get("delta.appendOnly", "").lower() == "true":
+            raise Refused(f"Table {target.table.name} is marked delta.appendOnly, so its rows cannot change.")
+        if not target.create_entry(self.version + 1, self._actions(change, configuration)):
+            return False
+        target.checkpoint_if_due(self.version + 1, configuration)
         return True
+
+    def _actions(self, change: Change, configuration: Mapping[str, str]) -> Iterator[delta_log.Action]:
+        now = int(time.time() * 1000)
+        yield delta_log.commit_info(now=now, read_version=self.version, overwrites=change.replaces)
+        for added in change.added:
+            yield delta_log.add(_data_folder(change.generation), added, now=now)
+        if change.replaces or change.removed:
+            removed = set(change.removed)
+            for logged_path, stored in self._listing:
+                if change.replaces or stored.file.url in removed:
+                    yield delta_log.remove(logged_path, stored, now=now)
+        if change.head is not None:
+            yield delta_log.lasting_transaction(_APPLICATION, change.head, configuration)
+
+
+def _data_folder(generation: str) -> str:
+    return f"data-{generation}"
 
 
 def _delta_schema(columns: Iterable[Column]) -> Schema:
@@ -210,10 +225,6 @@ def _delta_schema(columns: Iterable[Column]) -> Schema:
 def _widened(most: Any) -> Any:
     """The protocol lets a writer cut a timestamp's bound down to the millisecond."""
     return most.replace(microsecond=most.microsecond // 1000 * 1000 + 999) if isinstance(most, datetime) else most
-
-
-def _text(value: object) -> str | None:
-    return None if value is None else format(value, "f") if isinstance(value, Decimal) else str(value)
 
 
 @contextmanager
