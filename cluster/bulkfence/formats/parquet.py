@@ -19,6 +19,7 @@ from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, 
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.bounds import Bounds, usable
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
 
@@ -81,10 +82,10 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
     kept = [True] * len(groups)
     if want.filter:
         # Statistics of another type, such as numbers kept as text, would order differently.
-        usable = zip(columns, leaves, types, strict=True)
+        fields_read = zip(columns, leaves, types, strict=True)
         bounded = {
             each.name: own[0]
-            for each, own, type_ in usable
+            for each, own, type_ in fields_read
             if each in want.filter.bounded and type_ == arrow_type(each.type)
         }
         kept = want.filter.may_match([_bounds(group, bounded) for group in groups.values()])
@@ -136,13 +137,13 @@ def _is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
     return bool(is_coded and chunk.total_uncompressed_size < 3 * chunk.num_values)
 
 
-def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, tuple[Any, Any]]:
+def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, Bounds]:
     bounds = {}
     for name, leaf in leaves.items():
         statistics = group.column(leaf).statistics
         if statistics is not None and statistics.has_min_max:
             with suppress(ValueError, OverflowError):  # cut in mid-character, or past Python's dates
-                bounds[name] = statistics.min, statistics.max
+                bounds[name] = usable(statistics.min, statistics.max)
     return bounds
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from bulkfence.errors import Error
 from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.bounds import UNBOUNDED, Bounds
 from bulkfence.tables.definition import Column
 
 if TYPE_CHECKING:
@@ -90,13 +91,13 @@ class Filter:
         chosen = rows.select(schema.names)
         return holds(self.condition, chosen.cast(schema) if len(schema) else chosen).fill_null(False)
 
-    def may_match(self, bounds: list[Mapping[str, tuple[Any, Any]]]) -> list[bool]:
+    def may_match(self, bounds: list[Mapping[str, Bounds]]) -> list[bool]:
         """For each file or row group, from the least and greatest values that are known of it."""
         if self.on_bounds is None or not any(bounds):
             return [True] * len(bounds)
         edges = {
             f"{edge}{index}": pa.array(
-                [each.get(column.name, (None, None))[side] for each in bounds], arrow_type(column.type)
+                [known.get(column.name, UNBOUNDED)[side] for known in bounds], arrow_type(column.type)
             )
             for index, column in enumerate(self.bounded)
             for side, edge in enumerate(("low", "high"))

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Protocol
 
 from bulkfence.ledger.history import History
 from bulkfence.ledger.records import DataFile
 from bulkfence.storage import FileInfo
+from bulkfence.tables.bounds import Bounds
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.writers import FileWriter
 
@@ -15,8 +16,8 @@ from bulkfence.targets.writers import FileWriter
 class TableFile:
     file: FileInfo
     partition: dict[str, str | None] = field(default_factory=dict)
-    bounds: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """The least and greatest value of some columns, where the table's log has them."""
+    bounds: dict[str, Bounds] = field(default_factory=dict)
+    """By column, where the table's log has bounds that can be trusted."""
 
 
 @dataclass(frozen=True)

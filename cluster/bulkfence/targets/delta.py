@@ -4,8 +4,6 @@ import functools
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from datetime import datetime
-from typing import Any
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -23,6 +21,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.targets import delta_log
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.partitions import partition_text
+from bulkfence.targets.statistics import logged_bounds
 from bulkfence.targets.writers import HiveStyleWriter
 
 # An application transaction outlives log clean-up, so its version is where the history's head is kept.
@@ -179,16 +178,16 @@ class DeltaSnapshot:
         """Oldest first, each with its path as the log spells it."""
         location, table = self._target.location, self._target.table
         with _as_os_error(location):
-            actions = pa.table(self._delta.get_add_actions(flatten=False))
-        # The log holds numbers as JSON, which some writers make through doubles.
-        exact = [each.name for each in table.columns if each.type.precision <= 15 and each.type.kind != "REAL"]
+            adds = pa.table(self._delta.get_add_actions(flatten=False))
+        if not len(adds):
+            return []
+        adds = adds.sort_by([("modification_time", "ascending"), ("path", "ascending")])
+        facts = adds.select([name for name in ("path", "size_bytes", "partition") if name in adds.column_names])
         listing = []
-        for action in sorted(actions.to_pylist(), key=lambda each: (each["modification_time"], each["path"])):
-            url = delta_log.file_url(location, action["path"])
-            partition = {name: partition_text(pa.scalar(action["partition"][name])) for name in table.partitioned_by}
-            least, most = action.get("min") or {}, action.get("max") or {}
-            bounds = {name: (least[name], _widened(most.get(name))) for name in exact if name in least}
-            listing.append((action["path"], TableFile(FileInfo(url, action["size_bytes"], ""), partition, bounds)))
+        for add, bounds in zip(facts.to_pylist(), logged_bounds(adds, table.columns), strict=True):
+            file = FileInfo(delta_log.file_url(location, add["path"]), add["size_bytes"], "")
+            partition = {name: partition_text(pa.scalar(add["partition"][name])) for name in table.partitioned_by}
+            listing.append((add["path"], TableFile(file, partition, bounds)))
         return listing
 
     def commit(self, change: Change) -> bool:
@@ -220,11 +219,6 @@ def _data_folder(generation: str) -> str:
 
 def _delta_schema(columns: Iterable[Column]) -> Schema:
     return Schema.from_arrow(arrow_schema(columns))
-
-
-def _widened(most: Any) -> Any:
-    """The protocol lets a writer cut a timestamp's bound down to the millisecond."""
-    return most.replace(microsecond=most.microsecond // 1000 * 1000 + 999) if isinstance(most, datetime) else most
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""A data file's column statistics, as the Delta log wants them."""
+"""A data file's column statistics, as the Delta log holds them."""
 
 import itertools
 import math
@@ -8,13 +8,16 @@ from decimal import Decimal
 from typing import Any
 
 import msgspec
+import pyarrow as pa
 import pyarrow.parquet as pq
 
+from bulkfence.tables.bounds import Bounds, above_prefix, usable
 from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Type
 
 INDEXED_COLUMNS = 32  # Delta's default for dataSkippingNumIndexedCols
 _TEXT_PREFIX = 32
+_DIGITS_IN_A_DOUBLE = 15
 _encoder = msgspec.json.Encoder(decimal_format="number")
 
 
@@ -29,16 +32,70 @@ def delta_statistics(metadata: pq.FileMetaData, columns: Sequence[Column], with_
             continue
         chunks = [group.column(leaf).statistics for group in groups]
         nulls[column.name] = sum(chunk.null_count for chunk in chunks)
-        filled = [chunk for chunk in chunks if chunk.num_values]
         if column.type.kind == "VARBINARY" or column.name in with_nan:
             continue
-        if filled and all(chunk.has_min_max for chunk in filled):
+        if filled := bounding_statistics(metadata, leaf):
             low, high = _extremes(filled, column.type)
             low, high = _bound(low, upper=False), _bound(high, upper=True)
             if low is not None and high is not None:
                 least[column.name], most[column.name] = low, high
     statistics = {"numRecords": metadata.num_rows, "minValues": least, "maxValues": most, "nullCount": nulls}
     return _encoder.encode(statistics).decode()
+
+
+def bounding_statistics(metadata: pq.FileMetaData, leaf: int) -> list[pq.Statistics]:
+    """The statistics that together bound a leaf column of a file that we wrote. None do unless all its values count.
+
+    pyarrow gives a row group no minimum and maximum if either has over 4,096 bytes.
+    """
+    chunks = (metadata.row_group(index).column(leaf).statistics for index in range(metadata.num_row_groups))
+    filled = [chunk for chunk in chunks if chunk.num_values]
+    return filled if all(chunk.has_min_max for chunk in filled) else []
+
+
+def logged_bounds(adds: pa.Table, columns: Sequence[Column]) -> list[dict[str, Bounds]]:
+    """For each of a table's add actions, as deltalake gives them, what any writer's statistics prove."""
+    bounds: list[dict[str, Bounds]] = [{} for _ in range(len(adds))]
+    minima, maxima = _by_column(adds, "min"), _by_column(adds, "max")
+    for column in columns:
+        if _is_logged_exactly(column.type) and column.name in minima and column.name in maxima:
+            edges = zip(bounds, _as_python(minima[column.name]), _as_python(maxima[column.name]), strict=True)
+            for of_file, least, greatest in edges:
+                of_file[column.name] = usable(least, _widened(greatest))
+    return bounds
+
+
+def _by_column(adds: pa.Table, side: str) -> dict[str, pa.ChunkedArray]:
+    if side not in adds.column_names:
+        return {}
+    return dict(zip(adds[side].type.names, adds[side].flatten(), strict=True))
+
+
+def _is_logged_exactly(type_: Type) -> bool:
+    """The log holds numbers as JSON, which some writers make through doubles. It has no one spelling for bytes."""
+    return not type_.is_nested and type_.kind not in ("REAL", "VARBINARY") and type_.precision <= _DIGITS_IN_A_DOUBLE
+
+
+def _as_python(edges: pa.ChunkedArray) -> list[Any]:
+    """A time outside Python's calendar, such as the end of 9999 in a western zone, becomes None."""
+
+    def within_calendar(edge: pa.Scalar) -> Any:
+        try:
+            return edge.as_py()
+        except OverflowError:
+            return None
+
+    return [within_calendar(edge) for edge in edges]
+
+
+def _widened(greatest: Any) -> Any:
+    """The protocol lets a writer cut a maximum down: a timestamp to the millisecond, and a text to any prefix."""
+    if isinstance(greatest, datetime):
+        return greatest.replace(microsecond=greatest.microsecond // 1000 * 1000 + 999)
+    if isinstance(greatest, str):
+        # Older Spark marks a cut with U+FFFD, as if no character came after that one.
+        return None if greatest.endswith("\ufffd") else above_prefix(greatest)
+    return greatest
 
 
 def _first_leaves(columns: Sequence[Column]) -> Iterator[int]:

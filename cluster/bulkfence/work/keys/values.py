@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import Batch
 from bulkfence.formats.shapes import plain
+from bulkfence.tables.bounds import UNBOUNDED, Bounds, may_overlap
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
@@ -110,16 +111,17 @@ def matching(
     """
     if not stored.files or not len(wanted[0]):
         return
-    sought, ranges = HashSet(hashes_of(wanted)), [pc.min_max(values).as_py() for values in wanted]
+    sought, ranges = HashSet(hashes_of(wanted)), dict(zip(names, map(_bounds, wanted), strict=True))
     for index, file in enumerate(stored.files):
-        if all(_overlap(file.bounds.get(name), edges) for name, edges in zip(names, ranges, strict=True)):
+        if all(may_overlap(file.bounds.get(name, UNBOUNDED), bounds) for name, bounds in ranges.items()):
             for batch in stored.read(context, index, list(dict.fromkeys((*columns, *names)))):
                 batch.remove(~sought.may_have(hashes_of(keys_of(batch.rows, names))))
                 if len(batch.rows):
                     yield index, batch
 
 
-def _overlap(bounds: tuple[Any, Any] | None, edges: dict[str, Any]) -> bool:
-    if bounds is None or None in (*bounds, edges["min"]) or isinstance(edges["min"], float):  # NaN is in no bounds
-        return True
-    return not (bounds[1] < edges["min"] or bounds[0] > edges["max"])
+def _bounds(values: pa.Array) -> Bounds:
+    if pa.types.is_floating(values.type):  # NaN is a key like any other, and in no file's bounds
+        return UNBOUNDED
+    edges = pc.min_max(values).as_py()
+    return edges["min"], edges["max"]
