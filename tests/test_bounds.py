@@ -1,8 +1,11 @@
 """Statistics may spare a file or a row group, but never hide a row."""
 
 import json
+import os
 import struct
 from datetime import UTC, datetime
+from decimal import Decimal
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,9 +13,12 @@ import pytest
 from deltalake import DeltaTable
 from hypothesis import given
 from hypothesis import strategies as st
+from pyiceberg.io.pyarrow import _dataframe_to_data_files
+from pyiceberg.types import DecimalType, IntegerType, LongType
 
 from bulkfence.tables.bounds import above_prefix
 from support.delta_logs import append_entry
+from support.iceberg_tables import iceberg_table
 
 PREFIX = "https://example.com/catalogue/it"
 
@@ -92,11 +98,80 @@ def test_a_delta_bound_past_the_calendar(db, tmp_path):
     assert ids(db, "v > '2000-01-01'") == [1]
 
 
+def two_row_groups(first, rest):
+    """Rows that come in two batches, each large enough for a row group of our files."""
+    halves = [first] + [rest] * 69_999, [rest] * 70_000
+    return pa.concat_tables(
+        pa.table({"id": range(70_000 * number, 70_000 * (number + 1)), "v": half}) for number, half in enumerate(halves)
+    )
+
+
 def test_delta_statistics_cover_every_row_group_or_are_left_out(db):
-    location = db.sql("CREATE TABLE t (id INT, v VARCHAR); SHOW TABLES")["location"][0].as_py()
-    db.insert("t", pa.table({"id": range(70_000), "v": ["z" * 5000] + ["m" * 500] * 69_999}))
+    db.sql("CREATE TABLE t (id INT, v VARCHAR)")
+    location = db.insert("t", two_row_groups("z" * 5000, "m")).location
     (add,) = pa.table(DeltaTable(location).get_add_actions()).to_pylist()
-    assert (add["max"]["v"], add["max"]["id"]) == (None, 69_999)
+    assert (add["max"]["v"], add["max"]["id"]) == (None, 139_999)
+
+
+@pytest.mark.parametrize(
+    ("type_", "odd", "usual", "condition"),
+    [
+        ("VARCHAR", "z" * 5000, "m", "v <= 'm'"),
+        ("VARCHAR", "a" * 5000, "m", "v >= 'm'"),
+        ("VARBINARY", b"z" * 5000, b"m", None),
+        ("VARCHAR", "\ud7ff" * 20, "m", None),
+        ("DOUBLE", float("nan"), 1.0, None),
+    ],
+    ids=["long greatest", "long least", "long bytes", "cut below the surrogates", "NaN"],
+)
+def test_iceberg_bounds_cover_every_row_or_are_left_out(db, type_, odd, usual, condition):
+    db.sql(f"CREATE TABLE t (id INT, v {type_}) USING iceberg")
+    db.insert("t", two_row_groups(odd, usual))
+    table = iceberg_table(db)
+    (task,) = table.scan().plan_files()
+    assert len(task.file.split_offsets) == 2
+    assert (list(dict(task.file.lower_bounds)), list(dict(task.file.upper_bounds))) == ([1], [1])
+    if condition:
+        table.delete(condition)
+        assert ids(db) == [0]
+
+
+def test_iceberg_text_bounds_that_may_leave_out_a_row_group_are_not_trusted(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id BIGINT, v VARCHAR UNIQUE) USING iceberg")
+    # Its bounds come from the code in PyIceberg that gave release 0.2.0 its own.
+    pq.write_table(pa.table({"id": range(4), "v": ["x", "z" * 5000, "m", "n"]}), tmp_path / "old.parquet", 2)
+    iceberg_table(db).add_files([str(tmp_path / "old.parquet")])
+    assert ids(db, "v = 'x'") == [0]
+    assert db.load(write("again.csv", "id,v\n8,x\n"), into="t", max_rejects=1).rejected == 1
+    db.load(write("new.csv", "id,v\n9,x\n"), into="t", replace_where="v = 'x'")
+    assert ids(db) == [1, 2, 3, 9]
+
+
+def test_sound_iceberg_text_bounds_spare_files_despite_a_row_group_of_nulls(db):
+    db.sql("CREATE TABLE t (id INT, v VARCHAR) USING iceberg")
+    rows = two_row_groups("a", "m")
+    location = db.insert("t", pa.concat_tables([rows, two_row_groups(None, None).cast(rows.schema)])).location
+    (file,) = Path(location).rglob("part-*.parquet")
+    file.unlink()
+    assert ids(db, "v > 'm'") == []
+
+
+def test_iceberg_bounds_of_promoted_columns_and_of_times_past_the_calendar(db):
+    db.sql("CREATE TABLE t (id BIGINT, n BIGINT, price DECIMAL(20,2), until TIMESTAMP) USING iceberg")
+    table = iceberg_table(db)
+    with table.update_schema(allow_incompatible_changes=True) as schema:
+        schema.update_column("n", IntegerType()).update_column("price", DecimalType(4, 2))
+    prices, times = pa.array([Decimal("-1.5")] * 2, pa.decimal128(4, 2)), pa.array([0, 0], pa.timestamp("us"))
+    rows = pa.table({"id": [0, 1], "n": pa.array([-7, 7], pa.int32()), "price": prices, "until": times})
+    (file,) = _dataframe_to_data_files(table.metadata, rows, table.io)
+    file.upper_bounds[4] = struct.pack("<q", 2**62)
+    with table.transaction() as transaction, transaction.update_snapshot().fast_append() as snapshot:
+        snapshot.append_data_file(file)
+    with table.update_schema() as schema:
+        schema.update_column("n", LongType()).update_column("price", DecimalType(20, 2))
+    assert ids(db, "n = -7 AND price = -1.5 AND until < '2000-01-01'") == [0]
+    os.remove(file.file_path)
+    assert ids(db, "n > 7") == ids(db, "price > -1.5") == []
 
 
 @given(*[st.text("a\ud7ff\ue000\U0010ffff", max_size=3)] * 2)

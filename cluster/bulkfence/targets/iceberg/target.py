@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, timedelta
 from typing import Any
 from urllib.parse import quote
 
@@ -12,7 +11,6 @@ from msgspec.structs import replace
 from pyiceberg import exceptions, types
 from pyiceberg.catalog import Catalog as IcebergCatalog
 from pyiceberg.catalog import load_catalog
-from pyiceberg.conversions import from_bytes
 from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.schema import index_by_id
@@ -29,6 +27,7 @@ from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.types import Type
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
 from bulkfence.targets.partitions import partition_text
 
@@ -213,21 +212,13 @@ class IcebergSnapshot:
 
     def _table_file(self, url: str, file: Any) -> TableFile:
         schema, spec = self._table.schema(), self._table.specs()[file.spec_id]
-        bounds, partition = {}, {}
-        for field in schema.fields:
-            edges = [(each or {}).get(field.field_id, b"") for each in (file.lower_bounds, file.upper_bounds)]
-            if (
-                all(edges)
-                and isinstance(field.field_type, _BOUNDED)
-                and (len(edges[0]) == 8 or not isinstance(field.field_type, types.LongType))
-            ):
-                low, high = (_plain(from_bytes(field.field_type, edge), field.field_type) for edge in edges)
-                bounds[field.name] = low, high
+        partition = {}
         for index, part in enumerate(spec.fields):  # files that were added from a Hive table lack these columns
             source = next((each for each in schema.fields if each.field_id == part.source_id), None)
             if source and isinstance(part.transform, IdentityTransform):
-                partition[source.name] = partition_text(pa.scalar(_plain(file.partition[index], source.field_type)))
-        return TableFile(FileInfo(url, file.file_size_in_bytes, ""), partition, bounds)
+                value = python_value(file.partition[index], source.field_type)
+                partition[source.name] = partition_text(pa.scalar(value))
+        return TableFile(FileInfo(url, file.file_size_in_bytes, ""), partition, trusted_bounds(file, schema))
 
     def commit(self, change: Change) -> bool:
         table, folder = self._table, self._target.data_folder(change.generation)
@@ -266,33 +257,11 @@ class IcebergSnapshot:
             self._target.home.storage.at(self._target.location).sync(path.replace("file://", "", 1) for path in paths)
 
 
-_BOUNDED = (
-    types.IntegerType,
-    types.LongType,
-    types.DecimalType,
-    types.StringType,
-    types.DateType,
-    types.TimestampType,
-    types.TimestamptzType,
-)
-
-
 def _written_by(snapshot: Any, table: IcebergTable) -> list[str]:
     manifests = (
         each.manifest_path for each in snapshot.manifests(table.io) if each.added_snapshot_id == snapshot.snapshot_id
     )
     return [snapshot.manifest_list, *manifests]
-
-
-def _plain(value: Any, type_: object) -> Any:
-    """Manifests hold dates and times as numbers."""
-    if isinstance(value, int) and isinstance(type_, types.DateType):
-        return date(1970, 1, 1) + timedelta(value)
-    if isinstance(value, int) and isinstance(type_, types.TimestampType | types.TimestamptzType):
-        return datetime(1970, 1, 1, tzinfo=UTC if isinstance(type_, types.TimestamptzType) else None) + timedelta(
-            microseconds=value
-        )
-    return value
 
 
 def _as_stored(type_: Type) -> Type:

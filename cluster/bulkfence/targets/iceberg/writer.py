@@ -1,13 +1,14 @@
 """Iceberg's data files: Parquet with field ids, partitioned by the table's transforms."""
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import msgspec
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.io import pyarrow as iceberg_arrow
 from pyiceberg.manifest import DataFile as IcebergFile
 from pyiceberg.manifest import DataFileContent, FileFormat
@@ -21,7 +22,9 @@ from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.ledger.records import DataFile
 from bulkfence.tables.arrow import is_compact
 from bulkfence.tables.definition import Table
+from bulkfence.targets.iceberg.bounds import SOUND_FILE_SUFFIX, doubtful_fields
 from bulkfence.targets.partitions import partition_text
+from bulkfence.targets.statistics import bounding_statistics
 from bulkfence.targets.writers import Partition, noting_nan
 
 
@@ -43,7 +46,7 @@ class IcebergWriter:
     schema: Schema
     spec: PartitionSpec
     properties: dict[str, str]
-    suffix = ".parquet"
+    suffix = SOUND_FILE_SUFFIX
     takes_compact = True
 
     @property
@@ -75,12 +78,23 @@ class IcebergWriter:
             return rows.cast(pa.schema(field.with_type(ours) if is_compact(ours) else field for field, ours in pairs))
 
         metadata = write_parquet(path, noting_nan(map(with_ids, tables), with_nan), columns, is_portable=True)
+        return self._statistics(metadata, with_nan)
+
+    def _statistics(self, metadata: pq.FileMetaData, with_nan: Collection[str]) -> str:
+        """What the manifest is to say of a file. A column gets bounds only if they hold for all of its values."""
         plan = iceberg_arrow.compute_statistics_plan(self.schema, self.properties)
-        found = iceberg_arrow.data_file_statistics_from_parquet_metadata(
-            metadata, plan, iceberg_arrow.parquet_path_to_id_mapping(self.schema)
-        ).to_serialized_dict()
-        for name in with_nan:
-            found["upper_bounds"].pop(self.schema.find_field(name).field_id, None)
+        ids = iceberg_arrow.parquet_path_to_id_mapping(self.schema)
+        statistics = iceberg_arrow.data_file_statistics_from_parquet_metadata(metadata, plan, ids)
+        for leaf in range(metadata.num_columns):
+            path = metadata.schema.column(leaf).path
+            if path in with_nan or not bounding_statistics(metadata, leaf):
+                statistics.column_aggregates.pop(ids[path], None)
+        for field_id, extremes in list(statistics.column_aggregates.items()):
+            try:
+                extremes.max_as_bytes()
+            except UnicodeEncodeError:  # pyiceberg rounds a text that it cuts at U+D7FF up to a surrogate
+                del statistics.column_aggregates[field_id]
+        found = statistics.to_serialized_dict()
         return msgspec.json.encode(
             _Statistics(self.spec.spec_id, *(found[name] for name in _Statistics.__struct_fields__[1:]))
         ).decode()
@@ -116,6 +130,9 @@ def manifest_entry(metadata: TableMetadata, url: str, file: DataFile) -> Iceberg
         **statistics,
     )
     entry.spec_id = spec.spec_id
+    for field_id in doubtful_fields(entry, metadata.schema()):  # in a load that an earlier release began
+        entry.lower_bounds.pop(field_id, None)
+        entry.upper_bounds.pop(field_id, None)
     return entry
 
 
