@@ -1,7 +1,7 @@
 """What a reader yields: good rows, rejects, and the way from a row back to its record."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.faults import Fault
+from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import BATCH_BYTES, Extent
 from bulkfence.tables.definition import Column
 from bulkfence.tables.filters import Filter
@@ -51,6 +52,8 @@ class Want:
     checksums: bool = False
     trusted: bool = False
     """Whether values of the right type are known to fit, as in a table's own files."""
+    nested_fields: Mapping[str, TableField] = field(default_factory=dict)
+    """By name, the columns whose struct fields are known by id."""
 
 
 @dataclass

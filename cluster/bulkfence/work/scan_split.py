@@ -2,14 +2,15 @@
 
 import threading
 import time
-from collections.abc import Generator
-from dataclasses import dataclass, field
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.batch import Batch, Want
+from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import Extent, Piece, Position
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
@@ -30,6 +31,7 @@ class ScanPart:
     file: FileInfo
     partition: dict[str, str | None]
     piece: Piece
+    nested_fields: Mapping[str, TableField] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, order=True)
@@ -118,6 +120,7 @@ class ScanSplit:
         columns = tuple(dict.fromkeys((*self.output, *(self.filter.columns if self.filter else ()))))
         want = Want(columns, self.reading, False, context.batch_bytes, self.filter, trusted=self.trusted)
         for number, part in list(enumerate(self.parts))[self.bookmark.part :]:
+            want = replace(want, nested_fields=part.nested_fields)
             rows = table_file_rows(context, self.table, part.file, part.partition, want, part.piece)
             sent = self.bookmark.records if number == self.bookmark.part else 0
             for batch in rows:
