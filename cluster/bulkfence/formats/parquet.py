@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.json_text import to_text
+from bulkfence.formats.nested_fields import matched_by_id, stored_id
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content, seekable
@@ -49,16 +50,15 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
 
 def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
     fields = schema(content, file)
-    ids = [(field.metadata or {}).get(b"PARQUET:field_id") for field in fields]
+    ids = [stored_id(field) for field in fields]
     if None in ids and reading.mapped_ids:
         known = reading.field_ids | reading.mapped_ids
         ids = [known.get(name, -place) for place, name in enumerate(fields.names, 1)]
     if None in ids or not reading.field_ids:
         return typed_source("parquet", file, fields.names, columns, reading)
     names = {number: name for name, number in reading.field_ids.items()}
-    return typed_source(
-        "parquet", file, [names.get(int(each or 0), f"with the id {int(each or 0)}") for each in ids], columns, reading
-    )
+    current_names = [names.get(number or 0, f"with the id {number}") for number in ids]
+    return typed_source("parquet", file, current_names, columns, reading)
 
 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
@@ -117,7 +117,15 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
                 rows, [number], list(old_times.values()), False
             )
             batches = (_with_nanoseconds(*pair, list(old_times)) for pair in zip(batches, nanos, strict=True))
-        yield from batches
+        for batch in batches:
+            yield _with_fields_by_id(batch, columns, want) if want.nested_fields else batch
+
+
+def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], want: Want) -> pa.RecordBatch:
+    for index, column in enumerate(columns):
+        if field := want.nested_fields.get(column.name):
+            batch = batch.set_column(index, column.name, matched_by_id(batch.column(index), field))
+    return batch
 
 
 def _leaves(fields: pa.Schema) -> list[range]:

@@ -106,12 +106,12 @@ def splits(files: list[TableFile], reading: Reading, split_size: int | None = No
             yield tuple(small)
             small, filled = [], 0
         if share <= 1 or compression_of(file.url) or encoding_of(file.url, reading):
-            small.append(ScanPart(file, each.partition, Piece(0)))
+            small.append(ScanPart(file, each.partition, Piece(0), each.nested_fields))
             filled += share
             continue
         step = -(-file.size // -(-file.size // size))
         for low in range(0, file.size, step):
             piece = Piece(low, low + step if low + step < file.size else None, guess=low > 0)
-            yield (ScanPart(file, each.partition, piece),)
+            yield (ScanPart(file, each.partition, piece, each.nested_fields),)
     if small:
         yield tuple(small)

@@ -1,9 +1,10 @@
 """What every kind of table offers a load and a scan."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from bulkfence.formats.nested_fields import TableField
 from bulkfence.ledger.history import History
 from bulkfence.ledger.records import DataFile
 from bulkfence.storage import FileInfo
@@ -18,6 +19,8 @@ class TableFile:
     partition: dict[str, str | None] = field(default_factory=dict)
     bounds: dict[str, Bounds] = field(default_factory=dict)
     """By column, where the table's log has bounds that can be trusted."""
+    nested_fields: Mapping[str, TableField] = field(default_factory=dict)
+    """By name, the columns whose struct fields the table knows by id."""
 
 
 @dataclass(frozen=True)

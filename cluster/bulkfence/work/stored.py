@@ -64,7 +64,14 @@ class StoredRows:
         table, file = self.table, self.files[index]
         extra = self.without.columns if self.without else ()
         columns = tuple(dict.fromkeys((*map(table.column, names), *extra)))
-        want = Want(columns, table.reading, compact, context.batch_bytes, trusted=table.kind != "folder")
+        want = Want(
+            columns,
+            table.reading,
+            compact=compact,
+            batch_bytes=context.batch_bytes,
+            trusted=table.kind != "folder",
+            nested_fields=file.nested_fields,
+        )
         for batch in table_file_rows(context, table, file.file, file.partition, want):
             for reject in batch.sorted_rejects().slice(0, 1).to_pylist():
                 raise DataMismatch(f"{file.file.url}, record {reject['seq'] + 1}: {reject['message']}.")

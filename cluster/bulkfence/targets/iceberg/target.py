@@ -19,15 +19,16 @@ from pyiceberg.table.update import AssertCurrentSchemaId, AssertTableUUID
 from pyiceberg.transforms import IdentityTransform, parse_transform
 
 from bulkfence.errors import Error, Refused
+from bulkfence.formats.nested_fields import TableField
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.types import Type
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
+from bulkfence.targets.iceberg.schema import columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
 from bulkfence.targets.partitions import partition_text
 
@@ -141,25 +142,15 @@ class IcebergTarget:
         where, schema = f"The Iceberg table {self._name}", table.schema()
         if table.format_version > 2:
             raise Refused(f"{where} has format version {table.format_version}, which bulkfence cannot honour.")
-        current, top = index_by_id(schema), {field.field_id for field in schema.fields}
-        for field in current.values():
+        for field in index_by_id(schema).values():
             if isinstance(field.field_type, _FOREIGN_TYPES):
                 raise Refused(f"{where} has the type {field.field_type} in {field.name}, which no column type holds.")
-        for old in (each for earlier in table.metadata.schemas for each in index_by_id(earlier).values()):
-            if old.field_id in current and old.field_id not in top and current[old.field_id].name != old.name:
-                raise Refused(
-                    f"{where} has a nested field that was renamed from {old.name}, which bulkfence cannot honour."
-                )
-        found, ids = {field.name: field for field in schema_to_pyarrow(schema)}, self.table.reading.field_ids
+        found, ids = {field.name: field for field in schema.fields}, self.table.reading.field_ids
         for column in self.table.columns:
             other = found.pop(column.name, None)
-            is_same = other is not None and (type_of(other.type, other.name), other.nullable) == (
-                _as_stored(column.type),
-                column.nullable,
-            )
-            if not is_same or ids.get(column.name) not in (None, schema.find_field(column.name).field_id):
+            if other is None or not holds(other, column) or ids.get(column.name) not in (None, other.field_id):
                 raise Refused(f"{where} does not have column {column.name} as table {self.table.name} defines it.")
-        needed = [name for name, field in found.items() if not field.nullable]
+        needed = [name for name, field in found.items() if field.required]
         for name in needed + [schema.find_column_name(part.source_id) or "" for part in table.spec().fields]:
             if name not in (column.name for column in self.table.columns):
                 raise Refused(f"{where} needs a value for {name}, which table {self.table.name} has no column for.")
@@ -190,7 +181,8 @@ class IcebergSnapshot:
         )
 
     def files(self) -> list[TableFile]:
-        return [self._table_file(url, entry) for url, entry in self._entries.items()]
+        nested_fields = columns_with_structs(self._table)
+        return [self._table_file(url, entry, nested_fields) for url, entry in self._entries.items()]
 
     @functools.cached_property
     def _entries(self) -> dict[str, Any]:
@@ -210,7 +202,7 @@ class IcebergSnapshot:
         entries.sort(key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path))
         return {normalise(each.data_file.file_path.replace("file://", "", 1)): each.data_file for each in entries}
 
-    def _table_file(self, url: str, file: Any) -> TableFile:
+    def _table_file(self, url: str, file: Any, nested_fields: dict[str, TableField]) -> TableFile:
         schema, spec = self._table.schema(), self._table.specs()[file.spec_id]
         partition = {}
         for index, part in enumerate(spec.fields):  # files that were added from a Hive table lack these columns
@@ -218,7 +210,9 @@ class IcebergSnapshot:
             if source and isinstance(part.transform, IdentityTransform):
                 value = python_value(file.partition[index], source.field_type)
                 partition[source.name] = partition_text(pa.scalar(value))
-        return TableFile(FileInfo(url, file.file_size_in_bytes, ""), partition, trusted_bounds(file, schema))
+        return TableFile(
+            FileInfo(url, file.file_size_in_bytes, ""), partition, trusted_bounds(file, schema), nested_fields
+        )
 
     def commit(self, change: Change) -> bool:
         table, folder = self._table, self._target.data_folder(change.generation)
@@ -228,6 +222,9 @@ class IcebergSnapshot:
             raise Error(
                 f"The partitioning of {self._target.table.name} changed during the load. Abort it and load again."
             )
+        field_ids = index_by_id(table.schema()).keys()
+        if not all(entry.column_sizes.keys() <= field_ids for entry in added):  # their values would read as NULL
+            raise Error(f"A field of {self._target.table.name} was dropped during the load. Abort it and load again.")
         with self._target._as_our_errors():
             transaction: Any = table.transaction()
             update = transaction.update_snapshot()
@@ -262,11 +259,3 @@ def _written_by(snapshot: Any, table: IcebergTable) -> list[str]:
         each.manifest_path for each in snapshot.manifests(table.io) if each.added_snapshot_id == snapshot.snapshot_id
     )
     return [snapshot.manifest_list, *manifests]
-
-
-def _as_stored(type_: Type) -> Type:
-    """Iceberg has no small integers, and no lengths."""
-    kind: Any = {"TINYINT": "INTEGER", "SMALLINT": "INTEGER", "CHAR": "VARCHAR"}.get(type_.kind, type_.kind)
-    return replace(
-        type_, kind=kind, length=None, children=tuple((name, _as_stored(child)) for name, child in type_.children)
-    )
