@@ -1,5 +1,9 @@
 """Iceberg tables whose schema other programs change, and homes that are copied or moved."""
 
+import os
+import shutil
+from pathlib import Path
+
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -79,3 +83,35 @@ def test_a_load_does_not_commit_values_of_a_field_that_was_dropped_meanwhile(db,
     failpoint.release()
     assert "was dropped during the load" in " ".join(driver.communicate()[1].split())
     assert values(db) == []
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("copy_file", [shutil.copy2, os.link], ids=["copied", "hard-linked"])
+def test_a_copied_home_leaves_the_originals_table_alone(db, write, tmp_path, copy_file):
+    db.sql("CREATE TABLE t (id INT, v INT) USING iceberg; INSERT INTO t VALUES (1, 1)")
+    shutil.copytree(db.home, tmp_path / "copy", copy_function=copy_file)
+    before = contents(db.home)
+    with bulkfence.connect(tmp_path / "copy") as copy:
+        with pytest.raises(bulkfence.Refused, match="copied or moved home"):
+            copy.load(write("in.csv", "id,v\n2,2\n"), into="t")
+        for statement in ("FROM t", "ALTER TABLE t ADD COLUMN n INT", "INSERT OVERWRITE TABLE t VALUES (3, 3)"):
+            with pytest.raises(bulkfence.Refused, match="copied or moved home"):
+                copy.sql(statement)
+        copy.sql("DROP TABLE t")
+        assert (contents(db.home), contents(tmp_path / "copy" / "tables")) == (before, {})
+        copy.sql("CREATE TABLE t (id INT, v INT) USING iceberg; INSERT INTO t VALUES (4, 4)")
+        assert (values(db), values(copy)) == ([1], [4])
+
+
+def test_a_moved_home_works_through_a_link_at_its_old_path(db, tmp_path):
+    db.sql("CREATE TABLE t (id INT, v INT) USING iceberg; INSERT INTO t VALUES (1, 1)")
+    os.rename(db.home, tmp_path / "moved")
+    with bulkfence.connect(tmp_path / "moved") as moved:
+        with pytest.raises(bulkfence.Refused, match=f"made at {db.home}/tables/t-.*symbolic link"):
+            values(moved)
+        os.symlink(tmp_path / "moved", db.home)
+        moved.sql("INSERT INTO t VALUES (2, 2)")
+        assert values(moved) == values(db) == [1, 2]

@@ -1,9 +1,10 @@
 """An Iceberg table, in the home's own catalog or in any that pyiceberg is configured for."""
 
 import functools
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -107,7 +108,8 @@ class IcebergTarget:
 
     def drop(self) -> None:
         with self._as_our_errors():
-            self._catalog.drop_table(self._name)
+            if not self._folder_elsewhere():  # a copy made of links may share the original's catalog
+                self._catalog.drop_table(self._name)
         self.home.store.delete_folder(self._folder)
 
     def data_folder(self, generation: str) -> str:
@@ -115,7 +117,26 @@ class IcebergTarget:
 
     def load(self) -> IcebergTable:
         with self._as_our_errors():
+            if self.table.location is None and (elsewhere := self._folder_elsewhere()):
+                raise Refused(
+                    f"Table {self.table.name} was made at {elsewhere}, and Iceberg names its files by their full paths, "
+                    "so a copied or moved home cannot use it. Use the original home, or if it was moved, leave a "
+                    "symbolic link to it at its old path. DROP TABLE deletes only this home's copy."
+                )
             return self._catalog.load_table(self._name)
+
+    def _folder_elsewhere(self) -> str | None:
+        """Where the home's catalog has the table, if that is not in this home."""
+        # Asked directly, since loading the table fails once its files have moved.
+        with cast(Any, self._catalog).engine.connect() as connection:
+            metadata_file = connection.exec_driver_sql(
+                "SELECT metadata_location FROM iceberg_tables WHERE table_name = ?", (self._name.partition(".")[2],)
+            ).scalar()
+        if metadata_file is None:
+            return None
+        own_name = os.path.basename(self._folder)
+        folder: str = metadata_file.rpartition(f"/{own_name}/")[0] + f"/{own_name}"
+        return None if os.path.realpath(folder) == os.path.realpath(self._folder) else folder
 
     @functools.cached_property
     def _catalog(self) -> IcebergCatalog:
