@@ -4,6 +4,7 @@ import json
 import os
 import secrets
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 from decimal import Decimal
@@ -20,6 +21,8 @@ from pyiceberg.typedef import Record
 
 import bulkfence
 from bulkfence.ledger.catalog import Catalog
+from bulkfence.tables.definition import Column
+from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
 from support.crashes import Failpoint
 from test_delta import ALL_TYPES, ROWS, SOURCE
@@ -95,6 +98,36 @@ def test_nested_types_and_a_new_column(db, tables):
         (2, None, None, 3),
     ]
     assert len(tables.rows()) == 2
+
+
+def test_columns_that_are_added_at_once(db, tables):
+    tables.create("id INT")
+    definition, names = Catalog(db._home).get("t"), ["a", "b", "c", "d", "same", "same", "SAME"]
+    start = threading.Barrier(len(names))
+
+    def add(name):
+        target = open_target(db._home, definition)
+        start.wait()
+        return target.add_column(Column(name, Type("INTEGER"))).columns[-1]
+
+    with ThreadPoolExecutor(len(names)) as threads:
+        added = set(threads.map(add, names))
+    assert sorted(column.name.lower() for column in added) == ["a", "b", "c", "d", "same"]
+    db.sql("; ".join(f"ALTER TABLE t ADD COLUMN {name} INT" for name in ["a", "b", "c", "d", "Same"]))
+    db.sql("INSERT INTO t VALUES (1, 1, 1, 1, 1, 1)")
+    assert tables.rows() == [(1,) * 6]
+
+
+def test_adding_a_column_again(db, tables):
+    tables.create("id INT")
+    before, column = Catalog(db._home).get("t"), Column("n", Type("INTEGER"))
+    after = open_target(db._home, before).add_column(column)
+    for definition in (before, after):
+        target = open_target(db._home, definition)
+        assert target.add_column(column) == target.add_column(Column("N", column.type)) == after
+        for name in ("n", "N"):
+            with pytest.raises(bulkfence.Refused, match=r"(?i)a column n, which is integer and not BIGINT"):
+                target.add_column(Column(name, Type("BIGINT")))
 
 
 def test_constraints_dry_run_and_resubmit(db, tables, write):

@@ -53,7 +53,10 @@ class Target(Protocol):
         """Make the table at its location, or check the one that is there. Returns the whole definition."""
 
     def add_column(self, column: Column) -> Table:
-        """Returns the definition with the column."""
+        """Add a column unless it is there, and return the definition with it. Safe to repeat, and beside other writers.
+
+        A column of that name in another letter case keeps its spelling. One of another type is refused.
+        """
 
     def drop(self) -> None:
         """Delete a table that has no LOCATION."""

@@ -7,8 +7,8 @@ from contextlib import contextmanager, suppress
 from urllib.parse import quote
 
 import pyarrow as pa
-from deltalake import DeltaTable, Schema
-from deltalake.exceptions import DeltaError, TableNotFoundError
+from deltalake import CommitProperties, DeltaTable, Schema
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
@@ -20,6 +20,7 @@ from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets import delta_log
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.partitions import partition_text
 from bulkfence.targets.statistics import logged_bounds
 from bulkfence.targets.writers import HiveStyleWriter
@@ -65,12 +66,22 @@ class DeltaTarget:
 
     def add_column(self, column: Column) -> Table:
         with _as_os_error(self.location):
-            delta = self._open()
-            # An earlier try may have got this far, and not as far as the definition.
-            if column.name not in (field.name for field in delta.schema().fields):
-                delta.alter.add_columns(_delta_schema([column]).fields)
+            return despite_conflicts(self.table, CommitFailedError, lambda: self._find_or_add(column))
+
+    def _find_or_add(self, column: Column) -> Column:
+        delta, (wanted,) = self._open(), _delta_schema([column]).fields
+        fields = {field.name: field for field in delta.schema().fields}
+        name = namesake(column.name, fields)
+        if name is None:
+            delta.alter.add_columns([wanted], commit_properties=CommitProperties(max_commit_retries=0))
             self.sync_log(delta.version())
-        return replace(self.table, columns=(*self.table.columns, column))
+            return column
+        if (fields[name].type, fields[name].nullable) != (wanted.type, wanted.nullable):
+            found = pa.schema(delta.schema().to_arrow()).field(name)
+            raise other_type(
+                self.table, column, name=name, found=str(type_of(found.type, name)), is_required=not found.nullable
+            )
+        return replace(column, name=name)
 
     def require_writable(self) -> None:
         require_lasting(self.location, f"What is written to {self.table.name}")

@@ -15,10 +15,13 @@ from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Type
 
 
+def column_type(field: types.NestedField) -> Type:
+    return type_of(schema_to_pyarrow(field.field_type), field.name)
+
+
 def holds(field: types.NestedField, column: Column) -> bool:
     """Whether Iceberg would store the column as this field."""
-    stored = type_of(schema_to_pyarrow(field.field_type), field.name)
-    return _as_stored(stored) == _as_stored(column.type) and field.optional == column.nullable
+    return _as_stored(column_type(field)) == _as_stored(column.type) and field.optional == column.nullable
 
 
 def _as_stored(type_: Type) -> Type:

@@ -12,7 +12,6 @@ from msgspec.structs import replace
 from pyiceberg import exceptions, types
 from pyiceberg.catalog import Catalog as IcebergCatalog
 from pyiceberg.catalog import load_catalog
-from pyiceberg.io.pyarrow import schema_to_pyarrow
 from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.schema import index_by_id
 from pyiceberg.table import Table as IcebergTable
@@ -25,12 +24,13 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
-from bulkfence.tables.arrow import arrow_schema, type_of
+from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
-from bulkfence.targets.iceberg.schema import columns_with_structs, holds
+from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
+from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.partitions import partition_text
 
 _HEAD = "bulkfence.history"
@@ -60,10 +60,9 @@ class IcebergTarget:
         return normalise(self.load().location().replace("file://", "", 1)) if self.table.location else self._folder
 
     def attach(self) -> Table:
-        fields = schema_to_pyarrow(self.load().schema())
+        fields = self.load().schema().fields
         return replace(
-            self.table,
-            columns=tuple(Column(each.name, type_of(each.type, each.name), each.nullable) for each in fields),
+            self.table, columns=tuple(Column(field.name, column_type(field), field.optional) for field in fields)
         )
 
     def create(self) -> Table:
@@ -83,9 +82,21 @@ class IcebergTarget:
         return self._with_field_ids(self.table)
 
     def add_column(self, column: Column) -> Table:
-        with self._as_our_errors(), self.load().update_schema() as schema:
-            schema.union_by_name(arrow_schema([column]))
-        return self._with_field_ids(replace(self.table, columns=(*self.table.columns, column)))
+        table = despite_conflicts(self.table, exceptions.CommitFailedException, lambda: self._find_or_add(column))
+        return self._with_field_ids(table)
+
+    def _find_or_add(self, column: Column) -> Column:
+        table = self.load()
+        fields = {field.name: field for field in table.schema().fields}
+        name = namesake(column.name, fields)
+        if name is None:
+            with self._as_our_errors(), table.update_schema() as schema:
+                schema.union_by_name(arrow_schema([column]))
+            self.sync([table.metadata_location])
+            return column
+        if not holds(found := fields[name], column):
+            raise other_type(self.table, column, name=name, found=str(column_type(found)), is_required=found.required)
+        return replace(column, name=name)
 
     def require_writable(self) -> None:
         require_lasting(self.location, f"What is written to {self.table.name}")
@@ -114,6 +125,11 @@ class IcebergTarget:
 
     def data_folder(self, generation: str) -> str:
         return f"{self.location}/data/{generation}"
+
+    def sync(self, paths: Iterable[str]) -> None:
+        """pyiceberg does not wait for the disk."""
+        if is_local(self.location):
+            self.home.storage.at(self.location).sync(path.replace("file://", "", 1) for path in paths)
 
     def load(self) -> IcebergTable:
         with self._as_our_errors():
@@ -260,19 +276,14 @@ class IcebergSnapshot:
                 AssertTableUUID(uuid=table.metadata.table_uuid),
                 AssertCurrentSchemaId.model_validate({"current-schema-id": table.metadata.current_schema_id}),
             )
-            self._sync(_written_by(transaction.table_metadata.current_snapshot(), table))
+            self._target.sync(_written_by(transaction.table_metadata.current_snapshot(), table))
             try:
                 # Not commit_transaction, which on a conflict would apply the load to a later snapshot, unchecked.
                 table._do_commit(transaction._updates, (*transaction._requirements, *same))
             except exceptions.CommitFailedException:
                 return False
-        self._sync([table.metadata_location])
+        self._target.sync([table.metadata_location])
         return True
-
-    def _sync(self, paths: Iterable[str]) -> None:
-        """pyiceberg does not wait for the disk."""
-        if is_local(self._target.location):
-            self._target.home.storage.at(self._target.location).sync(path.replace("file://", "", 1) for path in paths)
 
 
 def _written_by(snapshot: Any, table: IcebergTable) -> list[str]:

@@ -51,6 +51,10 @@ class ServerColumn:
             type_ = Type(_OURS.get(self.base, "VARCHAR"))
         return Column(self.name, type_, not self.is_required, Default(on_server=True) if self.has_default else None)
 
+    def is_of(self, type_: Type) -> bool:
+        """Whether a definition may give the column this type."""
+        return self.sized == declared(type_) or self.as_ours().type == type_
+
     def takes_as_sent(self, type_: Type) -> bool:
         """Whether binary COPY of our value is one of this column's, with nothing to convert or round."""
         if type_.is_text:

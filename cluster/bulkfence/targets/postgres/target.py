@@ -19,6 +19,7 @@ from bulkfence.tables.definition import MAX_NAME_LENGTH, Column, Table
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type, quoted
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.new_column import namesake, other_type, with_column
 from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
 from bulkfence.targets.writers import HiveStyleWriter
 
@@ -82,8 +83,7 @@ class PostgresTarget:
         if table.uniques or table.checks or table.references or table.primary_key not in ((), key):
             raise Refused(f"{self.qualified} exists, with constraints of its own. Attach it without a column list.")
         for column in table.columns:
-            theirs = found[column.name].as_ours()
-            if declared(column.type) != found[column.name].sized and column.type != theirs.type:
+            if not found[column.name].is_of(column.type):
                 raise Refused(
                     f"Column {column.name} of {self.qualified} is {found[column.name].sized}, not {column.type}."
                 )
@@ -91,11 +91,18 @@ class PostgresTarget:
         return replace(table, columns=columns, primary_key=key if set(key) <= {each.name for each in columns} else ())
 
     def add_column(self, column: Column) -> Table:
-        with self.connected() as connection:
-            connection.execute(
-                f"ALTER TABLE {self.qualified} ADD COLUMN IF NOT EXISTS {quoted(column.name)} {declared(column.type)}"
-            )
-        return replace(self.table, columns=(*self.table.columns, column))
+        with self.connected() as connection, connection.transaction():
+            # Whoever waits for the lock must then see what the one before has added.
+            connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"bulkfence {self.qualified}"])
+            found = self.columns(connection)
+            name = namesake(column.name, found)
+            if name is None:
+                connection.execute(f"ALTER TABLE {self.qualified} ADD {quoted(column.name)} {declared(column.type)}")
+                return with_column(self.table, column)
+        if not found[name].is_of(column.type):
+            raise other_type(self.table, column, name=name, found=found[name].sized)
+        return with_column(self.table, replace(found[name].as_ours(), type=column.type))
 
     def require_writable(self) -> None:
         with self.connected() as connection, connection.transaction():

@@ -1,0 +1,47 @@
+"""What every kind of table needs to add a column while others may be adding it too, or already have."""
+
+from collections.abc import Callable, Collection
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Error, Refused
+from bulkfence.tables.definition import Column, Table
+
+_MOST_CONFLICTS = 100
+
+
+def namesake(name: str, names: Collection[str]) -> str | None:
+    """The one of the names that is this name, in any letter case."""
+    if name in names:
+        return name
+    return next((other for other in names if other.lower() == name.lower()), None)
+
+
+def with_column(table: Table, column: Column) -> Table:
+    """The definition with a column, which it may have already."""
+    name = namesake(column.name, [known.name for known in table.columns])
+    if name is None:
+        return replace(table, columns=(*table.columns, column))
+    if (known := table.column(name)).type != column.type:
+        raise other_type(table, column, name=name, found=str(known.type))
+    return table
+
+
+def other_type(table: Table, column: Column, *, name: str, found: str, is_required: bool = False) -> Refused:
+    """The refusal of a column whose name is taken."""
+    if is_required:
+        found += " NOT NULL"
+    return Refused(
+        f"Table {table.name} already has a column {name}, which is {found} and not {column.type}. "
+        "Give that type, or another name."
+    )
+
+
+def despite_conflicts(table: Table, conflict: type[Exception], add: Callable[[], Column]) -> Table:
+    """Look and add until no other writer commits in between. `add` returns the column as the table then has it."""
+    for _ in range(_MOST_CONFLICTS):
+        try:
+            return with_column(table, add())
+        except conflict:
+            continue
+    raise Error(f"Other writers of table {table.name} got in first {_MOST_CONFLICTS} times. Try again.")
