@@ -81,7 +81,7 @@ def method_of(
             raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
         with target.connected() as connection:
             if intent.mode == "replace":
-                target.require_replaceable(connection)
+                target.require_replaceable(connection, all_rows=intent.replaces_all)
             compiled = compile_for_server(
                 table, intent, present, started, lacking, target.qualified, target.columns(connection)
             )

@@ -82,7 +82,7 @@ class _Application:
         if alone or intent.mode == "replace":
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if intent.mode == "replace":
-            self._target.require_replaceable(self._connection)
+            self._target.require_replaceable(self._connection, all_rows=intent.replaces_all)
             execute(f"DELETE FROM {table} t WHERE {self._program.replaced}")
 
         # One statement checks references only at its end, and so would let a row refer to a later one.

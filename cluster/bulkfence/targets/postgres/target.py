@@ -114,7 +114,7 @@ class PostgresTarget:
                     f"CREATE TABLE {self.markers} (target text, version bigint, head bigint, PRIMARY KEY (target, version))"
                 )
 
-    def require_replaceable(self, connection: Any) -> None:
+    def require_replaceable(self, connection: Any, *, all_rows: bool) -> None:
         cascading = """SELECT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
                        WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
         if child := connection.execute(cascading, [self.qualified]).fetchone():
