@@ -20,6 +20,7 @@ from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type, quoted
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.new_column import namesake, other_type, with_column
+from bulkfence.targets.postgres.cascades import first_cascade
 from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
 from bulkfence.targets.writers import HiveStyleWriter
 
@@ -115,12 +116,11 @@ class PostgresTarget:
                 )
 
     def require_replaceable(self, connection: Any, *, all_rows: bool) -> None:
-        cascading = """SELECT CAST(CAST(conrelid AS regclass) AS text) FROM pg_constraint
-                       WHERE confrelid = to_regclass(%s) AND conrelid <> confrelid AND confdeltype IN ('c', 'n', 'd')"""
-        if child := connection.execute(cascading, [self.qualified]).fetchone():
+        if cascade := first_cascade(connection, self.qualified, all_rows=all_rows):
+            key, child = cascade
             raise Refused(
-                f"Replacing rows of {self.qualified} would also change {child[0]}, whose foreign key has an ON DELETE "
-                "action. Use the mode upsert."
+                f"Replacing rows of {self.qualified} could change other rows, in {child}, whose foreign key {key} has "
+                "an ON DELETE action. Use the mode upsert."
             )
 
     def snapshot(self) -> "PostgresSnapshot":

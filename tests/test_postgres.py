@@ -1,0 +1,107 @@
+"""What a PostgreSQL server would do unasked: follow foreign keys, and cut names."""
+
+import secrets
+
+import pytest
+
+import bulkfence
+
+
+class Schema:
+    """A schema of the test's own."""
+
+    def __init__(self, server):
+        self.server, self.name = server, f"s{secrets.token_hex(4)}"
+        self.run(f"CREATE SCHEMA {self.name}")
+
+    def run(self, statements):
+        with self.server.connect() as connection:
+            connection.execute(f"SET search_path = {self.name}")
+            cursor = connection.execute(statements)
+            return cursor.fetchall() if cursor.description else None
+
+    def clause(self, table):
+        return f"USING postgres LOCATION '{self.server.url}?table={self.name}.{table}'"
+
+
+@pytest.fixture
+def schema(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    return Schema(postgres)
+
+
+PLAIN = "CREATE TABLE t (id int PRIMARY KEY, boss int); INSERT INTO t VALUES (1);"
+PARTITIONED = """CREATE TABLE t (id int PRIMARY KEY, boss int) PARTITION BY RANGE (id);
+    CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10) PARTITION BY HASH (id);
+    CREATE TABLE lowest PARTITION OF low FOR VALUES WITH (MODULUS 1, REMAINDER 0);
+    CREATE TABLE high PARTITION OF t DEFAULT; INSERT INTO t VALUES (1);"""
+INHERITED = """CREATE TABLE t (id int, boss int); CREATE TABLE heir (PRIMARY KEY (id)) INHERITS (t);
+    INSERT INTO heir VALUES (1);"""
+VIEWED = f"{PLAIN} CREATE VIEW few AS SELECT * FROM t WHERE id < 10;"
+
+
+def child_of(parent):
+    return (
+        f"CREATE TABLE child (id int, boss int REFERENCES {parent} ON DELETE CASCADE); INSERT INTO child VALUES (20, 1)"
+    )
+
+
+def itself(action="CASCADE"):
+    return f"ALTER TABLE t ADD FOREIGN KEY (boss) REFERENCES t ON DELETE {action}; INSERT INTO t VALUES (20, 1)"
+
+
+@pytest.mark.parametrize(
+    ("tables", "target", "condition", "bystander"),
+    [
+        pytest.param(PLAIN + itself(), "t", "id < 10", "t", id="itself"),
+        pytest.param(PLAIN + itself("SET NULL"), "t", "id < 10", "t", id="itself, SET NULL"),
+        pytest.param(PARTITIONED + child_of("lowest"), "t", None, "child", id="a partition"),
+        pytest.param(INHERITED + child_of("heir"), "t", None, "child", id="an heir"),
+        pytest.param(PARTITIONED + child_of("t"), "lowest", None, "child", id="the partition's parent"),
+        pytest.param(PARTITIONED + itself(), "low", None, "t", id="another partition"),
+        pytest.param(VIEWED + child_of("t"), "few", None, "child", id="the view's table"),
+        pytest.param(VIEWED + itself(), "few", None, "t", id="rows outside the view"),
+    ],
+)
+def test_a_replace_that_would_cascade_is_refused(db, schema, write, tables, target, condition, bystander):
+    schema.run(tables)
+    db.sql(f"CREATE TABLE t {schema.clause(target)}")
+    with pytest.raises(bulkfence.Refused, match="ON DELETE"):
+        db.load(write("in.csv", "id,boss\n1,\n"), into="t", mode="replace", replace_where=condition)
+    assert schema.run(f"SELECT boss FROM {bystander} WHERE id = 20") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    ("tables", "target"),
+    [
+        pytest.param(PLAIN + itself(), "t", id="itself"),
+        pytest.param(PARTITIONED + itself(), "t", id="itself, partitioned"),
+        pytest.param(PARTITIONED + child_of("lowest"), "high", id="another partition"),
+        pytest.param(
+            f"{INHERITED} ALTER TABLE t ADD PRIMARY KEY (id); INSERT INTO t VALUES (1); {child_of('t')}",
+            "heir",
+            id="an heir's parent",
+        ),
+    ],
+)
+def test_a_replace_that_leaves_no_row_to_cascade_to(db, schema, write, tables, target):
+    schema.run(tables)
+    db.sql(f"CREATE TABLE t {schema.clause(target)}")
+    db.load(write("in.csv", "id,boss\n30,\n"), into="t", mode="replace")
+    assert schema.run(f"SELECT id FROM {target}") == [(30,)]
+
+
+def test_a_replace_that_would_cascade_to_rows_that_a_policy_hides_is_refused(db, schema, write):
+    role = schema.name
+    schema.run(f"""{PLAIN} {itself()}; CREATE ROLE {role}; GRANT ALL ON SCHEMA {schema.name} TO {role};
+        GRANT ALL ON t TO {role}; ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON t USING (id < 10)""")
+    db.sql(f"CREATE TABLE t {schema.clause(f't&options=-crole%3D{role}')}")
+    with pytest.raises(bulkfence.Refused, match="ON DELETE"):
+        db.load(write("in.csv", "id,boss\n1,\n"), into="t", mode="replace")
+
+
+def test_a_delete_does_what_the_servers_foreign_keys_declare(db, schema, write):
+    schema.run(f"{PLAIN} INSERT INTO t VALUES (2); {child_of('t')}, (21, 2)")
+    db.sql(f"CREATE TABLE t {schema.clause('t')}")
+    assert db.load(write("in.csv", "id\n1\n"), into="t", mode="delete").affected == 1
+    assert schema.run("SELECT id FROM child") == [(21,)]
