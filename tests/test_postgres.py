@@ -3,8 +3,10 @@
 import secrets
 
 import pytest
+from msgspec.structs import replace
 
 import bulkfence
+from bulkfence.ledger.catalog import Catalog
 
 
 class Schema:
@@ -105,3 +107,34 @@ def test_a_delete_does_what_the_servers_foreign_keys_declare(db, schema, write):
     db.sql(f"CREATE TABLE t {schema.clause('t')}")
     assert db.load(write("in.csv", "id\n1\n"), into="t", mode="delete").affected == 1
     assert schema.run("SELECT id FROM child") == [(21,)]
+
+
+@pytest.mark.parametrize("longest", ["n" * 63, "漢" * 21], ids=["ASCII", "CJK"])
+def test_a_name_that_the_server_would_cut_is_refused(db, schema, longest):
+    schema.run(f'CREATE SCHEMA "{longest}"')
+    db.sql(f'CREATE TABLE t ("{longest}" INT) {schema.clause(longest)}; INSERT INTO t VALUES (1)')
+    for statement in (
+        f'CREATE TABLE u ("{longest}" INT) {schema.clause(f"{longest}x")}',
+        f"CREATE TABLE u {schema.clause(f'{longest}x')}",
+        f"CREATE TABLE u (id INT) USING postgres LOCATION '{schema.server.url}?table={longest}x.u'",
+        f"""CREATE TABLE "{longest}x" (id INT) USING postgres LOCATION '{schema.server.url}'""",
+        f'CREATE TABLE u ("{longest}x" INT) {schema.clause("u")}',
+        f'ALTER TABLE t ADD COLUMN "{longest}x" INT',
+    ):
+        with pytest.raises(bulkfence.Refused, match=f"{longest}x is too long for PostgreSQL"):
+            db.sql(statement)
+    assert db.sql("FROM t").to_pylist() == [{longest: 1}]
+
+
+def test_older_definitions_with_long_names_work_unless_two_are_one_table(db, schema):
+    db.sql(f"CREATE TABLE t (id INT) {schema.clause('n' * 63)}")
+    catalog = Catalog(db._home)
+    table = catalog.get("t")
+    catalog.remove(table)
+    catalog.add(replace(table, location=f"{table.location}_2025"))
+    db.sql("INSERT INTO t VALUES (1)")
+    catalog.add(replace(table, name="twin", location=f"{table.location}_2026", identity="twin"))
+    with pytest.raises(bulkfence.Refused, match="twin and t are one table"):
+        db.sql("INSERT OVERWRITE TABLE twin VALUES (2)")
+    db.sql("DROP TABLE twin; INSERT INTO t VALUES (3)")
+    assert db.sql("FROM t ORDER BY id")["id"].to_pylist() == [1, 3]

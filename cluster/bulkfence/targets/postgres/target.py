@@ -40,9 +40,10 @@ class PostgresTarget:
         if not address.startswith(("postgres://", "postgresql://")):
             raise Refused("A postgres table needs LOCATION 'postgresql://host/database?table=schema.name'.")
         schema, _, name = options.pop("table", table.name).rpartition(".")
+        self._names = schema or "public", name
         self.server = f"{address}?{urlencode(options, quote_via=quote)}"
-        self.qualified = f"{quoted(schema or 'public')}.{quoted(name)}"
-        self.markers = f"{quoted(schema or 'public')}.bulkfence_commits"
+        self.qualified = ".".join(map(quoted, self._names))
+        self.markers = f"{quoted(self._names[0])}.bulkfence_commits"
         self.transaction: Any = None
         """The open connection that holds a load's rows, once they have been applied."""
 
@@ -71,12 +72,14 @@ class PostgresTarget:
 
     def attach(self) -> Table:
         with self.connected() as connection:
+            _require_uncut(connection, self._names)
             columns = tuple(each.as_ours() for each in self.columns(connection).values())
             return replace(self.table, columns=columns, primary_key=self._primary_key(connection))
 
     def create(self) -> Table:
         table = self.table
         with self.connected() as connection:
+            _require_uncut(connection, [*self._names, *(column.name for column in table.columns)])
             if not server_columns(connection, self.qualified):
                 connection.execute(f"CREATE TABLE {self.qualified} ({', '.join(self._definition())})")
                 return table
@@ -96,6 +99,7 @@ class PostgresTarget:
             # Whoever waits for the lock must then see what the one before has added.
             connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             connection.execute("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"bulkfence {self.qualified}"])
+            _require_uncut(connection, [column.name])
             found = self.columns(connection)
             name = namesake(column.name, found)
             if name is None:
@@ -108,11 +112,29 @@ class PostgresTarget:
     def require_writable(self) -> None:
         with self.connected() as connection, connection.transaction():
             self.columns(connection)
+            self._require_no_twin(connection)
             # Two that create it at once would collide in the server's catalog.
             connection.execute("SELECT pg_advisory_xact_lock(hashtext('bulkfence_commits'))")
             if not server_columns(connection, self.markers):
                 connection.execute(
                     f"CREATE TABLE {self.markers} (target text, version bigint, head bigint, PRIMARY KEY (target, version))"
+                )
+
+    def _require_no_twin(self, connection: Any) -> None:
+        """Definitions up to release 0.2.0 may have names that the server cuts, which is harmless unless two meet."""
+        kept = _as_kept(connection, self._names)
+        if kept == self._names:
+            return
+        for table in Catalog(self.home).tables():
+            other = PostgresTarget(self.home, table) if table.kind == "postgres" else self
+            if (
+                other.server == self.server
+                and other._names != self._names
+                and _as_kept(connection, other._names) == kept
+            ):
+                raise Refused(
+                    f"Tables {self.table.name} and {table.name} are one table on the server, which has cut their names "
+                    f"to {'.'.join(kept)}. Drop one of them, and create it again with a shorter name in its LOCATION."
                 )
 
     def require_replaceable(self, connection: Any, *, all_rows: bool) -> None:
@@ -185,6 +207,21 @@ class PostgresTarget:
         for each in table.references:
             parent = self if each.table == table.name else PostgresTarget(self.home, Catalog(self.home).get(each.table))
             yield f"FOREIGN KEY {listed(each.columns)} REFERENCES {parent.qualified} {listed(each.key)}"
+
+
+def _as_kept(connection: Any, names: Sequence[str]) -> tuple[str, ...]:
+    """The server cuts each name to 63 bytes of its own encoding, unless it was built with another limit."""
+    (kept,) = connection.execute("SELECT CAST(CAST(%s AS text[]) AS name[])", [list(names)]).fetchone()
+    return tuple(kept)
+
+
+def _require_uncut(connection: Any, names: Sequence[str]) -> None:
+    for name, kept in zip(names, _as_kept(connection, names), strict=True):
+        if name != kept:
+            raise Refused(
+                f"The name {name} is too long for PostgreSQL, which would cut it to {kept} and could then take it for "
+                "another. Use a shorter one, or that spelling for what already exists."
+            )
 
 
 class PostgresSnapshot:
