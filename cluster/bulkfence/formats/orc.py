@@ -1,5 +1,6 @@
 """ORC, read and written by pyarrow."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 
 import pyarrow as pa
@@ -27,7 +28,22 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
 
 
 def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    return typed_source("orc", file, schema(content, file).names, columns, reading)
+    names = schema(content, file).names
+    known = {name.lower() for name in (*reading.map, *(column.name for column in columns))}
+    if _are_placeholders(names) and known.isdisjoint(names):
+        by_position = [_field_name(column, reading) for column in columns]
+        names = [*by_position[: len(names)], *names[len(columns) :]]
+    return typed_source("orc", file, names, columns, reading)
+
+
+def _are_placeholders(names: Sequence[str]) -> bool:
+    """Hive before 2.0 wrote _col0, _col1 and so on for the columns' names, and means them by position."""
+    return all(re.fullmatch(r"_col\d+", name) for name in names)
+
+
+def _field_name(column: Column, reading: Reading) -> str:
+    """What a field must be called to fill the column."""
+    return next((field for field, target in reading.map.items() if target.lower() == column.name.lower()), column.name)
 
 
 def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
@@ -38,6 +54,8 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
     file = orc.ORCFile(seekable(content, source.file))
     columns, places = wanted_fields(source, want)
     names = {column.name: file.schema.names[place] for column, place in zip(columns, places, strict=True)}
+    # A bad file has these names, and is JSON, where nothing goes by position.
+    shown = [_field_name(column, want.reading) for column in columns] if _are_placeholders(file.schema.names) else None
     row_bytes = max(_EXPANSION * source.file.size // max(file.nrows, 1), 8 * len(columns), 1)
     rows = max(want.batch_bytes // row_bytes, 1)
 
@@ -58,7 +76,8 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
             else:
                 yield passed
                 continue
-        yield from batches(stripe, list(names.values()))
+        for batch in batches(stripe, list(names.values())):
+            yield batch.rename_columns(shown) if shown else batch
 
 
 def _can_test_first(filter_: Filter, found: pa.Schema, names: dict[str, str]) -> bool:
