@@ -148,10 +148,11 @@ class IcebergTarget:
             metadata_file = connection.exec_driver_sql(
                 "SELECT metadata_location FROM iceberg_tables WHERE table_name = ?", (self._name.partition(".")[2],)
             ).scalar()
-        if metadata_file is None:
-            return None
         own_name = os.path.basename(self._folder)
-        folder: str = metadata_file.rpartition(f"/{own_name}/")[0] + f"/{own_name}"
+        parent, found, _ = str(metadata_file).rpartition(f"/{own_name}/")
+        if not found:
+            return None
+        folder = f"{parent}/{own_name}"
         return None if os.path.realpath(folder) == os.path.realpath(self._folder) else folder
 
     @functools.cached_property
