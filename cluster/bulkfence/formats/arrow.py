@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 
 from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.decoded_size import sliced_to_fit
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.streams import Content, seekable
 from bulkfence.formats.typed import Part, TypedReader, typed_source, wanted_fields
@@ -23,6 +24,7 @@ def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader
         places = wanted_fields(source, want)[1]
         url = source.file.url  # of the load's own, so it does not shrink under the mapping
         with pa.memory_map(url) if is_local(url) else seekable(content, source.file) as file:
-            yield from (batch.select(places) for batch in pa.ipc.open_stream(file))
+            for batch in pa.ipc.open_stream(file):
+                yield from sliced_to_fit(batch.select(places), want.batch_bytes)
 
     return TypedReader(content, source, piece, want, parts())

@@ -9,9 +9,10 @@ from pyarrow import orc
 
 from bulkfence.formats.batch import Reader, Want
 from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.streams import Content, seekable
 from bulkfence.formats.text_writer import cannot_write
-from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
+from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema, arrow_type
 from bulkfence.tables.definition import Column, Table
@@ -53,37 +54,56 @@ def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader
 def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
     file = orc.ORCFile(seekable(content, source.file))
     columns, places = wanted_fields(source, want)
-    names = {column.name: file.schema.names[place] for column, place in zip(columns, places, strict=True)}
+    places_by_name = {column.name: place for column, place in zip(columns, places, strict=True)}
     # A bad file has these names, and is JSON, where nothing goes by position.
     shown = [_field_name(column, want.reading) for column in columns] if _are_placeholders(file.schema.names) else None
     row_bytes = max(_EXPANSION * source.file.size // max(file.nrows, 1), 8 * len(columns), 1)
     rows = max(want.batch_bytes // row_bytes, 1)
 
-    def batches(stripe: int, fields: list[str]) -> Iterator[pa.RecordBatch]:
-        # pyarrow reads a name with a dot as a path into a struct.
-        chosen = None if any("." in name for name in fields) else fields or file.schema.names[:1]
-        for batch in file.iter_batches(rows, [stripe], chosen):
-            yield batch.select(fields) if fields else without_columns(len(batch))
-
-    filter_ = want.filter if want.filter and _can_test_first(want.filter, file.schema, names) else None
+    filter_ = want.filter if want.filter and _can_test_first(want.filter, file.schema, places_by_name) else None
     for stripe in places_in(piece, source.file, [1] * file.nstripes):
         if filter_:
             passed, tested = 0, [column.name for column in filter_.columns]
-            for batch in batches(stripe, [names[name] for name in tested]):
+            for batch in _batches(file, stripe, [places_by_name[name] for name in tested], rows, want.batch_bytes):
                 if pc.any(filter_.keeps(pa.table(batch.rename_columns(tested)))).as_py():
                     break
                 passed += len(batch)
             else:
                 yield passed
                 continue
-        for batch in batches(stripe, list(names.values())):
+        for batch in _batches(file, stripe, places, rows, want.batch_bytes):
             yield batch.rename_columns(shown) if shown else batch
 
 
-def _can_test_first(filter_: Filter, found: pa.Schema, names: dict[str, str]) -> bool:
+def _batches(
+    file: orc.ORCFile, stripe: int, places: list[int], rows: int, batch_bytes: int
+) -> Iterator[pa.RecordBatch]:
+    """The fields at these places of a stripe, in batches of at most `rows` and about `batch_bytes`."""
+
+    def read(chosen: list[int], batch_rows: int) -> Iterator[pa.RecordBatch]:
+        in_file_order = sorted(chosen)
+        order = [in_file_order.index(place) for place in chosen]
+        for batch in file.iter_batches(batch_rows, [stripe], in_file_order):
+            yield batch if chosen == in_file_order else batch.select(order)
+
+    # pyarrow shows neither a stripe's encodings nor its statistics, so any text may be a dictionary's, and any list a run.
+    types = file.schema.types
+    unsized = [place for place in places if pa.types.is_string(types[place]) or pa.types.is_nested(types[place])]
+    sample = next(read(unsized, FIRST_STEP_ROWS), None) if unsized else None
+    if sample is None:
+        return read(places, rows)
+    return with_stepped_columns(
+        read([place for place in places if place not in unsized], rows),
+        read(unsized, min(step_rows(sample, batch_bytes), rows)),
+        places=[places.index(place) for place in unsized],
+        batch_bytes=batch_bytes,
+    )
+
+
+def _can_test_first(filter_: Filter, found: pa.Schema, places: dict[str, int]) -> bool:
     """pyarrow does not show ORC's statistics. So a stripe is ruled out by reading only the filter's columns."""
-    return 0 < len(filter_.columns) < len(names) and all(
-        column.name in names and found.field(names[column.name]).type == arrow_type(column.type)
+    return 0 < len(filter_.columns) < len(places) and all(
+        column.name in places and found.field(places[column.name]).type == arrow_type(column.type)
         for column in filter_.columns
     )
 

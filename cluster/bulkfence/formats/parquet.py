@@ -1,20 +1,22 @@
 """Parquet, read by pyarrow."""
 
-import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.decoded_size import LEEWAY, sliced_to_fit
 from bulkfence.formats.json_text import to_text
 from bulkfence.formats.nested_fields import matched_by_id, stored_id
+from bulkfence.formats.parquet_chunks import FetchedChunks, is_small_dictionary, shares_bytes
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.streams import Content, seekable
 from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
 from bulkfence.sizes import MIB
@@ -26,6 +28,9 @@ from bulkfence.tables.reading import Reading
 
 _FETCHED_WHOLE = 64 * MIB
 _FOOTERS_KEPT = 4
+_LEAST_VALUE_BYTES = 4
+_STEP_GROWTH = 16
+_TEXTS = {pa.string(), pa.large_string(), pa.string_view()}
 _footers: dict[FileInfo, pq.FileMetaData] = {}
 
 
@@ -36,7 +41,8 @@ def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: A
         metadata=_footers.get(file),
         coerce_int96_timestamp_unit=int96_unit,
         page_checksum_verification=True,
-        **{"pre_buffer": False, **options},
+        pre_buffer=False,
+        **options,
     )
     _footers[file] = opened.metadata
     for old in list(_footers)[:-_FOOTERS_KEPT]:
@@ -69,56 +75,129 @@ def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
     write_parquet(path, tables, table.stored_columns, table.codec)
 
 
+@dataclass(frozen=True)
+class _Field:
+    """One of Arrow's columns of a file."""
+
+    type: pa.DataType
+    leaves: dict[int, pa.DataType]
+    """Parquet's columns for it, by number."""
+
+    @property
+    def first_leaf(self) -> int:
+        return min(self.leaves.keys())
+
+
 def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
     file = _open(content, source.file)
-    metadata, fields = file.metadata, file.schema_arrow
+    metadata, all_fields = file.metadata, _fields(file.schema_arrow)
     columns, places = wanted_fields(source, want)
-    all_leaves = _leaves(fields)
-    leaves = [all_leaves[place] for place in places]
-    types = [fields.field(place).type for place in places]
+    fields = [all_fields[place] for place in places]
     # By size and not by offset, since some writers get their offsets wrong.
     sizes = [metadata.row_group(number).total_byte_size + 1 for number in range(metadata.num_row_groups)]
     groups = {number: metadata.row_group(number) for number in places_in(piece, source.file, sizes)}
     kept = [True] * len(groups)
     if want.filter:
         # Statistics of another type, such as numbers kept as text, would order differently.
-        fields_read = zip(columns, leaves, types, strict=True)
         bounded = {
-            each.name: own[0]
-            for each, own, type_ in fields_read
-            if each in want.filter.bounded and type_ == arrow_type(each.type)
+            column.name: field.first_leaf
+            for column, field in zip(columns, fields, strict=True)
+            if column in want.filter.bounded and field.type == arrow_type(column.type)
         }
         kept = want.filter.may_match([_bounds(group, bounded) for group in groups.values()])
-    flat = {index: leaves[index][0] for index, type_ in enumerate(types) if not pa.types.is_nested(type_)}
-    old_times = {index: leaf for index, leaf in flat.items() if metadata.schema.column(leaf).physical_type == "INT96"}
-    texts = [leaf for index, leaf in flat.items() if want.compact and pa.types.is_string(types[index])]
-    wanted = [leaf for own in leaves for leaf in own]
 
     for (number, group), keep in zip(groups.items(), kept, strict=True):
-        if not keep or not wanted:
+        if not keep or not fields:
             yield without_columns(group.num_rows) if keep else group.num_rows
             continue
-        size = sum(group.column(leaf).total_uncompressed_size for leaf in wanted)
-        rows = max(want.batch_bytes * group.num_rows // max(size, 4 * len(wanted) * group.num_rows, 1), 1)
+        for batch in _RowGroup(content, source.file, file, number, fields, want).batches():
+            for part in sliced_to_fit(batch, want.batch_bytes):
+                yield _with_fields_by_id(part, columns, want) if want.nested_fields else part
+
+
+class _RowGroup:
+    """Reads some fields of a row group, in batches that are sized by what they take once decoded."""
+
+    def __init__(
+        self, content: Content, info: FileInfo, file: pq.ParquetFile, number: int, fields: list[_Field], want: Want
+    ) -> None:
+        self._content, self._info, self._file = content, info, file
+        self._number, self._fields, self._want = number, fields, want
+        group = file.metadata.row_group(number)
+        self._chunks = {leaf: group.column(leaf) for field in fields for leaf in field.leaves}
+        size = sum(chunk.total_uncompressed_size for chunk in self._chunks.values())
+        least_size = sum(chunk.num_values * self._value_bytes(leaf) for leaf, chunk in self._chunks.items())
+        self._batch_rows = max(want.batch_bytes * group.num_rows // max(size, least_size, 1), 1)
         # A small row group comes from S3 in a few requests; a large one is streamed, to bound memory.
-        options: dict[str, Any] = (
-            {"buffer_size": MIB}
-            if size >= _FETCHED_WHOLE
-            else {}
-            if is_local(source.file.url)
-            else {"pre_buffer": True}
-        )
-        if coded := [leaf for leaf in texts if _is_small_dictionary(group.column(leaf))]:
-            options["read_dictionary"] = coded
-        opened = _open(content, source.file, **options) if options else file
-        batches = opened.reader.iter_batches(rows, [number], wanted, False)
-        if old_times:
-            nanos = _open(content, source.file, "ns").reader.iter_batches(
-                rows, [number], list(old_times.values()), False
-            )
-            batches = (_with_nanoseconds(*pair, list(old_times)) for pair in zip(batches, nanos, strict=True))
-        for batch in batches:
-            yield _with_fields_by_id(batch, columns, want) if want.nested_fields else batch
+        self._options: dict[str, Any] = {"buffer_size": MIB} if size >= _FETCHED_WHOLE else {}
+        if not self._options and not is_local(info.url):
+            self._content = FetchedChunks(content, self._chunks.values())
+        self._may_reuse_file = not self._options and is_local(info.url)
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        swelling = self._swelling_leaves()
+        # A dictionary can be measured before it is decoded, and the Parquet writer takes it as it is.
+        coded = {
+            leaf
+            for field in self._fields
+            for leaf, type_ in field.leaves.items()
+            if (leaf in swelling or (self._want.compact and field.type in _TEXTS))
+            and type_ in _TEXTS
+            and is_small_dictionary(self._chunks[leaf])
+        }
+        stepped = [place for place, field in enumerate(self._fields) if field.leaves.keys() & (swelling - coded)]
+        batches = self._whole_batches([place for place in range(len(self._fields)) if place not in stepped], coded)
+        if not stepped:
+            return batches
+        return with_stepped_columns(batches, self._steps(stepped), places=stepped, batch_bytes=self._want.batch_bytes)
+
+    def _swelling_leaves(self) -> set[int]:
+        """Those that may decode to far more than a batch holds, however little they take in the file."""
+        sharing = {
+            leaf: self._chunks[leaf]
+            for field in self._fields
+            for leaf, type_ in field.leaves.items()
+            if shares_bytes(self._chunks[leaf]) and not pa.types.is_dictionary(type_)
+        }
+        most_bytes = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in sharing.values())
+        return set(sharing) if most_bytes > LEEWAY * self._want.batch_bytes else set()
+
+    def _whole_batches(self, places: list[int], coded: set[int]) -> Iterator[pa.RecordBatch]:
+        file = self._file if self._may_reuse_file and not coded else self._reopen(read_dictionary=coded)
+        batches = self._read(file, places, self._batch_rows)
+        old_times = [
+            place
+            for place in places
+            if pa.types.is_timestamp(self._fields[place].type)
+            and self._chunks[self._fields[place].first_leaf].physical_type == "INT96"
+        ]
+        if not old_times:
+            return batches
+        nanos = self._read(self._reopen(int96_unit="ns"), old_times, self._batch_rows)
+        indices = [places.index(place) for place in old_times]
+        return (_with_nanoseconds(*pair, indices) for pair in zip(batches, nanos, strict=True))
+
+    def _steps(self, places: list[int]) -> Iterator[pa.RecordBatch]:
+        file = self._reopen()
+        for step in self._read(file, places, FIRST_STEP_ROWS):
+            # Arrow looks the batch size up anew for each batch.
+            file.reader.set_batch_size(min(step_rows(step, self._want.batch_bytes), _STEP_GROWTH * len(step)))
+            yield step
+
+    def _read(self, file: pq.ParquetFile, places: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+        batches: Iterator[pa.RecordBatch] = file.reader.iter_batches(rows, [self._number], self._leaves(places), False)
+        return batches
+
+    def _reopen(self, **options: Any) -> pq.ParquetFile:
+        return _open(self._content, self._info, **self._options, **options)
+
+    def _leaves(self, places: list[int]) -> list[int]:
+        return [leaf for place in places for leaf in self._fields[place].leaves]
+
+    def _value_bytes(self, leaf: int) -> int:
+        if self._chunks[leaf].physical_type != "FIXED_LEN_BYTE_ARRAY":
+            return _LEAST_VALUE_BYTES
+        return int(self._file.metadata.schema.column(leaf).length)
 
 
 def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], want: Want) -> pa.RecordBatch:
@@ -128,21 +207,16 @@ def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], want: W
     return batch
 
 
-def _leaves(fields: pa.Schema) -> list[range]:
-    """Parquet's columns for each of Arrow's."""
-
-    def count(type_: pa.DataType) -> int:
+def _fields(found: pa.Schema) -> list[_Field]:
+    def leaf_types(type_: pa.DataType) -> list[pa.DataType]:
         type_ = getattr(type_, "storage_type", type_)
-        return sum(count(type_.field(index).type) for index in range(type_.num_fields)) or 1
+        return [leaf for index in range(type_.num_fields) for leaf in leaf_types(type_.field(index).type)] or [type_]
 
-    ends = np.cumsum([0, *(count(field.type) for field in fields)]).tolist()
-    return [range(start, end) for start, end in itertools.pairwise(ends)]
-
-
-def _is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Such text can go to the writer as it is stored. pyarrow cannot read the delta encodings that way."""
-    is_coded = chunk.has_dictionary_page and not any("DELTA" in encoding for encoding in chunk.encodings)
-    return bool(is_coded and chunk.total_uncompressed_size < 3 * chunk.num_values)
+    fields, first_leaf = [], 0
+    for type_ in found.types:
+        fields.append(_Field(type_, dict(enumerate(leaf_types(type_), first_leaf))))
+        first_leaf += len(fields[-1].leaves)
+    return fields
 
 
 def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, Bounds]:
