@@ -4,8 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.shapes import as_lists, list_offsets, plain
+from bulkfence.formats.decoded_size import row_sizes
 
 
 def oversized_row(rows: pa.Table, limit: int) -> tuple[int, int] | None:
@@ -15,7 +14,7 @@ def oversized_row(rows: pa.Table, limit: int) -> tuple[int, int] | None:
     columns = [column.combine_chunks() if column.num_chunks > 1 else column.chunk(0) for column in rows.columns]
     if sum(map(_most_bytes, columns)) <= limit:
         return None
-    sizes = np.sum([_sizes(column) for column in columns], axis=0)
+    sizes = np.sum([row_sizes(column) for column in columns], axis=0)
     first = int(np.argmax(sizes > limit))
     return (first, int(sizes[first])) if sizes[first] > limit else None
 
@@ -27,18 +26,3 @@ def _most_bytes(values: pa.Array) -> int:
         # All values together are a cheap bound, which is enough for all but the widest columns.
         return int(values.nbytes if values.nbytes < 1 << 20 else pc.max(pc.binary_length(values)).as_py() or 0)
     return int(values.nbytes) if pa.types.is_nested(values.type) else 16
-
-
-def _sizes(values: pa.Array) -> Int64s:
-    values = plain(values)
-    type_ = values.type
-    if pa.types.is_string(type_) or pa.types.is_binary(type_):
-        return np.asarray(pc.binary_length(values).fill_null(0), np.int64)
-    if pa.types.is_struct(type_):
-        return np.asarray(np.sum([_sizes(field) for field in values.flatten()], axis=0))
-    if pa.types.is_map(type_):
-        values = as_lists(values)
-    if pa.types.is_list(values.type):
-        totals = np.concatenate([[0], np.cumsum(_sizes(values.flatten()))]).astype(np.int64)
-        return np.asarray(np.diff(totals[list_offsets(values)]))
-    return np.full(len(values), values.nbytes // max(len(values), 1), np.int64)
