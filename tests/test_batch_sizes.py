@@ -93,6 +93,16 @@ def test_text_that_a_file_stores_once(tmp_path, writer, shape, texts):
         assert_read_in_small_batches(tmp_path / "rows", writer.split()[0], rows, compact)
 
 
+@pytest.mark.parametrize("first", [None, "short"])
+@pytest.mark.parametrize("repeated", [LONG, "short"], ids=["long", "short"])
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_large_row_group_whose_dictionary_overflows(tmp_path, shape, repeated, first):
+    varied = pa.array(np.arange(300_000) + 10**9).cast(pa.string())
+    rows = around(SHAPES[shape](pa.concat_arrays([pa.array([first] * 100 + [repeated] * ROWS), varied])))
+    pq.write_table(rows, tmp_path / "rows")
+    assert_read_in_small_batches(tmp_path / "rows", "parquet", rows)
+
+
 @pytest.mark.parametrize(
     "type_",
     [pa.binary(), pa.binary(len(LONG)), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())],

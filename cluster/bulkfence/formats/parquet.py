@@ -10,16 +10,16 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from bulkfence.formats.batch import Reader, Want
-from bulkfence.formats.decoded_size import LEEWAY, sliced_to_fit
+from bulkfence.formats.decoded_size import LEEWAY, row_sizes, sliced_to_fit
 from bulkfence.formats.json_text import to_text
 from bulkfence.formats.nested_fields import matched_by_id, stored_id
-from bulkfence.formats.parquet_chunks import FetchedChunks, is_small_dictionary, shares_bytes
+from bulkfence.formats.parquet_chunks import FetchedChunks, has_dictionary, is_small_dictionary, shares_bytes
 from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.streams import Content, seekable
 from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
-from bulkfence.sizes import MIB
+from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.bounds import Bounds, usable
@@ -30,6 +30,8 @@ _FETCHED_WHOLE = 64 * MIB
 _FOOTERS_KEPT = 4
 _LEAST_VALUE_BYTES = 4
 _STEP_GROWTH = 16
+_MANY_VALUES = 1 << 18
+"""From about here on, it takes less time to read a chunk's dictionary twice than to read its values in steps."""
 _TEXTS = {pa.string(), pa.large_string(), pa.string_view()}
 _footers: dict[FileInfo, pq.FileMetaData] = {}
 
@@ -127,7 +129,8 @@ class _RowGroup:
         self._chunks = {leaf: group.column(leaf) for field in fields for leaf in field.leaves}
         size = sum(chunk.total_uncompressed_size for chunk in self._chunks.values())
         least_size = sum(chunk.num_values * self._value_bytes(leaf) for leaf, chunk in self._chunks.items())
-        self._batch_rows = max(want.batch_bytes * group.num_rows // max(size, least_size, 1), 1)
+        self._rows = group.num_rows
+        self._batch_rows = max(want.batch_bytes * self._rows // max(size, least_size, 1), 1)
         # A small row group comes from S3 in a few requests; a large one is streamed, to bound memory.
         self._options: dict[str, Any] = {"buffer_size": MIB} if size >= _FETCHED_WHOLE else {}
         if not self._options and not is_local(info.url):
@@ -145,7 +148,8 @@ class _RowGroup:
             and type_ in _TEXTS
             and is_small_dictionary(self._chunks[leaf])
         }
-        stepped = [place for place, field in enumerate(self._fields) if field.leaves.keys() & (swelling - coded)]
+        unsized = {leaf for leaf in swelling - coded if not self._has_only_short_entries(leaf)}
+        stepped = [place for place, field in enumerate(self._fields) if field.leaves.keys() & unsized]
         batches = self._whole_batches([place for place in range(len(self._fields)) if place not in stepped], coded)
         if not stepped:
             return batches
@@ -161,6 +165,21 @@ class _RowGroup:
         }
         most_bytes = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in sharing.values())
         return set(sharing) if most_bytes > LEEWAY * self._want.batch_bytes else set()
+
+    def _has_only_short_entries(self, leaf: int) -> bool:
+        """Whether a look at a large chunk's dictionary shows that a batch could take its longest entry for each value."""
+        chunk = self._chunks[leaf]
+        if chunk.num_values < _MANY_VALUES or not has_dictionary(chunk) or not is_local(self._info.url):
+            return False
+        file = _open(self._content, self._info, read_dictionary=[leaf], buffer_size=64 * KIB)
+        values = next(file.reader.iter_batches(1, [self._number], [leaf], False)).column(0)
+        while pa.types.is_nested(values.type):
+            values = values.field(0) if pa.types.is_struct(values.type) else values.values
+        # Any value brings the whole dictionary with it, but a first row may have none.
+        if not pa.types.is_dictionary(values.type) or not len(values.dictionary):
+            return False
+        most_bytes = int(row_sizes(values.dictionary).max()) * chunk.num_values
+        return bool(most_bytes * min(self._batch_rows / self._rows, 1) <= LEEWAY * self._want.batch_bytes)
 
     def _whole_batches(self, places: list[int], coded: set[int]) -> Iterator[pa.RecordBatch]:
         file = self._file if self._may_reuse_file and not coded else self._reopen(read_dictionary=coded)

@@ -16,10 +16,14 @@ def shares_bytes(chunk: pq.ColumnChunkMetaData) -> bool:
     return chunk.physical_type == "BYTE_ARRAY" and not _SHARING_ENCODINGS.isdisjoint(chunk.encodings)
 
 
+def has_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether pyarrow can read it as a dictionary, which it cannot if any page has a delta encoding."""
+    return bool(chunk.has_dictionary_page) and not any("DELTA" in encoding for encoding in chunk.encodings)
+
+
 def is_small_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
-    """Whether it is best read as a dictionary. pyarrow cannot read the delta encodings that way."""
-    is_coded = chunk.has_dictionary_page and not any("DELTA" in encoding for encoding in chunk.encodings)
-    return bool(is_coded and chunk.total_uncompressed_size < 3 * chunk.num_values)
+    """Whether it is best read as a dictionary."""
+    return has_dictionary(chunk) and bool(chunk.total_uncompressed_size < 3 * chunk.num_values)
 
 
 class FetchedChunks:
