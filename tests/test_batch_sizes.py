@@ -93,6 +93,13 @@ def test_text_that_a_file_stores_once(tmp_path, writer, shape, texts):
         assert_read_in_small_batches(tmp_path / "rows", writer.split()[0], rows, compact)
 
 
+@pytest.mark.parametrize("writer", WRITERS)
+def test_such_text_as_the_only_column(tmp_path, writer):
+    rows = pa.table({"v": TEXTS["long after varied"]})
+    WRITERS[writer](rows, tmp_path / "rows")
+    assert_read_in_small_batches(tmp_path / "rows", writer.split()[0], rows)
+
+
 @pytest.mark.parametrize("first", [None, "short"])
 @pytest.mark.parametrize("repeated", [LONG, "short"], ids=["long", "short"])
 @pytest.mark.parametrize("shape", SHAPES)
