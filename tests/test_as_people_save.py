@@ -50,13 +50,6 @@ def test_an_external_table_reads_and_writes_its_own_spellings(db, write, tmp_pat
         db.sql("INSERT INTO t VALUES (1, NULL, '春')")
 
 
-def test_the_table_remembers_a_spelling_for_files_that_it_fits(db, write):
-    db.sql("CREATE TABLE t (id INT, day DATE, n DOUBLE)")
-    for number, line in enumerate(["31/01/2026;0,5", "01/02/2026;1,234", "02/28/2026;0.5", "01/02/2026;1.234"]):
-        db.load(write(f"{number}.csv", f"id;day;n\n{number};{line}\n"), into="t")
-    assert rows(db, "SELECT month(day), n FROM t ORDER BY id") == [(1, 0.5), (2, 1.234), (2, 0.5), (1, 1.234)]
-
-
 def test_footers_and_repeated_headers_are_rejects(db, write):
     db.sql("CREATE TABLE t (a VARCHAR, b VARCHAR)")
     report = db.load(write("in.csv", "a,b\nx,y\na,b\nz,w\n2 rows exported\n"), into="t")

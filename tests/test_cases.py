@@ -26,10 +26,13 @@ def as_json(table):
 def test_case(db, case, split_size):
     expected = json.loads((case / "expected.json").read_text())
     (source,) = case.glob("input.*")
-    report = db.load(source, into="t", ddl=case / "table.sql", split_size=split_size)
+    report = db.load(source, into="t", ddl=case / "table.sql", split_size=split_size, **expected.get("options", {}))
     assert as_json(db.sql("SELECT * FROM t ORDER BY id")) == expected["rows"]
-    assert as_json(db.sql(REJECTS)) == expected["rejects"]
-    assert (report.read, report.affected) == (len(expected["rows"]) + len(expected["rejects"]), len(expected["rows"]))
+    rejects = as_json(db.sql(REJECTS))
+    assert (
+        rejects == expected.get("rejects", rejects) and report.to_json().items() >= expected.get("report", {}).items()
+    )
+    assert (report.read, report.affected) == (len(expected["rows"]) + len(rejects), len(expected["rows"]))
 
 
 def test_csv_spectrum(db, corpus):

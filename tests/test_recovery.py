@@ -57,7 +57,7 @@ def test_a_plan_of_version_1_resumes_with_its_own_splits(db, write, monkeypatch)
         stopped = db.load(paths, into="t", watch=watch)
     (path,) = Path(db.home).rglob("plans/*.json")
     plan = json.loads(path.read_text())
-    assert (stopped.state, plan["version"], "split_files" in plan["body"]) == ("stopped", 2, False)
+    assert (stopped.state, plan["version"], "split_files" in plan["body"]) == ("stopped", 3, False)
     path.write_text(json.dumps({**plan, "version": 1}))
     assert db.resume(stopped.load_id).resumed_bytes > 0
     assert counts(db) == (2000, 2000, 0)

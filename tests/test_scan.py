@@ -4,6 +4,7 @@ import random
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import duckdb
 import polars as pl
@@ -107,7 +108,7 @@ def test_row_groups_and_stripes_that_cannot_match_are_passed_over(db, tmp_path, 
     table, storage = Catalog(db._home).get("t"), Storage()
     file, want = (
         storage.at("/").stat(str(path)),
-        Want(table.columns, table.reading, filter=make_filter(table, "id = 54321")),
+        Want(table.columns, table.reading, filter=make_filter(table, "id = 54321", datetime.now(UTC))),
     )
     with open_content(StoredContent(storage, file)) as content:
         source = format_of(format_).probe(content, file, table.columns, table.reading)

@@ -174,3 +174,34 @@ def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, seed, effort
         assert edges[::2] == edges[1::2]
         judged += 1
     assert judged > 15 * effort
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_spoiling_one_value_changes_no_other(write, seed, effort):
+    """Many small files, in which one value is a large share of the evidence."""
+    draw, compared = random.Random(seed), 0
+    clean = {".": ["1.250", "2.500", "0.5", "12", "1.000"], ",": ["1,250", "1.250", "1.000", "0,5", "12"]}
+    spoilers = ["1,5", "1.5", "0,125", "0.125", "1,250", "1.250", "1.0", "2,0", "1234", "x", ""]
+
+    def loaded(cells, types, delimiter):
+        text = "".join(delimiter.join(f'"{cell}"' for cell in (id_, *row)) + "\n" for id_, row in enumerate(cells))
+        try:
+            result = read(
+                write("in.csv", delimiter.join(["id", "a", "b\n"]) + text), "id INT, a {}, b {}".format(*types)
+            )
+        except Refused:
+            return {}
+        return {id_: values for id_, *values in result.rows}
+
+    for _ in range(250 * effort):
+        delimiter, values = draw.choice(",;|"), clean[draw.choice(".,")]
+        types = draw.choices(["DECIMAL(9,3)", "DOUBLE", "INT"], k=2)
+        cells = [draw.choices(values, [3, 3, 1, 2, 1], k=2) for _ in range(draw.randrange(2, 7))]
+        before, victim = loaded(cells, types, delimiter), draw.randrange(len(cells))
+        spoiled = [list(row) for row in cells]
+        spoiled[victim][draw.randrange(2)] = draw.choice(spoilers)
+        after = loaded(spoiled, types, delimiter)
+        for id_ in before.keys() & after.keys() - {victim}:
+            compared += 1
+            assert before[id_] == after[id_], (delimiter, types, cells, spoiled)
+    assert compared > 100 * effort

@@ -11,6 +11,7 @@ from bulkfence.errors import (
     NoEngine,
     Refused,
     RowTooLarge,
+    Stopped,
     TooManyRejects,
 )
 from bulkfence.serde import SerDe
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",
-    "RowTooLarge", "SerDe", "TooManyRejects", "Watch", "connect",
+    "RowTooLarge", "SerDe", "Stopped", "TooManyRejects", "Watch", "connect",
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.

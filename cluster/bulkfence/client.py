@@ -30,6 +30,7 @@ from bulkfence.load import status, upkeep
 from bulkfence.load.sources import given_files, list_sources
 from bulkfence.load.watch import Watch
 from bulkfence.storage import FileInfo, Storage, describe, normalise, require_lasting
+from bulkfence.storage.paths import as_path
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -153,11 +154,13 @@ class Database:
         return self._loader(watch).resubmit(folder, found, options)
 
     @_reporting_storage_errors
-    def resume(self, load_id: str, *, max_rejects: int | str | None = None, watch: Watch | None = None) -> Report:
-        """Go on from a load's recovery points."""
+    def resume(
+        self, load_id: str, *, max_rejects: int | str | None = None, force: bool = False, watch: Watch | None = None
+    ) -> Report:
+        """Go on from a load's recovery points. With `force`, a replace may remove rows that came after it began."""
         folder = LoadFolder(self._home, load_id)
         status.last_entry(folder)
-        return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects))
+        return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects), force)
 
     @overload
     def status(self) -> list[Report]: ...
@@ -271,6 +274,6 @@ def _flat(sources: Iterable[Location | Iterable[Location]]) -> list[Location]:
 
 def read_text(path: Location) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig")
+        return Path(as_path(os.fspath(path))).read_text(encoding="utf-8-sig")
     except (OSError, UnicodeDecodeError) as error:
         raise Refused(f"Cannot read {os.fspath(path)}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None

@@ -24,6 +24,8 @@ class Error(Exception):
     def __str__(self) -> str:
         label = self.code if self.reason_code is None else f"{self.code} reason {self.reason_code}"
         text = f"{label}: {self.message}" if self.code.startswith("SQL") else self.message
+        if self.report and self.report.in_doubt:
+            text += f" The load may have committed even so; to find out, resume or abort {self.report.load_id}."
         return f"{text} Details: bulkfence log {self.log_id}" if self.log_id else text
 
     def to_json(self) -> dict[str, Any]:
@@ -69,3 +71,14 @@ class NoEngine(Error):
 
     code = "SQL5199N"
     reason_code = 4
+
+
+class Stopped(Error):
+    """A statement or a command was stopped before it had finished."""
+
+    code = "STOPPED"
+    exit_status = 3
+
+
+class WorkLost(AccessFailed):
+    """A file that a load wrote for itself is gone or damaged. The load's driver answers by starting over."""

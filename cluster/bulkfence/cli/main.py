@@ -17,12 +17,11 @@ from bulkfence.cli.output import columns, counted, visible
 from bulkfence.cli.progress import watching
 from bulkfence.cli.summary import load_listing, reject_listing, summary
 from bulkfence.client import Database, connect, read_text
-from bulkfence.errors import Error, Refused
+from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.records import Report
 from bulkfence.sizes import format_size
 
 _EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
-_STOPPED = 3
 
 
 @dataclass
@@ -146,10 +145,11 @@ def stop(session: Session, load_id: str) -> None:
 @_command(bulkfence, engine_flags)
 @click.argument("load_id")
 @click.option("--max-rejects", metavar="VALUE", help="A new reject limit: N, P% or unlimited.")
-def resume(session: Session, load_id: str, max_rejects: str | None) -> int:
+@click.option("--force", is_flag=True, help="Let a replace remove rows that were loaded after it began.")
+def resume(session: Session, load_id: str, max_rejects: str | None, force: bool) -> int:
     """Go on with a load from its recovery points."""
     with watching() as watch:
-        report = session.db.resume(load_id, max_rejects=max_rejects, watch=watch)
+        report = session.db.resume(load_id, max_rejects=max_rejects, force=force, watch=watch)
     return session.show_report(report)
 
 
@@ -259,8 +259,7 @@ def _run(arguments: list[str]) -> int:
     except click.ClickException as error:
         failure: Error = Refused(error.format_message())
     except click.Abort:
-        failure = Error("Interrupted.")
-        failure.code, failure.exit_status = "STOPPED", _STOPPED
+        failure = Stopped("Interrupted.")
     except Error as error:
         failure = error
     _complain(str(failure))

@@ -9,6 +9,14 @@ from bulkfence.sizes import format_size
 
 _CAUSES_SHOWN = 8
 _VALUE_SHOWN = 40
+_NAMES_SHOWN = 5
+_SETTLED_BY = {
+    "values": "as the values show",
+    "other columns": "as other columns show",
+    "earlier loads": "as in earlier loads",
+    "column type": "since nothing else fits the column",
+    "convention": "by convention",
+}
 
 
 def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str:
@@ -38,7 +46,9 @@ def _headline(report: Report, with_error: bool) -> str:
         rejects
     )
     done = f"{format_size(report.done_bytes)} of {format_size(report.source_bytes)}"
-    unchanged = f"Table {table} has not changed."
+    unchanged = (
+        f"Whether table {table} has changed is not known." if report.in_doubt else f"Table {table} has not changed."
+    )
     match report.state:
         case "committed":
             return f"Loaded {records} into {table} in {report.seconds:.1f} s.{rejected}"
@@ -80,6 +90,8 @@ def _notes(report: Report) -> list[str]:
         notes.append(f"Ignored {counted(report.ignored, 'record')} that had nothing to change.")
     if report.resumed_bytes:
         notes.append(f"Resumed: {format_size(report.resumed_bytes)} did not have to be read again.")
+    if guesses := _guessed_spellings(report):
+        notes.append(guesses)
     if report.title_lines:
         notes.append(f"Skipped {counted(report.title_lines, 'title line')}.")
     if report.multiline_records:
@@ -90,6 +102,20 @@ def _notes(report: Report) -> list[str]:
             f"Left out, because the table has no such column: {names}{', ...' * (len(report.left_out_fields) > 20)}"
         )
     return notes
+
+
+def _guessed_spellings(report: Report) -> str | None:
+    """One line for the spellings that no option gave."""
+    names: dict[str, list[str]] = {}
+    for column, spellings in report.spellings.items():
+        for used in spellings:
+            if used.settled_by != "option":
+                names.setdefault(f"{used.spelling} ({_SETTLED_BY[used.settled_by]})", []).append(visible(column))
+    parts = [
+        f"{', '.join(found[:_NAMES_SHOWN])}{', ...' if len(found) > _NAMES_SHOWN else ''}: {how}"
+        for how, found in names.items()
+    ]
+    return f"Spellings: {'; '.join(parts)}." if parts else None
 
 
 def _stats(report: Report) -> list[str]:
@@ -113,6 +139,8 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     paths = bad_file_paths(report)
     where = short(os.path.dirname(report.log or "")) + "/"
     resume = f"  {command('resume', report.load_id, *home)}"
+    if report.in_doubt:
+        return ["Its commit may have gone through. To find out, and to finish the load if not:", resume]
     if report.state in ("stopped", "interrupted"):
         return ["To go on:", resume]
     if report.state == "failed" and report.error and report.error["code"] == "REJECT_LIMIT":

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import pickle
+import time
 from contextlib import suppress
 from typing import Any
 
@@ -11,10 +12,12 @@ from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bulkfence.engines import fence
-from bulkfence.engines.engine import THREADS, EngineActor, last_words_path
+from bulkfence.engines.engine import THREADS, EngineActor, last_words_path, logs_folder
+from bulkfence.engines.local_cluster import require_room
 from bulkfence.engines.messages import NAMESPACE, Status
 
 _CHECKPOINT = b"pool"
+_PATIENCE_SECONDS = 10
 
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:
@@ -34,6 +37,25 @@ def on_head() -> NodeAffinitySchedulingStrategy:
     """The one node that does not leave."""
     heads = (node["NodeID"] for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
     return NodeAffinitySchedulingStrategy(next(heads, this_node()), soft=True)
+
+
+class Patience:
+    """For a wait that needs Ray to start a worker, which it never manages while its temporary folder is full."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+
+    def check(self) -> None:
+        if time.monotonic() - self._since > _PATIENCE_SECONDS:
+            require_room(logs_folder())
+
+
+def patiently_get(reference: Any) -> Any:
+    while True:
+        try:
+            return ray.get(reference, timeout=_PATIENCE_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            require_room(logs_folder())
 
 
 def ask_for_cores(cores: int) -> None:

@@ -128,6 +128,10 @@ def forget_the_jobs_credentials() -> None:
 
 
 def last_words_path(pid: int) -> str:
-    """Among the logs of the Ray node that calls this."""
+    return f"{logs_folder()}/bulkfence-engine-{pid}.crash"
+
+
+def logs_folder() -> str:
+    """That of the Ray node which calls this."""
     node: Any = ray._private.worker.global_worker.node
-    return f"{node.get_logs_dir_path()}/bulkfence-engine-{pid}.crash"
+    return str(node.get_logs_dir_path())

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import psutil
 
 from bulkfence.engines import fence
 from bulkfence.errors import Error
+from bulkfence.sizes import MIB
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray on loopback
@@ -23,12 +25,22 @@ _ENVIRONMENT = {
     **fence.ENVIRONMENT,
 }
 _STOP_SECONDS = 30
+_LEAST_ROOM = MIB
+
+
+def require_room(folder: str) -> None:
+    """A Ray worker that cannot write its log dies as it starts, and Ray then starts others for ever."""
+    if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_ROOM:
+        raise Error(
+            f"Ray cannot work, because the disk of its temporary folder {folder} is full. Free some, or set TMPDIR."
+        )
 
 
 class Host:
     """A node that is starting, so that the caller can import Ray meanwhile."""
 
     def __init__(self, embedded: bool) -> None:
+        require_room(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp")  # as Ray chooses it
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         environment = {**os.environ, **_ENVIRONMENT}
         environment.pop("RAY_ADDRESS", None)

@@ -46,8 +46,8 @@ class Answer(Generic[_Result]):
 
 
 @functools.lru_cache(maxsize=4096)
-def _handle(controller: Any, engine: str) -> Any:
-    """Kept, because passing a handle costs more than a call. The controller tells one cluster from another."""
+def _handle(connection: str, controller: Any, engine: str) -> Any:
+    """Kept, because passing a handle costs more than a call. It is good only for one connection to one cluster."""
     if (handle := actors.find_engine(engine)) is None:
         raise LookupError(engine)
     return handle
@@ -72,7 +72,7 @@ class Pool:
             )
             .remote(settings)
         )
-        theirs: Any = ray.get(self.controller.version.remote())
+        theirs = actors.patiently_get(self.controller.version.remote())
         if theirs != VERSION:
             raise Refused(
                 f"The cluster runs bulkfence {theirs}, and this is {VERSION}. Restart the cluster, or install {theirs}."
@@ -94,7 +94,9 @@ class Pool:
 
     def engines(self) -> list[EngineInfo]:
         """Waits while they are starting, unless one has already been lost."""
+        patience = actors.Patience()
         while True:
+            patience.check()
             found: list[EngineInfo] = ray.get(self.controller.engines.remote())
             states = {engine.state for engine in found}
             if "starting" not in states or "terminated" in states:
@@ -152,7 +154,8 @@ class Caller:
             lease = self._acquire(ask, request)
             waited += time.perf_counter() - began
             try:
-                outcome, rows = _handle(self._controller, lease.engine).run.remote(ask, request, context)
+                engine = _handle(ray.get_runtime_context().get_worker_id(), self._controller, lease.engine)
+                outcome, rows = engine.run.remote(ask, request, context)
                 outcome, rows = ray.get([outcome, rows]) if fetch else (ray.get(outcome), rows)
             except ray.exceptions.RayTaskError as error:  # in the engine, while sending the result
                 is_memory = isinstance(error.cause, MemoryError)
@@ -180,7 +183,7 @@ class Caller:
         raise EngineLost(f"No engine stayed up while {request.describe()}.")
 
     def _acquire(self, ask: Ask, request: Request[Any]) -> Lease:
-        lease: Lease | str = ray.get(self._controller.acquire.remote(ask))
+        lease: Lease | str = actors.patiently_get(self._controller.acquire.remote(ask))
         if isinstance(lease, str):
             message = "Engines fail as they start." if lease else _NO_ENGINE
             log_id = write_log(self.home, NoEngine.code, message, lease, request.describe())

@@ -1,6 +1,7 @@
 """This process's connection to Ray, which all of its open databases share."""
 
 import atexit
+import importlib
 import logging
 import os
 import signal
@@ -26,7 +27,8 @@ class _Runtime:
     def prepare(self, address: str | None) -> None:
         """Begin to start an embedded node, if one will be needed."""
         with self._lock:
-            ray = sys.modules.get("ray")
+            # Not the entry itself, which another thread may still be importing.
+            ray = importlib.import_module("ray") if "ray" in sys.modules else None
             if not (self._host or address or (ray and ray.is_initialized()) or find_warm()):
                 self._host = Host(embedded=True)
 

@@ -1,7 +1,8 @@
 """What a reader yields: good rows, rejects, and the way from a row back to its record."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.faults import Fault
-from bulkfence.formats.source import BATCH_BYTES, Extent
+from bulkfence.formats.source import BATCH_BYTES, MOST_LEFT_OUT, Extent
 from bulkfence.tables.definition import Column
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.reading import Reading
@@ -51,6 +52,16 @@ class Want:
     checksums: bool = False
     trusted: bool = False
     """Whether values of the right type are known to fit, as in a table's own files."""
+    left_out: set[str] = field(default_factory=set)
+    """Where readers name the data that they meet and that has no column, beyond what the file's layout shows."""
+    path: str = ""
+    """Inside a nested value, what comes before the name of each of its fields."""
+
+    def within(self, name: str) -> "Want":
+        return replace(self, path=f"{self.path}{name}.")
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        self.left_out.update(self.path + name for name in islice(names, max(MOST_LEFT_OUT - len(self.left_out), 0)))
 
 
 @dataclass
@@ -63,6 +74,8 @@ class Batch:
     rejects: list[pa.RecordBatch]
     reach: int
     """How many of the piece's records this batch and those before it cover."""
+    left_out: Collection[str] = ()
+    """What this batch and those before it had no column for."""
 
     def reject(self, mask: pa.ChunkedArray, fault: Fault, column: Column) -> None:
         """Move the rows that the mask picks to the rejects."""

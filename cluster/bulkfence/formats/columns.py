@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bulkfence.formats.arrays import Bytes, Int64s
 from bulkfence.formats.kernels import convert as c
-from bulkfence.formats.kernels import text
+from bulkfence.formats.kernels import text, times
 from bulkfence.formats.kernels.floats import WORKSPACE_BYTES
 from bulkfence.formats.kernels.machine import PADDING
 from bulkfence.formats.shapes import value_bytes
@@ -60,7 +60,7 @@ class ColumnBuilder:
         """With `only_quoted`, a number without quotes is plain whatever the spelling, as in JSON."""
         step = self._plan[column]
         step[c.MARK], step[c.GROUPS], step[c.ONLY_QUOTED] = ord(spelling.mark or "\0"), spelling.groups, only_quoted
-        step[c.ORDER], step[c.SHORT_YEARS] = ("", "dmy", "mdy", "ymd").index(spelling.order), spelling.short_years
+        step[c.ORDER], step[c.DATE_FORMS] = ("", "dmy", "mdy", "ymd").index(spelling.order), date_forms(spelling)
 
     def tell_local_times(self, column: int) -> None:
         """The column's timestamps then come doubled, plus one where they had no offset."""
@@ -147,6 +147,10 @@ def dictionary_if_few(values: pa.Array) -> pa.Array:
             return values
     indices = pa.array(codes, mask=np.asarray(values.is_null()) if values.null_count else None)
     return pa.DictionaryArray.from_arrays(indices, gather(buffer, entries[:size], values.type), safe=False)
+
+
+def date_forms(spelling: Spelling) -> int:
+    return (times.SHORT_YEARS if spelling.short_years else 0) | (times.PACKED if spelling.packed else 0)
 
 
 def null_markers(reading: Reading) -> Bytes:

@@ -175,7 +175,10 @@ def _struct(values: pa.Array, type_: Type, want: Want) -> Conformed:
     matcher = NameMatcher([Column(name, child) for name, child in type_.children], {})
     names = matcher.match([field.name for field in values.type], "A struct")
     found = dict(zip(names, values.flatten(), strict=True))
-    parts = [conform(found.get(name, pa.nulls(len(values))), child, want) for name, child in type_.children]
+    want.leave_out(field.name for field, name in zip(values.type, names, strict=True) if name is None)
+    parts = [
+        conform(found.get(name, pa.nulls(len(values))), child, want.within(name)) for name, child in type_.children
+    ]
     return make_struct(parts, values.is_null(), type_)
 
 

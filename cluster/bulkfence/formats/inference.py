@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from bulkfence.formats.kernels import survey as k
 from bulkfence.formats.scanner import Scanner
 from bulkfence.formats.source import Source
-from bulkfence.formats.spellings import require_settled, settle
+from bulkfence.formats.spellings import settle_whole
 from bulkfence.formats.streams import Content
 from bulkfence.formats.survey import Survey
 from bulkfence.tables.definition import Column
@@ -17,13 +19,14 @@ _NUMBER, _DATE = Type("DOUBLE"), Type("DATE")
 
 
 def survey_all(content: Content, source: Source, scanner: Scanner, reading: Reading) -> dict[str, Evidence]:
-    survey = Survey(content, source, scanner, reading, [k.NUMBERS | k.DATES] * scanner.fields)
+    sought = np.zeros((scanner.fields, k.SOUGHT_SLOTS), np.int64)
+    sought[:, k.KINDS] = k.NUMBERS | k.DATES
+    survey = Survey(content, source, scanner, reading, sought)
     for _ in survey.steps():
         pass
     all_counts, names = survey.counts.tolist(), [str(name) for name in source.layout.fields]
     likely = {index: Column(name, type_) for index, name in enumerate(names) if (type_ := _likely(all_counts[index]))}
-    settled = settle(all_counts, likely, source.layout.delimiter, reading, is_all=True)
-    require_settled(settled, likely, survey, source.file.url)
+    settled = settle_whole(survey, source, likely, reading)
     found = {}
     for index, (name, counts) in enumerate(zip(names, all_counts, strict=True)):
         spelling = settled.get(index)

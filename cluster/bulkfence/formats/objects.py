@@ -21,7 +21,6 @@ from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.shapes import relisted
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
-from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 
 _ARROW_TYPES = {
@@ -72,17 +71,22 @@ def from_objects(values: Sequence[Any], type_: Type, want: Want, is_json: bool =
     return array, first_faults([unfit * Fault.BAD_CHARACTER if unfit.any() else None, faults])
 
 
-def by_column(rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], reading: Reading) -> list[list[Any]]:
-    """Each column's values. Keys match as a header's names do, and a missing one is NULL."""
-    matcher, records = NameMatcher(columns, reading.map), [row or {} for row in rows]
+def by_column(
+    rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], renames: Mapping[str, str]
+) -> tuple[list[list[Any]], list[str]]:
+    """(each column's values, the keys that have no column). Keys match as a header's names do; a missing one is NULL."""
+    matcher, records, left_out = NameMatcher(columns, renames), [row or {} for row in rows], dict[str, None]()
 
     @functools.cache
     def keys_among(*names: Any) -> list[Any]:
-        matched = dict(zip(matcher.match(list(map(str, names)), "A record"), names, strict=True))
+        filled = matcher.match(list(map(str, names)), "A record")
+        left_out.update({str(name): None for name, column in zip(names, filled, strict=True) if column is None})
+        matched = dict(zip(filled, names, strict=True))
         return [matched.get(column.name, _UNFIT) for column in columns]
 
     keys = list(itertools.starmap(keys_among, records))
-    return [[row.get(own[place]) for row, own in zip(records, keys, strict=True)] for place in range(len(columns))]
+    values = [[row.get(own[place]) for row, own in zip(records, keys, strict=True)] for place in range(len(columns))]
+    return values, list(left_out)
 
 
 def _scalars(values: Sequence[Any], type_: Type, want: Want, _is_json: bool) -> Conformed:
@@ -110,8 +114,12 @@ def _nested(values: Sequence[Any], type_: Type, want: Want, is_json: bool) -> Co
     is_null = pa.array([value is None for value in values], pa.bool_())
     types = [child for _, child in type_.children]
     if type_.kind == "STRUCT":
-        fields = by_column(values, [Column(name, child) for name, child in type_.children], Reading())
-        parts = [from_objects(each, child, want, is_json) for each, child in zip(fields, types, strict=True)]
+        fields, left_out = by_column(values, [Column(name, child) for name, child in type_.children], {})
+        want.leave_out(left_out)
+        parts = [
+            from_objects(field, child, want.within(name), is_json)
+            for field, (name, child) in zip(fields, type_.children, strict=True)
+        ]
         return make_struct(parts, is_null, type_)
     elements = [element for value in values if value for element in value]
     offsets = pa.array(np.cumsum([0, *(len(value or ()) for value in values)]), pa.int32())

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _SUFFIXES = {
     "parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc", "avro": "avro",
-    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "fwf": "fixed",
+    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "fwf": "fixed", "csv": "csv", "tsv": "csv",
 }  # fmt: skip
 
 
@@ -45,9 +45,14 @@ class Format(Protocol):
         """Only the self-describing formats have this."""
 
 
-def format_name(url: str, reading: Reading) -> str:
+def named_format(url: str) -> str | None:
+    """The format that a file's suffix stands for, if any."""
     name = url.rpartition(".")[0] if compression_of(url) else url
-    return reading.format or ("fixed" if reading.positions else _SUFFIXES.get(name.rpartition(".")[2].lower(), "csv"))
+    return _SUFFIXES.get(name.rpartition(".")[2].lower())
+
+
+def format_name(url: str, reading: Reading) -> str:
+    return reading.format or ("fixed" if reading.positions else named_format(url) or "csv")
 
 
 @functools.cache

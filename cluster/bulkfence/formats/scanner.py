@@ -1,6 +1,7 @@
 """Scanners as the text reader drives them."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -39,8 +40,8 @@ class Scanner(Protocol):
     def explain(self, fault: Fault, detail: int) -> str:
         """The message for a fault of a whole record."""
 
-    def unseen(self) -> tuple[int, ...]:
-        """The fields that no record so far has had."""
+    def left_out(self) -> Iterable[str]:
+        """Names for what the records so far hold besides the layout's fields."""
         return ()
 
 

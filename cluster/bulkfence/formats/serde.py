@@ -91,7 +91,7 @@ def _checked(row: Any) -> Mapping[str, Any]:
 
 class _LineReader:
     def __init__(self, content: Content, source: Source, piece: Piece, want: Want, serde: SerDe) -> None:
-        self._serde, self._want, self._columns = serde, want, wanted_fields(source, want)[0]
+        self._serde, self._source, self._want = serde, source, want
         lines = structs.replace(source, layout=structs.replace(source.layout, fields=(_LINE.name,)))
         small = replace(
             want, columns=(_LINE,), needed=None, reading=Reading(), batch_bytes=want.batch_bytes // _OBJECT_EXPANSION
@@ -110,7 +110,7 @@ class _LineReader:
                     messages[index] = (str(error) or type(error).__name__)[:500].encode(errors="replace")
             refused = np.isin(np.arange(len(batch.seqs)), list(messages))
             batch.refuse(refused, Fault.BAD_RECORD, pa.array(messages.values(), pa.string()))
-            yield fill_from_objects(batch, rows, self._columns, self._want)
+            yield fill_from_objects(batch, rows, self._source, self._want)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:

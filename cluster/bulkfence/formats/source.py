@@ -8,6 +8,8 @@ from bulkfence.tables.definition import Column
 from bulkfence.tables.spelling import Spelling
 
 BATCH_BYTES = 16 * MIB
+MOST_LEFT_OUT = 1000
+"""The most names of data without a column that a reader collects."""
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 
@@ -32,6 +34,20 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     """What a SerDe is told the file holds, whichever of them are wanted."""
     keys: tuple[str | None, ...] = ()
     """For JSON: the key that each column has at the start of the file, if it is there."""
+    absent: tuple[str, ...] | None = None
+    """For JSON that is loaded: the columns that no good record has a key for, and that the file therefore lacks."""
+    verbatim: tuple[str, ...] = ()
+    """For JSON: the columns that hold JSON themselves, so that a string keeps its quotes."""
+
+    @property
+    def matches_nothing(self) -> bool:
+        """Whether the file has named fields, and none of them fills a column. Of JSON, only the start is known."""
+        return bool(self.left_out) and not any(self.keys or self.fields)
+
+    @property
+    def present(self) -> list[str]:
+        """The columns that the file fills."""
+        return [name for name in self.fields if name and name not in (self.absent or ())]
 
 
 class Position(Struct, frozen=True, omit_defaults=True):
@@ -58,6 +74,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     title_lines: int = 0
     corrects: str | None = None
     """For a corrected bad file, the URL of the source that its records came from."""
+    real_path: str | None = None
+    """Where the file is, if its URL leads there through a link."""
 
     @property
     def known_as(self) -> str:
@@ -89,8 +107,8 @@ class Extent(Struct, omit_defaults=True):
     skipped_lines: int = 0
     multiline: int = 0
     checksum: str = ""
-    unseen: tuple[int, ...] = ()
-    """The fields that none of its records had a key for."""
+    left_out: tuple[str, ...] = ()
+    """Its data that has no column, beyond what the layout shows."""
     stored_end: int = 0
     """About where `end` lies in the file as stored."""
 

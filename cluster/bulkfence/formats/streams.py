@@ -16,6 +16,7 @@ from bulkfence.formats.source import compression_of
 from bulkfence.formats.stored import StoredContent
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo, is_local
+from bulkfence.storage.paths import as_path
 
 _DAMAGE: Any = (OSError, EOFError, igzip_lib.IsalError)
 _REWIND = MIB
@@ -148,7 +149,9 @@ def seekable(content: Content, file: FileInfo) -> Any:
     """The file for one of Arrow's readers, which reads a local one without the interpreter."""
     if compression_of(file.url):
         raise Refused(f"{file.url} is compressed as a whole, which its format does not allow. Unpack it first.")
-    return pa.OSFile(file.url) if is_local(file.url) else pa.PythonFile(ContentFile(content, file.size), "r")
+    if is_local(file.url) and as_path(file.url) == file.url:  # Arrow opens only names that are UTF-8
+        return pa.OSFile(file.url)
+    return pa.PythonFile(ContentFile(content, file.size), "r")
 
 
 def read_at(content: Content, offset: int, size: int) -> bytes:

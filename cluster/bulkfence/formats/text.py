@@ -1,5 +1,6 @@
 """Reads a piece of a text file: a scanner finds the fields, and the converters type them."""
 
+import codecs
 from collections.abc import Iterator
 
 import numpy as np
@@ -92,9 +93,9 @@ class TextReader:
             starved = bool(cursor[s.STARVED]) or reached == window.end
             stuck, position = reached == position, reached
             extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
+            self._want.leave_out(self._scanner.left_out())
             if batch is not None:
                 yield self._finish(batch) if any(self._as_json) or any(self._is_local) else batch
-        extent.unseen = self._scanner.unseen()
         extent.checksum, extent.stored_end = (self._checksum.hexdigest(), self._content.stored_offset(extent.end))
 
     def _window_size(self, too_small: int) -> int:
@@ -153,11 +154,13 @@ class TextReader:
         return batch
 
     def _mark_headers(self, window: Window, records: Int64s) -> None:
-        alike = np.flatnonzero(records[s.BODY_END] - records[s.START] == len(self._header))
-        for place, byte in enumerate(self._header):
-            if not len(alike := alike[window.buffer[records[s.START, alike] + place] == byte]):
-                return
-        records[s.FAULT, alike] = Fault.BAD_RECORD
+        lengths = records[s.BODY_END] - records[s.START]
+        for header in (self._header, codecs.BOM_UTF8 + self._header):
+            alike = np.flatnonzero(lengths == len(header))
+            for place, byte in enumerate(header):
+                if not len(alike := alike[window.buffer[records[s.START, alike] + place] == byte]):
+                    break
+            records[s.FAULT, alike] = Fault.BAD_RECORD
 
     def _doomed(self, capacity: int) -> Int64s | None:
         """Marked as faulty before they are converted, these are dropped while their block is still in the cache."""
@@ -195,7 +198,8 @@ class TextReader:
             if is_local:
                 converted.append(from_local_times(values, str(self._want.reading.timezone)))
             else:
-                converted.append(from_json(values, column.type, self._want) if as_json else (values, None))
+                want = self._want.within(column.name)
+                converted.append(from_json(values, column.type, want) if as_json else (values, None))
 
         def show(index: int, rows: pa.Array) -> pa.Array:
             values = rough[index].take(rows)

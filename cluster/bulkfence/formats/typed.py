@@ -9,13 +9,13 @@ import pyarrow.compute as pc
 
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.arrays import Int64s
+from bulkfence.formats.bad_records import lines_from_arrow, lines_from_objects, shown_values
 from bulkfence.formats.batch import Batch, Want, make_rejects, table_of
 from bulkfence.formats.columns import dictionary_if_few
 from bulkfence.formats.conform import Conformed, Incompatible, conform
 from bulkfence.formats.faults import Fault
-from bulkfence.formats.json_text import json_lines, to_text
 from bulkfence.formats.names import NameMatcher
-from bulkfence.formats.objects import by_column, encode_json, from_json, from_objects
+from bulkfence.formats.objects import by_column, from_json, from_objects
 from bulkfence.formats.shapes import plain
 from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
 from bulkfence.formats.streams import Content, blocks, checksum
@@ -72,20 +72,23 @@ class TypedReader:
 
     def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
-            records = json_lines(raw.take(picked - seqs[0]) if raw.num_columns else raw.slice(0, len(picked)))
-            return _origin(picked, records.view(pa.binary()))
+            records = raw.take(picked - seqs[0]) if raw.num_columns else raw.slice(0, len(picked))
+            return _origin(picked, lines_from_arrow(records, self._columns))
+
+        def show(index: int, rows: pa.Array) -> pa.Array:
+            return shown_values(raw.column(index).take(rows), self._columns[index].type)
 
         converted = [self._conform(values, column) for values, column in zip(raw.columns, self._columns, strict=True)]
         batch = Batch(table_of([], [], len(raw)), seqs, origin, [], int(seqs[-1]) + 1)
-        return fill(batch, self._columns, converted, lambda index, rows: to_text(raw.column(index).take(rows)))
+        return fill(batch, self._columns, converted, show)
 
     def _from_objects(self, rows: list[Any], seqs: Int64s) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
-            return _origin(picked, pa.array([encode_json(rows[index]) for index in picked - seqs[0]], pa.binary()))
+            records = [rows[index] for index in picked - seqs[0]]
+            return _origin(picked, lines_from_objects(records, self._columns, self._want.reading.map))
 
-        return fill_from_objects(
-            Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1), rows, self._columns, self._want
-        )
+        batch = Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1)
+        return fill_from_objects(batch, rows, self._source, self._want)
 
     def _as_dictionary(self, values: pa.Array, column: Column) -> pa.Array | None:
         if not pa.types.is_dictionary(values.type):
@@ -106,7 +109,7 @@ class TypedReader:
                 return found, None
             values = plain(values)
             is_json = column.type.is_nested and pa.types.is_string(values.type)
-            return (from_json if is_json else conform)(values, column.type, self._want)
+            return (from_json if is_json else conform)(values, column.type, self._want.within(column.name))
         except (Incompatible, pa.ArrowNotImplementedError):
             raise DataMismatch(
                 f"{self._source.file.url}, column {column.name}: the source has {values.type}, "
@@ -120,9 +123,15 @@ def _origin(seqs: Int64s, records: pa.Array) -> list[pa.Array]:
     return [pa.array(seqs), nothing, nothing, lengths, records, pa.repeat(b"\n", len(seqs))]
 
 
-def fill_from_objects(batch: Batch, rows: list[Any], columns: Sequence[Column], want: Want) -> Batch:
-    values = by_column(rows, columns, want.reading)
-    converted = [from_objects(each, column.type, want) for each, column in zip(values, columns, strict=True)]
+def fill_from_objects(batch: Batch, rows: list[Any], source: Source, want: Want) -> Batch:
+    columns = wanted_fields(source, want)[0]
+    values, others = by_column(rows, columns, want.reading.map)
+    if len(columns) == len(source.layout.present):  # otherwise they may be columns that are not wanted
+        want.leave_out(others)
+    converted = [
+        from_objects(objects, column.type, want.within(column.name))
+        for objects, column in zip(values, columns, strict=True)
+    ]
 
     def show(index: int, picked: pa.Array) -> pa.Array:
         shown = (None if row is None else values[index][row] for row in picked.to_pylist())

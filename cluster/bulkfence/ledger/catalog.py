@@ -1,6 +1,7 @@
 """Table definitions."""
 
 import difflib
+from collections.abc import Callable
 
 from bulkfence.errors import Refused
 from bulkfence.ledger import codec
@@ -35,11 +36,23 @@ class Catalog:
     def add(self, table: Table) -> bool:
         return self._home.store.create(self._url(table.name), codec.encode(table))
 
-    def update(self, table: Table) -> None:
-        self._home.store.write(self._url(table.name), codec.encode(table))
+    def update(self, table: Table, change: Callable[[Table], Table | None]) -> None:
+        """Apply a change to the definition as it is now; None removes it. It is applied again if another gets in first."""
+        store, url = self._home.store, self._url(table.name)
+        while True:
+            try:
+                stored = store.read(url)
+                current = codec.decode(stored, url, Table)
+            except FileNotFoundError:
+                current = None
+            if current is None or current.identity != table.identity:
+                raise Refused(f"Table {table.name} has just been dropped.")
+            changed = change(current)
+            if store.swap(url, stored, codec.encode(changed) if changed else None):
+                return
 
     def remove(self, table: Table) -> None:
-        self._home.store.delete([self._url(table.name)])
+        self.update(table, lambda _: None)
 
     def location(self, table: Table) -> str:
         return table.location or f"{self._home.url}/tables/{slug(table.name)}-{table.identity}"

@@ -15,6 +15,10 @@ class _Envelope(msgspec.Struct):
     body: msgspec.Raw
 
 
+class Damaged(Error):
+    """A stored document cannot be read."""
+
+
 def _version(kind: type) -> int:
     return getattr(kind, "FORMAT_VERSION", 1)
 
@@ -24,10 +28,14 @@ def encode(document: object) -> bytes:
 
 
 def load(store: Store, url: str, kind: type[_Document]) -> _Document:
+    return decode(store.read(url), url, kind)
+
+
+def decode(data: bytes, url: str, kind: type[_Document]) -> _Document:
     try:
-        envelope = msgspec.json.decode(store.read(url), type=_Envelope)
+        envelope = msgspec.json.decode(data, type=_Envelope)
         if envelope.version > _version(kind):
             raise Error(f"{url} has format version {envelope.version}: upgrade bulkfence to open it.")
         return msgspec.json.decode(envelope.body, type=kind)
-    except msgspec.DecodeError as error:
-        raise Error(f"{url} is damaged: {error}.") from error
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Damaged(f"{url} is damaged: {error}.") from error

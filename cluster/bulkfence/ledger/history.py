@@ -5,15 +5,17 @@ takes log n files and storing them n log n entries.
 """
 
 import secrets
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 from msgspec import Struct
 
 from bulkfence.ledger import codec
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import FileInfo, Store, lasting_name
-from bulkfence.tables.spelling import Spelling
+from bulkfence.storage.paths import real_paths
+from bulkfence.tables.spelling import Precedent, Spelling
 
 
 class Commit(Struct, frozen=True, omit_defaults=True):
@@ -23,10 +25,13 @@ class Commit(Struct, frozen=True, omit_defaults=True):
     loaded: tuple[Loaded, ...]
     error_tables: tuple[int, ...] = ()
     replaces: bool = False
+    precedents: tuple[Precedent, ...] = ()
     spellings: dict[str, Spelling] = {}
+    """Version 1 has these instead: by column, the last file's spelling unless that was the plain one."""
 
 
 class _Segment(Struct, frozen=True):
+    FORMAT_VERSION: ClassVar[int] = 2
     older: int | None
     commits: tuple[Commit, ...]
 
@@ -49,18 +54,31 @@ class History:
     def find(self, generation: str) -> Commit | None:
         return next((commit for commit in self.commits if commit.generation == generation), None)
 
-    def known_among(self, files: Iterable[FileInfo]) -> dict[str, Known]:
-        """By URL, what the table last took of each file that it knows."""
+    def known_among(self, files: Sequence[FileInfo]) -> dict[str, Known]:
+        """By URL, what the table last took of each file that it knows, under that name or through a link."""
         known: dict[str, Known] = {}
         for commit in self.commits:
             if commit.replaces:
                 known.clear()
-            known |= {lasting_name(loaded.file.url): Known(commit.load_id, loaded) for loaded in commit.loaded}
-        return {file.url: each for file in files if (each := known.get(lasting_name(file.url)))}
+            for loaded in commit.loaded:
+                for name in filter(None, (loaded.file.url, loaded.real_path)):
+                    known[lasting_name(name)] = Known(commit.load_id, loaded)
+        urls = [file.url for file in files] if known else []
+        found = (
+            known.get(lasting_name(real)) or known.get(lasting_name(url))
+            for url, real in zip(urls, real_paths(urls), strict=True)
+        )
+        return {url: entry for url, entry in zip(urls, found, strict=True) if entry}
 
-    def spellings(self) -> dict[str, Spelling]:
-        """By column, the last that a load settled on."""
-        return {name: each for commit in self.commits for name, each in commit.spellings.items()}
+    def precedents(self) -> tuple[Precedent, ...]:
+        """Every way in which the table has seen its columns spelled."""
+        found: list[Precedent] = []
+        for commit in self.commits:
+            found += commit.precedents
+            for column, spelling in commit.spellings.items():
+                # With no delimiter on record, a decimal comma is trusted only where it is usual.
+                found.append(Precedent(column, ";" if spelling.choice == "," else None, spelling))
+        return tuple(dict.fromkeys(found))
 
     def extended(self, commit: Commit, version: int) -> int:
         """Store this history with one more commit, and return the head for table version `version` to name."""

@@ -1,15 +1,22 @@
 """A load's folder in the home: its journal, plans, recovery points and manifests."""
 
+import os
 import re
-from collections.abc import Callable
+import stat
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TypeVar
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Refused, WorkLost
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.records import Decision, Entry, Manifest, Plan, RecoveryPoint
+from bulkfence.sizes import KIB
+from bulkfence.storage.local import make_folder
+from bulkfence.storage.paths import bar, barred_from, is_local
 
 _Document = TypeVar("_Document")
+_RESERVE_BYTES = 64 * KIB
 _LOAD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:+=@-]{0,127}")
 
 
@@ -39,6 +46,24 @@ class LoadFolder:
     def _entry_url(self, number: int) -> str:
         return f"{self.url}/journal/{number:08}.json"
 
+    def prepare(self, plan: Plan) -> None:
+        """On a disk: shut out those who cannot read the sources, and set aside the room that `abort` will need."""
+        if not is_local(self.url):
+            return
+        make_folder(self.url)
+        bar(self.url, barred_from((source.file.url for source in plan.sources), os.stat(self.url).st_gid))
+        if plan.sources:
+            with self.home.store.staged(f"{self.work(plan.generation)}/reserve") as draft, open(draft, "wb") as file:
+                file.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room on a disk that compresses
+
+    def keep_private(self, urls: Iterable[str]) -> None:
+        """Bar from these files whoever is barred from the folder, so that a copy of one is as private."""
+        if is_local(self.url):
+            mode = os.stat(self.url).st_mode
+            barred = sum(bits for bits in (stat.S_IRWXG, stat.S_IRWXO) if not mode & bits)
+            for url in urls:
+                bar(url, barred)
+
     def save_plan(self, plan: Plan) -> None:
         self.home.store.write(f"{self.url}/plans/{plan.generation}.json", codec.encode(plan))
 
@@ -59,18 +84,31 @@ class LoadFolder:
         """The decision of this name, which is made now unless an earlier attempt has made it."""
         url = f"{self.work(generation)}/decisions/{name}.json"
         try:
-            return codec.load(self.home.store, url, Decision)
+            return self._read_work(url, Decision)
         except FileNotFoundError:
             return self._first(url, decide())
 
     def _first(self, url: str, document: _Document) -> _Document:
         if self.home.store.create(url, codec.encode(document)):
             return document
-        return codec.load(self.home.store, url, type(document))
+        return self._read_work(url, type(document))
+
+    def _read_work(self, url: str, kind: type[_Document]) -> _Document:
+        try:
+            return codec.load(self.home.store, url, kind)
+        except codec.Damaged as error:
+            raise WorkLost(error.message) from None
 
     def points(self, generation: str) -> list[RecoveryPoint]:
-        store, folder = self.home.store, f"{self.work(generation)}/points"
-        return self.home.each(lambda name: codec.load(store, f"{folder}/{name}", RecoveryPoint), store.names(folder))
+        """One that is gone or damaged counts as never made."""
+        folder = f"{self.work(generation)}/points"
+
+        def read(name: str) -> RecoveryPoint | None:
+            with suppress(FileNotFoundError, WorkLost):
+                return self._read_work(f"{folder}/{name}", RecoveryPoint)
+            return None
+
+        return list(filter(None, self.home.each(read, self.home.store.names(folder))))
 
     def save_manifest(self, name: str, manifest: Manifest) -> None:
         self.home.store.write(f"{self.url}/manifests/{name}.json", codec.encode(manifest))
@@ -80,4 +118,6 @@ class LoadFolder:
 
 
 def load_folders(home: Home) -> list[LoadFolder]:
-    return [LoadFolder(home, name) for name in home.store.names(f"{home.url}/loads") if _LOAD_ID.fullmatch(name)]
+    """Without those of other users' private sources."""
+    folders = (LoadFolder(home, name) for name in home.store.names(f"{home.url}/loads") if _LOAD_ID.fullmatch(name))
+    return [folder for folder in folders if home.store.is_readable(folder.url)]

@@ -6,11 +6,12 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import Struct
 
-from bulkfence.formats.source import Extent, Position, Source, Span
+from bulkfence.formats.source import Extent, Layout, Position, Source, Span
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml import Group
 from bulkfence.tables.reading import Reading
+from bulkfence.tables.spelling import Basis
 
 Mode = Literal["insert", "upsert", "update", "delete", "replace"]
 State = Literal["running", "stopped", "interrupted", "failed", "aborted", "committed", "skipped", "checked"]
@@ -29,9 +30,13 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     order_by: str | None = None
     fields: tuple[Column, ...] = ()
     groups: tuple[Group, ...] = ()
+    derived_from: str | None = None
+    """For a replace by rows that were read from the table itself, a digest of the table's rows as they were read."""
     resubmits: str | None = None
     originals: dict[str, Source] = {}
     """For each corrected bad file, the source that its records came from."""
+    alternatives: dict[str, tuple[Layout, ...]] = {}
+    """Where that is not certain, the layouts of the other sources that they may have come from."""
 
     @property
     def has_program(self) -> bool:
@@ -55,7 +60,7 @@ class Intent(Struct, frozen=True, omit_defaults=True):
 
 
 class Plan(Struct, frozen=True, omit_defaults=True):
-    FORMAT_VERSION: ClassVar[int] = 2
+    FORMAT_VERSION: ClassVar[int] = 3
     load_id: str
     generation: str
     """Names this plan, and the folders of all that is written under it."""
@@ -72,6 +77,10 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     split_size: int
     split_files: int = 256
     """The most small files in one split. Version 1 always had the default."""
+    typed: tuple[str, ...] = ()
+    """The files, folders and globs that the command named."""
+    replaced_rows: str = ""
+    """For a replace, a digest of the rows that it was to remove when it began."""
 
 
 class Segment(Struct, frozen=True, array_like=True):
@@ -114,6 +123,7 @@ class Waits(Struct, frozen=True, array_like=True):
 class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
     """One attempt at one split, all of which is durable."""
 
+    FORMAT_VERSION: ClassVar[int] = 2
     index: int
     """Which split of its first source this is."""
     pno: int
@@ -179,6 +189,12 @@ class Cause(Struct):
     examples: list[Example]
 
 
+class SpellingUsed(Struct):
+    spelling: str
+    settled_by: Basis
+    files: int
+
+
 class Report(Struct):
     """What a load did. All counts are source records."""
 
@@ -201,11 +217,15 @@ class Report(Struct):
     partitions: list[PartitionStats] = []
     bad_files: list[BadFiles] = []
     error: dict[str, Any] | None = None
+    in_doubt: bool = False
+    """Whether a commit was sent and its outcome is not known. `resume` and `abort` find it out."""
     seconds: float = 0
     causes: list[Cause] = []
     title_lines: int = 0
     multiline_records: int = 0
     left_out_fields: list[str] = []
+    spellings: dict[str, list[SpellingUsed]] = {}
+    """By column, each that is not the plain one."""
     skipped_sources: list[str] = []
     resubmits: str | None = None
     hint: str | None = None
@@ -220,12 +240,13 @@ class Report(Struct):
         return plain
 
 
-class Loaded(Struct, frozen=True):
+class Loaded(Struct, frozen=True, omit_defaults=True):
     """How much of a file a table has."""
 
     file: FileInfo
     spans: tuple[Span, ...]
     end: Position
+    real_path: str | None = None
 
 
 class Manifest(Struct, frozen=True):

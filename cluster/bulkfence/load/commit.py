@@ -3,8 +3,10 @@
 import secrets
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from bulkfence import failpoints
-from bulkfence.errors import Error
+from bulkfence.errors import Error, Refused
 from bulkfence.formats.source import Span
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import Commit, History
@@ -12,7 +14,10 @@ from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
 from bulkfence.load.chain import Chain, after
-from bulkfence.load.outcome import MOST_TRIES, is_same_table, tries
+from bulkfence.load.outcome import MOST_TRIES, committed_report, is_same_table, tries
+from bulkfence.load.references import fence_related_loads
+from bulkfence.load.replace import rows_digest
+from bulkfence.tables.spelling import Precedent
 from bulkfence.targets.base import Change, Snapshot, Target
 
 _MOST_STORAGE_FAILURES = 3
@@ -33,7 +38,10 @@ def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
         for piece in point.pieces:
             spans[piece.source].append(Span(piece.extent.end, piece.extent.checksum))
             ends[piece.source] = after(bases[piece.source], piece)
-    return tuple(Loaded(each.file, tuple(spans[number]), ends[number]) for number, each in enumerate(plan.sources))
+    return tuple(
+        Loaded(source.file, tuple(spans[number]), ends[number], source.real_path)
+        for number, source in enumerate(plan.sources)
+    )
 
 
 def commit(
@@ -44,33 +52,55 @@ def commit(
     manifest.report.manifest = name
     folder.save_manifest(name, manifest)
     replaces = plan.intent.replaces_all
-    settled = (pair for source in plan.sources for pair in source.layout.spellings.items())
-    spellings = {name: each for name, each in settled if each.mark and not each.is_guess}
+    forgets_files = replaces and plan.intent.derived_from is None
     entry = Commit(
-        plan.load_id, plan.generation, name, manifest.loaded, tuple(manifest.error_files), replaces, spellings
+        plan.load_id,
+        plan.generation,
+        name,
+        manifest.loaded,
+        tuple(manifest.error_files),
+        forgets_files,
+        _precedents(plan),
     )
     failures = 0
     for _ in tries():
         try:
             snapshot = target.snapshot()
             history = snapshot.history()
-            if earlier := history.find(plan.generation):  # a try whose reply was lost
-                return folder.manifest(earlier.manifest).report
-            _check(folder, target, plan, manifest, history)
+            if earlier := committed_report(folder, history, plan):  # a try whose reply was lost
+                return earlier
+            _check(folder, target, plan, manifest, snapshot, history)
             if not still_holds(snapshot):
                 raise StaleDecisions
             head = history.extended(entry, snapshot.version + 1)
             failpoints.reach("before-commit-entry")
             journal.append(committing=snapshot.version + 1)
+            if fence_related_loads(folder.home, plan) and not still_holds(snapshot):
+                raise StaleDecisions
             failpoints.reach("before-commit")
             if snapshot.commit(Change(plan.generation, manifest.data_files, replaces, head, manifest.removed)):
                 failpoints.reach("after-commit")
                 return manifest.report
+        except (StaleDecisions, Refused):
+            if not failures and journal.entry.committing is not None:  # nothing is on its way to the table
+                journal.append(committing=None)
+            raise
         except OSError:
             failures += 1
             if failures > _MOST_STORAGE_FAILURES:
                 raise
     raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
+
+
+def _precedents(plan: Plan) -> tuple[Precedent, ...]:
+    """What the load's files showed of their spellings. Hand-corrected records say nothing about the next delivery."""
+    found = (
+        Precedent(column, source.layout.delimiter, replace(spelling, basis=""))
+        for source in plan.sources
+        for column, spelling in source.layout.spellings.items()
+        if spelling.basis not in ("", "earlier loads") and not source.corrects
+    )
+    return tuple(dict.fromkeys(found))
 
 
 def require_fresh(plan: Plan, history: History) -> None:
@@ -80,10 +110,17 @@ def require_fresh(plan: Plan, history: History) -> None:
             raise StalePlan
 
 
-def _check(folder: LoadFolder, target: Target, plan: Plan, manifest: Manifest, history: History) -> None:
+def _check(
+    folder: LoadFolder, target: Target, plan: Plan, manifest: Manifest, snapshot: Snapshot, history: History
+) -> None:
     if not is_same_table(Catalog(folder.home), plan):
         raise Error(f"Table {plan.table.name} was dropped while it was being loaded.")
     require_fresh(plan, history)
+    if plan.intent.derived_from and plan.intent.derived_from != rows_digest(plan.table, snapshot):
+        raise Refused(
+            f"Table {plan.table.name} changed after its rows were read, and overwriting it would lose that change. "
+            "Run the statement again."
+        )
     data = target.data_folder(plan.generation)
     present = {file.url: file.size for file in folder.home.storage.at(data).walk(data, hidden=True)}
     if any(present.get(f"{data}/{file.path}") != file.size for file in manifest.data_files):

@@ -3,8 +3,10 @@
 import time
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from bulkfence.engines.pool import Caller
-from bulkfence.errors import Error
+from bulkfence.errors import Error, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
@@ -36,15 +38,17 @@ class Driver:
             try:
                 with beating(self._caller, self._journal, lambda: self._execution.progress()):
                     report = self._to_the_end()
-            except KeyboardInterrupt:
-                self._journal.append(state="stopped", report=self._execution.report("stopped"))
+            except Superseded:
                 raise
             except (Error, OSError) as error:
-                raise self._record_failure(error) from None
-            publish(self._caller, report)
+                report = self._after_failure(error)
+            except BaseException:  # Ctrl-C, or the caller's own callback; the process may well live on
+                self._leave(self._execution.report("stopped"))
+                raise
             if report.state == "stopped":
-                self._journal.append(state="stopped", report=report)
+                self._leave(report)
             else:
+                publish(self._caller, report)
                 with suppress(OSError):  # the commit stands even if the journal cannot say so
                     end(self._journal, self._execution.plan, report)
             return report
@@ -55,18 +59,28 @@ class Driver:
         for _ in range(_MOST_PLANS):
             old = self._execution.plan
             try:
-                return settle(self._journal, self._target, old) or self._execution.run()
-            except StalePlan:
-                if report := settle(self._journal, self._target, old):
+                return self._settle() or self._execution.run()
+            except (StalePlan, WorkLost):
+                if report := self._settle():
                     return report
             plan = make_plan(
                 lambda: self._caller, old.load_id, old.started, old.table, self._target, old.intent, old.files,
                 old.split_size,
             )  # fmt: skip
+            plan = replace(plan, typed=old.typed, replaced_rows=old.replaced_rows)
             self._folder.save_plan(plan)
-            self._journal.append(generation=plan.generation, committing=None, resumed_bytes=0)
+            self._journal.append(generation=plan.generation, resumed_bytes=0)
             self._execution = Execution(self._caller, self._journal, plan, self._target, self._look_up)
-        raise Error(f"Other work on table {old.table.name} undid this load {_MOST_PLANS} times.")
+        raise Error(
+            f"Load {old.load_id} had to start over {_MOST_PLANS} times: other work undid it, or its files were lost."
+        )
+
+    def _settle(self) -> Report | None:
+        """The report, if an earlier try has committed. Otherwise it is certain from now on that none will."""
+        report = settle(self._journal, self._target, self._execution.plan)
+        if report is None and self._journal.entry.committing is not None:
+            self._journal.append(committing=None)
+        return report
 
     def _look_up(self, report: Report) -> bool:
         self._watch.progress(report)
@@ -78,10 +92,14 @@ class Driver:
                 self._watch.stop.set()
         return not self._watch.stop.is_set()
 
-    def _record_failure(self, cause: Error | OSError) -> Error:
+    def _after_failure(self, cause: Error | OSError) -> Report:
+        """Raises the failure, with its report, unless the load turns out to have committed all the same."""
         # `abort` deletes files from under a running load. That is no failure of the load's own.
         with suppress(OSError):
             self._journal.require_ownership()
+        with suppress(Error, OSError):
+            if committed := self._settle():
+                return committed
         error = (
             cause
             if isinstance(cause, Error)
@@ -89,10 +107,15 @@ class Driver:
         )
         report = error.report = error.report or self._execution.report("failed")
         report.state, report.error = "failed", error.to_json()
+        self._leave(report)
+        raise error from None
+
+    def _leave(self, report: Report) -> None:
+        """Record that the load is stopped or has failed, and can be resumed."""
+        report.in_doubt = self._journal.entry.committing is not None
         publish(self._caller, report)
         with suppress(OSError):  # it then shows as interrupted, and resumes all the same
-            self._journal.append(state="failed", report=report)
-        return error
+            self._journal.append(state=report.state, report=report)
 
     def _follow(self) -> Report:
         """Another driver has the load now, so this one ends as that one does."""

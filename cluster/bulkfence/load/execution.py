@@ -2,26 +2,30 @@
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, cast
 
 from bulkfence import failpoints
 from bulkfence.engines.pool import Caller
-from bulkfence.errors import Error, Refused, TooManyRejects
+from bulkfence.errors import AccessFailed, Error, Refused, TooManyRejects, WorkLost
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.records import DataFile, Manifest, Plan, RecoveryPoint, Report, State
-from bulkfence.load.commit import StaleDecisions, commit, loaded_ranges, require_fresh
+from bulkfence.load.commit import StaleDecisions, StalePlan, commit, loaded_ranges, require_fresh
 from bulkfence.load.keyed import Decided, Decider, Stopped, digest_of, second_reading, surroundings
 from bulkfence.load.limit import HOPELESS_RECORDS, RejectLimit
 from bulkfence.load.method import Method, method_of
 from bulkfence.load.outcome import MOST_TRIES, tries
 from bulkfence.load.rejects import publish_rejects, rejects_folder
+from bulkfence.load.replace import data_files_among
 from bulkfence.load.sink import SinkChannel, sink_on
 from bulkfence.load.splits import Partitions
 from bulkfence.load.tally import Tally
 from bulkfence.storage import FileInfo
 from bulkfence.targets.base import Snapshot, Target
+from bulkfence.targets.folder import FolderSnapshot
 from bulkfence.work.data_files import Destination
+from bulkfence.work.keys.judge import Surroundings
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load_split import LoadSplit
 from bulkfence.work.segments import WorkFolder
@@ -42,7 +46,6 @@ class Execution:
         self._hopeless: bool | None = None if self._limit.is_default else False
         self._tally = Tally(plan, [point for point in self._folder.points(plan.generation) if not point.verdicts])
         self._resumed_bytes = self._tally.report("running", 0).done_bytes
-        self._may_lack = any(source.layout.keys for source in plan.sources)
         self._destination = Destination(
             plan.table,
             target.writer(),
@@ -62,6 +65,8 @@ class Execution:
         plan = self.plan
         if not plan.sources:
             return self.report("skipped")
+        if any(source.layout.keys and source.layout.absent is None for source in plan.sources):
+            raise StalePlan  # before version 3, a plan did not know which keys its JSON files lack
         if self._resumed_bytes:
             require_fresh(plan, self._target.snapshot().history())
             self._journal.append(resumed_bytes=self._resumed_bytes)
@@ -69,30 +74,25 @@ class Execution:
             sink_on(self._caller.home_node), self._home.storage, rejects_folder(self._folder, plan)
         )
         try:
-            method = self._method([])
-            if method.on_server and not self._may_lack:
+            method = self._method()
+            if method.on_server:
                 return self._apply_on_server(method, self._points_as_they_come(method))
             _exhaust(self._read_first(method))
-            if not (method.reads_twice or method.replaced):
+            if not (method.reads_twice or method.replaced or self._empties_a_folder):
                 return self._finish(Decided({}, self._decider(method).gather(self._points()), []), lambda _: True)
             return self._decide_and_finish(method)
         except Stopped:
             return self.report("stopped")
 
-    def _method(self, points: list[RecoveryPoint]) -> Method:
-        """A key that no record of a JSON file has is a column that the file lacks, which only reading it can tell."""
-        unseen: dict[int, set[int]] = {}
-        for piece in (piece for point in points for piece in point.pieces):
-            unseen[piece.source] = unseen.get(piece.source, set(piece.extent.unseen)) & set(piece.extent.unseen)
-        present = [[name for name in source.layout.fields if name] for source in self.plan.sources]
-        lacking = [
-            {source.layout.fields[each] for each in unseen.get(number, ())}
-            for number, source in enumerate(self.plan.sources)
-        ]
+    def _method(self) -> Method:
+        plan, layouts = self.plan, [source.layout for source in self.plan.sources]
+        fields = [[name for name in layout.fields if name] for layout in layouts]
+        absent = [layout.absent or () for layout in layouts]
+        return method_of(plan.table, self._target, plan.intent, fields, plan.started, absent if any(absent) else ())
 
-        return method_of(
-            self.plan.table, self._target, self.plan.intent, present, self.plan.started, lacking * self._may_lack
-        )
+    @property
+    def _empties_a_folder(self) -> bool:
+        return self.plan.table.kind == "folder" and self.plan.intent.replaces_all
 
     def _points(self) -> list[RecoveryPoint]:
         return [point for point, _ in self._tally.chain.points()]
@@ -146,30 +146,46 @@ class Execution:
 
     def _decide_and_finish(self, method: Method) -> Report:
         plan, firsts = self.plan, self._points()
-        method = self._method(firsts) if method.has_statements else method
-        if method.on_server:
-            return self._apply_on_server(method, iter(firsts))
-        staging, decider = self._staging(method), self._decider(method)
         for _ in tries():
             snapshot = self._target.snapshot()
             require_fresh(plan, snapshot.history())
             around = surroundings(self._home, plan, method, snapshot)
-            decided = decider.decide(around, firsts)
-            if method.reads_twice:
-                self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
-            if not method.has_statements:
-                decided.data_files += decider.gather(self._points())
-            if plan.intent.mode == "replace" and not plan.intent.dry_run:
-                decider.require_no_orphans(around, self._data_files(decided), decided.removed)
+            old_files = self._files_to_replace(snapshot)
 
-            def still_holds(later: Snapshot, basis: str = digest_of(around)) -> bool:
-                return digest_of(surroundings(self._home, plan, method, later)) == basis
+            def still_holds(later: Snapshot, basis: object = (digest_of(around), old_files)) -> bool:
+                return (
+                    digest_of(surroundings(self._home, plan, method, later)),
+                    self._files_to_replace(later),
+                ) == basis
 
             try:
-                return self._finish(decided, still_holds)
-            except StaleDecisions:
+                decided = self._decide(method, firsts, around, old_files)
+            except AccessFailed as error:
+                # Another load, or a vacuum after it, may have deleted a file that was being read.
+                if isinstance(error, WorkLost) or still_holds(self._target.snapshot()):
+                    raise
                 continue
+            with suppress(StaleDecisions):
+                return self._finish(decided, still_holds)
         raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
+
+    def _files_to_replace(self, snapshot: Snapshot) -> list[FileInfo]:
+        """Delta and Iceberg know which files are theirs. In a folder, the load has to find that out."""
+        return snapshot.candidates() if isinstance(snapshot, FolderSnapshot) and self._empties_a_folder else []
+
+    def _decide(
+        self, method: Method, firsts: list[RecoveryPoint], around: Surroundings, old_files: list[FileInfo]
+    ) -> Decided:
+        plan, staging, decider = self.plan, self._staging(method), self._decider(method)
+        decided = decider.decide(around, firsts)
+        if method.reads_twice:
+            self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
+        if not method.has_statements:
+            decided.data_files += decider.gather(self._points())
+        decided.removed += data_files_among(self._caller, plan.table, old_files)
+        if plan.intent.mode == "replace" and not plan.intent.dry_run:
+            decider.require_no_orphans(around, self._data_files(decided), decided.removed)
+        return decided
 
     def _apply_on_server(self, method: Method, points: Iterator[RecoveryPoint]) -> Report:
         from bulkfence.load.on_server import applied  # psycopg is optional

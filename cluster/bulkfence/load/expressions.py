@@ -10,6 +10,7 @@ from sqlglot import exp
 
 from bulkfence.errors import Refused
 from bulkfence.tables.arrow import arrow_type, default_value
+from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import headline, query
 from bulkfence.tables.types import INTEGER_BYTES
@@ -80,11 +81,6 @@ class Scope:
         }
 
         def rewrite(part: exp.Expr) -> exp.Expr:
-            if isinstance(part, exp.CurrentTimestamp | exp.CurrentDate) or (
-                isinstance(part, exp.Anonymous) and part.name.lower() == "now"
-            ):
-                kind = "DATE" if isinstance(part, exp.CurrentDate) else "TIMESTAMPTZ"
-                return exp.var(f"CAST(TIMESTAMPTZ '{self._started.isoformat()}' AS {kind})")
             if isinstance(part, exp.Placeholder):
                 return exp.var(self.field(part.name, where))
             if not isinstance(part, exp.Column) or part.parts[0].name.lower() in bound:
@@ -96,7 +92,7 @@ class Scope:
             column = self.field(first, where) if names == "fields" else self.column(first)
             return exp.var("".join([column, *(f"[{literal(member)}]" for member in members)]))
 
-        return f"({node.transform(rewrite).sql(self.dialect)})"
+        return f"({at_time(node, self._started).transform(rewrite).sql(self.dialect)})"
 
     def type_of(self, sql: str, where: str) -> pa.DataType:
         import duckdb

@@ -55,7 +55,7 @@ def method_of(
 ) -> Method:  # fmt: skip
     """Raises Refused if the options do not fit the table.
 
-    `present` has the fields of each source. If a source may turn out to lack some, `lacking` has those known so far.
+    `present` has the fields of each source. Those in `lacking` are only read, to reject the records that have them.
     """
     # What is imported below brings in DuckDB and sqlglot, which a plain load does without.
     checks: tuple[Check, ...] = ()
@@ -63,10 +63,10 @@ def method_of(
     if table.checks or intent.replace_where:
         from bulkfence.scan.conditions import make_filter, row_check
 
-        checks = () if is_on_server else tuple(row_check(table, text) for text in table.checks)
+        checks = () if is_on_server else tuple(row_check(table, text, started) for text in table.checks)
         if intent.replace_where:
-            checks += (row_check(table, intent.replace_where, passes_null=False),)
-            replaced = make_filter(table, intent.replace_where)
+            checks += (row_check(table, intent.replace_where, started, passes_null=False),)
+            replaced = make_filter(table, intent.replace_where, started)
 
     def intake(used: Collection[Column], checks: tuple[Check, ...] = ()) -> Intake:
         """Fields that the user declared are checked even where no statement uses them."""

@@ -140,7 +140,7 @@ class _Application:
             places, *rest = zip(*rows, strict=True)
             told = pa.table([ordinals[np.array(places) - 1], *map(list, rest)], schema=verdicts.VERDICTS)
             splits = np.searchsorted(self._bases, told["ordinal"].to_numpy(), side="right") - 1
-            for segment in self._folder.write(self._storage, told, splits, checksums=True):
+            for segment in self._folder.write(self._storage, told, splits):
                 self._decided.verdicts[segment.key].append(segment)
 
     def _emptied(self) -> str:

@@ -12,6 +12,7 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent, Mode
 from bulkfence.load.limit import RejectLimit
 from bulkfence.sizes import parse_size
+from bulkfence.storage.paths import as_url
 from bulkfence.tables.reading import FORMATS, Reading
 from bulkfence.tables.spelling import from_format
 
@@ -63,7 +64,9 @@ def _positions(value: Any) -> Any:
 AS_LIST = BeforeValidator(listed, json_schema_input_type=str | list[str])
 Amount = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
 Character = Annotated[str, BeforeValidator(_character)]
-Path = Annotated[str, BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value)]
+Path = Annotated[
+    str, BeforeValidator(lambda value: as_url(os.fspath(value)) if isinstance(value, str | os.PathLike) else value)
+]
 
 
 class ReadOptions(BaseModel):

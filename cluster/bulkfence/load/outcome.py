@@ -10,30 +10,37 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Plan, Report
-from bulkfence.targets.base import Change, Target
+from bulkfence.targets.base import Change, Snapshot, Target
 
 MOST_TRIES = 200
 
 
 def settle(journal: Journal, target: Target, plan: Plan) -> Report | None:
-    """Close the question that an earlier try left open. Returns the report if the load turns out committed.
-
-    That try's driver may only be paused. Once the version that it aimed at exists, it can no longer write it.
-    """
+    """Close the question that an earlier try left open. Returns the report if the load turns out committed."""
     version = journal.entry.committing
     if version is None:
         return None
+    return committed_report(journal.folder, fence(target, version, plan).history(), plan)
+
+
+def fence(target: Target, version: int, plan: Plan) -> Snapshot:
+    """Make sure that a version which a load has announced exists. A driver that is only paused then cannot write it."""
     for _ in tries():
         snapshot = target.snapshot()
         if snapshot.version >= version:
-            return committed_report(journal.folder, snapshot.history(), plan)
+            return snapshot
         snapshot.commit(Change())
     raise Error(f"Table {plan.table.name} is behind the version that load {plan.load_id} last read.")
 
 
 def committed_report(folder: LoadFolder, history: History, plan: Plan) -> Report | None:
     found = history.find(plan.generation)
-    return folder.manifest(found.manifest).report if found else None
+    if found is None:
+        return None
+    try:
+        return folder.manifest(found.manifest).report
+    except FileNotFoundError:  # a copy of this home has committed it, and has the counts
+        return Report(plan.load_id, plan.table.name, "committed", plan.location, plan.started)
 
 
 def is_same_table(catalog: Catalog, plan: Plan) -> bool:

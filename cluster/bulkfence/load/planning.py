@@ -1,5 +1,6 @@
 """Decides what a load will read, or refuses it, before any work is done."""
 
+import dataclasses
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
@@ -12,9 +13,11 @@ from bulkfence.formats.source import Source
 from bulkfence.ledger.history import Known
 from bulkfence.ledger.records import Intent, Plan
 from bulkfence.load.chain import estimated_size
-from bulkfence.load.method import method_of
+from bulkfence.load.method import Method, method_of
+from bulkfence.load.replace import rows_digest
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
+from bulkfence.storage.paths import real_paths
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Target
 from bulkfence.work.probe import Probe
@@ -22,6 +25,7 @@ from bulkfence.work.probe import Probe
 _FEWEST_PER_ENGINE, _MOST_PER_ENGINE = 3, 8
 _LEAST_SPLIT, _AMPLE_SPLIT, _MOST_SPLIT = 8 * MIB, 160 * MIB, 256 * MIB
 _FEWEST_FILES, _MOST_FILES = 256, 1024
+_BY_KEY = ("upsert", "update", "delete")
 
 
 def make_plan(
@@ -32,19 +36,17 @@ def make_plan(
     for column in intent.reading.map.values():
         offered.column(column)
     # With no source yet, this finds what is wrong with the statements, and which fields they cannot do without.
-    needed = method_of(
-        table,
-        target,
-        intent,
-        [[] if intent.mode in ("upsert", "update", "delete") else [each.name for each in offered.columns]],
-        started,
-    ).intake.columns
-    history = target.snapshot().history()
+    present = [] if intent.mode in _BY_KEY else [column.name for column in offered.columns]
+    method = method_of(table, target, intent, [present], started)
+    snapshot = target.snapshot()
+    history = snapshot.history()
     known = history.known_among(files) if intent.checks_sources else {}
-    reading = replace(intent.reading, remembered=history.spellings())
+    reading = replace(intent.reading, precedents=history.precedents())
 
-    to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file != file]
-    sources = _probe(caller(), table, replace(intent, reading=reading), needed, to_probe, known) if to_probe else []
+    to_probe = [file for file in files if file.url not in known or known[file.url].loaded.file.stamp != file.stamp]
+    sources = _probe(caller(), table, replace(intent, reading=reading), method, to_probe, known) if to_probe else []
+    links = zip(sources, real_paths(source.file.url for source in sources), strict=True)
+    sources = [source if real == source.file.url else replace(source, real_path=real) for source, real in links]
     engines = caller().engines if sources else 1
     loaded_by = {url: each.load_id for url, each in known.items()}
     generation = secrets.token_hex(8)
@@ -60,6 +62,7 @@ def make_plan(
         loaded_by,
         split_size or _split_size(sum(map(estimated_size, sources)), engines, table),
         _files_at_once(len(sources), engines),
+        replaced_rows=rows_digest(table, snapshot, method.replaced) if intent.mode == "replace" else "",
     )
 
 
@@ -76,20 +79,22 @@ def _files_at_once(count: int, engines: int) -> int:
 
 
 def _probe(
-    caller: Caller,
-    table: Table,
-    intent: Intent,
-    needed: tuple[Column, ...],
-    files: list[FileInfo],
-    known: dict[str, Known],
+    caller: Caller, table: Table, intent: Intent, method: Method, files: list[FileInfo], known: dict[str, Known]
 ) -> list[Source]:
     pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
     size = min(-(-len(pairs) // caller.engines), _files_at_once(len(pairs), caller.engines))
-    fewer = needed if intent.mode == "delete" else ()
-    probes = (
-        Probe(pairs[at : at + size], intent.offered(table), intent.reading, fewer, intent.originals)
-        for at in range(0, len(pairs), size)
+    needed = method.intake.columns
+    template = Probe(
+        files=[],
+        columns=intent.offered(table),
+        reading=intent.reading,
+        fewer=needed if intent.mode == "delete" else (),
+        originals=intent.originals,
+        alternatives=intent.alternatives,
+        sought=_sought(table, intent, needed),
+        json_columns=method.on_server.json_columns if method.on_server else (),
     )
+    probes = (dataclasses.replace(template, files=pairs[at : at + size]) for at in range(0, len(pairs), size))
     sources = []
     for finding in (finding for findings in caller.each(probes) for finding in findings):
         if finding.source is None:
@@ -101,20 +106,29 @@ def _probe(
                 f"{url} has changed since load {known[url].load_id} put it into {table.name}. It may be new data "
                 "or a corrected resend; pass --allow-changed to load all of it again."
             )
-        _require_columns(needed, intent, finding.source)
+        _require_columns(needed, intent, finding.source, finding.unmentioned)
         sources.append(finding.source)
     return sources
 
 
-def _require_columns(needed: tuple[Column, ...], intent: Intent, source: Source) -> None:
-    layout = source.layout
-    # A JSON record may lack any key, but a file with none of the table's is the wrong file.
-    present = set() if layout.keys and layout.left_out and not any(layout.keys) else set(layout.fields)
+def _sought(table: Table, intent: Intent, needed: Sequence[Column]) -> set[str]:
+    """The columns for which a file that lacks them does not simply load NULL."""
+    if intent.mode in ("upsert", "update"):
+        return {column.name for column in intent.offered(table)}
+    return {column.name for column in needed if column.default or not intent.allow_missing}
+
+
+def _require_columns(needed: Sequence[Column], intent: Intent, source: Source, unmentioned: Sequence[str]) -> None:
+    layout, url = source.layout, source.file.url
+    present = set(layout.fields) - {None, *unmentioned}
     missing = [column.name for column in needed if column.name not in present and not column.default]
-    if missing and not intent.allow_missing:
-        names = ", ".join(missing[:10]) + f" and {len(missing) - 10} more" * (len(missing) > 10)
-        others = ", ".join(source.layout.left_out[:10])
+    others = ", ".join(layout.left_out[:10])
+    is_refused = (missing and not intent.allow_missing) or (others and not present)
+    if is_refused and "\ufffd" in others:
+        raise Refused(f"The header of {url} is not UTF-8 ({others}). Pass --encoding, such as cp1252.")
+    if others and not present:
+        raise Refused(f"{url} has no field for any column of the table. Pass --map SOURCE=COLUMN to use {others}.")
+    if is_refused:
+        names = ", ".join(missing[:10]) + (f" and {len(missing) - 10} more" if len(missing) > 10 else "")
         hint = f"--map SOURCE=COLUMN to use another field ({others}), or " if others else ""
-        if "\ufffd" in others:
-            raise Refused(f"The header of {source.file.url} is not UTF-8 ({others}). Pass --encoding, such as cp1252.")
-        raise Refused(f"{source.file.url} has no field for {names}. Pass {hint}--allow-missing to load NULL.")
+        raise Refused(f"{url} has no field for {names}. Pass {hint}--allow-missing to load NULL.")

@@ -37,6 +37,8 @@ def publish_rejects(
         report.log = f"{folder.url}/load.log"
         heading = f"Load {plan.load_id}: the first {LOGGED_REJECTS} rejects of each phase, and the last."
         folder.home.store.write(report.log, "\n".join([heading, *log, ""]).encode())
+        shown = [url for files in report.bad_files for url in (files.input_bad, files.sql_bad) if url]
+        folder.keep_private([report.log, *shown, *(f"{folder.url}/{file.url}" for file in error_files.values())])
     return error_files
 
 
@@ -50,11 +52,11 @@ def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> 
     if not staged:
         return None
     sources = {number: plan.sources[number] for number in numbers}
-    bad_folders = {number: _bad_folder(folder, plan, number) for number in numbers}
+    bad_folders = {number: bad_folder(folder, plan, number) for number in numbers}
     return PublishRejects(error_table, plan.load_id, plan.generation, folder.url, sources, bad_folders, staged)
 
 
-def _bad_folder(folder: LoadFolder, plan: Plan, number: int) -> str:
+def bad_folder(folder: LoadFolder, plan: Plan, number: int) -> str:
     if len(plan.sources) == 1:
         return folder.url
     name = re.sub(r"[^\w.-]+", "_", plan.sources[number].file.url.rpartition("/")[2])[:60]

@@ -20,6 +20,7 @@ from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
 RECORDS, VERDICTS = "pg_temp.bulkfence_records", "pg_temp.bulkfence_verdicts"
 # Trouble with the server, the connection, rights or the statement itself, which is no record's fault.
 SERVER_TROUBLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX")
+_JSON_TYPES = ("json", "jsonb")
 _ROUNDING = ("time", "date", "interval", "numeric")
 _ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
 _COMPARISONS = (*_ORDERINGS, exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
@@ -50,6 +51,8 @@ class ServerProgram:
     """For any other plain insert: one statement for all the staged records."""
     replaced: str
     """The condition on the rows that a replace takes away."""
+    json_columns: tuple[str, ...]
+    """Those that are text to us and JSON to the server."""
 
 
 class _ServerScope(Scope):
@@ -184,6 +187,7 @@ def compile_for_server(
         copy_into,
         all_at_once,
         _replaced(scope, intent),
+        tuple(each.name for each in table.columns if each.type.is_text and server[each.name].base in _JSON_TYPES),
     )
 
 

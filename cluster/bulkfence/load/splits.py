@@ -6,7 +6,9 @@ from typing import Any
 
 import ray
 
-from bulkfence.engines.actors import on_node
+from bulkfence.engines.actors import Patience, on_node
+from bulkfence.engines.engine import logs_folder
+from bulkfence.engines.local_cluster import require_room
 from bulkfence.engines.pool import Caller
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
@@ -37,7 +39,7 @@ class Partitions:
         Once `go_on` says no or a split fails, the splits in flight still reach their recovery points.
         """
         failure: Exception | None = None
-        going = go_on()
+        going, patience = go_on(), Patience()
         while True:
             # Nodes that join bring more partitions.
             self._idle += range(len(self._idle) + len(self._running), self._caller.engines + 1)
@@ -48,6 +50,8 @@ class Partitions:
             yield
             for finished in ray.wait(list(self._running), timeout=LOOK_UP_SECONDS)[0]:
                 failure = self._collect(finished, add) or failure
+                patience = Patience()
+            patience.check()
             going = go_on() and going
         if failure:
             raise failure
@@ -70,6 +74,7 @@ class Partitions:
             if self._deaths[number, request.index] <= _MOST_PARTITION_DEATHS:
                 self._submit(pno, request)
                 return None
+            require_room(logs_folder())
             outcome = Error(f"A loader partition died {_MOST_PARTITION_DEATHS + 1} times: {error}")
         self._idle.append(pno)
         if isinstance(outcome, Exception):

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 
 from msgspec.structs import replace
 
@@ -17,24 +18,31 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Entry, Intent, Plan, Report
 from bulkfence.load import unfinished
 from bulkfence.load.driver import Driver
+from bulkfence.load.job import Job
 from bulkfence.load.limit import RejectLimit
 from bulkfence.load.options import LoadOptions
-from bulkfence.load.outcome import is_same_table
+from bulkfence.load.outcome import committed_report, is_same_table
 from bulkfence.load.planning import make_plan
+from bulkfence.load.replace import require_no_newer_rows
+from bulkfence.load.resubmit import intent_for
+from bulkfence.load.sources import STANDARD_INPUT, as_typed
 from bulkfence.load.status import ENDED, last_entry, report_of
 from bulkfence.load.tally import Tally
 from bulkfence.load.upkeep import end
 from bulkfence.load.watch import Watch
-from bulkfence.storage import FileInfo
+from bulkfence.storage import FileInfo, lasting_name
+from bulkfence.storage.paths import is_within
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_target
+from bulkfence.targets.base import Target
+from bulkfence.targets.ownership import require_outside
 
 
 class Loader:
     def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch) -> None:
         self._home, self._pool, self._watch = home, pool, watch
 
-    def load(self, table: Table, files: Callable[[], list[FileInfo]], options: LoadOptions) -> Report:
+    def load(self, table: Table, files: Callable[[], list[FileInfo]], options: Job) -> Report:
         """`files` is not called for a named load that exists, because its list is already fixed."""
         intent = options.intent()
         while True:
@@ -57,36 +65,24 @@ class Loader:
             what = "has no rejects" if report.state == "committed" else f"is {report.state}"
             raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
         table = Catalog(self._home).get(plan.table.name)
-        sources = {source.file.url: source for source in plan.sources}
-        known = {path: sources[each.source] for each in report.bad_files for path in (each.input_bad, each.sql_bad)}
-        originals = {file.url: known.get(file.url) or sources[report.bad_files[0].source] for file in files}
-        mode = "insert" if plan.intent.mode == "replace" else plan.intent.mode
-        intent = replace(
-            plan.intent, mode=mode, replace_where=None, force=False, allow_changed=False, dry_run=options.dry_run,
-            resubmits=folder.load_id, originals=originals,
-        )  # fmt: skip
+        intent = intent_for(folder, plan, report, files, options.dry_run)
         while True:
             with suppress(Superseded):
                 return self._load_unnamed(table, files, intent, options)
 
-    def resume(self, folder: LoadFolder, max_rejects: str | None) -> Report:
+    def resume(self, folder: LoadFolder, max_rejects: str | None, force: bool) -> Report:
         RejectLimit(max_rejects)
         while True:
             last = last_entry(folder)
             if last[1].state in ("aborted", "checked"):
                 raise Refused(f"Load {folder.load_id} is {last[1].state}, and cannot be resumed.")
             try:
-                return self._take_up(folder, last, max_rejects)
+                return self._take_up(folder, last, max_rejects, force)
             except Superseded:
                 continue
 
     def _load_named(
-        self,
-        folder: LoadFolder,
-        table: Table,
-        files: Callable[[], list[FileInfo]],
-        intent: Intent,
-        options: LoadOptions,
+        self, folder: LoadFolder, table: Table, files: Callable[[], list[FileInfo]], intent: Intent, options: Job
     ) -> Report:
         last = folder.last_entry()
         if last is None or last[1].state in ("aborted", "checked"):
@@ -94,6 +90,11 @@ class Loader:
         plan = folder.plan(last[1].generation)
         if plan.table.identity != table.identity:
             raise Refused(f"The id {folder.load_id} belongs to a load into another table, named {plan.table.name}.")
+        if not _names_the_same_sources(plan, as_typed(options.sources)):
+            raise Refused(
+                f"The id {folder.load_id} belongs to a load of {(plan.typed or [plan.files[0].url])[0]}"
+                f"{' and more' if len(plan.typed or plan.files) > 1 else ''}. Other sources need another --load-id."
+            )
         if last[1].state in ENDED:
             report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
             report.skipped_sources = [file.url for file in plan.files]
@@ -124,9 +125,12 @@ class Loader:
     ) -> Report:  # fmt: skip
         target = open_target(self._home, table)
         caller = functools.cache(lambda: self._caller(table, intent, files))
-        target.require_writable()
+        _require_writable(table, target, files)
         split_size = options.split_bytes()
         plan = make_plan(caller, folder.load_id, datetime.now(UTC), table, target, intent, files, split_size)
+        if isinstance(options, Job):
+            plan = replace(plan, typed=as_typed(options.sources))
+        folder.prepare(plan)
         folder.save_plan(plan)
         unfinished.mark(self._home, plan)
         failpoints.reach("before-first-entry")
@@ -138,17 +142,23 @@ class Loader:
         end(journal, plan, report)
         return report
 
-    def _take_up(self, folder: LoadFolder, last: tuple[int, Entry], max_rejects: str | None) -> Report:
+    def _take_up(
+        self, folder: LoadFolder, last: tuple[int, Entry], max_rejects: str | None, force: bool = False
+    ) -> Report:
         entry = last[1]
         if entry.state in ENDED:
             return report_of(folder, entry)
         plan = folder.plan(entry.generation)
         if not is_same_table(Catalog(self._home), plan):
             raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
-        if (report := report_of(folder, entry)).state == "committed":
-            end(Journal.claim(folder, last), plan, report)
-            return report
+        target = open_target(self._home, plan.table)
+        if committed := committed_report(folder, target.snapshot().history(), plan):
+            end(Journal.claim(folder, last), plan, committed)
+            return committed
         self._require_unchanged(plan)
+        _require_writable(plan.table, target, plan.files)
+        if plan.intent.mode == "replace" and not (force or plan.intent.dry_run):
+            require_no_newer_rows(plan, target)
         caller = self._caller(plan.table, plan.intent, plan.files)
         journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
         return Driver(caller, journal, plan, self._watch).run()
@@ -166,3 +176,21 @@ class Loader:
                     f"{file.url} has {'changed' if now else 'gone'} since the unfinished load {plan.load_id} began. "
                     f"Give that load up first: bulkfence abort {plan.load_id}"
                 )
+
+
+def _require_writable(table: Table, target: Target, files: Sequence[FileInfo]) -> None:
+    target.require_writable()
+    if table.kind == "folder":
+        require_outside(table, target.location, files)
+
+
+def _names_the_same_sources(plan: Plan, typed: tuple[str, ...]) -> bool:
+    if plan.typed:
+        return plan.typed == typed
+    # Before version 3 a plan has only the files that were found, so each source has to account for one of them.
+    urls = [lasting_name(file.url) for file in plan.files]
+    patterns = ("*/rows/stdin" if source == STANDARD_INPUT else source.replace("**/", "*") for source in typed)
+    return all(
+        any(is_within(url, pattern) or fnmatchcase(url, pattern) or fnmatchcase(url, f"{pattern}/*") for url in urls)
+        for pattern in patterns
+    )

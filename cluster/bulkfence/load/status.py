@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.journal import owner_is_alive
@@ -29,12 +29,17 @@ def report_of(folder: LoadFolder, entry: Entry) -> Report:
         return entry.report
     is_running = entry.state == "running" and owner_is_alive(folder, entry)
     plan = folder.plan(entry.generation)
+    in_doubt = False
     if entry.committing is not None and not is_running and is_same_table(Catalog(folder.home), plan):
-        history = open_target(folder.home, plan.table).snapshot().history()
-        if report := committed_report(folder, history, plan):
-            return report
+        try:
+            snapshot = open_target(folder.home, plan.table).snapshot()
+            if report := committed_report(folder, snapshot.history(), plan):
+                return report
+            in_doubt = snapshot.version < entry.committing  # a request that is on its way could still write it
+        except (Error, OSError):
+            in_doubt = True
     if entry.report:
-        return entry.report
+        return replace(entry.report, in_doubt=in_doubt)
     report = Tally(plan, [point for point in folder.points(plan.generation) if not point.verdicts]).report(
         "running", entry.resumed_bytes
     )
@@ -42,7 +47,11 @@ def report_of(folder: LoadFolder, entry: Entry) -> Report:
         return report
     # Its driver may have finished and gone since the entry was read.
     _, latest = last_entry(folder)
-    return replace(report, state="interrupted", seconds=0) if latest == entry else report_of(folder, latest)
+    return (
+        replace(report, state="interrupted", seconds=0, in_doubt=in_doubt)
+        if latest == entry
+        else report_of(folder, latest)
+    )
 
 
 def status(folder: LoadFolder, wait: bool = False) -> Report:

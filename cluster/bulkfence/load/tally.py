@@ -1,10 +1,12 @@
 """A load's report, added up from the recovery points that count."""
 
+from collections import Counter
 from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, State
+from bulkfence.formats.source import MOST_LEFT_OUT
+from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed, State
 from bulkfence.load.chain import Chain
 from bulkfence.load.limit import HOPELESS_GOOD, HOPELESS_RECORDS
 
@@ -25,6 +27,7 @@ class Tally:
             source_bytes=sum(source.file.size for source in plan.sources),
             title_lines=sum(source.title_lines for source in plan.sources),
             left_out_fields=list(dict.fromkeys(name for each in plan.sources for name in each.layout.left_out)),
+            spellings=_spellings_used(plan),
             resubmits=plan.intent.resubmits,
             skipped_sources=[file.url for file in plan.files if file.url not in urls],
         )
@@ -57,6 +60,9 @@ class Tally:
                 report.input_rejected += piece.input_rejected
                 report.skipped_lines += extent.skipped_lines
                 report.multiline_records += extent.multiline
+                if extent.left_out:
+                    names = dict.fromkeys([*report.left_out_fields, *extent.left_out])
+                    report.left_out_fields = list(names)[: max(MOST_LEFT_OUT, len(report.left_out_fields))]
 
     def report(self, state: State, resumed_bytes: int) -> Report:
         return replace(
@@ -77,3 +83,16 @@ class Tally:
                 if good >= HOPELESS_GOOD or read >= HOPELESS_RECORDS:
                     return good < HOPELESS_GOOD
         return None
+
+
+def _spellings_used(plan: Plan) -> dict[str, list[SpellingUsed]]:
+    files = Counter(
+        (column, words, spelling.basis)
+        for source in plan.sources
+        for column, spelling in source.layout.spellings.items()
+        if spelling.basis and (words := spelling.in_words())
+    )
+    used: dict[str, list[SpellingUsed]] = {}
+    for (column, words, basis), count in files.items():
+        used.setdefault(column, []).append(SpellingUsed(words, basis, count))
+    return used

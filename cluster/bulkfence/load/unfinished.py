@@ -20,6 +20,10 @@ def same_loads(home: Home, table: Table, files: Sequence[FileInfo], intent: Inte
             yield LoadFolder(home, name.removeprefix(key))
 
 
+def all_loads(home: Home) -> list[LoadFolder]:
+    return [LoadFolder(home, name.partition("-")[2]) for name in home.store.names(f"{home.url}/unfinished")]
+
+
 def mark(home: Home, plan: Plan) -> None:
     home.store.write(_marker(home, plan), b"")
 

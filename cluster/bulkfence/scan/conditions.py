@@ -1,10 +1,13 @@
 """From a WHERE condition to the filter that a scan pushes down."""
 
+from datetime import datetime
+
 import sqlglot
 from sqlglot import exp
 
 from bulkfence.errors import Error, Refused
 from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Check, Filter, holds
 
@@ -13,7 +16,8 @@ _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
 }  # fmt: skip
 
 
-def make_filter(table: Table, where: str) -> Filter:
+def make_filter(table: Table, where: str, now: datetime) -> Filter:
+    """`now` is what the clock shows to the condition, whenever and wherever it is evaluated."""
     try:
         (condition,) = sqlglot.Dialect.get_or_raise("duckdb").parse_into(exp.Condition, where)
     except (sqlglot.errors.SqlglotError, ValueError):
@@ -22,13 +26,15 @@ def make_filter(table: Table, where: str) -> Filter:
         raise Refused(f"{where!r} is not one condition on the columns of a row.")
     names = {node.name.lower() for node in condition.find_all(exp.Identifier)}
     columns = tuple(column for column in table.columns if column.name.lower() in names)
-    text = f"{where}\n"  # ends a comment
+    stopped = at_time(condition, now)
+    # As typed wherever possible, since sqlglot need not write back exactly what it read. The line end ends a comment.
+    text = f"{where}\n" if stopped == condition else stopped.sql("duckdb")
     try:
         holds(text, arrow_schema(columns).empty_table())
     except Error as error:
         raise Refused(" ".join(error.message.split())) from None
     partitions = {name.lower() for name in table.partitioned_by}
-    parts = conjuncts(condition)
+    parts = conjuncts(stopped)
     on_partitions = [part for part in parts if is_simple(part) and _names(part) and _names(part) <= partitions]
     bounds = _Bounds(table)
     on_bounds = [each for part in parts if (each := bounds.condition(part))]
@@ -41,11 +47,12 @@ def make_filter(table: Table, where: str) -> Filter:
     )
 
 
-def row_check(table: Table, condition: str, passes_null: bool = True) -> Check:
+def row_check(table: Table, condition: str, now: datetime, passes_null: bool = True) -> Check:
     """A condition that each row must meet. One that cannot be worked out for a row fails that row alone."""
-    columns = make_filter(table, condition).columns
+    parsed = make_filter(table, condition, now)
+    columns = parsed.columns
     # DuckDB allows no volatile function inside TRY, which suits: a resumed load must judge as the first try did.
-    verdict = f"coalesce(TRY(coalesce(CAST(({condition}\n) AS BOOLEAN), {passes_null})), false)"
+    verdict = f"coalesce(TRY(coalesce(CAST(({parsed.condition}) AS BOOLEAN), {passes_null})), false)"
     try:
         holds(verdict, arrow_schema(columns).empty_table())
     except Error:

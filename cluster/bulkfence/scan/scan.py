@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -41,9 +42,9 @@ class Scan:
             raise Refused(f"limit is a whole number from 0 up, not {limit!r}.")
         names = [columns] if isinstance(columns, str) else columns
         self._columns = table.columns if names is None else tuple(dict.fromkeys(map(table.column, names)))
-        self._filter = make_filter(table, where) if where else None
+        self._filter = make_filter(table, where, datetime.now(UTC)) if where else None
         self._files = prune(relation, self._filter) if limit != 0 else []
-        self._pool, self._relation, self._limit, self._on_error = pool, relation, limit, on_error
+        self._pool, self.relation, self._limit, self._on_error = pool, relation, limit, on_error
         self._split_size = split_size
         self._rejects: list[pa.Table] = []
         self.schema: pa.Schema = arrow_schema(self._columns)
@@ -88,16 +89,16 @@ class Scan:
 
     def _tables(self, fetch: bool) -> Generator[Any, None, None]:
         self._rejects, self.failure = [], None
-        export = self._relation.export
+        export = self.relation.export
         if export is None or self._limit == 0:
-            yield from self._read(replace(self._relation, files=self._files), fetch)
+            yield from self._read(replace(self.relation, files=self._files), fetch)
             return
         with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".csv") as copy:
             columns = dict.fromkeys((*self._columns, *(self._filter.columns if self._filter else ())))
             try:
                 table = export(copy.name, list(columns), None if self._filter else self._limit)
             except OSError as error:
-                self.failure = storage_failure(self._pool().home, error, f"scanning {self._relation.table.name}")
+                self.failure = storage_failure(self._pool().home, error, f"scanning {self.relation.table.name}")
                 raise self.failure from None
             file = TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))
             yield from self._read(Relation(table, table.reading, [file], trusted=False), fetch)

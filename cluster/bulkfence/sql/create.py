@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, cast
 
 from msgspec.structs import replace
@@ -67,7 +68,7 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
             from bulkfence.scan.conditions import row_check
 
             for check in table.checks:
-                row_check(table, check)
+                row_check(table, check, datetime.now(UTC))
         if catalog.add(open_target(home, table).create()):
             return
         delete_data(home, table)

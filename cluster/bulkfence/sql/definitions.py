@@ -1,5 +1,7 @@
 """ALTER, DROP, SHOW and DESCRIBE."""
 
+import functools
+
 import pyarrow as pa
 from msgspec.structs import replace
 from sqlglot import exp
@@ -55,8 +57,14 @@ def alter(home: Home, statement: exp.Alter) -> None:
                 added.append(column)
     ddl.checked_table(replace(table, columns=(*table.columns, *added)), table.partitioned_by)
     for column in added:
-        table = open_target(home, table).add_column(column)
-        catalog.update(table)
+        catalog.update(table, functools.partial(_with_column, home, column))
+
+
+def _with_column(home: Home, column: Column, table: Table) -> Table:
+    if column in table.columns:  # another statement has just added the same
+        return table
+    ddl.checked_table(replace(table, columns=(*table.columns, column)), table.partitioned_by)
+    return open_target(home, table).add_column(column)
 
 
 def show_tables(home: Home) -> pa.Table:

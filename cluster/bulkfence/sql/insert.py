@@ -11,19 +11,21 @@ from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
 from bulkfence.engines.pool import Pool
-from bulkfence.errors import DataMismatch, Error, Refused, TooManyRejects
+from bulkfence.errors import DataMismatch, Error, Refused, Stopped, TooManyRejects
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Intent, Report
+from bulkfence.ledger.records import Intent, Mode, Report
 from bulkfence.load import upkeep
+from bulkfence.load.replace import files_digest, rows_digest
 from bulkfence.load.start import Loader
 from bulkfence.load.status import status
 from bulkfence.load.watch import Watch
 from bulkfence.scan.scan import Scan
 from bulkfence.scan.stream import row_too_large
+from bulkfence.sql.pushdown import Query
 from bulkfence.sql.select import run_query
 from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
@@ -54,14 +56,17 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
         ddl.unsupported(f"INSERT with {others[0].upper()}")
     table = Catalog(home).get(ddl.table_name(named))
     names = [table.column(each.name).name for each in head.this.expressions] or [each.name for each in table.columns]
-    with run_query(home, pool, statement.text[cut:]) as rows:
+    overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
+    reads_itself = overwrite and table.name.lower() in Query(query).names()
+    derived_from = rows_digest(table, open_target(home, table).snapshot()) if reads_itself else None
+    with run_query(home, pool, query) as rows:
         if head.args.get("by_name"):
             names = rows.schema.names
         if len(names) != len(rows.schema):
             raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
         staged = _Staged(home, pool, table, schema, (batch.rename_columns(names) for batch in rows))
-    return staged.load(bool(head.args.get("overwrite")))
+    return staged.load(overwrite, derived_from)
 
 
 def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, overwrite: bool) -> Report:
@@ -75,7 +80,13 @@ def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, over
         raise Refused(
             f"Cannot insert this {type(data).__name__}; give an Arrow stream or a DataFrame. {error}"
         ) from None
-    return _Staged(home, pool, table, rows.schema, rows).load(overwrite)
+    derived_from = None
+    if overwrite and isinstance(data, Scan) and data.relation.table.identity == table.identity:
+        if table.kind == "postgres":  # which is read only from now on
+            derived_from = rows_digest(table, open_target(home, table).snapshot())
+        else:
+            derived_from = files_digest([each.file for each in data.relation.files])
+    return _Staged(home, pool, table, rows.schema, rows).load(overwrite, derived_from)
 
 
 class _Staged:
@@ -130,26 +141,41 @@ class _Staged:
                 writer.write_batch(batch)
         return store.stat(url)
 
-    def load(self, overwrite: bool) -> Report:
+    def load(self, overwrite: bool, derived_from: str | None) -> Report:
         folder = self._folder
-        intent = Intent(Reading(format="arrow"), "replace" if overwrite else "insert", allow_missing=True, force=True)
+        mode: Mode = "replace" if overwrite else "insert"
+        intent = Intent(Reading(format="arrow"), mode, allow_missing=True, force=True, derived_from=derived_from)
         try:
-            return Loader(folder.home, self._pool, Watch()).insert(folder, self._table, self._files, intent)
+            report = Loader(folder.home, self._pool, Watch()).insert(folder, self._table, self._files, intent)
         except Error as error:
-            failure = (
-                self._first_mismatch(error.report) if isinstance(error, TooManyRejects) and error.report else error
+            return self._after_failure(error)
+        if report.state != "committed":
+            folder.home.store.sync(file.url for file in self._files)
+            raise Stopped(
+                f"The INSERT into {self._table.name} was stopped, and no statement after it has run. "
+                f"To finish it: bulkfence resume {folder.load_id}. To give it up: bulkfence abort {folder.load_id}"
             )
-            with suppress(Error, OSError):
-                if not folder.last_entry():
-                    folder.home.store.delete_folder(folder.url)
-                elif (report := status(folder)).state == "committed":  # only the reply was lost
-                    return report
-                else:
+        return report
+
+    def _after_failure(self, error: Error) -> Report:
+        """Gives the load up and raises, unless only the reply to its commit was lost."""
+        folder = self._folder
+        failure = self._first_mismatch(error.report) if isinstance(error, TooManyRejects) and error.report else error
+        with suppress(Error, OSError):
+            if not folder.last_entry():
+                folder.home.store.delete_folder(folder.url)
+            else:
+                with suppress(Refused):  # if it turns out committed
                     upkeep.abort(folder)
+                report = status(folder)
+                if report.state == "committed":
+                    return report
+                failure.report = report
+        if not (failure.report and failure.report.in_doubt):
             failure.report = None
-            for url in self._rows_before:
-                failure.message = failure.message.replace(url, "INSERT")
-            raise failure from None
+        for url in self._rows_before:
+            failure.message = failure.message.replace(url, "INSERT")
+        raise failure from None
 
     def _first_mismatch(self, report: Report) -> DataMismatch:
         firsts = [

@@ -82,6 +82,8 @@ def _where(select: exp.Select, use: exp.Table, table: Table) -> str | None:
 def _limit(select: exp.Select) -> int | None:
     clauses = {key for key, value in select.args.items() if value}
     is_plain = all(isinstance(each.unalias(), exp.Column | exp.Star) for each in select.expressions)
+    # A star can carry any expression, such as a window over all rows.
+    is_plain = is_plain and not any(star.args.get("replace") for star in select.find_all(exp.Star))
     limit = select.args.get("limit")
     if is_plain and clauses == {"expressions", "from_", "limit"} and isinstance(limit, exp.Limit):
         is_count = limit.expression.is_int and not (limit.args.get("limit_options") or limit.args.get("offset"))

@@ -10,12 +10,13 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
 from bulkfence.sql import create, definitions
 from bulkfence.tables import ddl
-from bulkfence.tables.parsing import Statement, split_statements
+from bulkfence.tables.parsing import Statement, hiding_passwords, split_statements
 
 if TYPE_CHECKING:
     from bulkfence.engines.pool import Pool
 
 
+@hiding_passwords()
 def run_script(home: Home, pool: Callable[[], "Pool"], script: str) -> pa.Table | None:
     """Returns the last statement's rows, if it has any. Only statements that read or write rows start Ray."""
     statements = split_statements(script)
@@ -56,6 +57,7 @@ def _define(home: Home, pool: Callable[[], "Pool"], statement: exp.Expr) -> None
             ddl.unsupported(statement)
 
 
+@hiding_passwords()
 def create_from_file(home: Home, pool: Callable[[], "Pool"], name: str, script: str, path: str) -> None:
     """For --ddl: create those of the script's tables that are missing, the load's own among them."""
     creates = [statement.parse() for statement in split_statements(script)]

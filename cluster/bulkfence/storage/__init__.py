@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from bulkfence.errors import Refused
 from bulkfence.storage.base import FileInfo, Store
 from bulkfence.storage.local import LocalStore
+from bulkfence.storage.paths import as_path, as_url, is_local
 
 __all__ = [
     "FileInfo",
@@ -54,10 +55,6 @@ def _s3_store(variables: tuple[tuple[str, str], ...]) -> Store:
     return S3Store(dict(variables))
 
 
-def is_local(url: str) -> bool:
-    return not url.startswith("s3://")
-
-
 def normalise(location: str | os.PathLike[str]) -> str:
     """The one spelling of a location that means the same in every process."""
     text = os.fspath(location)
@@ -65,9 +62,9 @@ def normalise(location: str | os.PathLike[str]) -> str:
     if not text:
         raise Refused("A path is empty.")
     if not separator:
-        return os.path.abspath(os.path.expanduser(text))
+        return as_url(os.path.abspath(os.path.expanduser(text)))
     if scheme.lower() == "file":
-        return os.path.abspath(unquote(rest))
+        return as_url(os.path.abspath(unquote(rest, errors="surrogateescape")))
     if scheme.lower() not in ("s3", "s3a"):
         raise Refused(f"{scheme}:// is not supported: give a local path or an s3:// URL.")
     if "@" in rest.partition("/")[0]:
@@ -77,6 +74,8 @@ def normalise(location: str | os.PathLike[str]) -> str:
 
 def require_lasting(url: str, what: str) -> str:
     """Ray deletes a job's working directory some time after the job."""
+    if as_path(url) != url:
+        raise Refused(f"{what} cannot go into {url}, whose name is not UTF-8.")
     if _WORKING_DIRECTORY.match(url):
         raise Refused(f"{what} would vanish with the job's working directory. Give an s3:// URL or an absolute path.")
     return url
@@ -96,5 +95,5 @@ def natural_order(url: str) -> tuple[list[str | int], str]:
 def describe(error: BaseException) -> str:
     """An exception as part of a sentence."""
     if isinstance(error, OSError) and error.strerror and error.filename:
-        return f"{error.filename}: {error.strerror.rstrip('.')}"
+        return f"{as_url(str(error.filename))}: {error.strerror.rstrip('.')}"
     return f"{type(error).__name__}: {error}".rstrip(".: ")

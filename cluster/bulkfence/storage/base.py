@@ -22,12 +22,18 @@ class Store(Protocol):
         """The sorted names of a folder's files and folders; none if it is missing."""
 
     def walk(self, folder: str, *, hidden: bool = False) -> list[FileInfo]:
-        """All files below a folder. Names that start with `.` or `_` count as hidden."""
+        """All files below a folder. Names that start with `.` or `_` count as hidden.
+
+        Links are followed, and what they lead to is listed once. With `hidden`, as for deleting, none is followed.
+        """
 
     def glob(self, pattern: str) -> dict[str, FileInfo | None]:
         """By URL, what matches. None for anything but a file."""
 
     def is_folder(self, url: str) -> bool: ...
+
+    def is_readable(self, url: str) -> bool:
+        """False where this user is known to lack the right."""
 
     def read(self, url: str) -> bytes: ...
 
@@ -43,6 +49,9 @@ class Store(Protocol):
     def write(self, url: str, data: bytes) -> None:
         """Write durably and whole, over what may be there."""
 
+    def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
+        """Replace a small file, or delete it if `data` is None. False, with nothing done, unless it held `expected`."""
+
     def staged(self, url: str) -> AbstractContextManager[str]:
         """A local path to write to. It becomes `url` only if the block ends well; see `sync`."""
 
@@ -55,6 +64,9 @@ class Store(Protocol):
         """Files that are already gone are no error."""
 
     def delete_folder(self, folder: str) -> None: ...
+
+    def delete_empty_folders(self, folder: str) -> None:
+        """The folder itself too, if no file is below it."""
 
 
 def is_hidden(name: str) -> bool:

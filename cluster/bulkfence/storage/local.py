@@ -1,23 +1,29 @@
 """Local disk."""
 
+import errno
+import fcntl
 import glob
 import os
 import secrets
 import shutil
 import stat
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePath
 
 from bulkfence.storage.base import FileInfo, is_hidden
+from bulkfence.storage.paths import as_path, as_url
 
 
 class LocalStore:
     def stat(self, url: str) -> FileInfo | None:
         try:
-            found = os.stat(url)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+            found = os.stat(as_path(url))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
         if not stat.S_ISREG(found.st_mode):
             return None
         # The change time catches a rewrite that kept the size and put the old modification time back.
@@ -30,30 +36,33 @@ class LocalStore:
             return []
 
     def walk(self, folder: str, *, hidden: bool = False) -> list[FileInfo]:
-        files = []
-        for parent, folders, names in os.walk(folder, onerror=_raise_unless_gone, followlinks=not hidden):
-            folders[:] = [name for name in folders if hidden or not is_hidden(name)]
-            shown = (name for name in names if hidden or not is_hidden(name))
-            files += [info for name in shown if (info := self.stat(f"{parent}/{name}"))]
-        return files
+        if hidden:
+            tree = os.walk(as_path(folder), onerror=_raise_unless_gone)
+            paths: Iterable[str] = (f"{parent}/{name}" for parent, _, names in tree for name in names)
+        else:
+            paths = _visible_files(as_path(folder))
+        return [file for path in paths if (file := self.stat(as_url(path)))]
 
     def glob(self, pattern: str) -> dict[str, FileInfo | None]:
-        return {match: self.stat(match) for match in glob.glob(pattern, recursive=True)}
+        return {url: self.stat(url) for url in map(as_url, glob.glob(as_path(pattern), recursive=True))}
 
     def is_folder(self, url: str) -> bool:
-        return os.path.isdir(url)
+        return os.path.isdir(as_path(url))
+
+    def is_readable(self, url: str) -> bool:
+        return os.access(as_path(url), os.R_OK)
 
     def read(self, url: str) -> bytes:
-        with open(url, "rb") as file:
+        with open(as_path(url), "rb") as file:
             return file.read()
 
     def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
-        with open(url, "rb") as file:
+        with open(as_path(url), "rb") as file:
             file.seek(offset)
             return file.readinto(buffer)
 
     def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
-        with open(file.url, "rb", buffering=0) as opened:
+        with open(as_path(file.url), "rb", buffering=0) as opened:
             data = os.pread(opened.fileno(), end - start, start)
         return lambda: data if len(data) == end - start else None
 
@@ -71,6 +80,17 @@ class LocalStore:
         with self.staged(url) as draft:
             _write_durably(draft, data)
         _fsync(os.path.dirname(url))
+
+    def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
+        with _opened(os.path.dirname(url)) as folder:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if not self.stat(url) or self.read(url) != expected:
+                return False
+            if data is None:
+                self.delete([url])
+            else:
+                self.write(url, data)
+            return True
 
     @contextmanager
     def staged(self, url: str) -> Iterator[str]:
@@ -90,22 +110,57 @@ class LocalStore:
                 _fsync(above)
 
     def move(self, source: str, target: str) -> None:
-        _make_folder(os.path.dirname(target))
+        make_folder(os.path.dirname(target))
         os.replace(source, target)
 
     def delete(self, urls: Iterable[str]) -> None:
         for url in urls:
             with suppress(FileNotFoundError):
-                os.unlink(url)
+                os.unlink(as_path(url))
 
     def delete_folder(self, folder: str) -> None:
         shutil.rmtree(folder, onerror=lambda _call, _path, raised: _raise_unless_gone(raised[1]))
+
+    def delete_empty_folders(self, folder: str) -> None:
+        for parent, _, names in os.walk(as_path(folder), topdown=False):
+            if not names:
+                with suppress(OSError):  # it holds a folder with files, or has just gained a file
+                    os.rmdir(parent)
+
+
+def _visible_files(root: str) -> list[str]:
+    """Links come last, so that a file which is also reached without one is listed under that name."""
+    files: list[str] = []
+    folders, links, seen = [root], deque[str](), set[str]()
+    while folders or links:
+        path = folders.pop() if folders else links.popleft()
+        real = os.path.realpath(path)
+        if real in seen:
+            continue
+        seen.add(real)
+        try:
+            entries = sorted(os.scandir(path), key=lambda entry: entry.name)
+        except OSError as error:
+            if error.errno not in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                raise
+            if path != root and error.errno == errno.ENOTDIR:
+                files.append(path)
+            continue
+        for entry in (entry for entry in entries if not is_hidden(entry.name)):
+            if entry.is_symlink():
+                links.append(entry.path)
+            elif entry.is_dir():
+                folders.append(entry.path)
+            elif (real_file := f"{real}/{entry.name}") not in seen:
+                seen.add(real_file)
+                files.append(entry.path)
+    return files
 
 
 @contextmanager
 def _draft(url: str) -> Iterator[str]:
     folder = os.path.dirname(url)
-    _make_folder(folder)
+    make_folder(folder)
     draft = f"{folder}/.draft-{secrets.token_hex(8)}"
     try:
         yield draft
@@ -114,11 +169,11 @@ def _draft(url: str) -> Iterator[str]:
             os.unlink(draft)
 
 
-def _make_folder(folder: str) -> None:
+def make_folder(folder: str) -> None:
     """A new folder's entry has to be as durable as the files in it."""
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
-        _make_folder(parent)
+        make_folder(parent)
         os.makedirs(folder, exist_ok=True)
         _fsync(parent)
 
@@ -130,12 +185,18 @@ def _write_durably(path: str, data: bytes) -> None:
         os.fsync(file.fileno())
 
 
-def _fsync(path: str) -> None:
+@contextmanager
+def _opened(path: str) -> Iterator[int]:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        os.fsync(descriptor)
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _fsync(path: str) -> None:
+    with _opened(path) as descriptor:
+        os.fsync(descriptor)
 
 
 def _raise_unless_gone(error: BaseException) -> None:

@@ -71,6 +71,9 @@ class S3Store:
     def is_folder(self, url: str) -> bool:
         return bool(next(self._pages(url, MaxKeys=1)).get("Contents")) or not _split(url)[1]
 
+    def is_readable(self, url: str) -> bool:
+        return True
+
     def read(self, url: str) -> bytes:
         with _naming(url):
             return bytes(self._fs.cat_file(url))
@@ -121,6 +124,28 @@ class S3Store:
         with _naming(url):
             self._fs.pipe_file(url, data)
 
+    def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
+        bucket, key = _split(url)
+        found = self.stat(url)
+        if found is None or not self._holds(url, expected):
+            return False
+        if data is None:
+            self.delete([url])
+            return True
+        try:
+            self._call("put_object", url, Bucket=bucket, Key=key, Body=data, IfMatch=found.stamp)
+        except OSError:
+            if self.stat(url) == found:
+                raise
+            return self._holds(url, data)
+        return True
+
+    def _holds(self, url: str, data: bytes) -> bool:
+        try:
+            return self.read(url) == data
+        except FileNotFoundError:
+            return False
+
     @contextmanager
     def staged(self, url: str) -> Iterator[str]:
         # s3fs publishes what an open file holds even when the writer fails, so upload only whole files.
@@ -149,6 +174,9 @@ class S3Store:
 
     def delete_folder(self, folder: str) -> None:
         self.delete(file.url for file in self.walk(folder, hidden=True))
+
+    def delete_empty_folders(self, folder: str) -> None:
+        """A bucket has none."""
 
     def _pages(self, folder: str, **options: Any) -> Iterator[dict[str, Any]]:
         bucket, key = _split(folder)

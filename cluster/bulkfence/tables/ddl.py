@@ -15,7 +15,7 @@ from bulkfence.tables.constraints import Constraints
 from bulkfence.tables.definition import MAX_COLUMNS, MAX_NAME_LENGTH, Column, Default, Table
 from bulkfence.tables.error_tables import error_table_of
 from bulkfence.tables.parsing import split_statements
-from bulkfence.tables.types import MAX_PRECISION, Kind, Type
+from bulkfence.tables.types import MAX_LEVELS, MAX_PRECISION, Kind, Type
 
 _ALIASES: dict[Kind, str] = {
     "BOOLEAN": "BOOLEAN",
@@ -156,6 +156,10 @@ def checked_table(table: Table, partitions: Sequence[str]) -> Table:
             raise Refused(f"{column.name} cannot be a partition column: it is {column.type}.")
     for column in table.columns:
         checked_name(column.name)
+        if column.type.levels > MAX_LEVELS:
+            raise Refused(
+                f"Column {column.name} nests too deeply: at most {MAX_LEVELS} levels, of which an array or a map takes two."
+            )
     if not table.stored_columns:
         raise Refused(f"Table {table.name} needs a column that is not a partition column.")
     return table

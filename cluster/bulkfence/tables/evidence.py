@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields
 from decimal import Decimal
 from typing import Any
 
-from bulkfence.tables.types import MAX_PRECISION, Type
+from bulkfence.tables.types import LEVELS, MAX_LEVELS, MAX_PRECISION, Type
 
 NEARLY_ALL = 0.98
 MOST_STRUCT_FIELDS = 200
@@ -66,7 +66,8 @@ class Evidence:
         key = key if key in self.members or len(self.members) < MOST_STRUCT_FIELDS else None
         return self.members.setdefault(key, Evidence())
 
-    def type(self) -> Type:
+    def type(self, room: int = MAX_LEVELS) -> Type:
+        """What nests deeper than there is `room` for stays JSON, as text."""
         enough = max(NEARLY_ALL * self.values, 1)
         if self.booleans >= enough:
             return Type("BOOLEAN")
@@ -74,10 +75,10 @@ class Evidence:
             return self._number()
         if self.dates >= enough:
             return Type("TIMESTAMPTZ" if self.has_offset else "TIMESTAMP" if self.has_time else "DATE")
-        if self.arrays >= enough:
-            return Type("ARRAY", children=(("element", self._member(None).type()),))
-        if self.objects >= enough and self.members:
-            return self._object()
+        if self.arrays >= enough and room >= LEVELS["ARRAY"]:
+            return Type("ARRAY", children=(("element", self._member(None).type(room - LEVELS["ARRAY"])),))
+        if self.objects >= enough and self.members and room >= LEVELS["MAP"]:
+            return self._object(room)
         return Type("VARCHAR")
 
     def _number(self) -> Type:
@@ -94,11 +95,12 @@ class Evidence:
             return Type("DECIMAL", precision=18, scale=self.places) if self.places else Type("BIGINT")
         return Type("DECIMAL", precision=MAX_PRECISION, scale=self.places)
 
-    def _object(self) -> Type:
+    def _object(self, room: int) -> Type:
         names = [name.lower() for name in self.members if name and name.isprintable() and len(name) <= 128]
         if len(set(names)) == len(self.members):
-            return Type("STRUCT", children=tuple((str(name), each.type()) for name, each in self.members.items()))
+            types = (member.type(room - LEVELS["STRUCT"]) for member in self.members.values())
+            return Type("STRUCT", children=tuple(zip(map(str, self.members), types, strict=True)))
         values = Evidence()
         for member in self.members.values():
             values.add(member)
-        return Type("MAP", children=(("key", Type("VARCHAR")), ("value", values.type())))
+        return Type("MAP", children=(("key", Type("VARCHAR")), ("value", values.type(room - LEVELS["MAP"]))))

@@ -2,6 +2,8 @@
 
 import logging
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -11,10 +13,29 @@ from sqlglot.dialects.dialect import Dialect
 from sqlglot.parser import Parser
 from sqlglot.tokenizer_core import Token, TokenType
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Error, Refused
 from bulkfence.tables.types import quoted
 
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is refused here instead
+
+_PASSWORD = re.compile(
+    r"(://[^/@:\s']*:)(?:[^'\n]|'')*(?=@)|((?:password|secret)\w*['\"]?\s*=\s*)(?:'[^']*'|[^&\s']*)", re.IGNORECASE
+)
+
+
+def without_passwords(text: str) -> str:
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
+@contextmanager
+def hiding_passwords() -> Iterator[None]:
+    """Messages quote parts of statements, and a LOCATION may have been typed with its password."""
+    try:
+        yield
+    except Error as error:
+        error.message = without_passwords(error.message)
+        error.args = (error.message,)
+        raise
 
 
 class _Definitions(Dialect):
@@ -41,10 +62,15 @@ class Statement:
             parsed = sqlglot.parse_one(text or self.text, read=_Definitions)
         except sqlglot.errors.ParseError as error:
             first = error.errors[0] if error.errors else {}
-            place = f" at line {first['line']}, near {first['highlight']!r}" if first.get("highlight") else ""
+            # The piece of text that it stopped at may be any part of a password.
+            highlight = "" if _PASSWORD.search(self.text) else first.get("highlight")
+            place = (f" at line {first['line']}" if first.get("line") else "") + (
+                f", near {highlight!r}" if highlight else ""
+            )
             raise Refused(f"The {self.words(1)[0]} statement has a syntax error{place}.") from None
         if isinstance(parsed, exp.Command):
-            raise Refused(f"This statement has syntax that is not supported: {' '.join(self.text.split())[:200]}")
+            shown = " ".join(without_passwords(self.text).split())
+            raise Refused(f"This statement has syntax that is not supported: {shown[:200]}")
         return parsed
 
 

@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from bulkfence.tables.spelling import Spelling
+from bulkfence.tables.spelling import Precedent
 
 SELF_DESCRIBING = ("parquet", "orc", "avro")
 TEXT_FORMATS = ("csv", "fixed", "jsonl")
@@ -32,8 +32,10 @@ class Reading(Struct, frozen=True, omit_defaults=True):
     timezone: str | None = None
     """None is UTC."""
     decimal_separator: Literal[".", ","] | None = None
-    remembered: dict[str, Spelling] = {}
-    """By column, how the table's earlier files were spelled."""
+    precedents: tuple[Precedent, ...] = ()
+    """How the table's earlier files were spelled or, for a corrected bad file, its source."""
+    is_correction: bool = False
+    """Whether the file is a corrected bad file."""
     positions: dict[str, tuple[int, int]] = {}
     """For fixed-width text: each field's first and last character, from 1."""
     serde_options: dict[str, str] = {}

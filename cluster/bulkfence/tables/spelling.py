@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 Order = Literal["", "dmy", "mdy", "ymd"]
+Basis = Literal["", "option", "values", "other columns", "earlier loads", "column type", "convention"]
 
 
 class Spelling(Struct, frozen=True, omit_defaults=True):
@@ -17,16 +18,44 @@ class Spelling(Struct, frozen=True, omit_defaults=True):
     """Of dates that do not show it themselves."""
     short_years: bool = False
     """Whether 69 to 99 stand for 1969 to 1999, and 00 to 68 for 2000 to 2068."""
-
+    packed: bool = False
+    """Whether a date without separators is in this order too. Otherwise 20110315 starts with its year."""
+    basis: Basis = ""
+    """What settled it. Empty if none of the column's values depends on it."""
     is_guess: bool = False
-    """The file reads the same in either order, so this is nothing to remember."""
+    """The file reads the same in either order, so this is no precedent even for its own rejects."""
+
+    @property
+    def choice(self) -> str:
+        """The part that a value such as 1.250 or 01/02/2026 depends on: the order of dates, or else the mark."""
+        return self.order or self.mark
+
+    def in_words(self) -> str | None:
+        """None for the plain spelling: ISO dates, and numbers with a decimal point and nothing between thousands."""
+        if self.order:
+            first = {"dmy": "day", "mdy": "month", "ymd": "year"}[self.order]
+            return f"{first} first, two-digit years" if self.short_years else f"{first} first"
+        if self.mark == ",":
+            return "decimal comma"
+        return "decimal point, grouped thousands" if self.groups else None
+
+
+class Precedent(Struct, frozen=True, array_like=True):
+    """How an earlier file spelled a column."""
+
+    column: str
+    delimiter: str | None
+    """That file's, which is empty if its format has none. None stands for every delimiter."""
+    spelling: Spelling
 
 
 def from_format(text: str) -> Spelling:
-    """A strftime format, of which only the order of the parts and the year's width matter."""
-    codes = re.findall(r"%-?(.)", text.replace("%F", "%Y%m%d").replace("%D", "%m%d%y"))
+    """A strftime format, of which only the order of the parts, the year's width and a lack of separators matter."""
+    text = text.replace("%F", "%Y-%m-%d").replace("%D", "%m/%d/%y")
+    codes = re.findall(r"%-?(.)", text)
     parts = [{"d": "d", "e": "d", "m": "m", "b": "m", "B": "m", "y": "y", "Y": "y"}.get(code) for code in codes]
     order = "".join(filter(None, parts))
     if order not in ("dmy", "mdy", "ymd") or set(codes) - set("dembByYHIMSfpzZTRaA"):
         raise ValueError("give a day, a month and a year as strftime does, such as %d/%m/%Y")
-    return Spelling(order=order, short_years="y" in codes)  # type: ignore[arg-type]
+    packed = bool(re.search(r"(%[dmyY]){3}", text))
+    return Spelling(order=order, short_years="y" in codes, packed=packed, basis="option")  # type: ignore[arg-type]

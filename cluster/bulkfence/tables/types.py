@@ -13,6 +13,10 @@ Kind = Literal[
 
 INTEGER_BYTES = {"TINYINT": 1, "SMALLINT": 2, "INTEGER": 4, "BIGINT": 8}
 MAX_PRECISION = 38
+MAX_LEVELS = 60
+"""How deep a type may nest. Arrow stops at 64 levels, and a query needs a few of its own."""
+LEVELS = {"STRUCT": 1, "ARRAY": 2, "MAP": 2}
+"""What each nested type adds in a Parquet file."""
 
 
 class Type(Struct, frozen=True, omit_defaults=True):
@@ -37,8 +41,16 @@ class Type(Struct, frozen=True, omit_defaults=True):
         return self.kind in ("ARRAY", "MAP", "STRUCT")
 
     @property
+    def is_temporal(self) -> bool:
+        return self.kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ")
+
+    @property
     def is_float(self) -> bool:
         return self.kind in ("REAL", "DOUBLE")
+
+    @property
+    def levels(self) -> int:
+        return LEVELS.get(self.kind, 0) + max((child.levels for _, child in self.children), default=0)
 
     def __str__(self) -> str:
         if self.kind == "DECIMAL":

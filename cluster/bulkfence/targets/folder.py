@@ -4,6 +4,8 @@ A folder has no atomic commit, so a write is staged out of sight and then publis
 journal's next entry is the commit. Whoever finds an entry that is not yet carried out finishes it.
 """
 
+from contextlib import suppress
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -17,6 +19,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.ownership import is_document, require_own_folder, require_removable
 from bulkfence.targets.partitions import partition_in
 from bulkfence.targets.writers import HiveStyleWriter
 
@@ -32,7 +35,7 @@ class FolderTarget:
     def __init__(self, home: Home, table: Table) -> None:
         location = Catalog(home).location(table)
         self.table, self.location, self.store = table, location, home.storage.at(location)
-        self.own_folder = f"{location}/_bulkfence"
+        self.home, self.own_folder = home, f"{location}/_bulkfence"
 
     def create(self) -> Table:
         self.store.is_folder(self.location)  # fails now if the bucket cannot be read
@@ -50,6 +53,7 @@ class FolderTarget:
         require_lasting(self.location, f"What is written to {self.table.name}")
         if self.store.stat(self.location):
             raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
+        require_own_folder(self.home, self.table, self.location)
 
     def snapshot(self) -> "FolderSnapshot":
         version = self.latest_version()
@@ -83,15 +87,18 @@ class FolderTarget:
                 continue
             moved.append(f"{self.location}/{path}")
             failpoints.reach("while-publishing")
-        self.store.sync(moved)
+        with suppress(FileNotFoundError):  # only a later entry deletes them, after someone else has finished this one
+            self.store.sync(moved)
         self.store.delete(f"{self.location}/{path}" for path in entry.removed)
         self.store.write(self._done_url(version), b"")
         if entry.generation:
             self.store.delete_folder(self.data_folder(entry.generation))
 
     def list_files(self) -> list[FileInfo]:
-        single = self.store.stat(self.location)
-        return [single] if single else sorted(self.store.walk(self.location), key=lambda file: natural_order(file.url))
+        if single := self.store.stat(self.location):
+            return [single]
+        files = (file for file in self.store.walk(self.location) if not is_document(file.url, self.table))
+        return sorted(files, key=lambda file: natural_order(file.url))
 
     def entry_url(self, version: int) -> str:
         return f"{self.own_folder}/journal/{version:012}.json"
@@ -108,31 +115,45 @@ class FolderSnapshot:
         return History(self._target.store, f"{self._target.own_folder}/history", self._head)
 
     def files(self) -> list[TableFile]:
+        files, table = [], self._target.table
+        for file in self._listing():
+            partition = self._partition(file)
+            if missing := [name for name in table.partitioned_by if name not in partition]:
+                raise DataMismatch(
+                    f"{file.url} is in no folder {missing[0]}=..., though {table.name} is partitioned by it."
+                )
+            files.append(TableFile(file, partition))
+        return files
+
+    def candidates(self) -> list[FileInfo]:
+        """The files that may be the table's, going by their names and folders alone."""
+        wanted = len(self._target.table.partitioned_by)
+        return [file for file in self._listing() if len(self._partition(file)) == wanted]
+
+    def _listing(self) -> list[FileInfo]:
         target, version = self._target, self.version
         files = target.list_files()
         while target.latest_version() != version:  # the listing may hold part of that write
             version, files = target.snapshot().version, target.list_files()
         # Hive and Spark leave empty files for tasks that had no rows.
-        return [TableFile(file, self._partition(file)) for file in files if file.size or compression_of(file.url)]
+        return [file for file in files if file.size or compression_of(file.url)]
 
     def _partition(self, file: FileInfo) -> dict[str, str | None]:
-        table = self._target.table
-        if not table.partitioned_by:
+        names = self._target.table.partitioned_by
+        if not names:
             return {}
-        found = {
-            name.lower(): text for name, text in partition_in(file.url.removeprefix(self._target.location)).items()
-        }
-        for name in table.partitioned_by:
-            if name.lower() not in found:
-                raise DataMismatch(f"{file.url} is in no folder {name}=..., though {table.name} is partitioned by it.")
-        return {name: found[name.lower()] for name in table.partitioned_by}
+        folders = partition_in(file.url.removeprefix(self._target.location))
+        found = {name.lower(): text for name, text in folders.items()}
+        return {name: found[name.lower()] for name in names if name.lower() in found}
 
     def commit(self, change: Change) -> bool:
+        """Deletes only the files that the change names, also in a replace."""
         target = self._target
-        removed = (
-            [file.url.removeprefix(f"{target.location}/") for file in target.list_files()] if change.replaces else []
-        )
-        removed += [url.removeprefix(f"{target.location}/") for url in change.removed]
+        if change.removed:
+            target.require_writable()
+            everything = target.store.walk(target.location, hidden=True)
+            require_removable(target.table, target.location, change.removed, everything)
+        removed = [url.removeprefix(f"{target.location}/") for url in change.removed]
         head = self._head if change.head is None else change.head
         entry = _Entry(change.generation, tuple(file.path for file in change.added), tuple(removed), head)
         if not target.store.create(target.entry_url(self.version + 1), codec.encode(entry)):

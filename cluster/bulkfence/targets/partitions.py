@@ -1,11 +1,15 @@
 """Hive-style partition folders: `day=2026-01-31/`."""
 
+import re
 from collections.abc import Mapping
 from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+ESCAPED_CHARACTERS = r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]"""
+_LONGEST_NAME = 255
+_LONGEST_LABEL = 64
 
 
 def partition_text(value: pa.Scalar) -> str | None:
@@ -20,21 +24,44 @@ def partition_text(value: pa.Scalar) -> str | None:
     return str(plain).lower() if isinstance(plain, bool) else str(plain)
 
 
-def partition_folders(partition: Mapping[str, str | None]) -> str:
-    """Each part is escaped whole, so no value can lead out of the table's folder."""
-    return "".join(f"{_escape(name)}={_value(text)}/" for name, text in partition.items())
+def partition_folders(partition: Mapping[str, str | None], holds_values: bool) -> str:
+    """No value can lead out of the table's folder.
+
+    Unless the folders are what `holds_values`, as in an external table, a log has those and the names are only labels.
+    """
+    if holds_values:
+        return "".join(f"{_hive_folder(name, text)}/" for name, text in partition.items())
+    pairs = ((name, NULL_PARTITION if text is None else text) for name, text in partition.items())
+    return "".join(f"{_label(name)}={_label(text)}/" for name, text in pairs)
 
 
-def _value(text: str | None) -> str:
+def room_for_value(column: str) -> int:
+    """The most bytes of an escaped value that fit a folder's name."""
+    return _LONGEST_NAME - len(_hive_folder(column, "").encode())
+
+
+def _hive_folder(column: str, text: str | None) -> str:
+    name = _escape(column)
+    name = "%2E" + name[1:] if name.startswith(".") else name  # or the folder would be hidden
     if text is None:
-        return NULL_PARTITION
+        return f"{name}={NULL_PARTITION}"
     # Text that happens to spell the NULL partition must not be read back as NULL.
-    return "%5F" + text[1:] if text == NULL_PARTITION else _escape(text)
+    return f"{name}={'%5F' + text[1:] if text == NULL_PARTITION else _escape(text)}"
 
 
 def _escape(text: str) -> str:
-    escaped = quote(text, safe="")
-    return "%2E" + escaped[1:] if escaped.startswith(".") else escaped
+    """Only what Hive escapes. It would read each escaped byte of another character as a character of its own."""
+    return re.sub(ESCAPED_CHARACTERS, lambda found: f"%{ord(found[0]):02X}", text)
+
+
+def _label(text: str) -> str:
+    label = ""
+    for character in text:
+        escaped = "%2E" if character == "." and not label else quote(character, safe="")
+        if len(label) + len(escaped) > _LONGEST_LABEL:
+            break
+        label += escaped
+    return label
 
 
 def partition_in(path: str) -> dict[str, str | None]:

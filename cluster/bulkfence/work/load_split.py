@@ -28,7 +28,7 @@ from bulkfence.work.keys.staging import Staging
 from bulkfence.work.keys.verdicts import IGNORED, VERDICTS
 from bulkfence.work.request import Context
 from bulkfence.work.rows import PieceRows
-from bulkfence.work.segments import WorkFolder, as_stream
+from bulkfence.work.segments import WorkFolder, as_stream, checked_name
 
 GOOD_RECORDS_NOTED = 10
 
@@ -145,7 +145,7 @@ class _Decoding:
         doomed: Int64s,
     ) -> Iterator[pa.Table]:
         intake, output = self._split.intake, self._split.output
-        present = set(source.layout.fields)
+        present = set(source.layout.present)
         lacking = (column for column in intake.columns if column.name not in present)
         defaults = {column.name: default_value(column, intake.started) for column in lacking}
         want = replace(self._want(source), doomed=doomed if len(doomed) else None)
@@ -189,10 +189,10 @@ class _Decoding:
         """Close the next reject file."""
         if not self._rejects:
             return None
-        stream = as_stream(pa.concat_tables(self._rejects).combine_chunks())
+        data = bytes(as_stream(pa.concat_tables(self._rejects).combine_chunks()))
         self._rejects, self._reject_bytes = [], 0
-        self.reject_files.append(f"{self._attempt}-{len(self.reject_files)}.arrows")
-        return bytes(stream)
+        self.reject_files.append(checked_name(f"{self._attempt}-{len(self.reject_files)}", data))
+        return data
 
 
 def _carry_out(batch: Batch, verdicts: pa.Table, seqs: Int64s) -> int:

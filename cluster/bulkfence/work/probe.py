@@ -1,20 +1,22 @@
 """Looks at source files before a load: how each is laid out, and how much of it the table already has."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
+from bulkfence.formats.batch import Want
 from bulkfence.formats.registry import encoding_of, probe
-from bulkfence.formats.source import Position, Source, Span
+from bulkfence.formats.source import Layout, Position, Source, Span
 from bulkfence.formats.stored import in_turn
 from bulkfence.formats.streams import Content, checksum, open_content, read_at
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.reading import Reading
-from bulkfence.tables.spelling import Spelling
+from bulkfence.tables.spelling import Precedent, Spelling
 from bulkfence.work.request import Context
 
 
@@ -24,6 +26,8 @@ class Finding:
     """None if the table has all of the file."""
     changed: bool = False
     """Whether the bytes that the table took from this URL are no longer the file's first."""
+    unmentioned: tuple[str, ...] = ()
+    """For JSON, the sought columns that not even a rejected record has a key for."""
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,12 @@ class Probe:
     fewer: tuple[Column, ...] = ()
     """Columns that a file may have instead, as one for a delete may have only the key."""
     originals: Mapping[str, Source] = field(default_factory=dict)
+    """For each corrected bad file, the source that its records came from."""
+    alternatives: Mapping[str, tuple[Layout, ...]] = field(default_factory=dict)
+    """Where that is not certain, the layouts of the other sources that they may have come from."""
+    sought: Collection[str] = ()
+    """The columns for which it matters whether a JSON file lacks them throughout."""
+    json_columns: tuple[str, ...] = ()
 
     def describe(self) -> str:
         return f"opening {self.files[0][0].url}" + " and the files after it" * (len(self.files) > 1)
@@ -59,8 +69,16 @@ class Probe:
             # With a header to go by, an editor may as well have saved it with another delimiter.
             delimiter=reading.delimiter if has_header else layout.delimiter or None,
             encoding=layout.encoding,
-            remembered={name: layout.spellings.get(name, Spelling()) for name in filter(None, layout.fields)},
+            precedents=tuple(self._precedents([layout, *self.alternatives.get(file.url, ())])),
+            is_correction=True,
         )
+
+    def _precedents(self, layouts: Sequence[Layout]) -> Iterator[Precedent]:
+        for layout, column in itertools.product(layouts, self.columns):
+            spelling = layout.spellings.get(column.name, Spelling())
+            is_settled = spelling.order if column.type.is_temporal else spelling.mark
+            if is_settled and not spelling.is_guess and column.name in layout.fields:
+                yield Precedent(column.name, None, spelling)
 
     def _source(self, content: Content, file: FileInfo) -> Source:
         reading, original = self._reading(file), self.originals.get(file.url)
@@ -74,6 +92,24 @@ class Probe:
 
     def _examine(self, content: Content, file: FileInfo, loaded: Loaded | None) -> Finding:
         source = self._source(content, file)
+        finding = self._against_table(content, source, loaded)
+        if finding.source is None or source.layout.format != "jsonl":
+            return finding
+        from bulkfence.formats.jsonl import lacking_keys  # the driver imports this module too, and needs no kernels
+
+        sought, verbatim = set(self.sought), self.json_columns
+        if original := self.originals.get(file.url):
+            # A record that lacks a key which the rest of its source had is NULL there, as it would have been.
+            sought -= set(original.layout.present)
+            verbatim = original.layout.verbatim
+        elif not any(source.layout.keys):  # it may be the wrong file altogether
+            sought = set(source.layout.present)
+        source = replace(source, layout=replace(source.layout, verbatim=verbatim))
+        lacking = lacking_keys(content, source, Want(self.columns, self._reading(file)), sought) if sought else ((), ())
+        layout = replace(source.layout, absent=lacking[0])
+        return Finding(replace(finding.source, layout=layout), finding.changed, unmentioned=lacking[1])
+
+    def _against_table(self, content: Content, source: Source, loaded: Loaded | None) -> Finding:
         offset = source.begin.offset
         whole = replace(source, before=(Span(offset, checksum(content, 0, offset)),))
         if loaded is None:

@@ -18,6 +18,7 @@ from bulkfence.storage import FileInfo
 from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, error_columns
 from bulkfence.work.bad_files import BadFileWriter
 from bulkfence.work.request import Context
+from bulkfence.work.segments import read_checked
 
 LOGGED_REJECTS = 100
 _EXAMPLES = 3
@@ -84,7 +85,7 @@ class PublishRejects:
     def _rejects(self, context: Context) -> Iterator[tuple[int, pa.Table]]:
         """Runs of one source's rejects, in source order, numbered within their file."""
         for staged in self.staged:
-            rejects = pa.ipc.open_stream(context.storage.at(staged.url).read(staged.url)).read_all()
+            rejects = read_checked(context.storage, staged.url)
             ours = (rejects["fault"].to_numpy() >= FIRST_APPLICATION_FAULT) == (self.error_table == 2)
             rejects = rejects if ours.all() else rejects.filter(ours)
             numbers, firsts, counts = np.unique(rejects["source"], return_index=True, return_counts=True)

@@ -1,6 +1,7 @@
 """From a piece of a source to batches that fit the table."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -29,7 +30,7 @@ class PieceRows:
         self, stored: StoredContent, source: Source, piece: Piece, want: Want,
         constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...], checks: Sequence[Check] = (),
     ) -> None:  # fmt: skip
-        self._stored, self.source, self._piece, self._want = stored, source, piece, want
+        self._stored, self.source, self._piece, self._want = stored, source, piece, replace(want, left_out=set())
         self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
 
     def __iter__(self) -> Iterator[Batch]:
@@ -43,14 +44,19 @@ class PieceRows:
             for batch in reader.batches():
                 self._complete(batch)
                 self._check(batch)
+                batch.left_out = self._want.left_out
                 liveness.beat()
                 yield batch
+            self.extent.left_out = tuple(sorted(self._want.left_out))
         self._stored.require_unchanged()
 
     def _complete(self, batch: Batch) -> None:
         rows, columns = batch.rows, self._want.columns
-        if rows.num_columns < len(columns):
-            read = dict(zip(rows.column_names, rows.columns, strict=True))
+        absent = self.source.layout.absent or ()  # these are read only to reject the records that have them
+        if rows.num_columns < len(columns) or absent:
+            read = {
+                name: values for name, values in zip(rows.column_names, rows.columns, strict=True) if name not in absent
+            }
             lacking = {column: self._constants[column.name] for column in columns if column.name not in read}
             for column, value in lacking.items():
                 read[column.name] = pa.repeat(

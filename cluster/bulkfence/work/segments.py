@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import xxhash
 
 from bulkfence import liveness
+from bulkfence.errors import WorkLost
 from bulkfence.formats.arrays import Int64s
 from bulkfence.ledger.records import Segment
 from bulkfence.storage import Storage
@@ -18,9 +20,7 @@ from bulkfence.storage import Storage
 class WorkFolder:
     url: str
 
-    def write(
-        self, storage: Storage, rows: pa.Table, keys: Int64s, checksums: bool = False, with_schema: bool = False
-    ) -> list[Segment]:
+    def write(self, storage: Storage, rows: pa.Table, keys: Int64s, with_schema: bool = False) -> list[Segment]:
         """One segment for each distinct key, in which rows keep their order.
 
         `with_schema` is for rows whose types a reader cannot know, such as compact ones.
@@ -32,18 +32,16 @@ class WorkFolder:
         batch = rows.combine_chunks().to_batches()[0].take(order)
         present, ends = np.flatnonzero(counts).tolist(), np.cumsum(counts)
         batches = ((key, batch.slice(ends[key] - counts[key], counts[key])) for key in present)
-        return self.write_batches(storage, batches, checksums, with_schema)
+        return self.write_batches(storage, batches, with_schema)
 
     def write_batches(
-        self, storage: Storage, batches: Iterable[tuple[int, pa.RecordBatch]], checksums: bool = False,
-        with_schema: bool = False,
-    ) -> list[Segment]:  # fmt: skip
+        self, storage: Storage, batches: Iterable[tuple[int, pa.RecordBatch]], with_schema: bool = False
+    ) -> list[Segment]:
         path, segments = f"{secrets.token_hex(8)}.arrows", []
         with storage.at(self.url).staged(f"{self.url}/{path}") as draft, open(draft, "wb") as file:
             for key, batch in batches:
                 data = as_stream(batch) if with_schema else batch.serialize()
-                digest = xxhash.xxh3_128_hexdigest(data) if checksums else ""
-                segments.append(Segment(key, path, file.tell(), file.tell() + len(data), digest))
+                segments.append(Segment(key, path, file.tell(), file.tell() + len(data), checksum_of(data)))
                 file.write(data)
         return segments
 
@@ -52,15 +50,54 @@ class WorkFolder:
         run: list[Segment] = []
         for segment in (*segments, None):
             if run and not (segment and (segment.path, segment.start) == (run[-1].path, run[-1].end)):
-                data = pa.allocate_buffer(run[-1].end - run[0].start)
-                storage.at(self.url).read_into(f"{self.url}/{run[0].path}", run[0].start, memoryview(data).cast("B"))
-                yield from (_batch_at(data[each.start - run[0].start :], schema) for each in run)
+                yield from (_batch_at(data, schema) for data in self._fetch(storage, run))
                 liveness.beat()
                 run = []
             run += [segment] if segment else []
 
+    def _fetch(self, storage: Storage, run: list[Segment]) -> Iterator[pa.Buffer]:
+        url, first = f"{self.url}/{run[0].path}", run[0].start
+        data = pa.allocate_buffer(run[-1].end - first)
+        with _as_work_lost(url):
+            is_whole = storage.at(url).read_into(url, first, memoryview(data).cast("B")) == len(data)
+        for segment in run:
+            part = data[segment.start - first : segment.end - first]
+            if not is_whole or segment.checksum not in ("", checksum_of(part)):
+                raise _lost(url)
+            yield part
+
     def sync(self, storage: Storage, segments: Iterable[Segment]) -> None:
         storage.at(self.url).sync({f"{self.url}/{segment.path}" for segment in segments})
+
+
+def checksum_of(data: bytes | pa.Buffer) -> str:
+    return xxhash.xxh3_128_hexdigest(data)
+
+
+def checked_name(stem: str, data: bytes) -> str:
+    """The name for a work file that is read whole. It carries the file's checksum."""
+    return f"{stem}.{checksum_of(data)}.arrows"
+
+
+def read_checked(storage: Storage, url: str) -> pa.Table:
+    with _as_work_lost(url):
+        data = storage.at(url).read(url)
+        _, *checksum, _ = url.rpartition("/")[2].split(".")  # recovery points of version 1 name files without one
+        if checksum not in ([], [checksum_of(data)]):
+            raise _lost(url)
+        return pa.ipc.open_stream(data).read_all()
+
+
+@contextmanager
+def _as_work_lost(url: str) -> Iterator[None]:
+    try:
+        yield
+    except (FileNotFoundError, pa.ArrowInvalid):
+        raise _lost(url) from None
+
+
+def _lost(url: str) -> WorkLost:
+    return WorkLost(f"The work file {url} is gone or damaged.")
 
 
 def as_stream(rows: pa.RecordBatch | pa.Table) -> pa.Buffer:

@@ -40,7 +40,7 @@ INTEGER, DECIMAL, FLOAT, BOOLEAN, DATE, TIMESTAMP, TEXT, BINARY = range(8)
 
 # The slots of a column's row in `plan`. The last changes as blocks are converted.
 KIND, FIELD, WIDTH, OFFSET, LIMIT, SCALE, ROUNDS, KEEPS_EMPTY = range(8)
-MARK, GROUPS, ONLY_QUOTED, ORDER, SHORT_YEARS, ZONED, DICTIONARY, DICTIONARY_SIZE = range(8, 16)
+MARK, GROUPS, ONLY_QUOTED, ORDER, DATE_FORMS, ZONED, DICTIONARY, DICTIONARY_SIZE = range(8, 16)
 PLAN_SLOTS = 16
 # A workspace starts with room for a respelled number, and `floating` has the rest.
 RESPELLED_BYTES = LONGEST_RESPELLED + PADDING
@@ -127,7 +127,7 @@ def _convert_values(
 def _plain_integers(buffer: Bytes, fields: Int64s, first: int, values: Bytes, width: int) -> int:
     for index in range(max(first, 0), len(fields)):
         plain, value = plain_exact(buffer, start_of(fields[index]), length_of(fields[index]), 0, 18, 0)
-        if not (plain and _fits(value, width)):
+        if not (plain and fits_width(value, width)):
             return index
         _store(values, index, width, value, 0)
     return len(fields)
@@ -191,7 +191,7 @@ def _any_value(buffer: Bytes, span: int, step: Int64s, workspace: Bytes) -> tupl
         low = int(name in _TRUE_WORDS)
         status = VALUE if low or name in _FALSE_WORDS else Fault.BAD_CHARACTER.value
     elif kind == DATE or kind == TIMESTAMP:
-        status, low, micros, offset = moment(buffer, start, end, step[ORDER], step[SHORT_YEARS] != 0, rounds)
+        status, low, micros, offset = moment(buffer, start, end, step[ORDER], step[DATE_FORMS], rounds)
         if kind == TIMESTAMP:
             low = low * MICROS_PER_DAY + micros - (offset if offset != NO_OFFSET else 0)
             if not FIRST_DAY * MICROS_PER_DAY <= low < (LAST_DAY + 1) * MICROS_PER_DAY:
@@ -223,7 +223,7 @@ def _any_number(
         status, bits = floating(text, start, end, step[WIDTH] == 4, workspace[RESPELLED_BYTES:])
         return status, bits, 0
     status, low, high = exact(text, start, end, step[LIMIT], step[SCALE], step[ROUNDS] != 0)
-    if step[KIND] == INTEGER and status == VALUE and (high != low >> 63 or not _fits(low, step[WIDTH])):
+    if step[KIND] == INTEGER and status == VALUE and (high != low >> 63 or not fits_width(low, step[WIDTH])):
         status = Fault.NUMERIC_OVERFLOW.value
     return status, low, high
 
@@ -306,7 +306,7 @@ def trimmed(buffer: Bytes, span: int) -> tuple[int, int]:
 
 
 @inlined
-def _fits(value: int, width: int) -> bool:
+def fits_width(value: int, width: int) -> bool:
     return below((value >> 8 * width - 1) + 1, 2)
 
 

@@ -11,11 +11,12 @@ from bulkfence.formats.kernels.text import is_ascii
 
 @kernel
 def scan_fixed(
-    buffer: Bytes, stop: int, end: int, final: bool, places: Int64s, shortest: int, cursor: Int64s,
-    spans: Int64s, records: Int64s, first: int, room: int,
+    buffer: Bytes, stop: int, end: int, final: bool, places: Int64s, shortest: int, filled: Bytes,
+    cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int,
 ) -> int:  # fmt: skip
     """`places` has each field's (first character, one past its last, row in `spans`), in the order of the line.
 
+    A stretch that no field covers has the row -1, and its place in `filled` is set once a line has text there.
     Without places, the one field is the whole line as it is.
     """
     count = 0
@@ -40,7 +41,10 @@ def scan_fixed(
                     left, right = at, _advance(buffer, at, body_end, high - low)
                 while right > left and byte_at(buffer, right - 1) == SPACE:
                     right -= 1
-                spans[places[field, 2], count] = span_of(left, right)
+                if places[field, 2] >= 0:
+                    spans[places[field, 2], count] = span_of(left, right)
+                elif right > left and length >= shortest:
+                    filled[field] = 1
             fault = Fault.FIELD_COUNT.value if length < shortest else 0
             keep_record(records, first + count, start, body_end, after, cursor[LINES], fault, length)
             count += 1

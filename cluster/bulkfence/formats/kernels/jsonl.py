@@ -17,18 +17,24 @@ _LEAD_START, _LEAD_LENGTH, _FIELD = range(MEMORY_SLOTS)
 _UNDERSCORE = ord("_")
 _FNV_START, _FNV_PRIME = 0xCBF29CE484222325 - (1 << 64), 0x100000001B3
 _MISSING = -1
+UNKNOWN_KEY, NO_COLUMN = -1, -2
+"""In place of a field: a key that `keys` does not have, and one that it has as filling no column."""
 
 
 @kernel
 def scan_json(
-    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, memory: Int64s, seen: Int64s, cursor: Int64s,
-    spans: Int64s, records: Int64s, first: int, room: int,
+    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, verbatim: Bytes, memory: Int64s, unknown: Int64s,
+    cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int,
 ) -> int:  # fmt: skip
-    """`keys` has rows of (`key_hash`, field), sorted."""
+    """`keys` has rows of (`key_hash`, field), sorted. A span is 0 only where the record lacks the key.
+
+    It stops after a record with unknown keys. `unknown` then has their number and their spans, if it has room for any.
+    """
     count = 0
     memory[:, _LEAD_LENGTH] = 0
     spans[:, :room] = _MISSING
-    while count < room and cursor[POSITION] < stop:
+    unknown[0] = 0
+    while count < room and cursor[POSITION] < stop and not unknown[0]:
         start = cursor[POSITION]
         body_end, after = next_line(buffer, start, end, final, cursor)
         if after < 0:
@@ -36,23 +42,25 @@ def scan_json(
         if byte_at(buffer, start) != j.OPEN_OBJECT and is_spaces(buffer, start, body_end):
             cursor[SKIPPED] += 1
         else:
-            problem = _scan_object(buffer, start, body_end, keys, memory, cursor, spans, count)
+            problem = _scan_object(buffer, start, body_end, keys, verbatim, memory, unknown, cursor, spans, count)
+            if problem >= 0 and unknown[0]:  # a broken line's keys are no news, and must be met anew in a sound one
+                unknown[0] = 0
+                memory[:, _LEAD_LENGTH] = 0
             fault = Fault.BAD_RECORD.value if problem >= 0 else 0
             keep_record(records, first + count, start, body_end, after, cursor[LINES], fault, max(problem, 0))
             count += 1
         cursor[POSITION], cursor[LINES] = after, cursor[LINES] + 1
     for field in range(spans.shape[0]):
-        most = _MISSING
         for row in range(count):
-            most, spans[field, row] = max(most, spans[field, row]), max(spans[field, row], 0)
-        seen[field] |= most != _MISSING
+            spans[field, row] = max(spans[field, row], 0)
     return count
 
 
 @inlined
 def _scan_object(
-    buffer: Bytes, at: int, end: int, keys: Int64s, memory: Int64s, cursor: Int64s, spans: Int64s, row: int
-) -> int:
+    buffer: Bytes, at: int, end: int, keys: Int64s, verbatim: Bytes, memory: Int64s, unknown: Int64s, cursor: Int64s,
+    spans: Int64s, row: int,
+) -> int:  # fmt: skip
     """Returns what is wrong, or -1."""
     member, problem = 0, -1
     while True:
@@ -76,22 +84,28 @@ def _scan_object(
             at, key_end, escaped = j.after_key(buffer, at)
             if at < 0:
                 return NOT_JSON
+            quoted_key = span_of(key - 1, key_end + 1)
             if escaped:
                 key, key_end = cursor[SCRATCH], j.unescape(buffer, key, key_end, cursor[SCRATCH])
             field = _field_of(buffer, key, key_end, keys)
+            if field == UNKNOWN_KEY and unknown[0] + 1 < len(unknown):
+                unknown[0] += 1
+                unknown[unknown[0]] = quoted_key
             memory[slot, _LEAD_START], memory[slot, _LEAD_LENGTH], memory[slot, _FIELD] = lead, at - lead, field
 
         start, byte = at, byte_at(buffer, at)
         if byte == j.QUOTE:
             at, escaped = j.string_end(buffer, at + 1)
             span = span_of(start + 1, at - 1) | QUOTED
-            if escaped and at >= 0 and field >= 0:
+            if field >= 0 and verbatim[field]:
+                span = span_of(start, at) | QUOTED
+            elif escaped and at >= 0 and field >= 0:
                 target = cursor[SCRATCH]
                 cursor[SCRATCH] = j.unescape(buffer, start + 1, at - 1, target)
                 span = span_of(target, cursor[SCRATCH]) | QUOTED
         else:
             at = j.nested_end(buffer, at) if byte | 32 == j.OPEN_OBJECT else j.scalar_end(buffer, at)
-            span = 0 if word_at(buffer, start) & 0xFFFFFFFF == j.NULL_WORD else span_of(start, at)
+            span = span_of(start, start if word_at(buffer, start) & 0xFFFFFFFF == j.NULL_WORD else at)
         if at < 0:
             return NOT_JSON
         if field >= 0:
@@ -109,16 +123,19 @@ def _field_of(buffer: Bytes, start: int, end: int, keys: Int64s) -> int:
             low, high = (middle + 1, high) if keys[middle, 0] < wanted else (low, middle)
         if low < len(keys) and keys[low, 0] == wanted:
             return int(keys[low, 1])
-    return -1
+    return UNKNOWN_KEY
 
 
 @inlined
 def _hash(buffer: Bytes, start: int, end: int, loosely: bool) -> int:
-    """FNV-1a, without regard to ASCII letter case or, if `loosely`, to spaces and underscores."""
+    """FNV-1a, without regard to ASCII letter case or, if `loosely`, to spaces and underscores.
+
+    An underscore at the front always counts, since `_id` is seldom another spelling of `id`.
+    """
     value = multiply(_FNV_START ^ loosely, _FNV_PRIME)
     for at in range(start, end):
         byte = byte_at(buffer, at)
-        if not (loosely and (byte == SPACE or byte == _UNDERSCORE)):
+        if not (loosely and (byte == SPACE or (byte == _UNDERSCORE and at > start))):
             value = multiply(value ^ (byte | 32 if below(byte - 65, 26) else byte), _FNV_PRIME)
     return value
 

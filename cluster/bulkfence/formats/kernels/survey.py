@@ -1,25 +1,32 @@
 """Counts what each column's values look like, from which its spelling is settled or its type inferred."""
 
 from bulkfence.formats.arrays import Bytes, Int64s
-from bulkfence.formats.faults import Fault
+from bulkfence.formats.kernels import times
 from bulkfence.formats.kernels.compiler import inlined, kernel, routine
-from bulkfence.formats.kernels.convert import NULL_WORDS, blank_markers, trimmed
+from bulkfence.formats.kernels.convert import NULL_WORDS, blank_markers, fits_width, trimmed
 from bulkfence.formats.kernels.machine import below, byte_at
-from bulkfence.formats.kernels.numbers import COMMA, MINUS, PLUS, POINT, ZERO, digits, read_number, respell
+from bulkfence.formats.kernels.numbers import COMMA, MINUS, PLUS, POINT, ZERO, digits, exact, read_number, respell
 from bulkfence.formats.kernels.spans import FAULT, QUOTED, VALUE, length_of
 from bulkfence.formats.kernels.text import folded, word
 from bulkfence.formats.kernels.times import DAY_FIRST, MONTH_FIRST, NO_OFFSET, moment
 
+# A field's row in `sought`: what to look for, and what its column can hold. A PRECISION of 0 takes any number.
+KINDS, PRECISION, SCALE, INTEGER_WIDTH, ROUNDS, DATE_FORMS, IS_DAY = range(7)
+SOUGHT_SLOTS = 7
 NUMBERS, DATES = 1, 2
-"""What to look for in a field, as bits."""
+"""The bits of KINDS."""
+
+# A witness is a value that has only one reading, and that its column takes. These are the bits of a record's `shown`.
+SHOWS_POINT, SHOWS_COMMA, SHOWS_DAY_FIRST, SHOWS_MONTH_FIRST = 1, 2, 4, 8
 
 # A field's counts. EXAMPLE is the span of a value that can be read in two ways.
 VALUES, BOOLEANS, NESTED, EXAMPLE, UNPARTED, EXPONENTS, SIGNIFICANT, CODES, QUOTED_NUMBERS = range(9)
-ANY_DATE, ONLY_DAY_FIRST, ONLY_MONTH_FIRST, EITHER_ORDER, UNORDERED, DOTTED, SHORT_YEARS, TIMES, OFFSETS = range(9, 18)
+ANY_DATE, DAY_WITNESSES, MONTH_WITNESSES, EITHER_ORDER, UNORDERED, DOTTED, SHORT_YEARS, TIMES, OFFSETS = range(9, 18)
 # These come twice: from WITH_POINT for a decimal point, and from WITH_COMMA for a decimal comma.
-FITS, ONLY, EITHER, EITHER_WHOLE, PARTED, WHOLE_DIGITS, PLACES = range(7)
-WITH_POINT, WITH_COMMA = 18, 25
-COUNTS = 32
+# MISFITS would be witnesses if their column took them. EITHER are those in which this mark may part thousands instead.
+FITS, WITNESSES, PARTED_WITNESSES, MISFITS, EITHER, EITHER_WHOLE, PARTED, WHOLE_DIGITS, PLACES = range(9)
+WITH_POINT, WITH_COMMA = 18, 27
+COUNTS = 36
 
 _BOOLEANS = tuple(word(text) for text in ("true", "false", "yes", "no"))
 _OPEN_OBJECT, _LOWER_E = b"{e"
@@ -28,10 +35,11 @@ _OPEN_OBJECT, _LOWER_E = b"{e"
 @kernel
 def survey_block(
     buffer: Bytes, spans: Int64s, records: Int64s, count: int, sought: Int64s, markers: Bytes, is_json: bool,
-    counts: Int64s, workspace: Bytes,
+    counts: Int64s, shown: Bytes, workspace: Bytes,
 ) -> None:  # fmt: skip
     for field in range(len(sought)):
-        if not sought[field]:
+        column = sought[field]
+        if not column[KINDS]:
             continue
         for row in range(count):
             spans[field, row] *= not records[FAULT, row]
@@ -46,21 +54,22 @@ def survey_block(
             tally[VALUES] += 1
             tally[BOOLEANS] += name in _BOOLEANS and is_bare == is_json
             tally[NESTED] += is_bare and byte_at(buffer, start) | 32 == _OPEN_OBJECT
-            is_unclear, is_number = False, False
-            if sought[field] & NUMBERS:
-                is_number, is_unclear = _note_number(buffer, start, end, is_bare, tally, workspace)
+            is_unclear, is_number, shows = False, False, 0
+            if column[KINDS] & NUMBERS:
+                is_number, is_unclear, shows = _note_number(buffer, start, end, is_bare, column, tally, workspace)
                 tally[QUOTED_NUMBERS] += is_number and is_json and not is_bare
-            if sought[field] & DATES and not is_number:
-                is_unclear = _note_date(buffer, start, end, tally)
+            if column[KINDS] & DATES and not is_number:
+                is_unclear, shows = _note_date(buffer, start, end, column, tally)
+            shown[row] |= shows
             if is_unclear and not length_of(tally[EXAMPLE]):
                 tally[EXAMPLE] = span
 
 
 @inlined
 def _note_number(
-    buffer: Bytes, start: int, end: int, is_bare: bool, tally: Int64s, workspace: Bytes
-) -> tuple[bool, bool]:
-    """(whether it is a number, whether it is another with each decimal mark)."""
+    buffer: Bytes, start: int, end: int, is_bare: bool, column: Int64s, tally: Int64s, workspace: Bytes
+) -> tuple[bool, bool, int]:
+    """(whether it is a number, whether it is another with each decimal mark, what it is a witness to)."""
     first = start + (byte_at(buffer, start) == MINUS)
     is_zero_padded = byte_at(buffer, first) == ZERO and first + 1 < end and below(byte_at(buffer, first + 1) - ZERO, 10)
     if digits(buffer, first, end - first) >= 0:
@@ -70,20 +79,36 @@ def _note_number(
         tally[UNPARTED] += end - first > 3
         tally[CODES] += is_zero_padded
         tally[SIGNIFICANT] = max(tally[SIGNIFICANT], end - first)
-        return True, False
+        return True, False, 0
     point, point_places, point_head = _note_reading(buffer, start, end, POINT, tally, WITH_POINT, workspace)
     comma, comma_places, comma_head = False, 0, 0
     if not is_bare:
         comma, comma_places, comma_head = _note_reading(buffer, start, end, COMMA, tally, WITH_COMMA, workspace)
     tally[CODES] += (point or comma) and (is_zero_padded or byte_at(buffer, start) == PLUS)
     if point != comma and not is_bare:
-        tally[(WITH_POINT if point else WITH_COMMA) + ONLY] += 1
+        base = WITH_POINT if point else WITH_COMMA
+        size, parted = respell(buffer, start, end, POINT if point else COMMA, True, workspace)
+        if not _column_takes(workspace, size, column):
+            tally[base + MISFITS] += 1
+            return True, False, 0
+        tally[base + WITNESSES] += 1
+        tally[base + PARTED_WITNESSES] += parted > 0
+        return True, False, SHOWS_POINT if point else SHOWS_COMMA
     is_unclear = point and comma and point_places != comma_places
     if is_unclear:
         base, head = (WITH_POINT, point_head) if point_places > comma_places else (WITH_COMMA, comma_head)
         tally[base + EITHER] += 1
         tally[base + EITHER_WHOLE] += head % 1000 == 0
-    return point or comma, is_unclear
+    return point or comma, is_unclear, 0
+
+
+@routine
+def _column_takes(number: Bytes, size: int, column: Int64s) -> bool:
+    if column[PRECISION] == 0:
+        return True
+    status, low, high = exact(number, 0, size, column[PRECISION], column[SCALE], column[ROUNDS] != 0)
+    width = column[INTEGER_WIDTH]
+    return status == VALUE and (width == 0 or (high == low >> 63 and fits_width(low, width)))
 
 
 @routine
@@ -109,25 +134,37 @@ def _note_reading(
 
 
 @inlined
-def _note_date(buffer: Bytes, start: int, end: int, tally: Int64s) -> bool:
-    """Whether it is another day in each order."""
-    status, day, micros, offset = moment(buffer, start, end, DAY_FIRST, True, False)
-    other_status, other_day, other_micros, other_offset = moment(buffer, start, end, MONTH_FIRST, True, False)
+def _note_date(buffer: Bytes, start: int, end: int, column: Int64s, tally: Int64s) -> tuple[bool, int]:
+    """(whether its day depends on a choice, what it is a witness to)."""
+    status, day, micros, offset = moment(buffer, start, end, 0, 0, True)
+    if status == VALUE:
+        _note_moment(micros, offset, tally)
+        return False, 0
+    forms = column[DATE_FORMS] | times.SHORT_YEARS
+    status, day, micros, offset = moment(buffer, start, end, DAY_FIRST, forms, True)
+    other_status, other_day, other_micros, other_offset = moment(buffer, start, end, MONTH_FIRST, forms, True)
     fits, other_fits = status == VALUE, other_status == VALUE
     if not (fits or other_fits):
-        return False
+        return False, 0
     order = DAY_FIRST if fits else MONTH_FIRST
     micros, offset = (micros, offset) if fits else (other_micros, other_offset)
-    tally[ANY_DATE] += 1
-    tally[TIMES] += micros != 0
-    tally[OFFSETS] += offset != NO_OFFSET
-    if moment(buffer, start, end, 0, False, False)[0] == VALUE:
-        return False
-    is_short = moment(buffer, start, end, order, False, False)[0] == Fault.BAD_DATETIME.value
+    _note_moment(micros, offset, tally)
+    is_short = moment(buffer, start, end, order, 0, True)[0] != VALUE
     tally[SHORT_YEARS] += is_short
     tally[UNORDERED] += 1
     tally[DOTTED] += byte_at(buffer, start + 1) == POINT or byte_at(buffer, start + 2) == POINT
-    tally[ONLY_DAY_FIRST] += not other_fits
-    tally[ONLY_MONTH_FIRST] += not fits
-    tally[EITHER_ORDER] += fits and other_fits and day != other_day
-    return is_short or (fits and other_fits and day != other_day)
+    if fits and other_fits:
+        tally[EITHER_ORDER] += day != other_day
+        return is_short or day != other_day, 0
+    is_taken = moment(buffer, start, end, order, column[DATE_FORMS], column[ROUNDS] != 0)[0] == VALUE
+    if not is_taken or (column[IS_DAY] and micros and not column[ROUNDS]):
+        return is_short, 0
+    tally[DAY_WITNESSES if fits else MONTH_WITNESSES] += 1
+    return False, SHOWS_DAY_FIRST if fits else SHOWS_MONTH_FIRST
+
+
+@inlined
+def _note_moment(micros: int, offset: int, tally: Int64s) -> None:
+    tally[ANY_DATE] += 1
+    tally[TIMES] += micros != 0
+    tally[OFFSETS] += offset != NO_OFFSET

@@ -12,12 +12,15 @@ from bulkfence.formats.kernels.text import folded, word
 
 NO_DAY = NO_OFFSET = 1 << 40
 OWN_ORDER, DAY_FIRST, MONTH_FIRST, YEAR_FIRST = range(4)
+SHORT_YEARS, PACKED = 1, 2
+"""The bits of `forms`: years may have two digits; a date without separators follows the order."""
 MICROS_PER_DAY = 86_400_000_000
 FIRST_DAY, LAST_DAY = -719_162, 2_932_896
 
 _COLON, _LOWER_T = b":t"
 _AM, _PM = (int.from_bytes(text, "little") for text in (b"am", b"pm"))
 _MONTH, _WEEKDAY = -1, -2
+_FIRST_LIKELY_CENTURY = 17
 _NAMES = (
     np.array(
         """january february march april may june july august september october november december
@@ -83,10 +86,10 @@ def plain_time(buffer: Bytes, start: int, length: int) -> int:
 
 
 @routine
-def moment(buffer: Bytes, at: int, end: int, order: int, short_years: bool, rounds: bool) -> tuple[int, int, int, int]:
+def moment(buffer: Bytes, at: int, end: int, order: int, forms: int, rounds: bool) -> tuple[int, int, int, int]:
     """(status, day, microseconds into it, microseconds east of UTC or NO_OFFSET)."""
     day = plain_date(buffer, at, order) if end - at >= 10 else NO_DAY
-    day, at = (day, at + 10) if day != NO_DAY else _any_date(buffer, at, end, order, short_years)
+    day, at = (day, at + 10) if day != NO_DAY else _any_date(buffer, at, end, order, forms)
     if day == NO_DAY:
         return _BAD, 0, 0, 0
     if at == end:
@@ -100,14 +103,16 @@ def moment(buffer: Bytes, at: int, end: int, order: int, short_years: bool, roun
 
 
 @routine
-def _any_date(buffer: Bytes, at: int, end: int, order: int, short_years: bool) -> tuple[int, int]:
+def _any_date(buffer: Bytes, at: int, end: int, order: int, forms: int) -> tuple[int, int]:
     """(day, where the date ends). A four-digit year at the front or a month's name shows the order by itself."""
     a, a_size, at = _part(buffer, at, end)
     if a_size == _WEEKDAY:
         a, a_size, at = _part(buffer, _after_separator(buffer, at, end), end)
-    if a_size == 8 or (a_size == 6 and short_years):
+    if a_size == 8 or (a_size == 6 and forms == SHORT_YEARS | PACKED):
         wide = 10 ** (a_size - 4)
-        if order == DAY_FIRST or order == MONTH_FIRST:
+        # Where a century follows four digits, as in 31012026, they cannot be a year with its month after it.
+        ends_in_year = forms & PACKED != 0 or a // 100 % 100 >= _FIRST_LIKELY_CENTURY
+        if ends_in_year and (order == DAY_FIRST or order == MONTH_FIRST):
             a, b, c, a_size, b_size, c_size = a // wide // 100, a // wide % 100, a % wide, 2, 2, a_size - 4
         else:
             a, b, c, a_size, b_size, c_size = a // 10_000, a // 100 % 100, a % 100, a_size - 4, 2, 2
@@ -122,7 +127,7 @@ def _any_date(buffer: Bytes, at: int, end: int, order: int, short_years: bool) -
         year, month, day, year_size, month_size, day_size = c, b, a, c_size, b_size, a_size
     else:
         return NO_DAY, at
-    if year_size == 2 and short_years:
+    if year_size == 2 and forms & SHORT_YEARS:
         year, year_size = year + (1900 if year >= 69 else 2000), 4
     is_whole = year_size == 4 and 0 < day_size <= 2 and (0 < month_size <= 2 or month_size == _MONTH)
     return day_number(year, month, day) if is_whole else NO_DAY, at

@@ -1,6 +1,6 @@
 """Judges one bucket of a load's keys, and rewrites the stored files that lose rows."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,7 +62,7 @@ class DecideBucket:
             else:
                 told = self._judge_inserts(context, records)
             splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
-            verdicts += staging.folder.write(storage, told, splits, checksums=True)
+            verdicts += staging.folder.write(storage, told, splits)
         return Decision(tuple(verdicts), tuple(removed), tuple(files))
 
     def _records(self, context: Context, part: int, passes: int) -> pa.Table:
@@ -112,10 +112,7 @@ class RewriteFile:
                 return Decision(drops_file=kept == 0)
         file = stored.files[0]
         layout = table_file_rows(context, table, file.file, file.partition, Want((), table.reading)).source.layout
-        if lost := [name for name in layout.left_out if name not in table.partitioned_by]:
-            raise Refused(
-                f"{file.file.url} has a column {lost[0]} that {table.name} lacks, which rewriting it would lose."
-            )
+        self._require_nothing_lost(layout.left_out)
         return Decision(
             data_files=tuple(self.destination.write(context, self._rows(context), f"kept-{self.number:06}")),
             drops_file=True,
@@ -126,8 +123,14 @@ class RewriteFile:
         gone = np.concatenate([np.empty(0, np.int64), *(batch["position"].to_numpy() for batch in batches)])
         names = [column.name for column in self.stored.table.columns]
         for batch in self.stored.read(context, 0, names, compact=self.destination.writer.takes_compact):
+            self._require_nothing_lost(batch.left_out)
             batch.remove(np.isin(batch.seqs, gone, kind="table"))
             yield batch.rows
+
+    def _require_nothing_lost(self, left_out: Collection[str]) -> None:
+        table, url = self.stored.table, self.stored.files[0].file.url
+        if lost := sorted(name for name in left_out if name not in table.partitioned_by):
+            raise Refused(f"{url} has a column {lost[0]} that {table.name} lacks, which rewriting it would lose.")
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,94 @@
+"""Which files a table owns, and which merely lie in or near its folder."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from bulkfence.errors import Refused
+from bulkfence.formats.registry import named_format
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo
+from bulkfence.storage.base import is_hidden
+from bulkfence.storage.paths import is_within, real_paths
+from bulkfence.tables.definition import Table
+from bulkfence.tables.reading import FORMATS, SELF_DESCRIBING
+
+_OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}\.[\w.]+")
+_DOCUMENT = re.compile(
+    r"(readme|license)(\.txt)?|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|sh|sql|ya?ml|toml)",
+    re.IGNORECASE | re.DOTALL,
+)
+# Whichever program made a table, one of these lies in its top folder.
+_TABLE_MARK = re.compile(r"/(_delta_log/|_bulkfence/|metadata/[^/]*\.metadata\.json$)")
+_HOME_FOLDERS = ("catalog", "iceberg", "loads", "log", "postgres", "unfinished")
+
+
+def is_ours(url: str) -> bool:
+    """Whether it has the name of a data file that bulkfence wrote."""
+    return bool(_OUR_DATA_FILE.fullmatch(url.rpartition("/")[2]))
+
+
+def has_own_suffix(url: str, table: Table) -> bool:
+    return named_format(url) == table.reading.format
+
+
+def is_document(url: str, table: Table) -> bool:
+    """Whether its name shows that it is no data file of an external table. A SerDe may read anything."""
+    name, format_ = url.rpartition("/")[2], table.reading.format
+    is_note = format_ in SELF_DESCRIBING and name.lower().endswith((".txt", ".log"))
+    return format_ in FORMATS and (is_note or bool(_DOCUMENT.fullmatch(name)))
+
+
+def holds(folder: str, url: str) -> bool:
+    """Whether a listing of the folder would lead to the URL. Both must have their links resolved."""
+    return is_within(url, folder) and not any(map(is_hidden, url.removeprefix(folder).split("/")))
+
+
+def other_locations(home: Home, table: Table) -> Iterable[tuple[Table, str]]:
+    """The home's other tables of files, each with its folder, whose links are resolved."""
+    catalog = Catalog(home)
+    others = [other for other in catalog.tables() if other.identity != table.identity and other.kind != "postgres"]
+    others = [other for other in others if not (other.kind == "iceberg" and other.location)]
+    return zip(others, real_paths(map(catalog.location, others)), strict=True)
+
+
+def require_own_folder(home: Home, table: Table, location: str) -> None:
+    """An external table takes every file below its folder for its own, so it is written only where no other is."""
+    folder, home_folder = real_paths([location, home.url])
+    if holds(folder, home_folder):
+        raise _shared(table, f"holds the home {home.url}")
+    if any(is_within(folder, f"{home_folder}/{name}") for name in _HOME_FOLDERS):
+        raise _shared(table, f"is part of the home {home.url}")
+    for other, theirs in other_locations(home, table):
+        if other.kind == "folder":  # the same folder is the same table under another name
+            is_shared = holds(folder, theirs) and folder != theirs
+        else:
+            is_shared = holds(folder, theirs) or is_within(folder, theirs)
+        if is_shared:
+            raise _shared(table, f"overlaps that of table {other.name}")
+
+
+def require_outside(table: Table, location: str, sources: Sequence[FileInfo]) -> None:
+    (folder,), urls = real_paths([location]), [file.url for file in sources]
+    for url, real in zip(urls, real_paths(urls), strict=True):
+        if holds(folder, real) or holds(location, url):
+            raise _shared(table, f"holds the source {url}")
+
+
+def require_removable(table: Table, location: str, urls: Sequence[str], everything: Iterable[FileInfo]) -> None:
+    """`everything` is all that lies below the location, hidden or not."""
+    (folder,) = real_paths([location])
+    for url, real in zip(urls, real_paths(urls), strict=True):
+        if real.removeprefix(folder) != url.removeprefix(location):
+            raise Refused(
+                f"{url} is reached through a link, so its rows cannot be removed from table {table.name}. "
+                "Remove the link, or put the file itself in the table's folder."
+            )
+    foreign = (file.url for file in everything if not is_within(file.url, f"{location}/_bulkfence"))
+    for top in {url[: mark.start()] for url in foreign if (mark := _TABLE_MARK.search(url, len(location)))}:
+        if any(is_within(url, top) for url in urls):
+            raise _shared(table, f"holds another table, at {top}")
+
+
+def _shared(table: Table, problem: str) -> Refused:
+    return Refused(f"Table {table.name} cannot be written, because its folder {problem}. Give it a folder of its own.")

@@ -1,0 +1,278 @@
+"""No value is changed on a guess."""
+
+import io
+import json
+import random
+from datetime import date, timedelta
+from decimal import Decimal
+from pathlib import Path
+
+import fastavro
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import bulkfence
+from bulkfence import Refused
+
+
+def rows(db, query="FROM t ORDER BY id"):
+    return [tuple(row.values()) for row in db.sql(query).to_pylist()]
+
+
+def column(db, name):
+    return [value for (value,) in rows(db, f"SELECT {name} FROM t ORDER BY id")]
+
+
+def test_a_value_that_its_column_rejects_is_no_evidence_now_or_later(db, write):
+    db.sql("CREATE TABLE t (id INT, qty INT, kg DECIMAL(9,3))")
+    db.load(write("a.csv", 'id,qty,kg\n1,2,1.250\n2,"1,5",2.500\n'), into="t")
+    db.load(write("b.csv", "id,qty,kg\n3,1,3.125\n"), into="t")
+    assert column(db, "kg") == [Decimal("1.25"), Decimal("3.125")]
+
+
+@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("far", [0, 20_000])
+def test_one_stray_comma_never_makes_a_point_a_thousands_mark(db, write, delimiter, far):
+    db.sql("CREATE TABLE t (id INT, kg DECIMAL(9,3))")
+    lines = ["id|kg", '1|"1,5"', *["2|7"] * far, "3|1.250", "4|2.500"]
+    with pytest.raises(Refused, match=r"1\.250.*--decimal-separator"):
+        db.load(write("a.csv", "\n".join(lines).replace("|", delimiter)), into="t")
+
+
+@pytest.mark.parametrize("earlier", [["id;n\n1;1.234,5", "id,n\n2,1234.5"], ['id,n\n1,"1.234,5"\n2,"0,5"']])
+def test_memory_never_makes_thousands_between_commas(db, write, earlier):
+    db.sql("CREATE TABLE t (id INT, n DECIMAL(9,3))")
+    for number, text in enumerate([*earlier, "id,n\n3,1.250"]):
+        db.load(write(f"{number}.csv", text), into="t")
+    assert column(db, "n")[-1] == Decimal("1.25")
+
+
+def test_memory_settles_a_file_and_the_report_says_so(db, shell, write):
+    db.sql("CREATE TABLE t (id INT, day DATE, n DOUBLE)")
+    first = shell.json("load", write("1.csv", "id;day;n\n1;31/01/2026;0,5\n"), "--into", "t")
+    assert first["spellings"] == {
+        "day": [{"spelling": "day first", "settled_by": "values", "files": 1}],
+        "n": [{"spelling": "decimal comma", "settled_by": "values", "files": 1}],
+    }
+    summary = shell.run("load", write("2.csv", "id;day;n\n2;01/02/2026;1,234\n"), "--into", "t").stdout
+    assert "Spellings: day: day first (as in earlier loads); n: decimal comma (as in earlier loads)." in summary
+    assert rows(db)[1] == (2, date(2026, 2, 1), 1.234)
+    with pytest.raises(Refused, match="--date-format"):
+        db.load(write("3.csv", "id|day|n\n3|01/02/2026|1\n"), into="t")
+
+
+def test_memory_gives_way_to_what_a_file_shows_far_from_its_start(db, write):
+    db.sql("CREATE TABLE t (id INT, day DATE)")
+    db.load(write("1.csv", "id,day\n0,31/01/2026\n"), into="t")
+    db.load(write("2.csv", "id,day\n" + "1,01/02/2026\n" * 20_000 + "2,01/31/2026\n" * 500), into="t")
+    assert rows(db, "SELECT DISTINCT day FROM t WHERE id = 1") == [(date(2026, 1, 2),)]
+
+
+def test_a_packed_date_starts_with_its_year_unless_the_format_says_otherwise(db, write):
+    db.sql("CREATE TABLE t (id INT, day DATE)")
+    db.load(write("1.csv", "id,day\n1,31/01/2026\n2,20110315\n3,20111315\n4,30012026\n"), into="t")
+    db.load(write("2.csv", "id,day\n5,31/01/26\n6,20110315\n7,260131\n"), into="t", date_format="%d/%m/%y")
+    db.load(write("3.csv", "id,day\n8,20110315\n"), into="t", date_format="%d%m%Y")
+    assert {id_: str(day) for id_, day in rows(db)} == {
+        1: "2026-01-31",
+        2: "2011-03-15",
+        4: "2026-01-30",
+        5: "2026-01-31",
+        6: "2011-03-15",
+        8: "0315-11-20",
+    }
+
+
+@pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
+def test_a_key_that_a_json_file_lacks_throughout_is_a_missing_column(db, write, key):
+    db.sql(f"CREATE TABLE t (id INT {key}, n INT DEFAULT 7, note VARCHAR)")
+    lacks_both = write("1.jsonl", '{"id":1}\n{"id":2,"n":"x"}\n')
+    with pytest.raises(Refused, match=r"no field for note.*--allow-missing"):
+        db.load(lacks_both, into="t")
+    assert db.load(lacks_both, into="t", allow_missing=True).input_rejected == 1
+    late = "".join(f'{{"id":{id_}}}\n' for id_ in range(3, 20_000)) + '{"id":20000,"n":null,"note":"x"}'
+    db.load(write("2.jsonl", late), into="t")
+    assert rows(db, "SELECT n, count(*) FROM t GROUP BY n ORDER BY n") == [(7, 1), (None, 19_998)]
+
+
+@pytest.mark.parametrize("count", [1, 100])
+@pytest.mark.parametrize("keys", [("firstName", "first_name"), ("first_name", "First Name")])
+def test_a_json_key_may_change_its_spelling(db, write, keys, count):
+    db.sql("CREATE TABLE t (id INT, first_name VARCHAR)")
+    records = [{"id": 1, keys[0]: "a"}] * count + [{"id": 2, keys[1]: "b", "late": 1}]
+    report = db.load(write("in.jsonl", "\n".join(map(json.dumps, records))), into="t")
+    assert (column(db, "first_name"), report.left_out_fields) == (["a"] * count + ["b"], ["late"])
+
+
+@pytest.mark.parametrize("bad", ['{"id":2,"body":"x",', '{"id":"two","body":"x"}'])
+def test_a_rejected_line_brings_no_column_into_an_upsert(db, write, bad):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, city VARCHAR, body VARCHAR); INSERT INTO t VALUES (1, 'Lyon', 'kept')")
+    db.load(write("in.jsonl", '{"id":1,"city":"Nice"}\n' + bad), into="t", mode="upsert")
+    assert rows(db) == [(1, "Nice", "kept")]
+
+
+def resubmit_corrected(db, report, old, new):
+    bad_file = Path(report.bad_files[-1].input_bad)
+    bad_file.write_bytes(bad_file.read_bytes().replace(old, new))
+    db.resubmit(report.load_id, bad_file)
+
+
+def test_a_resubmitted_json_record_lacks_only_what_its_file_lacked(db, write):
+    db.sql("CREATE TABLE t (id INT, n INT DEFAULT 7, m INT DEFAULT 8)")
+    resubmit_corrected(db, db.load(write("in.jsonl", '{"id":1,"n":1}\n{"id":"x"}\n'), into="t"), b'"x"', b"2")
+    assert rows(db) == [(1, 1, 8), (2, None, 8)]
+
+
+@pytest.mark.parametrize("format_", ["parquet", "avro"])
+def test_a_resubmitted_binary_record_has_the_values_of_its_neighbours(db, write, format_):
+    db.sql("CREATE TABLE t (id INT, name VARCHAR, raw VARBINARY, tags ARRAY<VARCHAR>, ratio DOUBLE)")
+    records = [{"id": id_, "name": b"Bo", "raw": "text", "tags": [b"a"], "ratio": 0.1} for id_ in ("1", "x")]
+    data = io.BytesIO()
+    if format_ == "parquet":
+        table = pa.Table.from_pylist(records)
+        pq.write_table(table.set_column(4, "ratio", table["ratio"].cast(pa.float32())), data)
+    else:
+        types = ["string", "bytes", "string", {"type": "array", "items": "bytes"}, "float"]
+        fields = [{"name": name, "type": type_} for name, type_ in zip(records[0], types, strict=True)]
+        fastavro.writer(data, {"type": "record", "name": "r", "fields": fields}, records)
+    resubmit_corrected(db, db.load(write(f"in.{format_}", data.getvalue()), into="t"), b'"x"', b'"2"')
+    first, second = rows(db)
+    assert (second[1:], second[1:4]) == (first[1:], ("Bo", b"text", ["a"]))
+
+
+def test_a_reject_is_read_in_its_own_sources_order_or_refused(db, write):
+    db.sql("CREATE TABLE t (id INT, day DATE)")
+    sources = (
+        write("a.csv", "id,day\n1,31/01/2026\nx,01/02/2026\n"),
+        write("b.csv", "id,day\n3,01/31/2026\nx,03/04/2026\n"),
+    )
+    report = db.load(sources, into="t")
+    with pytest.raises(Refused, match="day or the month first"):
+        db.resubmit(report.load_id, write("fixed.csv", "id,day\n4,03/04/2026\n"))
+    with pytest.raises(Refused, match="day or the month first"):
+        db.resubmit(report.load_id, write("2-b.csv/mixed.csv", "id,day\n4,03/04/2026\n5,30/01/2026\n6,31/01/2026\n"))
+    db.resubmit(report.load_id, write("plain.csv", "id,day\n5,2026-05-06\n"))
+    resubmit_corrected(db, report, b"x", b"4")
+    assert column(db, "day")[2:] == [date(2026, 3, 4), date(2026, 5, 6)]
+
+
+def test_fixed_width_text_that_no_field_covers_is_reported(db, write):
+    db.sql("CREATE TABLE t (id INT, name VARCHAR)")
+    report = db.load(write("a.txt", "001abc002def\n"), into="t", positions="id=1-3,name=4-6")
+    assert report.left_out_fields == ["characters from 7"]
+    report = db.load(write("b.txt", "1 x abc  \n"), into="t", positions="id=1,name=5-7")
+    assert report.left_out_fields == ["characters 2-4"]
+
+
+def test_a_limit_does_not_reach_below_a_window(db):
+    db.sql("CREATE TABLE t (x INT); INSERT INTO t VALUES (1), (2), (3), (4)")
+    assert rows(db, "SELECT * REPLACE (sum(x) OVER () AS x) FROM t LIMIT 2") == [(10,), (10,)]
+    assert rows(db, "SELECT t.* REPLACE (count(*) OVER () AS x) FROM t LIMIT 1") == [(4,)]
+
+
+def test_a_json_string_stays_a_string_in_a_json_column(db, write, postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    values = ["12", 12, "true", 'a "b"', {"k": "12"}, None]
+    with postgres.connect() as connection:
+        connection.execute("CREATE TABLE documents (id int, doc jsonb, plain json)")
+        db.sql(f"CREATE TABLE t USING postgres LOCATION '{postgres.url}?table=documents'")
+        lines = (json.dumps({"id": id_, "doc": value, "plain": value}) for id_, value in enumerate(values))
+        db.load(write("in.jsonl", "\n".join(lines)), into="t")
+        found = connection.execute("SELECT doc, plain FROM documents ORDER BY id").fetchall()
+    assert found == [(value, value) for value in values]
+
+
+COLUMNS = ("id", "qty", "kg", "day", "note")
+SPOILERS = {
+    "id": ["x", "1,5", ""],
+    "qty": ["1,5", "1.5", "x", "1.234,5", "99999999999"],
+    "kg": ["1,5", "1.5", "0,125", "0.125", "1,250", "1.250", "1,234.5", "1.2.3", "x"],
+    "day": ["20110315", "01/31/2026", "31/01/2026", "31/01/26", "2026-02-30", "13.01.2026", "x"],
+}
+
+
+def any_records(draw, count):
+    """As text, mostly of values that can be read in two ways. At least two show the order of the dates."""
+    mark, pattern = draw.choice(".,"), draw.choice(["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%d"])
+    clear = set(draw.sample(range(count), draw.choice([0, 1, 2, 3, count])))
+    late = set(draw.sample(range(count), draw.choice([2, 3, count])))
+    return [
+        {
+            "id": str(id_),
+            "qty": str(draw.randrange(100)),
+            "kg": f"{draw.randrange(1, 999)}{mark}{'5' if id_ in clear else '250'}",
+            "day": (date(2026, 1, 2) + timedelta(draw.randrange(10) + 12 * (id_ in late))).strftime(pattern),
+            "note": f"n{id_}",
+        }
+        for id_ in range(count)
+    ]
+
+
+def as_file(records, format_, delimiter):
+    if format_ == "jsonl":
+        return [json.dumps(record) for record in records], {}
+    if format_ == "fixed":
+        positions = {name: f"{12 * at + 1}-{12 * at + 12}" for at, name in enumerate(COLUMNS)}
+        return ["".join(value.ljust(12) for value in record.values()) for record in records], {"positions": positions}
+    return [delimiter.join(f'"{value}"' for value in record.values()) for record in records], {}
+
+
+@pytest.mark.parametrize("mode", ["insert", "upsert", "update", "delete", "replace"])
+@pytest.mark.parametrize("format_", ["csv", "fixed", "jsonl"])
+def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort):
+    draw, tables, compared = random.Random(f"{format_} {mode}"), iter(range(1 << 30)), 0
+
+    def outcome(lines, options):
+        """The table's rows by key, or None if the load is refused."""
+        name = f"t{next(tables)}"
+        db.sql(f"CREATE TABLE {name} (id INT PRIMARY KEY, qty INT, kg DECIMAL(12,3), day DATE, note VARCHAR)")
+        if mode != "insert":
+            db.sql(f"INSERT INTO {name} SELECT range, -1, -1, '2000-01-01', 'old' FROM range({len(records)})")
+        header = [delimiter.join(COLUMNS)] if format_ == "csv" else []
+        try:
+            db.load(write(name, "\n".join(header + lines)), into=name, format=format_, mode=mode, **options)
+        except (Refused, bulkfence.TooManyRejects):
+            return None
+        return {row["id"]: row for row in db.scan(name).to_arrow().to_pylist()}
+
+    while compared < 4 * effort:
+        records, delimiter = any_records(draw, draw.choice([4, 6, 30])), draw.choice(",;\t")
+        if (before := outcome(*as_file(records, format_, delimiter))) is None:
+            continue
+        for _ in range(3):
+            victim, name = draw.randrange(len(records)), draw.choice(list(SPOILERS))
+            spoiled = [dict(record) for record in records]
+            spoiled[victim][name] = draw.choice(SPOILERS[name])
+            lines, options = as_file(spoiled, format_, delimiter)
+            if draw.random() < 0.2:
+                lines[victim] = lines[victim][: draw.randrange(14, len(lines[victim]))].rstrip('"')
+            if (after := outcome(lines, options)) is not None:
+                compared += 1
+                others = [id_ for id_ in range(len(records)) if id_ != victim]
+                assert [after.get(id_) for id_ in others] == [before.get(id_) for id_ in others], "\n".join(lines)
+
+
+@pytest.mark.parametrize("format_", ["csv", "fixed", "jsonl"])
+@pytest.mark.parametrize("mode", ["insert", "upsert", "update", "delete", "replace"])
+def test_a_column_that_was_seen_in_two_spellings_is_never_settled_from_memory(db, write, format_, mode, effort):
+    draw = random.Random(f"{format_} {mode}")
+    kinds = [("day", "31/01/2026", "01/31/2026", "01/02/2026"), ("kg", "1.234,5", "1,234.5", "1,250")]
+    for round_, (name, *spellings, unclear) in enumerate(kinds * effort):
+        table = f"t{round_}"
+        key = name if mode == "delete" else "id"
+        db.sql(f"CREATE TABLE {table} (id INT, qty INT, kg DECIMAL(12,3), day DATE, note VARCHAR, PRIMARY KEY ({key}))")
+        history = spellings + draw.choices(spellings, k=draw.randrange(3))
+        draw.shuffle(history)
+
+        def load(number, value, table=table, name=name):
+            record = {"id": "1", "qty": "1", "kg": "1", "day": "2026-01-01", "note": "n", name: value}
+            lines, options = as_file([record], format_, delimiter := draw.choice(";\t"))
+            header = [delimiter.join(COLUMNS)] if format_ == "csv" else []
+            source = write(f"{table}-{number}", "\n".join(header + lines))
+            db.load(source, into=table, format=format_, mode=mode, max_rejects="unlimited", **options)
+
+        for number, value in enumerate(history):
+            load(number, value)
+        with pytest.raises(Refused, match=f"column {name}"):
+            load("last", unclear)
