@@ -1,7 +1,8 @@
 """What a reader yields: good rows, rejects, and the way from a row back to its record."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.nested_fields import TableField
-from bulkfence.formats.source import BATCH_BYTES, Extent
+from bulkfence.formats.source import BATCH_BYTES, MOST_LEFT_OUT, Extent
 from bulkfence.tables.definition import Column
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.reading import Reading
@@ -54,6 +55,16 @@ class Want:
     """Whether values of the right type are known to fit, as in a table's own files."""
     nested_fields: Mapping[str, TableField] = field(default_factory=dict)
     """By name, the columns whose struct fields are known by id."""
+    left_out: set[str] = field(default_factory=set)
+    """Where readers name the data that they meet and that has no column, beyond what the file's layout shows."""
+    path: str = ""
+    """Inside a nested value, what comes before the name of each of its fields."""
+
+    def within(self, name: str) -> "Want":
+        return replace(self, path=f"{self.path}{name}.")
+
+    def leave_out(self, names: Iterable[str]) -> None:
+        self.left_out.update(self.path + name for name in islice(names, max(MOST_LEFT_OUT - len(self.left_out), 0)))
 
 
 @dataclass
@@ -66,6 +77,8 @@ class Batch:
     rejects: list[pa.RecordBatch]
     reach: int
     """How many of the piece's records this batch and those before it cover."""
+    left_out: Collection[str] = ()
+    """What this batch and those before it had no column for."""
 
     def reject(self, mask: pa.ChunkedArray, fault: Fault, column: Column) -> None:
         """Move the rows that the mask picks to the rejects."""
