@@ -171,6 +171,14 @@ def test_text_that_arrow_stores_once(tmp_path, shape, encoding):
     assert_read_in_small_batches(tmp_path / "rows", "arrow", around(SHAPES[shape](pa.array([LONG] * ROWS))))
 
 
+@pytest.mark.parametrize("encoding", ["run", "view"])
+@pytest.mark.parametrize(("shape", "type_"), [("flat", "VARCHAR(3)"), ("list", "ARRAY<VARCHAR(3)>")])
+def test_a_reject_among_such_text(db, shape, type_, encoding):
+    db.sql(f"CREATE TABLE t (id BIGINT, v {type_}, code VARCHAR)")
+    with pytest.raises(bulkfence.DataMismatch, match=r"record 1, column v: STRING_TOO_LONG.*longer than a view"):
+        db.insert("t", around(SHAPES[shape](shared("longer than a view", 2)[encoding])))
+
+
 WORDS = ["a", None, "longer than a view.", "bb", "bb"]
 LISTS = [["a", "bb"], None, ["ccc", None], ["", "dddd"], ["e", "f"]]
 

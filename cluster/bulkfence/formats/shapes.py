@@ -1,5 +1,7 @@
 """Taking Arrow's nested and encoded arrays apart, and putting them together again."""
 
+from contextlib import suppress
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +28,17 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.float32())
     lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
     return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
+
+
+def taken(values: pa.Array, rows: pa.Array) -> pa.Array:
+    """The values of some rows, which Arrow's own `take` cannot give if there are views or runs among them."""
+    with suppress(pa.ArrowNotImplementedError):
+        return values.take(rows)
+    values = plain(values)
+    if not pa.types.is_nested(values.type):
+        return values.take(rows)
+    singles = [pa.nulls(1, values.type) if row is None else values.slice(row, 1) for row in rows.to_pylist()]
+    return pa.concat_arrays([values.slice(0, 0), *singles])
 
 
 def value_bytes(values: pa.Array) -> tuple[Bytes, Int64s]:

@@ -16,7 +16,7 @@ from bulkfence.formats.conform import Conformed, Incompatible, conform
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.objects import by_column, from_json, from_objects
-from bulkfence.formats.shapes import plain
+from bulkfence.formats.shapes import plain, taken
 from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
 from bulkfence.formats.streams import Content, blocks, checksum
 from bulkfence.storage import FileInfo
@@ -72,11 +72,12 @@ class TypedReader:
 
     def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
-            records = raw.take(picked - seqs[0]) if raw.num_columns else raw.slice(0, len(picked))
+            arrays = [taken(values, pa.array(picked - seqs[0])) for values in raw.columns]
+            records = pa.record_batch(arrays, raw.schema.names) if arrays else raw.slice(0, len(picked))
             return _origin(picked, lines_from_arrow(records, self._columns))
 
         def show(index: int, rows: pa.Array) -> pa.Array:
-            return shown_values(raw.column(index).take(rows), self._columns[index].type)
+            return shown_values(taken(raw.column(index), rows), self._columns[index].type)
 
         converted = [self._conform(values, column) for values, column in zip(raw.columns, self._columns, strict=True)]
         batch = Batch(table_of([], [], len(raw)), seqs, origin, [], int(seqs[-1]) + 1)
