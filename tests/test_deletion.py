@@ -2,6 +2,7 @@
 
 import json
 import os
+import secrets
 import shutil
 import signal
 import time
@@ -324,3 +325,83 @@ def test_an_upsert_decides_again_when_a_vacuum_takes_its_files(db, write):
         table.vacuum(0, dry_run=False, enforce_retention_duration=False)
         failpoint.release()
     assert (load.result().state, rows(db)) == ("committed", [(1, 1), (2, 0)])
+
+
+KINDS = ["delta", "iceberg", "parquet", "csv", "postgres"]
+
+
+def create(kind, name, body, postgres, folder=None):
+    if kind == "postgres":
+        return f"CREATE TABLE {name} ({body}) USING postgres LOCATION '{postgres.url}?table={name}_{postgres.tag}';"
+    location = f" LOCATION '{folder}'" if folder and kind != "iceberg" else ""
+    return f"CREATE {'' if kind in ('delta', 'iceberg') else 'EXTERNAL'} TABLE {name} ({body}) USING {kind}{location};"
+
+
+@pytest.fixture
+def server(postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    postgres.tag = secrets.token_hex(4)
+    return postgres
+
+
+@pytest.mark.parametrize("has_location", [False, True])
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_command_touches_what_surrounds_a_table(db, write, tmp_path, server, kind, has_location):
+    body = "id INT PRIMARY KEY, v INT"
+    db.sql(create(kind, "t", body, server, tmp_path / "lake/t" if has_location else None))
+    db.sql(create(kind, "t2", body, server, tmp_path / "lake/t2") + "INSERT INTO t2 VALUES (7, 7)")
+    report = db.load(write("first.csv", "id,v\n1,1\n2,2\nx,x\n"), into="t")
+    stopped = failed_load(db, write("second.csv", "id,v\n3,3\nx,x\n"))
+    elsewhere = write("elsewhere/notes.md", "theirs").parent
+    write("elsewhere/_hidden/part-0.parquet", "theirs")
+    home, table = Path(db.home), Path(db.home, "postgres") if kind == "postgres" else Path(report.location)
+    folders = [home, home / "loads" / stopped, table, table.parent, *table.glob("data-*"), *table.glob("data/*")]
+    foreign = []
+    for folder in set(folders):
+        foreign += [write(folder / name, "theirs") for name in ("README.md", "sub/plan.pdf", ".private", "_x/my.bad")]
+        for name, target in (("link", elsewhere), ("link.md", elsewhere / "notes.md")):
+            (folder / name).symlink_to(target)
+            foreign.append(folder / name)
+    theirs = contents(elsewhere, tmp_path / "lake/t2")
+
+    db.abort(stopped)
+    for mode, text in (("upsert", "1,5"), ("update", "2,6"), ("delete", "1,5"), ("replace", "8,8")):
+        db.load(write(f"{mode}.csv", f"id,v\n{text}\n"), into="t", mode=mode)
+    db.load(write("where.csv", "id,v\n9,9\n"), into="t", replace_where="id > 5")
+    db.sql("INSERT OVERWRITE TABLE t SELECT id, 0 FROM t")
+    db.clean()
+    assert rows(db) == [(9, 0)]
+    db.sql("DROP TABLE t")
+    db.clean()
+    assert [path for path in foreign if not path.exists()] == []
+    assert (contents(elsewhere, tmp_path / "lake/t2"), rows(db, "FROM t2")) == (theirs, [(7, 7)])
+    if not has_location:
+        assert not [path for path in table.rglob("*") if path.suffix in (".parquet", ".csv", ".avro")]
+
+
+def test_a_table_is_not_dropped_from_under_another(db):
+    db.sql("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
+    location = db.status()[0].location
+    db.sql(f"CREATE TABLE inside (id INT) LOCATION '{location}/inside'; INSERT INTO inside VALUES (2)")
+    with pytest.raises(Refused, match="inside has its files in the folder of t"):
+        db.sql("DROP TABLE t")
+    db.sql(f"DROP TABLE inside; DROP TABLE t; CREATE TABLE t LOCATION '{location}/inside'")
+    assert rows(db) == [(2,)]
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_dry_run_creates_no_table(db, write, tmp_path, server, kind):
+    ddl = create(kind, "parent", "id INT PRIMARY KEY", server)
+    ddl += create(kind, "t", "id INT PRIMARY KEY, p INT REFERENCES parent", server, tmp_path / "lake")
+    source = write("in.csv", "id,p\n1,\n1,\n2,5\n")
+    with server.connect() as connection:
+        before = connection.execute("SELECT count(*) FROM pg_tables").fetchone()
+        load_id = failed_load(db, source, ddl=write("t.sql", ddl), dry_run=True)
+        report = db.resume(load_id, max_rejects=2)
+        assert connection.execute("SELECT count(*) FROM pg_tables").fetchone() == before
+    assert (report.state, {cause.error_name for cause in report.causes}) == (
+        "checked",
+        {"DUPLICATE_KEY", "FOREIGN_KEY"},
+    )
+    assert {path.name for path in Path(db.home).iterdir()} == {"loads", "unfinished"}
+    assert not (tmp_path / "lake").exists()

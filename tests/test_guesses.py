@@ -276,3 +276,18 @@ def test_a_column_that_was_seen_in_two_spellings_is_never_settled_from_memory(db
             load(number, value)
         with pytest.raises(Refused, match=f"column {name}"):
             load("last", unclear)
+
+
+@pytest.mark.parametrize("format_", ["parquet", "jsonl"])
+def test_a_file_that_matches_no_column_is_an_error(db, write, format_):
+    source = write(f"lake/a.{format_}", '{"x": 1}\n' * 200)
+    if format_ == "parquet":
+        pq.write_table(pa.table({"x": [1]}), source)
+    db.sql(f"CREATE TABLE t (id INT); CREATE EXTERNAL TABLE e (id INT) STORED AS {format_} LOCATION '{source.parent}'")
+    with pytest.raises(bulkfence.DataMismatch, match="no field for any column"):
+        db.sql("FROM e")
+    with pytest.raises(Refused, match="no field for any column"):
+        db.load(source, into="t", allow_missing=True)
+    if format_ == "jsonl":
+        source.write_text(source.read_text() + '{"id": 1}')
+        assert rows(db, "SELECT count(*), sum(id) FROM e") == [(201, 1)]

@@ -101,10 +101,13 @@ def test_inference_keeps_what_nests_too_deeply_as_text(db, write, opening, closi
 @pytest.mark.parametrize(
     "kind", ["TABLE t {} USING delta", "TABLE t {} USING iceberg", "EXTERNAL TABLE t {} STORED AS csv"]
 )
-def test_long_partition_values(db, write, kind):
-    db.sql(f"CREATE {kind.format('(id INT, city VARCHAR)')} PARTITIONED BY (city)")
+@pytest.mark.parametrize("mode", ["insert", "upsert"])
+def test_long_partition_values(db, write, kind, mode):
+    db.sql(f"CREATE {kind.format('(id INT PRIMARY KEY, city VARCHAR)')} PARTITIONED BY (city)")
     cities = ["東" * 30, "東" * 83, "/" * 83, "東" * 84, "/" * 84, "x" * 5000]
-    report = db.load(write("in.csv", "".join(f"{id_},{city}\n" for id_, city in enumerate(cities))), into="t")
+    report = db.load(
+        write("in.csv", "".join(f"{id_},{city}\n" for id_, city in enumerate(cities))), into="t", mode=mode
+    )
     # An external table has nowhere to keep a value but in its folder's name.
     assert rows(db) == list(enumerate(cities[:3] if "EXTERNAL" in kind else cities))
     assert all("folder's name" in cause.examples[0].message for cause in report.causes)

@@ -115,13 +115,14 @@ class Database:
             raise Refused("Give sources and a table to load them into, or a job file.")
         checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
         with given_files(self._home, checked) as (checked, files):
-            ddl = None if Catalog(self._home).find(checked.into) else self._create_for(checked, files)
+            home = Home(self._home.url, self._home.storage, drafts=[]) if checked.dry_run else self._home
+            ddl = None if Catalog(home).find(checked.into) else self._create_for(home, checked, files)
             if ddl and checked.dry_run:
                 return Report("", checked.into, "checked", "", datetime.now(UTC), ddl=ddl)
-            table = Catalog(self._home).get(checked.into)
-            return replace(self._loader(watch).load(table, files, checked), ddl=ddl)
+            table = Catalog(home).get(checked.into)
+            return replace(self._loader(watch, home).load(table, files, checked), ddl=ddl)
 
-    def _create_for(self, job: Job, files: Callable[[], list[FileInfo]]) -> str | None:
+    def _create_for(self, home: Home, job: Job, files: Callable[[], list[FileInfo]]) -> str | None:
         """Create a load's table, if its options say how. Returns the DDL if that was inferred."""
         if job.ddl and job.infer:
             raise Refused("Give --ddl or --infer, not both.")
@@ -130,11 +131,11 @@ class Database:
         if job.ddl:
             from bulkfence.sql.run import create_from_file
 
-            create_from_file(self._home, self._pool, job.into, read_text(job.ddl), job.ddl)
+            create_from_file(home, self._pool, job.into, read_text(job.ddl), job.ddl)
         if job.infer:
             from bulkfence.sql.discover import infer_table
 
-            return infer_table(self._home, self._pool(), job.into, files(), job.reading(), create=not job.dry_run)
+            return infer_table(home, self._pool(), job.into, files(), job.reading(), create=not job.dry_run)
         return None
 
     @_reporting_storage_errors
@@ -255,11 +256,11 @@ class Database:
                 self._attached = Pool(self._settings, self._home)
             return self._attached
 
-    def _loader(self, watch: Watch | None) -> Loader:
+    def _loader(self, watch: Watch | None, home: Home | None = None) -> Loader:
         runtime.prepare(self._address)
         from bulkfence.load.start import Loader
 
-        return Loader(self._home, self._pool, watch or Watch())
+        return Loader(home or self._home, self._pool, watch or Watch())
 
     def _explain(self, error: OSError, doing: str) -> Refused | AccessFailed:
         failure = storage_failure(self._home, error, f"running {doing}")

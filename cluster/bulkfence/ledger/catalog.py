@@ -14,7 +14,8 @@ class Catalog:
         self._home, self._folder = home, f"{home.url}/catalog"
 
     def find(self, name: str) -> Table | None:
-        return self._read(self._url(name))
+        drafts = (table for table in self._home.drafts or () if table.name.lower() == name.lower())
+        return next(drafts, None) or self._read(self._url(name))
 
     def get(self, name: str) -> Table:
         if table := self.find(name):
@@ -25,7 +26,8 @@ class Catalog:
 
     def tables(self) -> list[Table]:
         urls = [f"{self._folder}/{name}" for name in self._home.store.names(self._folder)]
-        return sorted(filter(None, self._home.each(self._read, urls)), key=lambda table: table.name.lower())
+        stored = filter(None, self._home.each(self._read, urls))
+        return sorted([*stored, *(self._home.drafts or ())], key=lambda table: table.name.lower())
 
     def referring_to(self, table: Table) -> list[tuple[Table, Reference]]:
         """Every foreign key that names the table, its own included."""
@@ -34,6 +36,9 @@ class Catalog:
         return [(child, each) for child in self.tables() for each in child.references if each.table == table.name]
 
     def add(self, table: Table) -> bool:
+        if self._home.drafts is not None:
+            self._home.drafts.append(table)
+            return True
         return self._home.store.create(self._url(table.name), codec.encode(table))
 
     def update(self, table: Table, change: Callable[[Table], Table | None]) -> None:

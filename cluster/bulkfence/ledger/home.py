@@ -9,6 +9,7 @@ from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
 from bulkfence.storage import Storage, Store, is_local
+from bulkfence.tables.definition import Table
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -16,8 +17,10 @@ _S3_REQUESTS_AT_ONCE = 16
 
 
 class Home:
-    def __init__(self, url: str, storage: Storage) -> None:
+    def __init__(self, url: str, storage: Storage, drafts: Iterable[Table] | None = None) -> None:
+        """With `drafts`, as for a dry run, new definitions are only added to those, and nothing is made."""
         self.url, self.storage = url, storage
+        self.drafts = None if drafts is None else list(drafts)
 
     @property
     def store(self) -> Store:

@@ -81,6 +81,8 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     """The files, folders and globs that the command named."""
     replaced_rows: str = ""
     """For a replace, a digest of the rows that it was to remove when it began."""
+    drafts: tuple[Table, ...] = ()
+    """The tables that a dry run would have created."""
 
 
 class Segment(Struct, frozen=True, array_like=True):

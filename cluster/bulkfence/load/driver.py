@@ -67,7 +67,7 @@ class Driver:
                 lambda: self._caller, old.load_id, old.started, old.table, self._target, old.intent, old.files,
                 old.split_size,
             )  # fmt: skip
-            plan = replace(plan, typed=old.typed, replaced_rows=old.replaced_rows)
+            plan = replace(plan, typed=old.typed, drafts=old.drafts, replaced_rows=old.replaced_rows)
             self._folder.save_plan(plan)
             self._journal.append(generation=plan.generation, resumed_bytes=0)
             self._execution = Execution(self._caller, self._journal, plan, self._target, self._look_up)

@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from bulkfence.errors import Refused
 from bulkfence.ledger.records import Intent
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml import Program
 from bulkfence.tables.filters import Check, Filter
+from bulkfence.targets.partitions import fits_a_folder_name
 from bulkfence.work.copy_staging import CopyStaging
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load_split import Intake
@@ -60,10 +63,19 @@ def method_of(
     # What is imported below brings in DuckDB and sqlglot, which a plain load does without.
     checks: tuple[Check, ...] = ()
     replaced, is_on_server = None, table.kind == "postgres"
+    in_folders = table.partition_columns if table.kind == "folder" else ()
+    too_long = {
+        condition: f"The value of {column.name} is too long for a folder's name"
+        for column in in_folders
+        if (condition := fits_a_folder_name(column))
+    }
+    table = structs.replace(table, checks=(*too_long, *table.checks))
     if table.checks or intent.replace_where:
         from bulkfence.scan.conditions import make_filter, row_check
 
-        checks = () if is_on_server else tuple(row_check(table, text, started) for text in table.checks)
+        checks = (
+            () if is_on_server else tuple(row_check(table, text, started, too_long.get(text)) for text in table.checks)
+        )
         if intent.replace_where:
             checks += (row_check(table, intent.replace_where, started, passes_null=False),)
             replaced = make_filter(table, intent.replace_where, started)
@@ -79,7 +91,7 @@ def method_of(
 
         if checks and (intent.groups or intent.fields):
             raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
-        with target.connected() as connection:
+        with target.with_table() as connection:
             if intent.mode == "replace":
                 target.require_replaceable(connection, all_rows=intent.replaces_all)
             compiled = compile_for_server(

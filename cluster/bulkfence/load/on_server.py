@@ -41,7 +41,7 @@ def applied(
     go_on: Callable[[], bool],
 ) -> Iterator[Decided]:  # fmt: skip
     name = f"bulkfence {plan.generation}"
-    with target.connected(name) as connection:
+    with target.with_table(name) as connection:
         # An earlier driver of this load may only be paused, with the locks of all that it has applied.
         earlier = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s AND pid <> pg_backend_pid()"
         connection.execute(earlier, [name])
@@ -60,7 +60,6 @@ def applied(
             yield decided
         finally:
             target.transaction = None
-            connection.close()  # leaving the block would otherwise commit
 
 
 class _Application:

@@ -125,11 +125,11 @@ class Loader:
     ) -> Report:  # fmt: skip
         target = open_target(self._home, table)
         caller = functools.cache(lambda: self._caller(table, intent, files))
-        _require_writable(table, target, files)
+        _require_writable(table, target, files, intent)
         split_size = options.split_bytes()
         plan = make_plan(caller, folder.load_id, datetime.now(UTC), table, target, intent, files, split_size)
         if isinstance(options, Job):
-            plan = replace(plan, typed=as_typed(options.sources))
+            plan = replace(plan, typed=as_typed(options.sources), drafts=tuple(self._home.drafts or ()))
         folder.prepare(plan)
         folder.save_plan(plan)
         unfinished.mark(self._home, plan)
@@ -149,6 +149,9 @@ class Loader:
         if entry.state in ENDED:
             return report_of(folder, entry)
         plan = folder.plan(entry.generation)
+        if plan.drafts:
+            self._home = Home(self._home.url, self._home.storage, plan.drafts)
+            folder = LoadFolder(self._home, folder.load_id)
         if not is_same_table(Catalog(self._home), plan):
             raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
         target = open_target(self._home, plan.table)
@@ -156,7 +159,7 @@ class Loader:
             end(Journal.claim(folder, last), plan, committed)
             return committed
         self._require_unchanged(plan)
-        _require_writable(plan.table, target, plan.files)
+        _require_writable(plan.table, target, plan.files, plan.intent)
         if plan.intent.mode == "replace" and not (force or plan.intent.dry_run):
             require_no_newer_rows(plan, target)
         caller = self._caller(plan.table, plan.intent, plan.files)
@@ -178,8 +181,9 @@ class Loader:
                 )
 
 
-def _require_writable(table: Table, target: Target, files: Sequence[FileInfo]) -> None:
-    target.require_writable()
+def _require_writable(table: Table, target: Target, files: Sequence[FileInfo], intent: Intent) -> None:
+    if not (intent.dry_run and table.kind == "postgres"):  # where this would create the table of markers
+        target.require_writable()
     if table.kind == "folder":
         require_outside(table, target.location, files)
 

@@ -47,7 +47,9 @@ def make_filter(table: Table, where: str, now: datetime) -> Filter:
     )
 
 
-def row_check(table: Table, condition: str, now: datetime, passes_null: bool = True) -> Check:
+def row_check(
+    table: Table, condition: str, now: datetime, message: str | None = None, passes_null: bool = True
+) -> Check:
     """A condition that each row must meet. One that cannot be worked out for a row fails that row alone."""
     parsed = make_filter(table, condition, now)
     columns = parsed.columns
@@ -57,7 +59,7 @@ def row_check(table: Table, condition: str, now: datetime, passes_null: bool = T
         holds(verdict, arrow_schema(columns).empty_table())
     except Error:
         raise Refused(f"The condition {condition} must give the same answer each time.") from None
-    return Check(condition, Filter(verdict, columns))
+    return Check(message or f"The row does not meet the condition {condition}", Filter(verdict, columns))
 
 
 def conjuncts(condition: exp.Expr) -> list[exp.Expr]:

@@ -69,7 +69,9 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
 
             for check in table.checks:
                 row_check(table, check, datetime.now(UTC))
-        if catalog.add(open_target(home, table).create()):
+        target = open_target(home, table)
+        is_draft = home.drafts is not None and not target.exists()
+        if catalog.add(replace(table, is_draft=True) if is_draft else target.create()):
             return
         delete_data(home, table)
     if not if_missing:

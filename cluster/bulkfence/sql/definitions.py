@@ -9,10 +9,12 @@ from sqlglot import exp
 from bulkfence.errors import Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
+from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of, owner_of
 from bulkfence.targets import open_target
+from bulkfence.targets.ownership import other_locations
 
 
 def drop(home: Home, statement: exp.Drop) -> None:
@@ -26,6 +28,13 @@ def drop(home: Home, statement: exp.Drop) -> None:
                 (each for each, _ in catalog.referring_to(table) if each.name.lower() not in dropped), None
             ):
                 raise Refused(f"Table {child.name} refers to {table.name}, so drop it first.")
+            if table.location is None:
+                (folder,) = real_paths([catalog.location(table)])
+                for other, theirs in other_locations(home, table):
+                    if is_within(theirs, folder):
+                        raise Refused(
+                            f"Table {other.name} has its files in the folder of {table.name}, so drop it first."
+                        )
             catalog.remove(table)
             delete_data(home, table)
 

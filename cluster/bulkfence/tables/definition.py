@@ -55,6 +55,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """How they are compressed when we write them."""
     identity: str = ""
     """Tells the table from an earlier or later one of the same name."""
+    is_draft: bool = False
+    """Whether only a dry run has it, and nothing was made at its location."""
 
     @property
     def keys(self) -> tuple[tuple[str, ...], ...]:

@@ -108,9 +108,6 @@ class Filter:
 
 @dataclass(frozen=True)
 class Check:
-    text: str
+    message: str
+    """For a row that fails it."""
     filter: Filter
-
-    @property
-    def message(self) -> str:
-        return f"The row does not meet the condition {self.text}"

@@ -49,6 +49,9 @@ class Target(Protocol):
     @property
     def location(self) -> str: ...
 
+    def exists(self) -> bool:
+        """Whether `create` would make nothing."""
+
     def create(self) -> Table:
         """Make the table at its location, or check the one that is there. Returns the whole definition."""
 

@@ -21,6 +21,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.targets import delta_log
 from bulkfence.targets.base import Change, TableFile
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
+from bulkfence.targets.ownership import delete_own_files
 from bulkfence.targets.partitions import partition_text
 from bulkfence.targets.statistics import logged_bounds
 from bulkfence.targets.writers import HiveStyleWriter
@@ -51,9 +52,16 @@ class DeltaTarget:
         columns = tuple(Column(field.name, type_of(field.type, field.name), field.nullable) for field in fields)
         return replace(self.table, columns=columns, partitioned_by=tuple(delta.metadata().partition_columns))
 
+    def exists(self) -> bool:
+        # deltalake would make a local folder that is not there.
+        if not self.storage.at(self.location).is_folder(f"{self.location}/_delta_log"):
+            return False
+        with _as_os_error(self.location):
+            return DeltaTable.is_deltatable(self._uri, self._options)
+
     def create(self) -> Table:
         with _as_os_error(self.location):
-            if not DeltaTable.is_deltatable(self._uri, self._options):
+            if not self.exists():
                 DeltaTable.create(
                     self._uri,
                     _delta_schema(self.table.columns),
@@ -96,7 +104,7 @@ class DeltaTarget:
         return HiveStyleWriter(self.table)
 
     def drop(self) -> None:
-        self.storage.at(self.location).delete_folder(self.location)
+        delete_own_files(self.storage.at(self.location), self.table, self.location)
 
     def data_folder(self, generation: str) -> str:
         return f"{self.location}/{_data_folder(generation)}"

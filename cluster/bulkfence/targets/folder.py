@@ -19,7 +19,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Change, TableFile
-from bulkfence.targets.ownership import is_document, require_own_folder, require_removable
+from bulkfence.targets.ownership import delete_own_files, is_document, require_own_folder, require_removable
 from bulkfence.targets.partitions import partition_in
 from bulkfence.targets.writers import HiveStyleWriter
 
@@ -36,6 +36,10 @@ class FolderTarget:
         location = Catalog(home).location(table)
         self.table, self.location, self.store = table, location, home.storage.at(location)
         self.home, self.own_folder = home, f"{location}/_bulkfence"
+
+    def exists(self) -> bool:
+        """A folder needs no making."""
+        return True
 
     def create(self) -> Table:
         self.store.is_folder(self.location)  # fails now if the bucket cannot be read
@@ -66,7 +70,7 @@ class FolderTarget:
         return HiveStyleWriter(self.table)
 
     def drop(self) -> None:
-        self.store.delete_folder(self.location)
+        delete_own_files(self.store, self.table, self.location)
 
     def data_folder(self, generation: str) -> str:
         return f"{self.own_folder}/staging/{generation}"

@@ -7,7 +7,7 @@ from bulkfence.errors import Refused
 from bulkfence.formats.registry import named_format
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
-from bulkfence.storage import FileInfo
+from bulkfence.storage import FileInfo, Store
 from bulkfence.storage.base import is_hidden
 from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables.definition import Table
@@ -79,15 +79,50 @@ def require_removable(table: Table, location: str, urls: Sequence[str], everythi
     """`everything` is all that lies below the location, hidden or not."""
     (folder,) = real_paths([location])
     for url, real in zip(urls, real_paths(urls), strict=True):
-        if real.removeprefix(folder) != url.removeprefix(location):
+        if _is_through_a_link(url, location, real, folder):
             raise Refused(
                 f"{url} is reached through a link, so its rows cannot be removed from table {table.name}. "
                 "Remove the link, or put the file itself in the table's folder."
             )
-    foreign = (file.url for file in everything if not is_within(file.url, f"{location}/_bulkfence"))
-    for top in {url[: mark.start()] for url in foreign if (mark := _TABLE_MARK.search(url, len(location)))}:
+    for top in _tables_among(
+        (file for file in everything if not is_within(file.url, f"{location}/_bulkfence")), location
+    ):
         if any(is_within(url, top) for url in urls):
             raise _shared(table, f"holds another table, at {top}")
+
+
+def delete_own_files(store: Store, table: Table, location: str) -> None:
+    """For a table that is dropped. What others have put in its folder stays there."""
+    everything, (folder,) = store.walk(location, hidden=True), real_paths([location])
+    others = _tables_among(everything, location) - {location}
+    urls = [file.url for file in everything if _is_own(file.url.removeprefix(f"{location}/"), table)]
+    store.delete(
+        url
+        for url, real in zip(urls, real_paths(urls), strict=True)
+        if not _is_through_a_link(url, location, real, folder) and not any(is_within(url, top) for top in others)
+    )
+    store.delete_empty_folders(location)
+
+
+def _is_own(path: str, table: Table) -> bool:
+    top, name = path.partition("/")[0], path.rpartition("/")[2]
+    if top == "_bulkfence" or name.startswith(("part-", ".part-", ".draft-")):
+        return True
+    if table.kind == "delta":
+        return top in ("_delta_log", "_change_data")
+    if table.kind == "iceberg":
+        return top == "metadata" or (top == "data" and has_own_suffix(path, table))
+    return has_own_suffix(path, table)
+
+
+def _is_through_a_link(url: str, location: str, real_url: str, real_location: str) -> bool:
+    return real_url.removeprefix(real_location) != url.removeprefix(location)
+
+
+def _tables_among(files: Iterable[FileInfo], location: str) -> set[str]:
+    """The top folders of the tables that these files, which lie below the location, belong to."""
+    marks = (_TABLE_MARK.search(file.url, len(location)) for file in files)
+    return {mark.string[: mark.start()] for mark in marks if mark}
 
 
 def _shared(table: Table, problem: str) -> Refused:

@@ -6,8 +6,11 @@ from urllib.parse import quote, unquote
 
 import pyarrow as pa
 
+from bulkfence.tables.definition import Column
+from bulkfence.tables.types import quoted
+
 NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
-ESCAPED_CHARACTERS = r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]"""
+_ESCAPED_CHARACTERS = r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]"""
 _LONGEST_NAME = 255
 _LONGEST_LABEL = 64
 
@@ -35,9 +38,13 @@ def partition_folders(partition: Mapping[str, str | None], holds_values: bool) -
     return "".join(f"{_label(name)}={_label(text)}/" for name, text in pairs)
 
 
-def room_for_value(column: str) -> int:
-    """The most bytes of an escaped value that fit a folder's name."""
-    return _LONGEST_NAME - len(_hive_folder(column, "").encode())
+def fits_a_folder_name(column: Column) -> str | None:
+    """In SQL, whether a value can be an external table's partition value. None if every value of the column can."""
+    name, room = quoted(column.name), _LONGEST_NAME - len(_hive_folder(column.name, "").encode())
+    if not column.type.is_text or 4 * (column.type.length or room) <= room:
+        return None
+    pattern = _ESCAPED_CHARACTERS.replace("'", "''")
+    return f"strlen({name}) <= {room // 3} OR strlen(regexp_replace({name}, '{pattern}', '%XX', 'g')) <= {room}"
 
 
 def _hive_folder(column: str, text: str | None) -> str:
@@ -51,7 +58,7 @@ def _hive_folder(column: str, text: str | None) -> str:
 
 def _escape(text: str) -> str:
     """Only what Hive escapes. It would read each escaped byte of another character as a character of its own."""
-    return re.sub(ESCAPED_CHARACTERS, lambda found: f"%{ord(found[0]):02X}", text)
+    return re.sub(_ESCAPED_CHARACTERS, lambda found: f"%{ord(found[0]):02X}", text)
 
 
 def _label(text: str) -> str:

@@ -10,9 +10,9 @@ from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import Batch, Want
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.registry import encoding_of, probe
-from bulkfence.formats.source import Piece
+from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.stored import StoredContent
-from bulkfence.formats.streams import open_content
+from bulkfence.formats.streams import Content, open_content
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import constant
 from bulkfence.tables.definition import Column, Table
@@ -38,9 +38,23 @@ def table_file_rows(
             source = probe(content, file, table.stored_columns, table.reading)
         except Refused as error:
             raise DataMismatch(error.message) from None
+        if table.kind == "folder" and _matches_nothing(content, source, table):
+            names = ", ".join(source.layout.left_out[:10])
+            raise DataMismatch(f"{file.url} has no field for any column of {table.name}. Its fields are {names}.")
     lacking = (column for column in want.columns if column.name not in source.layout.fields)
     constants = {column.name: _constant(column, partition.get(column.name)) for column in lacking}
     return PieceRows(stored, source, piece, want, constants, table.partitioned_by)
+
+
+def _matches_nothing(content: Content, source: Source, table: Table) -> bool:
+    if not source.layout.matches_nothing or source.layout.format != "jsonl":
+        return source.layout.matches_nothing
+    from bulkfence.formats.jsonl import lacking_keys  # the driver imports this module too, and needs no kernels
+
+    names = source.layout.present
+    return len(lacking_keys(content, source, Want(table.stored_columns, table.reading), names).from_all_records) == len(
+        names
+    )
 
 
 def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:

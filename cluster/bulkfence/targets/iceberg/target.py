@@ -31,6 +31,7 @@ from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
+from bulkfence.targets.ownership import delete_own_files
 from bulkfence.targets.partitions import partition_text
 
 _HEAD = "bulkfence.history"
@@ -65,9 +66,15 @@ class IcebergTarget:
             self.table, columns=tuple(Column(field.name, column_type(field), field.optional) for field in fields)
         )
 
+    def exists(self) -> bool:
+        if self.table.location is None and not self.home.store.is_folder(self._folder):
+            return False
+        with self._as_our_errors():
+            return self._catalog.table_exists(self._name)
+
     def create(self) -> Table:
         with self._as_our_errors():
-            if not self._catalog.table_exists(self._name):
+            if not self.exists():
                 self._catalog.create_namespace_if_not_exists(self._name.rpartition(".")[0])
                 location = None if self.table.location else self._folder
                 with (
@@ -121,7 +128,7 @@ class IcebergTarget:
         with self._as_our_errors():
             if not self._folder_elsewhere():  # a copy made of links may share the original's catalog
                 self._catalog.drop_table(self._name)
-        self.home.store.delete_folder(self._folder)
+        delete_own_files(self.home.store, self.table, self._folder)
 
     def data_folder(self, generation: str) -> str:
         return f"{self.location}/data/{generation}"

@@ -54,6 +54,21 @@ class PostgresTarget:
             yield connection
 
     @contextmanager
+    def with_table(self, name: str = "bulkfence") -> Iterator[Any]:
+        """A connection that sees the table. A dry run's own tables are made in a transaction that is never committed."""
+        with self.connected(name) as connection:
+            try:
+                if self.table.is_draft:
+                    connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                    for table in self.home.drafts or ():
+                        draft = PostgresTarget(self.home, table) if table.kind == "postgres" else None
+                        if draft and table.is_draft and draft.server == self.server:
+                            draft._make(connection)
+                yield connection
+            finally:
+                connection.close()  # leaving the block would otherwise commit
+
+    @contextmanager
     def as_os_error(self) -> Iterator[None]:
         try:
             yield
@@ -76,12 +91,19 @@ class PostgresTarget:
             columns = tuple(each.as_ours() for each in self.columns(connection).values())
             return replace(self.table, columns=columns, primary_key=self._primary_key(connection))
 
-    def create(self) -> Table:
-        table = self.table
+    def exists(self) -> bool:
         with self.connected() as connection:
-            _require_uncut(connection, [*self._names, *(column.name for column in table.columns)])
-            if not server_columns(connection, self.qualified):
-                connection.execute(f"CREATE TABLE {self.qualified} ({', '.join(self._definition())})")
+            _require_uncut(connection, [*self._names, *(column.name for column in self.table.columns)])
+            return bool(server_columns(connection, self.qualified))
+
+    def _make(self, connection: Any) -> None:
+        connection.execute(f"CREATE TABLE {self.qualified} ({', '.join(self._definition())})")
+
+    def create(self) -> Table:
+        table, exists = self.table, self.exists()
+        with self.connected() as connection:
+            if not exists:
+                self._make(connection)
                 return table
             found, key = self.columns(connection), self._primary_key(connection)
         if table.uniques or table.checks or table.references or table.primary_key not in ((), key):
