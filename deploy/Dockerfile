@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t bulkfence:0.2.0 .
+# From the repository's root: docker build -f deploy/Dockerfile -t bulkfence:0.3.0 .
 FROM python:3.11-slim-bookworm
 
 # ORC needs time zones, and KubeRay's health probes need wget.

@@ -2,7 +2,7 @@
 name: bulkfence
 
 x-node: &node
-  image: bulkfence:0.2.0
+  image: bulkfence:0.3.0
   build: {context: .., dockerfile: deploy/Dockerfile}
   init: true
   shm_size: 2gb

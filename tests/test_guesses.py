@@ -185,8 +185,8 @@ def test_a_json_string_stays_a_string_in_a_json_column(db, write, postgres, monk
 
 COLUMNS = ("id", "qty", "kg", "day", "note")
 SPOILERS = {
-    "id": ["x", "1,5", ""],
-    "qty": ["1,5", "1.5", "x", "1.234,5", "99999999999"],
+    "id": ["x", "1,5", "0,5", ""],
+    "qty": ["1,5", "1.5", "1.234,5", "99999999999"],
     "kg": ["1,5", "1.5", "0,125", "0.125", "1,250", "1.250", "1,234.5", "1.2.3", "x"],
     "day": ["20110315", "01/31/2026", "31/01/2026", "31/01/26", "2026-02-30", "13.01.2026", "x"],
 }
@@ -195,7 +195,7 @@ SPOILERS = {
 def any_records(draw, count):
     """As text, mostly of values that can be read in two ways. At least two show the order of the dates."""
     mark, pattern = draw.choice(".,"), draw.choice(["%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%Y-%m-%d"])
-    clear = set(draw.sample(range(count), draw.choice([0, 1, 2, 3, count])))
+    clear = set(draw.sample(range(count), draw.choice([0, 0, 0, 1, 2, 3, count])))
     late = set(draw.sample(range(count), draw.choice([2, 3, count])))
     return [
         {
@@ -236,12 +236,12 @@ def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort):
             return None
         return {row["id"]: row for row in db.scan(name).to_arrow().to_pylist()}
 
-    while compared < 4 * effort:
+    while compared < 10 * effort:
         records, delimiter = any_records(draw, draw.choice([4, 6, 30])), draw.choice(",;\t")
         if (before := outcome(*as_file(records, format_, delimiter))) is None:
             continue
-        for _ in range(3):
-            victim, name = draw.randrange(len(records)), draw.choice(list(SPOILERS))
+        for name in SPOILERS:
+            victim = draw.randrange(len(records))
             spoiled = [dict(record) for record in records]
             spoiled[victim][name] = draw.choice(SPOILERS[name])
             lines, options = as_file(spoiled, format_, delimiter)

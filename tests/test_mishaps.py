@@ -52,17 +52,18 @@ for _ in range(2):
     assert run_program(program, tmp_path).split() == ["1", "2"]
 
 
-def test_threads_make_their_first_calls_together(db, write, tmp_path):
+@pytest.mark.parametrize("stagger", [0, 0.15])
+def test_threads_make_their_first_calls_together(db, write, tmp_path, stagger):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE i (id INT) USING iceberg")
     write("in.csv", "id\n1\n")
-    program = """import bulkfence, time
+    program = f"""import bulkfence, time
 from concurrent.futures import ThreadPoolExecutor
 calls = [
-    lambda db: db.sql("FROM t"), lambda db: db.load("in.csv", into="t"), lambda db: db.scan("i").to_arrow(),
-    lambda db: db.engines(), lambda db: db.load("in.csv", into="i"), lambda db: db.insert("i", db.scan("t", limit=0)),
-] * 2
+    lambda db: db.load("in.csv", into="t"), lambda db: db.scan("i").to_arrow(), lambda db: db.load("in.csv", into="i"),
+    lambda db: db.insert("i", db.scan("t", limit=0)), lambda db: db.sql("FROM t"),
+] * 3
 def call(number):
-    time.sleep(number * 0.03)
+    time.sleep(number * {stagger})
     with bulkfence.connect() as db:
         calls[number](db)
 with ThreadPoolExecutor(len(calls)) as threads:

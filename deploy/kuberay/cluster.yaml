@@ -15,7 +15,7 @@ spec:
         securityContext: {runAsNonRoot: true}
         containers:
           - name: head
-            image: bulkfence:0.2.0
+            image: bulkfence:0.3.0
             envFrom: [{secretRef: {name: bulkfence-storage}}]
             env:
               - {name: BULKFENCE_METRICS_HOST, value: 0.0.0.0}
@@ -37,7 +37,7 @@ spec:
           securityContext: {runAsNonRoot: true}
           containers:
             - name: worker
-              image: bulkfence:0.2.0
+              image: bulkfence:0.3.0
               envFrom: [{secretRef: {name: bulkfence-storage}}]
               resources:
                 # Four engines of 2GiB, and the 30% that Ray takes for its object store.
