@@ -63,7 +63,7 @@ def test_an_external_table_is_not_written_in_a_folder_that_it_shares(db, write, 
 def test_a_replace_deletes_only_what_reads_as_the_tables_data(db, write, tmp_path):
     data = [
         write("lake/old.csv", "id,v\n1,a\n"),
-        write("lake/000000_0", "2,3\n"),
+        write("lake/000000_0", "2,3\n4\n5,6,7\n"),
         write("lake/sub/x.txt", "v,id\nc,3\n"),
     ]
     others = [
@@ -76,7 +76,7 @@ def test_a_replace_deletes_only_what_reads_as_the_tables_data(db, write, tmp_pat
     with pytest.raises(Refused, match=r"prices\.csv does not read as"):
         db.sql("INSERT OVERWRITE TABLE t VALUES (9, 'new')")
     stranger.unlink()
-    db.sql("INSERT OVERWRITE TABLE t VALUES (9, 'new')")
+    assert db.load(write("in.csv", "id,v\n9,new\n"), into="t", mode="replace").foreign_files == [str(others[1])]
     assert [path.exists() for path in data + others] == [False] * 3 + [True] * 3
     others[1].unlink()
     assert rows(db) == [(9, "new")]
@@ -185,8 +185,10 @@ def test_a_file_is_not_rewritten_without_data_that_has_no_column(db, write, tmp_
     assert stored.read_bytes() == before
 
 
-def test_stopping_an_insert_ends_its_script(db, shell):
-    db.sql("CREATE TABLE old (id INT); CREATE TABLE t (id INT PRIMARY KEY); INSERT INTO old VALUES (1)")
+@pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
+def test_stopping_an_insert_ends_its_script(db, shell, key):
+    """Without a key, its one split is all that it has to do before it commits."""
+    db.sql(f"CREATE TABLE old (id INT); CREATE TABLE t (id INT {key}); INSERT INTO old VALUES (1)")
     failpoint = Failpoint("before-data-files")
     script = shell.start("sql", "INSERT INTO t FROM old; DROP TABLE old")
     failpoint.wait()
@@ -196,8 +198,8 @@ def test_stopping_an_insert_ends_its_script(db, shell):
         time.sleep(1)  # for the driver to find the request
         failpoint.release()
     output, message = script.communicate()
-    assert (script.returncode, output, rows(db), rows(db, "FROM old")) == (3, "", [], [(1,)])
-    assert f"bulkfence resume {load_id}" in message
+    assert (script.returncode, output, rows(db), rows(db, "FROM old")) == (3, "", [] if key else [(1,)], [(1,)])
+    assert (f"bulkfence resume {load_id}" if key else "committed") in message
     assert (db.resume(load_id).state, rows(db)) == ("committed", [(1,)])
 
 
@@ -358,7 +360,10 @@ def test_no_command_touches_what_surrounds_a_table(db, write, tmp_path, server, 
     folders = [home, home / "loads" / stopped, table, table.parent, *table.glob("data-*"), *table.glob("data/*")]
     foreign = []
     for folder in set(folders):
-        foreign += [write(folder / name, "theirs") for name in ("README.md", "sub/plan.pdf", ".private", "_x/my.bad")]
+        foreign += [
+            write(folder / name, "theirs")
+            for name in ("README.md", "sub/plan.pdf", ".private", "_x/my.bad", "part-list.pdf")
+        ]
         for name, target in (("link", elsewhere), ("link.md", elsewhere / "notes.md")):
             (folder / name).symlink_to(target)
             foreign.append(folder / name)
@@ -405,3 +410,27 @@ def test_a_dry_run_creates_no_table(db, write, tmp_path, server, kind):
     )
     assert {path.name for path in Path(db.home).iterdir()} == {"loads", "unfinished"}
     assert not (tmp_path / "lake").exists()
+
+
+def test_two_tables_in_one_folder_do_not_replace_each_others_files(db, tmp_path):
+    with bulkfence.connect(tmp_path / "other") as other:
+        other.sql(
+            f"CREATE EXTERNAL TABLE t (id INT) STORED AS parquet LOCATION '{tmp_path}/lake'; INSERT INTO t VALUES (1)"
+        )
+        for home in (db, other):
+            home.sql(f"CREATE EXTERNAL TABLE prices (sku INT) STORED AS parquet LOCATION '{tmp_path}/lake'")
+            with pytest.raises(Refused, match=r"does not read as|overlaps that of table t"):
+                home.sql("INSERT OVERWRITE TABLE prices VALUES (2)")
+        assert rows(other) == [(1,)]
+
+
+def test_a_resumed_replace_on_postgres_sees_rows_that_others_wrote(db, write, server):
+    db.sql(create("postgres", "t", "id INT", server))
+    load_id = failed_load(db, write("old.csv", "id\n1\nx\n"), replace_where="id < 5")
+    with server.connect() as connection:
+        connection.execute(f"INSERT INTO t_{server.tag} VALUES (2), (9)")
+        with pytest.raises(Refused, match="--force"):
+            db.resume(load_id, max_rejects=1)
+        connection.execute(f"DELETE FROM t_{server.tag} WHERE id = 2")
+    db.resume(load_id, max_rejects=1)
+    assert rows(db) == [(1,), (9,)]

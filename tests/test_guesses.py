@@ -105,10 +105,15 @@ def test_a_json_key_may_change_its_spelling(db, write, keys, count):
     assert (column(db, "first_name"), report.left_out_fields) == (["a"] * count + ["b"], ["late"])
 
 
-@pytest.mark.parametrize("bad", ['{"id":2,"body":"x",', '{"id":"two","body":"x"}'])
-def test_a_rejected_line_brings_no_column_into_an_upsert(db, write, bad):
-    db.sql("CREATE TABLE t (id INT PRIMARY KEY, city VARCHAR, body VARCHAR); INSERT INTO t VALUES (1, 'Lyon', 'kept')")
-    db.load(write("in.jsonl", '{"id":1,"city":"Nice"}\n' + bad), into="t", mode="upsert")
+@pytest.mark.parametrize(
+    "bad", ['{"id":2,"body":"x",', '{"id":"two","body":"x"}', '{"body":"x"}', '{"id":-1,"body":"x"}']
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_rejected_line_brings_no_column_into_an_upsert(db, write, bad, step):
+    db.sql(
+        "CREATE TABLE t (id INT PRIMARY KEY CHECK (id > 0), city VARCHAR, body VARCHAR); INSERT INTO t VALUES (1, 'Lyon', 'kept')"
+    )
+    db.load(write("in.jsonl", "\n".join(['{"id":1,"city":"Nice"}', bad][::step])), into="t", mode="upsert")
     assert rows(db) == [(1, "Nice", "kept")]
 
 
@@ -179,8 +184,14 @@ def test_a_json_string_stays_a_string_in_a_json_column(db, write, postgres, monk
         db.sql(f"CREATE TABLE t USING postgres LOCATION '{postgres.url}?table=documents'")
         lines = (json.dumps({"id": id_, "doc": value, "plain": value}) for id_, value in enumerate(values))
         db.load(write("in.jsonl", "\n".join(lines)), into="t")
+        statement = "INSERT INTO t VALUES (:id, :payload, '[' || :doc || ']')"
+        source, fields = (
+            write("more.jsonl", '{"id":9,"payload":"12","doc":"12"}'),
+            "id INT, payload VARCHAR, doc VARCHAR",
+        )
+        db.load(source, into="t", fields=fields, groups=[{"statements": statement}])
         found = connection.execute("SELECT doc, plain FROM documents ORDER BY id").fetchall()
-    assert found == [(value, value) for value in values]
+    assert found == [*((value, value) for value in values), ("12", [12])]
 
 
 COLUMNS = ("id", "qty", "kg", "day", "note")
@@ -291,3 +302,64 @@ def test_a_file_that_matches_no_column_is_an_error(db, write, format_):
     if format_ == "jsonl":
         source.write_text(source.read_text() + '{"id": 1}')
         assert rows(db, "SELECT count(*), sum(id) FROM e") == [(201, 1)]
+
+
+@pytest.mark.parametrize("kind", ["delta", "postgres"])
+def test_json_records_that_differ_in_their_keys_need_to_be_told_what_that_means(db, write, postgres, monkeypatch, kind):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    location = f"LOCATION '{postgres.url}?table=absent'" if kind == "postgres" else ""
+    db.sql(f"""CREATE TABLE t (id INT PRIMARY KEY, a INT, b VARCHAR DEFAULT 'new', c INT) USING {kind} {location};
+               INSERT INTO t VALUES (1, 1, 'old', 1), (2, 2, 'old', 2)""")
+    source = write("in.jsonl", '{"id":1,"a":5}\n{"id":2,"b":null}\n{"id":3,"a":6}\n{"id":1,"b":"x"}')
+    with pytest.raises(Refused, match="--absent keep"):
+        db.load(source, into="t", mode="upsert")
+    db.load(source, write("more.csv", "id,c\n3,7\n"), into="t", mode="upsert", absent="keep")
+    assert rows(db) == [(1, 5, "x", 1), (2, 2, None, 2), (3, 6, "new", 7)]
+    db.load(source, into="t", mode="update", absent="null", force=True)
+    assert rows(db) == [(1, None, "x", None), (2, None, None, None), (3, 6, None, None)]
+
+
+@pytest.mark.parametrize("mode", ["insert", "upsert"])
+def test_the_reject_of_a_json_file_without_a_good_record_is_resubmitted_by_its_own_keys(db, write, mode):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, a INT, b INT DEFAULT 7)")
+    sources = write("1.jsonl", '{"id":1,"a":5}'), write("2.jsonl", '{"id":2,"a":"x"}')
+    resubmit_corrected(db, db.load(sources, into="t", mode=mode), b'"x"', b"5")
+    assert rows(db) == [(1, 5, 7), (2, 5, 7)]
+
+
+def test_json_files_may_lack_keys_that_only_other_files_or_groups_use(db, write):
+    db.load(write("feed/1.jsonl", '{"id":1,"n":1}'), write("feed/2.jsonl", '{"id":2}'), into="t", infer=True)
+    groups = [
+        {"when": "id > 5", "statements": "INSERT INTO t VALUES (:id, :n)"},
+        {"statements": "INSERT INTO t (id) VALUES (:id)"},
+    ]
+    db.load(write("3.jsonl", '{"id":3}'), into="t", groups=groups)
+    assert rows(db) == [(1, 1), (2, None), (3, None)]
+
+
+def test_the_closer_of_two_json_keys_fills_the_column(db, write):
+    db.sql("CREATE TABLE t (id INT, user_name VARCHAR)")
+    lines = '{"_id":9,"id":1,"username":"b","user_name":"a"}\n{"_id":8,"username":"c"}'
+    report = db.load(write("in.jsonl", lines), into="t")
+    assert (rows(db), report.left_out_fields) == ([(1, "a"), (None, "c")], ["_id", "a second key for user_name"])
+
+
+def test_remembered_points_do_not_make_a_comma_part_thousands(db, write):
+    db.sql("CREATE TABLE t (id INT, kg DECIMAL(9,3))")
+    db.load(write("1.tsv", "id\tkg\n1\t1.5\n"), into="t")
+    with pytest.raises(Refused, match="--decimal-separator"):
+        db.load(write("2.tsv", "id\tkg\n2\t1,250\n"), into="t")
+
+
+def test_a_correction_is_not_read_by_a_mark_that_its_source_never_showed_in_that_form(db, write):
+    db.sql("CREATE TABLE t (id INT, kg DECIMAL(9,3)); CREATE TABLE u (id INT, kg DECIMAL(9,3))")
+    fixed = write("fixed.csv", "id,kg\n2,1.250\n")
+    db.resubmit(db.load(write("1.csv", 'id,kg\n1,2\n2,"1,2504"\n'), into="t").load_id, fixed)
+    assert column(db, "kg") == [2, Decimal("1.25")]
+    with pytest.raises(Refused, match="fraction or thousands"):
+        db.resubmit(db.load(write("2.csv", "id;kg\n1;0,5\nx;1,25\n"), into="u").load_id, fixed)
+
+
+def test_inference_takes_no_evidence_from_text(db, write):
+    db.load(write("in.csv", 'id,sizes,kg\n1,"38,40",1.250\n2,"40,42",2.500\n3,XL,3\n'), into="t", infer=True)
+    assert column(db, "kg") == [Decimal("1.25"), Decimal("2.5"), 3]

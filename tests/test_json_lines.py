@@ -36,7 +36,10 @@ def as_python_reads(line):
         return None
     if not isinstance(pairs, tuple):
         return None
-    found = [[value for key, value in pairs[1] if key.replace(" ", "") == name] for name in ("a", "bc")]
+    found = []
+    for name in ("a", "b c"):
+        exact = [value for key, value in pairs[1] if key == name]
+        found.append(exact or [value for key, value in pairs[1] if key.replace(" ", "") == name.replace(" ", "")])
     return None if any(len(each) > 1 for each in found) else [each[0] if each else None for each in found]
 
 

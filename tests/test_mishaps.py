@@ -233,3 +233,10 @@ def test_rejects_are_as_private_as_their_source(db, write, mode, open_to):
     log = Path(db.load(source, into="t").log)
     paths = [log.parent, log, log.with_name("input.bad"), *log.parent.glob("errors/*/*")]
     assert [stat.S_IMODE(path.stat().st_mode) & 0o044 for path in paths] == [open_to] * 4
+
+
+def test_rejects_are_as_private_as_their_sources_folder(db, write):
+    db.sql("CREATE TABLE t (id INT)")
+    source = write("private/in.csv", "id\n1\nsecret\n")
+    source.parent.chmod(0o700)
+    assert Path(db.load(source, into="t").bad_files[0].input_bad).stat().st_mode & 0o077 == 0

@@ -198,7 +198,7 @@ def test_clean_spares_running_and_resumable_loads(db, shell):
     assert db.clean().files == 0
     failpoint.release()
     assert driver.wait() == 0
-    late = data_files(db)[0].with_name("part-from-a-dead-attempt.parquet")
+    late = data_files(db)[0].with_name("part-00000-00000-deaddeaddead-0000.parquet")
     late.write_bytes(b"late")
     assert (db.clean().files, late.exists(), db.status(interrupted.load_id).state) == (1, False, "committed")
     assert counts(db) == (RECORDS, RECORDS, 1)

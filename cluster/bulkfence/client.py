@@ -141,14 +141,14 @@ class Database:
     @_reporting_storage_errors
     def resubmit(
         self, load_id: str, *files: Location | Iterable[Location], max_rejects: int | str | None = None,
-        dry_run: bool = False, watch: Watch | None = None,
+        absent: str | None = None, dry_run: bool = False, watch: Watch | None = None,
     ) -> Report:  # fmt: skip
         """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
         from bulkfence.load.options import LoadOptions, validated
 
         folder, options = (
             LoadFolder(self._home, load_id),
-            validated(LoadOptions, {"max_rejects": max_rejects, "dry_run": dry_run}),
+            validated(LoadOptions, {"max_rejects": max_rejects, "absent": absent, "dry_run": dry_run}),
         )
         status.last_entry(folder)
         found = list_sources(self._home.storage, _flat(files))

@@ -82,3 +82,7 @@ class Stopped(Error):
 
 class WorkLost(AccessFailed):
     """A file that a load wrote for itself is gone or damaged. The load's driver answers by starting over."""
+
+
+class KeysDiffer(Error):
+    """A load counted on a JSON file's records all having the same keys. Its driver answers with a plan that does not."""

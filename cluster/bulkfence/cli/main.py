@@ -158,10 +158,11 @@ def resume(session: Session, load_id: str, max_rejects: str | None, force: bool)
 @click.argument("files", nargs=-1, required=True)
 @click.option("--max-rejects", metavar="VALUE", help="N, P% or unlimited.")
 @click.option("--dry-run", is_flag=True, help="Do everything but the commit.")
-def resubmit(session: Session, load_id: str, files: tuple[str, ...], max_rejects: str | None, dry_run: bool) -> int:
+@click.option("--absent", metavar="VALUE", help="For JSON records that differ in their keys: keep or null.")
+def resubmit(session: Session, load_id: str, files: tuple[str, ...], **options: Any) -> int:
     """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
     with watching() as watch:
-        report = session.db.resubmit(load_id, *files, max_rejects=max_rejects, dry_run=dry_run, watch=watch)
+        report = session.db.resubmit(load_id, *files, watch=watch, **options)
     return session.show_report(report)
 
 

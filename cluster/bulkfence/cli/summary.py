@@ -54,6 +54,8 @@ def _headline(report: Report, with_error: bool) -> str:
             return f"Loaded {records} into {table} in {report.seconds:.1f} s.{rejected}"
         case "checked":
             return f"A real run would load {records}. {unchanged}{rejected}"
+        case "skipped" if report.is_repeat:
+            return f"Nothing was loaded, because load {report.load_id} has already ended. New data needs a new id."
         case "skipped":
             files = "this file" if len(report.skipped_sources) == 1 else "these files"
             return f"Nothing to load: {table} already has {files}."
@@ -86,6 +88,11 @@ def _notes(report: Report) -> list[str]:
     notes = [visible(report.hint)] if report.hint else []
     if report.skipped_sources and report.state != "skipped":
         notes.append(f"Skipped {counted(len(report.skipped_sources), 'file')} that the table already has.")
+    if report.foreign_files:
+        names = ", ".join(map(short, report.foreign_files[:_NAMES_SHOWN]))
+        notes.append(
+            f"Left {counted(len(report.foreign_files), 'file')} in place that did not read as the table's: {names}"
+        )
     if report.ignored:
         notes.append(f"Ignored {counted(report.ignored, 'record')} that had nothing to change.")
     if report.resumed_bytes:
@@ -147,6 +154,11 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
         return [
             f"The rejects are in {where}. Correct the source and load it again, or accept them:",
             f"{resume} --max-rejects unlimited",
+        ]
+    if report.state == "failed" and report.error and report.error["code"] == "REFUSED":
+        return [
+            "Load again as the message says. To delete what this load left:",
+            f"  {command('abort', report.load_id, *home)}",
         ]
     if report.state == "failed":
         return ["Once the cause is mended:", resume]

@@ -55,6 +55,8 @@ class Want:
     """Whether values of the right type are known to fit, as in a table's own files."""
     nested_fields: Mapping[str, TableField] = field(default_factory=dict)
     """By name, the columns whose struct fields are known by id."""
+    notes_keys: bool = False
+    """Whether batches of JSON are to have `has_keys`."""
     left_out: set[str] = field(default_factory=set)
     """Where readers name the data that they meet and that has no column, beyond what the file's layout shows."""
     path: str = ""
@@ -79,6 +81,8 @@ class Batch:
     """How many of the piece's records this batch and those before it cover."""
     left_out: Collection[str] = ()
     """What this batch and those before it had no column for."""
+    has_keys: Callable[[Int64s], NDArray[np.bool_]] | None = None
+    """By field and by each of these record numbers, whether the record has a key for the field."""
 
     def reject(self, mask: pa.ChunkedArray, fault: Fault, column: Column) -> None:
         """Move the rows that the mask picks to the rejects."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.kernels import survey as k
 from bulkfence.formats.scanner import Scanner
 from bulkfence.formats.source import Source
@@ -16,16 +17,19 @@ from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 
 _NUMBER, _DATE = Type("DOUBLE"), Type("DATE")
+_WITNESSES = [k.WITH_POINT + k.WITNESSES, k.WITH_COMMA + k.WITNESSES, k.DAY_WITNESSES, k.MONTH_WITNESSES]
 
 
 def survey_all(content: Content, source: Source, scanner: Scanner, reading: Reading) -> dict[str, Evidence]:
     sought = np.zeros((scanner.fields, k.SOUGHT_SLOTS), np.int64)
     sought[:, k.KINDS] = k.NUMBERS | k.DATES
-    survey = Survey(content, source, scanner, reading, sought)
-    for _ in survey.steps():
-        pass
+    survey = _whole_survey(content, source, scanner, reading, sought)
     all_counts, names = survey.counts.tolist(), [str(name) for name in source.layout.fields]
     likely = {index: Column(name, type_) for index, name in enumerate(names) if (type_ := _likely(all_counts[index]))}
+    texts = [index for index in range(len(names)) if index not in likely]
+    if likely and survey.counts[texts][:, _WITNESSES].any():  # text that looks like a number says nothing of numbers
+        sought[texts] = 0
+        survey = _whole_survey(content, source, scanner, reading, sought)
     settled = settle_whole(survey, source, likely, reading)
     found = {}
     for index, (name, counts) in enumerate(zip(names, all_counts, strict=True)):
@@ -47,6 +51,13 @@ def survey_all(content: Content, source: Source, scanner: Scanner, reading: Read
             has_offset=counts[k.OFFSETS] > 0,
         )
     return found
+
+
+def _whole_survey(content: Content, source: Source, scanner: Scanner, reading: Reading, sought: Int64s) -> Survey:
+    survey = Survey(content, source, scanner, reading, sought)
+    for _ in survey.steps():
+        pass
+    return survey
 
 
 def _likely(counts: Sequence[int]) -> Type | None:

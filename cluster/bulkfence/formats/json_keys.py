@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -25,19 +26,25 @@ _MEMBERS_REMEMBERED = 1024
 def layout_from(shapes: Counter[tuple[str, ...]], columns: Sequence[Column], reading: Reading) -> Layout:
     """From the keys of a file's first records, with how many records have each set of them.
 
-    A key fills the column that it matches, unless it mostly stands beside a closer match, as `_id` may beside `id`.
+    A key that always stands beside a closer match is left out. So is `_id` in a file that has `id`.
     """
-    matcher, uses, outranked = NameMatcher(columns, reading.map), Counter[str](), Counter[str]()
-    column_of = {key: matcher.match([key], "")[0] for key in {key: None for shape in shapes for key in shape}}
+    matcher, uses, stands_alone = NameMatcher(columns, reading.map), Counter[str](), set[str]()
     for shape, count in shapes.items():
         uses.update(dict.fromkeys(shape, count))
         try:
-            filled = matcher.match(shape, "")
+            stands_alone.update(compress(shape, matcher.match(shape, "")))
         except Refused:  # two equally close matches, for which the scanner rejects the record
-            continue
-        outranked.update({key: count for key, column in zip(shape, filled, strict=True) if column is None})
-    left_out = {key.lower(): key for key in column_of if column_of[key] is None or 2 * outranked[key] > uses[key]}
-    usual = {column_of[key]: key for key, _ in reversed(uses.most_common()) if 2 * outranked[key] <= uses[key]}
+            stands_alone.update(shape)
+    column_of = {key: matcher.match([key], "")[0] for key in uses if key in stands_alone}
+    matched = {key: column for key, column in column_of.items() if column}
+    alike = {column for key, column in matched.items() if key.startswith("_") == column.startswith("_")}
+    matched = {
+        key: column
+        for key, column in matched.items()
+        if column not in alike or key.startswith("_") == column.startswith("_")
+    }
+    usual = {matched[key]: key for key, _ in reversed(uses.most_common()) if key in matched}
+    left_out = {key.lower(): key for key in uses if key not in matched}
     names = tuple(column.name for column in columns)
     return Layout("jsonl", fields=names, left_out=tuple(left_out.values()), keys=tuple(map(usual.get, names)))
 
@@ -45,9 +52,10 @@ def layout_from(shapes: Counter[tuple[str, ...]], columns: Sequence[Column], rea
 class JsonScanner(LineScanner):
     def __init__(self, layout: Layout, reading: Reading) -> None:
         self.fields = len(layout.fields)
-        self._fields_by_hash = _fields_by_hash(layout, reading)
-        self._keys = np.array(sorted(self._fields_by_hash.items()), np.int64).reshape(-1, 2)
-        self._verbatim = np.array([name in layout.verbatim for name in layout.fields], np.uint8)
+        self._matches_by_hash = _matches_by_hash(layout, reading)
+        self._keys = np.array(sorted(self._matches_by_hash.items()), np.int64).reshape(-1, 2)
+        self._names, self._notes = layout.fields, np.zeros((self.fields, kernel.NOTE_SLOTS), np.uint8)
+        self._notes[:, kernel.VERBATIM] = [name in layout.verbatim for name in layout.fields]
         self._memory = np.zeros((_MEMBERS_REMEMBERED, kernel.MEMORY_SLOTS), np.int64)
         self._unknown = np.zeros(MOST_LEFT_OUT + 1, np.int64)
         self._late_keys: list[str] = []
@@ -56,7 +64,7 @@ class JsonScanner(LineScanner):
         self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
     ) -> int:
         count = kernel.scan_json(
-            window.buffer, stop, window.end, window.final, self._keys, self._verbatim, self._memory, self._unknown,
+            window.buffer, stop, window.end, window.final, self._keys, self._notes, self._memory, self._unknown,
             cursor, spans, records, first, room,
         )  # fmt: skip
         if self._unknown[0]:
@@ -67,14 +75,15 @@ class JsonScanner(LineScanner):
         for span in self._unknown[1 : self._unknown[0] + 1].tolist():
             start = span & s.QUOTED - 1
             key = json.loads(str(window.buffer[start : start + (span >> 32)].data, errors="surrogateescape"))
-            self._fields_by_hash[_hash(key, loosely=False)] = kernel.NO_COLUMN
+            self._matches_by_hash[_hash(key, loosely=False)] = kernel.NO_COLUMN
             self._late_keys.append(key.encode(errors="replace").decode())
-        self._keys = np.array(sorted(self._fields_by_hash.items()), np.int64)
+        self._keys = np.array(sorted(self._matches_by_hash.items()), np.int64)
         if len(self._late_keys) >= MOST_LEFT_OUT:
             self._unknown = np.zeros(1, np.int64)
 
     def left_out(self) -> Iterable[str]:
-        return dict.fromkeys(self._late_keys)
+        outranked = compress(self._names, self._notes[:, kernel.WAS_OUTRANKED])
+        return [*dict.fromkeys(self._late_keys), *(f"a second key for {name}" for name in outranked)]
 
     def explain(self, fault: Fault, detail: int) -> str:
         if detail == kernel.REPEATED_KEY:
@@ -82,21 +91,22 @@ class JsonScanner(LineScanner):
         return f"The line is not one whole JSON object of at most {MAX_DEPTH} levels"
 
 
-def _fields_by_hash(layout: Layout, reading: Reading) -> dict[int, int]:
+def _matches_by_hash(layout: Layout, reading: Reading) -> dict[int, int]:
     """Where two spellings share a hash, the later entry wins."""
     renamed = {column.lower(): source for source, column in reading.map.items()}
     names = [renamed.get(str(name).lower(), str(name)) for name in layout.fields]
+    own = [(name, 2 * field) for field, name in enumerate(names)]
+    usual = [(key, 2 * field + 1) for field, key in enumerate(layout.keys) if key]
     loose: list[tuple[str, int]] = []
     for field, (name, key) in enumerate(zip(names, layout.keys, strict=True)):
         if key is None:
-            loose += [(name.lstrip("_"), field), (f"_{name}", field)]
-    usual = [(key, field) for field, key in enumerate(layout.keys) if key]
-    own = [(name, field) for field, name in enumerate(names)]
-    exact = [*((key, kernel.NO_COLUMN) for key in layout.left_out), *own, *usual]
+            loose += [(name.lstrip("_"), 2 * field + 1), (f"_{name}", 2 * field + 1)]
+    loose += [*usual, *((name, match + 1) for name, match in own)]
+    exact = [*((key, kernel.NO_COLUMN) for key in layout.left_out), *usual, *own]
     return {
-        _hash(spelling, loosely): field
-        for loosely, pairs in ((True, [*loose, *usual, *own]), (False, exact))
-        for name, field in pairs
+        _hash(spelling, loosely): match
+        for loosely, pairs in ((True, loose), (False, exact))
+        for name, match in pairs
         for spelling in ({name} if name.isascii() else {name, name.lower(), name.upper(), name.title()})
     }
 

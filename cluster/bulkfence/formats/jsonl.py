@@ -35,6 +35,7 @@ from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 
 _LINES_SAMPLED = 100
+_FIRST_RECORDS_BYTES = 1 << 18
 _values = msgspec.json.Decoder(float_hook=Decimal)
 _objects = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
@@ -77,9 +78,18 @@ def lacking_keys(content: Content, source: Source, want: Want, sought: Collectio
             unproven &= ~has_key[:, good].any(axis=1)
         if not unproven.any():
             break
-    if not has_good_record:  # nothing lands, whatever the file lacks
-        return Lacking((), ())
+    if not has_good_record:  # nothing lands, so no column is missed
+        unseen[:] = False
     return Lacking(tuple(compress(names, unproven)), tuple(compress(names, unseen)))
+
+
+def lacking_in_first(content: Content, source: Source, want: Want) -> tuple[str, ...]:
+    """The columns that the file's first good record has no key for."""
+    want = dataclasses.replace(want, notes_keys=True, batch_bytes=_FIRST_RECORDS_BYTES)
+    for batch in reader(content, source, Piece(source.begin.offset), want).batches():
+        if batch.has_keys and len(batch.seqs):
+            return tuple(compress(source.layout.present, ~batch.has_keys(batch.seqs[:1])[:, 0]))
+    return ()
 
 
 def _good_among(block: Block, rows: Int64s, source: Source, want: Want) -> Int64s:

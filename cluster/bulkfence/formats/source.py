@@ -36,6 +36,8 @@ class Layout(Struct, frozen=True, omit_defaults=True):
     """For JSON: the key that each column has at the start of the file, if it is there."""
     absent: tuple[str, ...] | None = None
     """For JSON that is loaded: the columns that no good record has a key for, and that the file therefore lacks."""
+    same_keys: bool = False
+    """For JSON: whether the load counts on every record having just the keys that are present."""
     verbatim: tuple[str, ...] = ()
     """For JSON: the columns that hold JSON themselves, so that a string keeps its quotes."""
 

@@ -197,7 +197,7 @@ class _Settler:
             found = Finding(choice, "values")
         has_only_misfit_commas = comma[k.MISFITS] and not (is_ambiguous or has_witness or point[k.MISFITS])
         if self._is_all and has_only_misfit_commas and found.basis == "convention":
-            return Settled(Spelling(","))  # no good value depends on it, and the rejects then name their true fault
+            return Settled(Spelling(",", is_guess=True))  # only so that the rejects name their true fault
 
         parted = (comma if found.choice == "," else point)[k.PARTED]
         is_usual = bool(known and known.groups and known.mark == found.choice) or found.choice == ","
@@ -214,6 +214,8 @@ class _Settler:
         point, comma = counts[k.WITH_POINT : k.WITH_COMMA], counts[k.WITH_COMMA :]
         if known and known.mark == "," == self._delimiter and point[k.EITHER] and not self._reading.is_correction:
             known = None  # between commas, memory never makes 1.250 a thousand and more
+        if known and known.mark == "." and comma[k.EITHER] and not known.groups:
+            known = None  # that points started fractions says little of what a comma does
         if remembered := self._from_memory(column, known):
             return remembered
         if column.type.kind in INTEGER_BYTES and self._is_all:
@@ -269,10 +271,10 @@ class _Settler:
 
     def _expected_order(self, counts: Sequence[int], column: Column, known: Spelling | None) -> Finding | None:
         remembered = self._from_memory(column, known)
-        if counts[k.DOTTED] * 2 <= counts[k.UNORDERED] or (remembered and remembered.is_binding):
+        if counts[k.DOTTED] * 2 < max(counts[k.UNORDERED], 1) or (remembered and remembered.is_binding):
             return remembered
         # Those who write dates with points put the day first.
-        return DOUBT if "mdy" in _choices_seen(column, self._reading) else Finding("dmy", "convention", is_firm=True)
+        return DOUBT if "mdy" in _choices_seen(column, self._reading) else Finding("dmy", "convention")
 
 
 def _majority(own: Witnesses, prior: Finding | None) -> str:

@@ -43,6 +43,7 @@ class TextReader:
         self._want = want
         self._high = piece.high if piece.high is not None else 1 << 62
         is_json = source.layout.format == "jsonl"
+        self._notes_keys = is_json and want.notes_keys
         is_base64 = is_json or want.reading.base64
         self._as_json = [each.type.is_nested or (is_base64 and each.type.kind == "VARBINARY") for each in columns]
         types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
@@ -135,6 +136,7 @@ class TextReader:
         records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
         self._builder.begin(capacity)
         doomed = self._doomed(capacity)
+        has_keys = np.empty((self._scanner.fields, capacity), bool) if self._notes_keys else None
         while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
             room = min(self._block, capacity - count)
             scratch = int(cursor[s.SCRATCH])
@@ -142,11 +144,16 @@ class TextReader:
                 unescaped = scratch, int(cursor[s.SCRATCH])
                 if self._header:
                     self._mark_headers(window, records[:, count : count + found])
+                if has_keys is not None:
+                    has_keys[:, count : count + found] = self._spans[:, :found] != 0
                 if doomed is not None:
                     records[s.FAULT, count : count + found] |= doomed[count : count + found]
                 self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
                 count += found
         batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
+        if batch and has_keys is not None:
+            first_seq = extent.records
+            batch.has_keys = lambda seqs: has_keys[:, seqs - first_seq]
         extent.records += count
         extent.lines += int(cursor[s.LINES])
         extent.skipped_lines += int(cursor[s.SKIPPED])

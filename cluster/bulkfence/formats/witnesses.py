@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from bulkfence.tables.spelling import Basis
 
 _CLEAR_MAJORITY = 4
-_STRAY_SHARE = 0.02
+_STRAY_SHARE = 0.1
 
 
 @dataclass(frozen=True)

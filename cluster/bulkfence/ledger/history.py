@@ -17,6 +17,8 @@ from bulkfence.storage import FileInfo, Store, lasting_name
 from bulkfence.storage.paths import real_paths
 from bulkfence.tables.spelling import Precedent, Spelling
 
+_NO_FILES_DELIMITER = "\n"
+
 
 class Commit(Struct, frozen=True, omit_defaults=True):
     load_id: str
@@ -76,8 +78,8 @@ class History:
         for commit in self.commits:
             found += commit.precedents
             for column, spelling in commit.spellings.items():
-                # With no delimiter on record, a decimal comma is trusted only where it is usual.
-                found.append(Precedent(column, ";" if spelling.choice == "," else None, spelling))
+                # Files with plain numbers left no trace then, so a mark settles nothing. It can still disagree.
+                found.append(Precedent(column, None if spelling.order else _NO_FILES_DELIMITER, spelling))
         return tuple(dict.fromkeys(found))
 
     def extended(self, commit: Commit, version: int) -> int:

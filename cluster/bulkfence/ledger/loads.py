@@ -51,7 +51,7 @@ class LoadFolder:
         if not is_local(self.url):
             return
         make_folder(self.url)
-        bar(self.url, barred_from((source.file.url for source in plan.sources), os.stat(self.url).st_gid))
+        bar(self.url, barred_from((source.file.url for source in plan.sources), self.url))
         if plan.sources:
             with self.home.store.staged(f"{self.work(plan.generation)}/reserve") as draft, open(draft, "wb") as file:
                 file.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room on a disk that compresses

@@ -30,6 +30,10 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     order_by: str | None = None
     fields: tuple[Column, ...] = ()
     groups: tuple[Group, ...] = ()
+    absent: Literal["keep", "null"] | None = None
+    """What a key that a JSON record lacks does to a stored row. With None, all records must have the same keys."""
+    allow_missing_keys: bool = False
+    """Whether a JSON file may lack columns throughout, as the files that a table was inferred from do."""
     derived_from: str | None = None
     """For a replace by rows that were read from the table itself, a digest of the table's rows as they were read."""
     resubmits: str | None = None
@@ -48,6 +52,10 @@ class Intent(Struct, frozen=True, omit_defaults=True):
         if not self.has_program and table.kind != "postgres":
             return table.columns
         return self.fields or tuple(msgspec.structs.replace(column, nullable=True) for column in table.columns)
+
+    @property
+    def updates_by_key(self) -> bool:
+        return self.mode in ("upsert", "update")
 
     @property
     def replaces_all(self) -> bool:
@@ -77,10 +85,17 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     split_size: int
     split_files: int = 256
     """The most small files in one split. Version 1 always had the default."""
+    version: int = 2
+    """That of its format when it was made."""
     typed: tuple[str, ...] = ()
     """The files, folders and globs that the command named."""
     replaced_rows: str = ""
     """For a replace, a digest of the rows that it was to remove when it began."""
+    keys_differ: bool = False
+    """Whether JSON records turned out to differ in their keys, and nothing says what that means.
+
+    The load then runs as with `absent="keep"`. That is right if only rejects differ, and is refused otherwise.
+    """
     drafts: tuple[Table, ...] = ()
     """The tables that a dry run would have created."""
 
@@ -112,6 +127,8 @@ class PieceResult(Struct, frozen=True, omit_defaults=True):
     ignored: int = 0
     first_good: tuple[int, ...] = ()
     """The numbers of its first few records that were not rejected."""
+    key_counts: tuple[int, ...] = ()
+    """Where JSON records keep what they have no key for: by field, how many of those that landed have one."""
 
 
 class Waits(Struct, frozen=True, array_like=True):
@@ -229,6 +246,10 @@ class Report(Struct):
     spellings: dict[str, list[SpellingUsed]] = {}
     """By column, each that is not the plain one."""
     skipped_sources: list[str] = []
+    foreign_files: list[str] = []
+    """Those that a replace left in an external table's folder, since they do not read as its data."""
+    is_repeat: bool = False
+    """Whether nothing was done because a load of this id has already ended."""
     resubmits: str | None = None
     hint: str | None = None
     """An option that would mend most of the rejects."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from bulkfence.engines.pool import Caller
-from bulkfence.errors import Error, WorkLost
+from bulkfence.errors import Error, KeysDiffer, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
@@ -22,6 +22,10 @@ from bulkfence.targets import open_target
 
 _CHECK_SECONDS = 0.2
 _MOST_PLANS = 5
+
+
+class _CallbackFailed(Exception):
+    """Keeps what the caller's callback raised from being taken for a failure of the load."""
 
 
 class Driver:
@@ -42,8 +46,10 @@ class Driver:
                 raise
             except (Error, OSError) as error:
                 report = self._after_failure(error)
-            except BaseException:  # Ctrl-C, or the caller's own callback; the process may well live on
+            except BaseException as error:  # Ctrl-C, or the caller's own callback; the process may well live on
                 self._leave(self._execution.report("stopped"))
+                if isinstance(error, _CallbackFailed) and error.__cause__:
+                    raise error.__cause__ from None
                 raise
             if report.state == "stopped":
                 self._leave(report)
@@ -58,16 +64,29 @@ class Driver:
     def _to_the_end(self) -> Report:
         for _ in range(_MOST_PLANS):
             old = self._execution.plan
+            keys_differ = old.keys_differ
             try:
                 return self._settle() or self._execution.run()
+            except KeysDiffer:
+                keys_differ = True
             except (StalePlan, WorkLost):
                 if report := self._settle():
                     return report
+            intent = replace(old.intent, allow_missing_keys=True) if old.version < 3 else old.intent
+            if keys_differ:
+                intent = replace(intent, absent="keep")
             plan = make_plan(
-                lambda: self._caller, old.load_id, old.started, old.table, self._target, old.intent, old.files,
+                lambda: self._caller, old.load_id, old.started, old.table, self._target, intent, old.files,
                 old.split_size,
             )  # fmt: skip
-            plan = replace(plan, typed=old.typed, drafts=old.drafts, replaced_rows=old.replaced_rows)
+            plan = replace(
+                plan,
+                intent=old.intent,
+                keys_differ=keys_differ,
+                typed=old.typed,
+                drafts=old.drafts,
+                replaced_rows=old.replaced_rows,
+            )
             self._folder.save_plan(plan)
             self._journal.append(generation=plan.generation, resumed_bytes=0)
             self._execution = Execution(self._caller, self._journal, plan, self._target, self._look_up)
@@ -83,7 +102,10 @@ class Driver:
         return report
 
     def _look_up(self, report: Report) -> bool:
-        self._watch.progress(report)
+        try:
+            self._watch.progress(report)
+        except (Error, OSError) as error:
+            raise _CallbackFailed from error
         if time.monotonic() - self._last_check >= _CHECK_SECONDS:
             self._last_check = time.monotonic()
             self._journal.require_ownership()

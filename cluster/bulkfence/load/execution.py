@@ -1,14 +1,17 @@
 """One plan of a load, from its recovery points to its commit."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, cast
 
+from msgspec.structs import replace
+
 from bulkfence import failpoints
 from bulkfence.engines.pool import Caller
 from bulkfence.errors import AccessFailed, Error, Refused, TooManyRejects, WorkLost
+from bulkfence.formats.source import Source
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.records import DataFile, Manifest, Plan, RecoveryPoint, Report, State
 from bulkfence.load.commit import StaleDecisions, StalePlan, commit, loaded_ranges, require_fresh
@@ -17,7 +20,7 @@ from bulkfence.load.limit import HOPELESS_RECORDS, RejectLimit
 from bulkfence.load.method import Method, method_of
 from bulkfence.load.outcome import MOST_TRIES, tries
 from bulkfence.load.rejects import publish_rejects, rejects_folder
-from bulkfence.load.replace import data_files_among
+from bulkfence.load.replace import foreign_among
 from bulkfence.load.sink import SinkChannel, sink_on
 from bulkfence.load.splits import Partitions
 from bulkfence.load.tally import Tally
@@ -33,6 +36,25 @@ from bulkfence.work.segments import WorkFolder
 
 def _exhaust(steps: Iterator[object]) -> None:
     deque(steps, maxlen=0)
+
+
+def _reads_as_in_version_2(source: Source) -> bool:
+    """Such a plan does not know which keys a JSON file lacks, nor whether a format's dates have separators."""
+    return not (source.layout.keys or any(spelling.short_years for spelling in source.layout.spellings.values()))
+
+
+def _require_same_keys(plan: Plan, points: list[RecoveryPoint]) -> None:
+    landed, with_key = Counter[int](), Counter[tuple[int, int]]()
+    for piece in (piece for point in points for piece in point.pieces):
+        landed[piece.source] += piece.extent.records - piece.input_rejected - piece.rejected - piece.ignored
+        with_key.update({(piece.source, field): count for field, count in enumerate(piece.key_counts)})
+    for (number, field), count in with_key.items():
+        if 0 < count < landed[number]:
+            source = plan.sources[number]
+            raise Refused(
+                f"Some records of {source.file.url} have a key for {source.layout.fields[field]}, and others do not. "
+                "Pass --absent keep to leave such a column as it is, or --absent null to set it to NULL."
+            )
 
 
 class Execution:
@@ -65,8 +87,8 @@ class Execution:
         plan = self.plan
         if not plan.sources:
             return self.report("skipped")
-        if any(source.layout.keys and source.layout.absent is None for source in plan.sources):
-            raise StalePlan  # before version 3, a plan did not know which keys its JSON files lack
+        if plan.version < 3 and not all(map(_reads_as_in_version_2, plan.sources)):
+            raise StalePlan
         if self._resumed_bytes:
             require_fresh(plan, self._target.snapshot().history())
             self._journal.append(resumed_bytes=self._resumed_bytes)
@@ -88,7 +110,8 @@ class Execution:
         plan, layouts = self.plan, [source.layout for source in self.plan.sources]
         fields = [[name for name in layout.fields if name] for layout in layouts]
         absent = [layout.absent or () for layout in layouts]
-        return method_of(plan.table, self._target, plan.intent, fields, plan.started, absent if any(absent) else ())
+        intent = replace(plan.intent, absent="keep") if plan.keys_differ else plan.intent
+        return method_of(plan.table, self._target, intent, fields, plan.started, absent if any(absent) else ())
 
     @property
     def _empties_a_folder(self) -> bool:
@@ -182,7 +205,8 @@ class Execution:
             self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
         if not method.has_statements:
             decided.data_files += decider.gather(self._points())
-        decided.removed += data_files_among(self._caller, plan.table, old_files)
+        decided.foreign = foreign_among(self._caller, plan.table, old_files)
+        decided.removed += sorted({file.url for file in old_files} - set(decided.foreign))
         if plan.intent.mode == "replace" and not plan.intent.dry_run:
             decider.require_no_orphans(around, self._data_files(decided), decided.removed)
         return decided
@@ -222,6 +246,9 @@ class Execution:
     def _finish(self, decided: Decided, still_holds: Callable[[Snapshot], bool]) -> Report:
         plan = self.plan
         report = self.report("checked" if plan.intent.dry_run else "committed")
+        if plan.keys_differ:
+            _require_same_keys(plan, self._points())
+        report.foreign_files = decided.foreign
         error_files = self._publish_rejects(report)
         if plan.intent.dry_run:
             return report

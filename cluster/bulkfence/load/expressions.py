@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 import pyarrow as pa
 import sqlglot
@@ -13,6 +14,7 @@ from bulkfence.tables.arrow import arrow_type, default_value
 from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import headline, query
+from bulkfence.tables.key_fields import key_field
 from bulkfence.tables.types import INTEGER_BYTES
 from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
 
@@ -63,6 +65,19 @@ class Scope:
             raise Refused(f"{where}: there is no field {name}. The fields are {names} and {SOURCE_FILE}.")
         field = self._offered[name.lower()]
         self.used += [field] * (field not in self.used)
+        return f"f{self.used.index(field)}"
+
+    def if_given(self, index: int, value: Value, *, otherwise: Literal["stored", "default"]) -> Value:
+        """A column's value where the record has a key for it."""
+        name = self._table.columns[index].name
+        fallback = self.column(name) if otherwise == "stored" else self.default(index).sql
+        if value.can_fail:
+            fallback = f"struct_pack(v := {fallback}, ok := true)"
+        return Value(f"CASE WHEN {self._key_field(name)} THEN {value.sql} ELSE {fallback} END", value.can_fail)
+
+    def _key_field(self, column: str) -> str:
+        if (field := key_field(column)) not in self.used:
+            self.used.append(field)
         return f"f{self.used.index(field)}"
 
     def column(self, name: str) -> str:

@@ -6,7 +6,7 @@ import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from bulkfence import failpoints
 from bulkfence.engines.pool import Caller
@@ -65,6 +65,8 @@ class Decided:
     """By split."""
     data_files: list[DataFile]
     removed: list[str]
+    foreign: list[str] = field(default_factory=list)
+    """Files that a replace leaves in an external table's folder."""
 
 
 class Decider:

@@ -12,6 +12,7 @@ from bulkfence.ledger.records import Intent
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml import Program
 from bulkfence.tables.filters import Check, Filter
+from bulkfence.tables.key_fields import column_behind
 from bulkfence.targets.partitions import fits_a_folder_name
 from bulkfence.work.copy_staging import CopyStaging
 from bulkfence.work.keys.staging import Staging
@@ -84,7 +85,8 @@ def method_of(
         """Fields that the user declared are checked even where no statement uses them."""
         names = {each.name for each in (*used, *(column for check in checks for column in check.filter.columns))}
         columns = intent.fields or tuple(each for each in intent.offered(table) if each.name in names)
-        return Intake(columns, intent.reading, started, checks=checks)
+        key_fields = tuple(field for field in used if column_behind(field))
+        return Intake((*columns, *key_fields), intent.reading, started, checks=checks)
 
     if is_on_server:
         from bulkfence.load.server_program import compile_for_server

@@ -186,6 +186,9 @@ class LoadOptions(ReadOptions):
     order_by: str | None = Field(
         default=None, description="Apply records in this column's order, and ignore one older than the stored row."
     )
+    absent: Literal["keep", "null"] | None = Field(
+        default=None, description="In an upsert or update from JSON, what a key that a record lacks does: keep or null."
+    )
     load_id: str | None = Field(
         default=None, description="Your own name for the load. Using it again resumes or skips."
     )
@@ -204,8 +207,20 @@ class LoadOptions(ReadOptions):
         mode = self.mode or ("replace" if self.replace_where else "insert")
         if self.replace_where and mode != "replace":
             raise Refused(f"replace_where goes with the mode replace, not {mode}.")
-        flags = self.allow_missing, self.force, self.allow_changed, self.dry_run
-        return Intent(self.reading(), mode, *flags, self.replace_where, self.order_by)
+        if self.absent and mode not in ("upsert", "update"):
+            raise Refused(f"absent goes with the modes upsert and update, not {mode}.")
+        return Intent(
+            reading=self.reading(),
+            mode=mode,
+            allow_missing=self.allow_missing,
+            force=self.force,
+            allow_changed=self.allow_changed,
+            dry_run=self.dry_run,
+            replace_where=self.replace_where,
+            order_by=self.order_by,
+            absent=self.absent,
+            allow_missing_keys=self.infer,
+        )
 
     def split_bytes(self) -> int | None:
         return parse_size(self.split_size, "split_size") if self.split_size else None

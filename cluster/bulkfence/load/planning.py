@@ -19,6 +19,7 @@ from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
 from bulkfence.storage.paths import real_paths
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.key_fields import column_behind
 from bulkfence.targets.base import Target
 from bulkfence.work.probe import Probe
 
@@ -62,7 +63,8 @@ def make_plan(
         loaded_by,
         split_size or _split_size(sum(map(estimated_size, sources)), engines, table),
         _files_at_once(len(sources), engines),
-        replaced_rows=rows_digest(table, snapshot, method.replaced) if intent.mode == "replace" else "",
+        version=Plan.FORMAT_VERSION,
+        replaced_rows=rows_digest(table, snapshot, method) if intent.mode == "replace" else "",
     )
 
 
@@ -83,7 +85,7 @@ def _probe(
 ) -> list[Source]:
     pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
     size = min(-(-len(pairs) // caller.engines), _files_at_once(len(pairs), caller.engines))
-    needed = method.intake.columns
+    needed = tuple(column for column in method.intake.columns if not column_behind(column))
     template = Probe(
         files=[],
         columns=intent.offered(table),
@@ -92,6 +94,7 @@ def _probe(
         originals=intent.originals,
         alternatives=intent.alternatives,
         sought=_sought(table, intent, needed),
+        same_keys=intent.updates_by_key and not intent.absent,
         json_columns=method.on_server.json_columns if method.on_server else (),
     )
     probes = (dataclasses.replace(template, files=pairs[at : at + size]) for at in range(0, len(pairs), size))
@@ -113,15 +116,21 @@ def _probe(
 
 def _sought(table: Table, intent: Intent, needed: Sequence[Column]) -> set[str]:
     """The columns for which a file that lacks them does not simply load NULL."""
-    if intent.mode in ("upsert", "update"):
-        return {column.name for column in intent.offered(table)}
-    return {column.name for column in needed if column.default or not intent.allow_missing}
+    if intent.updates_by_key:
+        return {column.name for column in intent.offered(table) if intent.absent == "keep"}
+    return {column.name for column in needed if column.default or not _may_lack_keys(intent)}
+
+
+def _may_lack_keys(intent: Intent) -> bool:
+    """A field that only one group uses is missing whenever that group has no record."""
+    return bool(intent.allow_missing or intent.allow_missing_keys or intent.groups or intent.resubmits)
 
 
 def _require_columns(needed: Sequence[Column], intent: Intent, source: Source, unmentioned: Sequence[str]) -> None:
     layout, url = source.layout, source.file.url
     present = set(layout.fields) - {None, *unmentioned}
-    missing = [column.name for column in needed if column.name not in present and not column.default]
+    enough = set(layout.fields) if _may_lack_keys(intent) else present
+    missing = [column.name for column in needed if column.name not in enough and not column.default]
     others = ", ".join(layout.left_out[:10])
     is_refused = (missing and not intent.allow_missing) or (others and not present)
     if is_refused and "\ufffd" in others:

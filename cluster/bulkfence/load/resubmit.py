@@ -8,11 +8,14 @@ from bulkfence.errors import Refused
 from bulkfence.formats.source import Layout, Source
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Intent, Plan, Report
+from bulkfence.load.options import LoadOptions
 from bulkfence.load.rejects import bad_folder
 from bulkfence.storage import FileInfo
 
 
-def intent_for(folder: LoadFolder, plan: Plan, report: Report, files: Sequence[FileInfo], dry_run: bool) -> Intent:
+def intent_for(
+    folder: LoadFolder, plan: Plan, report: Report, files: Sequence[FileInfo], options: LoadOptions
+) -> Intent:
     with_rejects = {bad_files.source for bad_files in report.bad_files}
     by_folder = {
         bad_folder(folder, plan, number).rpartition("/")[2]: source
@@ -34,7 +37,8 @@ def intent_for(folder: LoadFolder, plan: Plan, report: Report, files: Sequence[F
         replace_where=None,
         force=False,
         allow_changed=False,
-        dry_run=dry_run,
+        dry_run=options.dry_run,
+        absent=options.absent or plan.intent.absent if plan.intent.updates_by_key else None,
         resubmits=folder.load_id,
         originals=originals,
         alternatives=alternatives,

@@ -1,8 +1,10 @@
 """Compiles a load's groups for PostgreSQL, which then applies the records itself, so that its own rules all hold."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 import pyarrow as pa
 from sqlglot import exp
@@ -52,7 +54,7 @@ class ServerProgram:
     replaced: str
     """The condition on the rows that a replace takes away."""
     json_columns: tuple[str, ...]
-    """Those that are text to us and JSON to the server."""
+    """The fields that are text to us and JSON to the server."""
 
 
 class _ServerScope(Scope):
@@ -61,6 +63,7 @@ class _ServerScope(Scope):
     def __init__(self, table: Table, intent: Intent, started: datetime, server: dict[str, ServerColumn]) -> None:
         super().__init__(table, intent.offered(table), started, intent.reading.round)
         self._server, self._is_for_server = server, False
+        self._uses, self._uses_as_json = Counter[str](), Counter[str]()
 
     def field(self, name: str, where: str) -> str:
         plain = super().field(name, where)
@@ -79,6 +82,7 @@ class _ServerScope(Scope):
 
     def for_server(self, node: exp.Expr, where: str, names: str) -> str:
         self.type_of(self.sql(node, where, names), where)
+        self._uses.update(field.name.lower() for field in node.find_all(exp.Placeholder))
         node = self._as_duckdb_means_it(node.copy(), where, names)
         self._is_for_server, self.dialect = True, "postgres"
         try:
@@ -111,11 +115,29 @@ class _ServerScope(Scope):
     def default(self, index: int) -> Value:
         return Value("DEFAULT")
 
+    def json_fields(self, by_name: bool) -> tuple[str, ...]:
+        """The text fields that go nowhere but straight into JSON columns. Without groups, a field's name says where."""
+        if by_name:
+            names = {name.lower() for name, column in self._server.items() if column.base in _JSON_TYPES}
+        else:
+            names = {name for name, count in self._uses_as_json.items() if count == self._uses[name]}
+        return tuple(field.name for name, field in self._offered.items() if name in names and field.type.is_text)
+
+    def if_given(self, index: int, value: Value, *, otherwise: Literal["stored", "default"]) -> Value:
+        name = self._table.columns[index].name
+        theirs = self._server[name]
+        fallback = (
+            f"t.{quoted(name)}" if otherwise == "stored" else f"CAST({theirs.default or 'NULL'} AS {theirs.base})"
+        )
+        return Value(f"CASE WHEN r.{self._key_field(name)} THEN {value.sql} ELSE {fallback} END")
+
     def assigned(self, node: exp.Expr, index: int, where: str, names: str) -> Value:
         if node.sql().upper() in ("DEFAULT", '"DEFAULT"'):
             return self.default(index)
         column, sql = self._table.columns[index], self.for_server(node, where, names)
         theirs = self._server[column.name]
+        if isinstance(node, exp.Placeholder) and theirs.base in _JSON_TYPES:
+            self._uses_as_json[node.name.lower()] += 1
         offered = self._offered.get(node.name.lower()) if isinstance(node, exp.Placeholder) else None
         is_same = offered is not None and offered.type == column.type
         field = super().field(node.name, where) if is_same and theirs.takes_as_sent(column.type) else None
@@ -187,7 +209,7 @@ def compile_for_server(
         copy_into,
         all_at_once,
         _replaced(scope, intent),
-        tuple(each.name for each in table.columns if each.type.is_text and server[each.name].base in _JSON_TYPES),
+        scope.json_fields(by_name=not intent.groups),
     )
 
 

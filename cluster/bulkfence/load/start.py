@@ -65,7 +65,7 @@ class Loader:
             what = "has no rejects" if report.state == "committed" else f"is {report.state}"
             raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
         table = Catalog(self._home).get(plan.table.name)
-        intent = intent_for(folder, plan, report, files, options.dry_run)
+        intent = intent_for(folder, plan, report, files, options)
         while True:
             with suppress(Superseded):
                 return self._load_unnamed(table, files, intent, options)
@@ -97,7 +97,7 @@ class Loader:
             )
         if last[1].state in ENDED:
             report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
-            report.skipped_sources = [file.url for file in plan.files]
+            report.skipped_sources, report.is_repeat = [file.url for file in plan.files], True
             return report
         if plan.intent != intent:
             raise Refused(
@@ -161,7 +161,7 @@ class Loader:
         self._require_unchanged(plan)
         _require_writable(plan.table, target, plan.files, plan.intent)
         if plan.intent.mode == "replace" and not (force or plan.intent.dry_run):
-            require_no_newer_rows(plan, target)
+            require_no_newer_rows(self._home, plan, target)
         caller = self._caller(plan.table, plan.intent, plan.files)
         journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
         return Driver(caller, journal, plan, self._watch).run()

@@ -86,10 +86,14 @@ def _from_mode(table: Table, intent: Intent, present: Sequence[Collection[str]],
             for index in wanted
         }
         key = [values.get(index) or scope.default(index) for index in keys]
+        changed = {index: value for index, value in values.items() if index not in keys}
+        if intent.absent == "keep":
+            values |= {index: scope.if_given(index, value, otherwise="default") for index, value in changed.items()}
+            changed = {index: scope.if_given(index, value, otherwise="stored") for index, value in changed.items()}
         insert = Statement(
             "insert", {index: values.get(index) or scope.default(index) for index in range(len(table.columns))}, key
         )
-        update = Statement("update", {index: value for index, value in values.items() if index not in keys}, key)
+        update = Statement("update", changed, key)
         statements = {"upsert": [update, insert], "update": [update], "delete": [Statement("delete", key=key)]}.get(
             mode, [insert]
         )

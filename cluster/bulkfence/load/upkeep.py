@@ -18,11 +18,11 @@ from bulkfence.load.outcome import committed_report, is_same_table, settle
 from bulkfence.load.status import ENDED, last_entry, report_of, status
 from bulkfence.storage import FileInfo
 from bulkfence.targets import open_target
+from bulkfence.targets.ownership import is_ours
 
 _NEVER_BEGUN_AFTER = timedelta(days=7)
 """An INSERT has no journal while its query runs."""
 _SHOWN_FILES = ("/input.bad", "/sql.bad", "/load.log")
-_DATA_FILES = ("part-", ".draft-")
 
 
 @dataclass
@@ -129,7 +129,7 @@ def _sweep_data(home: Home, plan: Plan, generation: str, manifest: Manifest | No
     store = home.storage.at(data)
     committed = manifest if manifest and manifest.generation == generation else None
     kept = {f"{data}/{file.path}" for file in committed.data_files} if committed else set()
-    written = (file for file in store.walk(data, hidden=True) if file.url.rpartition("/")[2].startswith(_DATA_FILES))
+    written = (file for file in store.walk(data, hidden=True) if is_ours(file.url))
     unused = [file for file in written if file.url not in kept]
     # The journal knows only what this home did. A copy of the home may have committed these very files.
     if unused and not committed and _has_table(home, plan) and target.snapshot().history().find(generation):

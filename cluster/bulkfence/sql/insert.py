@@ -66,7 +66,10 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
             raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
         staged = _Staged(home, pool, table, schema, (batch.rename_columns(names) for batch in rows))
-    return staged.load(overwrite, derived_from)
+    report = staged.load(overwrite, derived_from)
+    if staged.watch.stop.is_set():
+        raise Stopped(f"The INSERT into {table.name} committed as it was being stopped. No statement after it has run.")
+    return report
 
 
 def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, overwrite: bool) -> Report:
@@ -98,6 +101,7 @@ class _Staged:
         if None in matched:
             raise Refused(f"Table {table.name} has no column {schema.names[matched.index(None)]}.")
         self._pool, self._table, self._folder = pool, table, LoadFolder(home, new_id())
+        self.watch = Watch()
         self._files: list[FileInfo] = []
         self._rows_before: dict[str, int] = {}
         self._rows = 0
@@ -146,7 +150,7 @@ class _Staged:
         mode: Mode = "replace" if overwrite else "insert"
         intent = Intent(Reading(format="arrow"), mode, allow_missing=True, force=True, derived_from=derived_from)
         try:
-            report = Loader(folder.home, self._pool, Watch()).insert(folder, self._table, self._files, intent)
+            report = Loader(folder.home, self._pool, self.watch).insert(folder, self._table, self._files, intent)
         except Error as error:
             return self._after_failure(error)
         if report.state != "committed":

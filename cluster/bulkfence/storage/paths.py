@@ -4,6 +4,7 @@ import functools
 import os
 import stat
 from collections.abc import Iterable
+from pathlib import PurePath
 
 # Python holds a byte of a name that is not UTF-8 as a lone surrogate, which no document can store.
 # In a URL it is one of the last private-use characters instead.
@@ -43,13 +44,24 @@ def is_within(url: str, folder: str) -> bool:
     return url == folder or url.startswith(folder.rstrip("/") + "/")
 
 
-def barred_from(sources: Iterable[str], group: int) -> int:
-    """The permission bits that a copy of these files' records, owned by `group`, must not have."""
-    barred = 0
-    for found in (os.stat(as_path(url)) for url in sources if is_local(url)):
-        if not found.st_mode & stat.S_IROTH:
+def barred_from(sources: Iterable[str], copy: str) -> int:
+    """The permission bits that a copy of these files' records must not have."""
+    files = {as_path(url) for url in sources if is_local(url)}
+    folders = {
+        parent
+        for folder in set(map(os.path.dirname, files))
+        for parent in (PurePath(folder), *PurePath(folder).parents)
+    }
+    # A folder that also holds the copy keeps the same users out of both.
+    needs = [(path, stat.S_IROTH) for path in files] + [
+        (str(path), stat.S_IXOTH) for path in folders - set(PurePath(copy).parents)
+    ]
+    barred, group = 0, os.stat(copy).st_gid
+    for path, for_others in needs:
+        found = os.stat(path)
+        if not found.st_mode & for_others:
             barred |= stat.S_IRWXO
-            if not found.st_mode & stat.S_IRGRP or found.st_gid != group:
+            if not found.st_mode & for_others << 3 or found.st_gid != group:
                 return stat.S_IRWXO | stat.S_IRWXG
     return barred
 

@@ -19,7 +19,9 @@ from bulkfence.tables.types import quoted
 logging.getLogger("sqlglot").setLevel(logging.ERROR)  # what it cannot parse is refused here instead
 
 _PASSWORD = re.compile(
-    r"(://[^/@:\s']*:)(?:[^'\n]|'')*(?=@)|((?:password|secret)\w*['\"]?\s*=\s*)(?:'[^']*'|[^&\s']*)", re.IGNORECASE
+    r"(://[^/@:\s']*:)(?:[^'\n]|'')*(?=@)"  # before a URL's host
+    r"|((?:password|secret)\w*(?:=|' *= *))(?:'[^']*'|[^&\s']*)",  # among its options, or as a property
+    re.IGNORECASE,
 )
 
 

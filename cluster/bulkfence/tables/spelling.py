@@ -23,7 +23,7 @@ class Spelling(Struct, frozen=True, omit_defaults=True):
     basis: Basis = ""
     """What settled it. Empty if none of the column's values depends on it."""
     is_guess: bool = False
-    """The file reads the same in either order, so this is no precedent even for its own rejects."""
+    """The file's good records read the same either way, so this is no precedent even for its own rejects."""
 
     @property
     def choice(self) -> str:

@@ -14,9 +14,9 @@ from bulkfence.tables.definition import Table
 from bulkfence.tables.reading import FORMATS, SELF_DESCRIBING
 
 _OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}\.[\w.]+")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DOCUMENT = re.compile(
-    r"(readme|license)(\.txt)?|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|sh|sql|ya?ml|toml)",
-    re.IGNORECASE | re.DOTALL,
+    r"(README|LICENSE)(\.txt)?|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|sh|sql|ya?ml|toml)"
 )
 # Whichever program made a table, one of these lies in its top folder.
 _TABLE_MARK = re.compile(r"/(_delta_log/|_bulkfence/|metadata/[^/]*\.metadata\.json$)")
@@ -24,8 +24,9 @@ _HOME_FOLDERS = ("catalog", "iceberg", "loads", "log", "postgres", "unfinished")
 
 
 def is_ours(url: str) -> bool:
-    """Whether it has the name of a data file that bulkfence wrote."""
-    return bool(_OUR_DATA_FILE.fullmatch(url.rpartition("/")[2]))
+    """Whether it has the name of a data file that bulkfence wrote, or was writing."""
+    name = url.rpartition("/")[2]
+    return name.startswith(".draft-") or bool(_OUR_DATA_FILE.fullmatch(name))
 
 
 def has_own_suffix(url: str, table: Table) -> bool:
@@ -60,12 +61,20 @@ def require_own_folder(home: Home, table: Table, location: str) -> None:
     if any(is_within(folder, f"{home_folder}/{name}") for name in _HOME_FOLDERS):
         raise _shared(table, f"is part of the home {home.url}")
     for other, theirs in other_locations(home, table):
-        if other.kind == "folder":  # the same folder is the same table under another name
-            is_shared = holds(folder, theirs) and folder != theirs
+        if other.kind == "folder" and folder == theirs:  # which may be the same table under another name
+            is_shared = other.reading.format != table.reading.format or not _is_either_a_part(table, other)
+        elif other.kind == "folder":
+            is_shared = holds(folder, theirs) and not home.storage.at(theirs).stat(theirs)
         else:
             is_shared = holds(folder, theirs) or is_within(folder, theirs)
         if is_shared:
             raise _shared(table, f"overlaps that of table {other.name}")
+
+
+def _is_either_a_part(first: Table, second: Table) -> bool:
+    """Whether one has all the columns of the other."""
+    ours, theirs = ({column.name.lower() for column in table.columns} for table in (first, second))
+    return ours <= theirs or theirs <= ours
 
 
 def require_outside(table: Table, location: str, sources: Sequence[FileInfo]) -> None:
@@ -106,13 +115,12 @@ def delete_own_files(store: Store, table: Table, location: str) -> None:
 
 def _is_own(path: str, table: Table) -> bool:
     top, name = path.partition("/")[0], path.rpartition("/")[2]
-    if top == "_bulkfence" or name.startswith(("part-", ".part-", ".draft-")):
+    if top == "_bulkfence" or is_ours(path):
         return True
-    if table.kind == "delta":
-        return top in ("_delta_log", "_change_data")
-    if table.kind == "iceberg":
-        return top == "metadata" or (top == "data" and has_own_suffix(path, table))
-    return has_own_suffix(path, table)
+    if table.kind == "folder":
+        return has_own_suffix(path, table)
+    # Every other writer of Delta and Iceberg puts a UUID into the names of its files.
+    return top == "_delta_log" or bool(_UUID.search(name) and name.endswith((".parquet", ".avro", ".json", ".crc")))
 
 
 def _is_through_a_link(url: str, location: str, real_url: str, real_location: str) -> bool:

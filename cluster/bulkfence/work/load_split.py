@@ -22,6 +22,7 @@ from bulkfence.ledger.records import DataFile, PieceResult, Segment
 from bulkfence.tables.arrow import default_value
 from bulkfence.tables.definition import Column
 from bulkfence.tables.filters import Check
+from bulkfence.tables.key_fields import column_behind
 from bulkfence.tables.reading import Reading
 from bulkfence.work.data_files import SMALL_BYTES, Destination
 from bulkfence.work.keys.staging import Staging
@@ -148,15 +149,21 @@ class _Decoding:
         present = set(source.layout.present)
         lacking = (column for column in intake.columns if column.name not in present)
         defaults = {column.name: default_value(column, intake.started) for column in lacking}
-        want = replace(self._want(source), doomed=doomed if len(doomed) else None)
+        key_fields = {column.name: name for column in intake.columns if (name := column_behind(column))}
+        defaults |= {field: pa.scalar(name in present) for field, name in key_fields.items()}
+        notes_keys = bool(key_fields) or source.layout.same_keys
+        want = replace(self._want(source), doomed=doomed if len(doomed) else None, notes_keys=notes_keys)
         rows = PieceRows(stored, source, piece, want, defaults, intake.partitioned_by, intake.checks)
         total, refused, ignored, good, done, first_good = 0, 0, 0, 0, 0, list[int]()
+        key_counts = np.zeros(len(source.layout.fields) if key_fields and source.layout.keys else 0, np.int64)
         for batch in rows:
             if len(doomed) and (due := int(np.searchsorted(doomed, batch.reach))) > done:
                 ignored += _carry_out(batch, verdicts.slice(done, due - done), doomed[done:due])
                 done = due
             first_good += batch.seqs[: GOOD_RECORDS_NOTED - len(first_good)].tolist()
             good += len(batch.seqs)
+            if key_fields and batch.has_keys:
+                key_counts += batch.has_keys(batch.seqs).sum(axis=1)
             if batch.rejects:
                 rejects = batch.sorted_rejects()
                 total += len(rejects)
@@ -167,7 +174,11 @@ class _Decoding:
             self._resumed = time.perf_counter()
         if good + total + ignored != rows.extent.records:
             raise Error(f"The records of {source.file.url} do not add up, which is a fault in bulkfence.")
-        self.results.append(PieceResult(number, rows.extent, total - refused, refused, ignored, tuple(first_good)))
+        self.results.append(
+            PieceResult(
+                number, rows.extent, total - refused, refused, ignored, tuple(first_good), tuple(key_counts.tolist())
+            )
+        )
 
     def _want(self, source: Source) -> Want:
         intake, output = self._split.intake, self._split.output

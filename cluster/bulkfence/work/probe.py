@@ -43,6 +43,8 @@ class Probe:
     """Where that is not certain, the layouts of the other sources that they may have come from."""
     sought: Collection[str] = ()
     """The columns for which it matters whether a JSON file lacks them throughout."""
+    same_keys: bool = False
+    """Whether to take the keys of a JSON file's first record for those of all."""
     json_columns: tuple[str, ...] = ()
 
     def describe(self) -> str:
@@ -78,7 +80,8 @@ class Probe:
             spelling = layout.spellings.get(column.name, Spelling())
             is_settled = spelling.order if column.type.is_temporal else spelling.mark
             if is_settled and not spelling.is_guess and column.name in layout.fields:
-                yield Precedent(column.name, None, spelling)
+                # An editor that saves it with another delimiter may well use another decimal mark.
+                yield Precedent(column.name, None if column.type.is_temporal else layout.delimiter, spelling)
 
     def _source(self, content: Content, file: FileInfo) -> Source:
         reading, original = self._reading(file), self.originals.get(file.url)
@@ -95,19 +98,28 @@ class Probe:
         finding = self._against_table(content, source, loaded)
         if finding.source is None or source.layout.format != "jsonl":
             return finding
-        from bulkfence.formats.jsonl import lacking_keys  # the driver imports this module too, and needs no kernels
+        from bulkfence.formats import jsonl  # the driver imports this module too, and needs no kernels
 
-        sought, verbatim = set(self.sought), self.json_columns
-        if original := self.originals.get(file.url):
-            # A record that lacks a key which the rest of its source had is NULL there, as it would have been.
-            sought -= set(original.layout.present)
-            verbatim = original.layout.verbatim
-        elif not any(source.layout.keys):  # it may be the wrong file altogether
-            sought = set(source.layout.present)
+        original, want = self.originals.get(file.url), Want(self.columns, self._reading(file))
+        verbatim = original.layout.verbatim if original else self.json_columns
         source = replace(source, layout=replace(source.layout, verbatim=verbatim))
-        lacking = lacking_keys(content, source, Want(self.columns, self._reading(file)), sought) if sought else ((), ())
-        layout = replace(source.layout, absent=lacking[0])
-        return Finding(replace(finding.source, layout=layout), finding.changed, unmentioned=lacking[1])
+        if self.same_keys and any(source.layout.keys):
+            absent = jsonl.lacking_in_first(content, source, want)
+            unmentioned: tuple[str, ...] = ()
+        elif sought := self._sought(source, original):
+            absent, unmentioned = jsonl.lacking_keys(content, source, want, sought)
+        else:
+            absent = unmentioned = ()
+        layout = replace(source.layout, absent=absent, same_keys=self.same_keys)
+        return Finding(replace(finding.source, layout=layout), finding.changed, unmentioned)
+
+    def _sought(self, source: Source, original: Source | None) -> set[str]:
+        if not any(source.layout.keys):  # it may be the wrong file altogether
+            return set(source.layout.present)
+        if original and not (original.layout.keys and original.layout.absent is None):
+            # A record that lacks a key which the rest of its source had gets NULL, as it would have there.
+            return set(self.sought) - set(original.layout.present)
+        return set(self.sought)
 
     def _against_table(self, content: Content, source: Source, loaded: Loaded | None) -> Finding:
         offset = source.begin.offset

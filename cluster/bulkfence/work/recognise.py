@@ -27,7 +27,7 @@ class RecogniseFiles:
         return [file.url for file in self.files if not self._is_data(context, file)]
 
     def _is_data(self, context: Context, file: FileInfo) -> bool:
-        """Its start must have the table's fields. Whether their values fit is another matter."""
+        """A record near its start must have the table's fields. Whether their values fit is another matter."""
         reading = self.table.reading
         format_ = format_of(format_name(file.url, reading))
         try:
@@ -37,7 +37,7 @@ class RecogniseFiles:
                     return False
                 want = Want((), reading, batch_bytes=MIB)
                 first = next(format_.reader(content, source, Piece(source.begin.offset), want).batches(), None)
-                return first is None or len(first.seqs) > len(first.sorted_rejects())
+                return first is None or len(first.seqs) > 0
         except MemoryError:
             raise
         except Exception as error:  # each library has its own for a file of another format

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence import liveness
+from bulkfence.errors import KeysDiffer
 from bulkfence.formats.batch import Batch, Want, table_of
 from bulkfence.formats.faults import Fault
 from bulkfence.formats.registry import format_of
@@ -16,6 +17,7 @@ from bulkfence.formats.stored import StoredContent
 from bulkfence.formats.streams import open_content
 from bulkfence.tables.arrow import constant
 from bulkfence.tables.filters import Check
+from bulkfence.tables.key_fields import column_behind
 
 
 class PieceRows:
@@ -42,6 +44,7 @@ class PieceRows:
             reader = format_of(source.layout.format).reader(content, source, piece, self._want)
             self.extent = reader.extent
             for batch in reader.batches():
+                self._require_same_keys(batch)
                 self._complete(batch)
                 self._check(batch)
                 batch.left_out = self._want.left_out
@@ -49,6 +52,13 @@ class PieceRows:
                 yield batch
             self.extent.left_out = tuple(sorted(self._want.left_out))
         self._stored.require_unchanged()
+
+    def _require_same_keys(self, batch: Batch) -> None:
+        layout = self.source.layout
+        if layout.same_keys and batch.has_keys:
+            expected = np.array([name not in (layout.absent or ()) for name in layout.fields])
+            if (batch.has_keys(batch.seqs) != expected[:, None]).any():
+                raise KeysDiffer(f"The records of {self.source.file.url} differ in their keys.")
 
     def _complete(self, batch: Batch) -> None:
         rows, columns = batch.rows, self._want.columns
@@ -62,6 +72,8 @@ class PieceRows:
                 read[column.name] = pa.repeat(
                     constant(None, column.type) if isinstance(value, Fault) else value, len(rows)
                 )
+                if batch.has_keys and (name := column_behind(column)):
+                    read[column.name] = pa.array(batch.has_keys(batch.seqs)[self.source.layout.fields.index(name)])
             batch.rows = table_of([read[column.name] for column in columns], columns, len(rows))
             for column, value in lacking.items():
                 if isinstance(value, Fault):

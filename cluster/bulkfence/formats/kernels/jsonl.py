@@ -10,23 +10,28 @@ from bulkfence.formats.kernels.spans import LINES, POSITION, QUOTED, SCRATCH, SK
 from bulkfence.formats.kernels.text import same_bytes
 
 NOT_JSON, REPEATED_KEY = 0, 1
-# The columns of `memory`: what came before each value of the last record, and which field that was.
+# The columns of `memory`: what came before each value of the last record, and what its key matched.
 MEMORY_SLOTS = 3
-_LEAD_START, _LEAD_LENGTH, _FIELD = range(MEMORY_SLOTS)
+_LEAD_START, _LEAD_LENGTH, _MATCH = range(MEMORY_SLOTS)
 
 _UNDERSCORE = ord("_")
 _FNV_START, _FNV_PRIME = 0xCBF29CE484222325 - (1 << 64), 0x100000001B3
 _MISSING = -1
 UNKNOWN_KEY, NO_COLUMN = -1, -2
-"""In place of a field: a key that `keys` does not have, and one that it has as filling no column."""
+"""In place of a match: a key that `keys` does not have, and one that it has as filling no column."""
+# The columns of `notes`, which has a row for each field.
+VERBATIM, WAS_OUTRANKED, _RANK = range(3)
+NOTE_SLOTS = 3
 
 
 @kernel
 def scan_json(
-    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, verbatim: Bytes, memory: Int64s, unknown: Int64s,
+    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, notes: Bytes, memory: Int64s, unknown: Int64s,
     cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int,
 ) -> int:  # fmt: skip
-    """`keys` has rows of (`key_hash`, field), sorted. A span is 0 only where the record lacks the key.
+    """`keys` has sorted rows of (`key_hash`, twice the field, plus one for a spelling that is not the column's own).
+
+    A span is 0 only where the record lacks the key.
 
     It stops after a record with unknown keys. `unknown` then has their number and their spans, if it has room for any.
     """
@@ -42,7 +47,7 @@ def scan_json(
         if byte_at(buffer, start) != j.OPEN_OBJECT and is_spaces(buffer, start, body_end):
             cursor[SKIPPED] += 1
         else:
-            problem = _scan_object(buffer, start, body_end, keys, verbatim, memory, unknown, cursor, spans, count)
+            problem = _scan_object(buffer, start, body_end, keys, notes, memory, unknown, cursor, spans, count)
             if problem >= 0 and unknown[0]:  # a broken line's keys are no news, and must be met anew in a sound one
                 unknown[0] = 0
                 memory[:, _LEAD_LENGTH] = 0
@@ -58,7 +63,7 @@ def scan_json(
 
 @inlined
 def _scan_object(
-    buffer: Bytes, at: int, end: int, keys: Int64s, verbatim: Bytes, memory: Int64s, unknown: Int64s, cursor: Int64s,
+    buffer: Bytes, at: int, end: int, keys: Int64s, notes: Bytes, memory: Int64s, unknown: Int64s, cursor: Int64s,
     spans: Int64s, row: int,
 ) -> int:  # fmt: skip
     """Returns what is wrong, or -1."""
@@ -66,7 +71,7 @@ def _scan_object(
     while True:
         # Records tend to repeat the last one's keys byte for byte, so try that before parsing.
         slot = min(member, len(memory) - 1)
-        length, field = memory[slot, _LEAD_LENGTH], memory[slot, _FIELD]
+        length, match = memory[slot, _LEAD_LENGTH], memory[slot, _MATCH]
         if 0 < length < end - at and same_bytes(buffer, memory[slot, _LEAD_START], at, length):
             at = j.skip_spaces(buffer, at + length)
         else:
@@ -87,17 +92,17 @@ def _scan_object(
             quoted_key = span_of(key - 1, key_end + 1)
             if escaped:
                 key, key_end = cursor[SCRATCH], j.unescape(buffer, key, key_end, cursor[SCRATCH])
-            field = _field_of(buffer, key, key_end, keys)
-            if field == UNKNOWN_KEY and unknown[0] + 1 < len(unknown):
+            match = _match_of(buffer, key, key_end, keys)
+            if match == UNKNOWN_KEY and unknown[0] + 1 < len(unknown):
                 unknown[0] += 1
                 unknown[unknown[0]] = quoted_key
-            memory[slot, _LEAD_START], memory[slot, _LEAD_LENGTH], memory[slot, _FIELD] = lead, at - lead, field
+            memory[slot, _LEAD_START], memory[slot, _LEAD_LENGTH], memory[slot, _MATCH] = lead, at - lead, match
 
-        start, byte = at, byte_at(buffer, at)
+        field, rank, start, byte = match >> 1, match & 1, at, byte_at(buffer, at)
         if byte == j.QUOTE:
             at, escaped = j.string_end(buffer, at + 1)
             span = span_of(start + 1, at - 1) | QUOTED
-            if field >= 0 and verbatim[field]:
+            if field >= 0 and notes[field, VERBATIM]:
                 span = span_of(start, at) | QUOTED
             elif escaped and at >= 0 and field >= 0:
                 target = cursor[SCRATCH]
@@ -108,14 +113,19 @@ def _scan_object(
             span = span_of(start, start if word_at(buffer, start) & 0xFFFFFFFF == j.NULL_WORD else at)
         if at < 0:
             return NOT_JSON
-        if field >= 0:
-            problem = problem if spans[field, row] == _MISSING else REPEATED_KEY
-            spans[field, row] = span
+        if field >= 0 and spans[field, row] == _MISSING:
+            spans[field, row], notes[field, _RANK] = span, rank
+        elif field >= 0 and rank == notes[field, _RANK]:
+            problem = REPEATED_KEY
+        elif field >= 0:
+            notes[field, WAS_OUTRANKED] = 1
+            if rank < notes[field, _RANK]:
+                spans[field, row], notes[field, _RANK] = span, rank
         member += 1
 
 
 @routine
-def _field_of(buffer: Bytes, start: int, end: int, keys: Int64s) -> int:
+def _match_of(buffer: Bytes, start: int, end: int, keys: Int64s) -> int:
     for loosely in (False, True):
         wanted, low, high = _hash(buffer, start, end, loosely), 0, len(keys)
         while low < high:

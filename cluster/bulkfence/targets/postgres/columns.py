@@ -19,13 +19,18 @@ TEXT_TYPES = ("text", "character varying", "bpchar")
 _COLUMNS = """
     WITH RECURSIVE found AS (
         SELECT attnum, attname, atttypid AS type, atttypmod AS size, attnotnull AS required,
-            atthasdef OR attidentity <> '' AS has_default, attgenerated <> '' AS is_generated
+            atthasdef OR attidentity <> '' AS has_default, attgenerated <> '' AS is_generated,
+            CASE WHEN attidentity <> '' THEN format('nextval(%%L)', pg_get_serial_sequence(attrelid::regclass::text, attname))
+                ELSE (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
+            END COLLATE "C" AS expression
         FROM pg_attribute WHERE attrelid = to_regclass(%s) AND attnum > 0 AND NOT attisdropped
         UNION ALL
-        SELECT attnum, attname, typbasetype, typtypmod, required, has_default OR typdefault IS NOT NULL, is_generated
+        SELECT attnum, attname, typbasetype, typtypmod, required, has_default OR typdefault IS NOT NULL, is_generated,
+            coalesce(expression, typdefault)
         FROM found JOIN pg_type ON oid = type AND typtype = 'd'
     )
-    SELECT attname, format_type(type, -1), format_type(type, size), typtype = 'e', required, has_default, is_generated
+    SELECT attname, format_type(type, -1), format_type(type, size), typtype = 'e', required, has_default, is_generated,
+        expression
     FROM found JOIN pg_type ON oid = type AND typtype <> 'd' ORDER BY attnum
 """
 
@@ -39,6 +44,8 @@ class ServerColumn:
     is_required: bool
     has_default: bool
     is_generated: bool
+    default: str | None
+    """In SQL."""
 
     def as_ours(self) -> Column:
         """What we have no type for is text, which the server reads as it would a literal."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
@@ -256,6 +256,17 @@ class PostgresSnapshot:
 
     def files(self) -> list[TableFile]:
         return []
+
+    def rows_digest(self, condition: str) -> str:
+        """Changes with the committed rows that meet a condition on `t`, whoever changes them."""
+        target = self._target
+        with target.with_table() as connection:
+            # A row's xmin is the transaction that wrote it. A view has none.
+            for mark in ("CAST(CAST(t.xmin AS text) AS bigint)", "hashtext(CAST(t.* AS text))"):
+                with suppress(psycopg.errors.UndefinedColumn, psycopg.errors.InsufficientPrivilege):
+                    query = f"SELECT count(*), sum({mark}) FROM {target.qualified} t WHERE {condition}"
+                    return repr(connection.execute(query).fetchone())
+        return f"version {self.version}"
 
     def commit(self, change: Change) -> bool:
         target = self._target
