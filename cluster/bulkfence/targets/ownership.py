@@ -13,7 +13,7 @@ from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables.definition import Table
 from bulkfence.tables.reading import FORMATS, SELF_DESCRIBING
 
-_OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}\.[\w.]+")
+_OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}(-w\d+)?\.[\w.]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _DOCUMENT = re.compile(
     r"(README|LICENSE)(\.txt)?|.*\.(md|rst|pdf|docx?|pptx?|html?|png|jpe?g|svg|py|ipynb|sh|sql|ya?ml|toml)"
