@@ -6,6 +6,9 @@ import re
 import psycopg
 import pytest
 
+from bulkfence.work.keys import holders, statements
+from support.judging import judge_here
+
 FIELDS = {"op": "VARCHAR", "id": "INT", "other": "INT", "code": "VARCHAR", "amount": "VARCHAR", "kind": "INT"}
 AMOUNT = "CAST(:amount AS DECIMAL(6,2))"
 INSERT = f"INSERT INTO t (id, code, balance, kind, boss) VALUES (:id, :code, {AMOUNT}, :kind, :other)"
@@ -19,6 +22,9 @@ GROUPS = [
     {"statements": ["DELETE FROM t WHERE id = :id", INSERT]},
     {"statements": [ADD.replace("+", "-"), ADD.replace(":id", ":other")]},
     {"statements": [INSERT, "UPDATE t SET code = code || 'x' WHERE id = :other"]},
+    {"statements": ["UPDATE t SET kind = mod(kind, 4) + 1, boss = boss + 1 WHERE id = :id"]},
+    {"statements": ["UPDATE t SET code = :code WHERE id = :id", "DELETE FROM t WHERE id = :other AND balance > 3"]},
+    {"statements": [f"{ADD} AND kind < 3", INSERT, ADD.replace(":id", ":other")], "insert_for_missing_update": True},
     {"statements": []},
 ]
 SQLSTATES = {"23505": "DUPLICATE_KEY", "23503": "FOREIGN_KEY", "23502": "NOT_NULL", "23514": "CHECK"}
@@ -31,7 +37,8 @@ def schema(draw):
     return f"""CREATE TABLE kinds (kind INT PRIMARY KEY); INSERT INTO kinds VALUES (1), (2), (3);
         CREATE TABLE t (id INT PRIMARY KEY, code VARCHAR(3) {maybe("UNIQUE")},
             balance DECIMAL(6,2) {maybe("NOT NULL")} {maybe("CHECK (balance >= 0)")},
-            kind INT {maybe("REFERENCES kinds (kind)")}, boss INT {maybe("REFERENCES t (id)")});
+            kind INT {maybe("REFERENCES kinds (kind)")}, boss INT {maybe("REFERENCES t (id)")}
+            {maybe(", UNIQUE (kind, boss, code)")});
         INSERT INTO t VALUES (1, 'a', 5, 1, NULL), (2, 'b', 0, 2, 1);
         CREATE TABLE children (parent INT REFERENCES t (id)); INSERT INTO children VALUES (2)"""
 
@@ -99,8 +106,19 @@ def oracle(postgres):
         yield connection
 
 
-def test_rows_and_rejects_agree(db, oracle, write, seed):
+def shrink_limits(monkeypatch, draw):
+    """So that a few records cross many windows' edges, and every way of guessing and of looking up gets its turn."""
+    judge_here(monkeypatch)
+    monkeypatch.setattr(statements, "LEAST_WINDOW", draw.choice([1, 5, 20]))
+    monkeypatch.setattr(statements, "MOST_STEPS", draw.choice([3, 10, 1000]))
+    monkeypatch.setattr(statements, "ROUND_IN_STEPS", draw.choice([2, 10, 1000]))
+    monkeypatch.setattr(holders, "SEARCHES", draw.choice([0, 1, 1000]))
+
+
+def test_rows_and_rejects_agree(db, oracle, write, monkeypatch, seed):
     draw = random.Random(seed)
+    if seed % 2:
+        shrink_limits(monkeypatch, draw)
     script = schema(draw)
     db.sql(script)
     oracle.execute(script)

@@ -254,3 +254,36 @@ def test_one_key_many_times(db, write):
     groups = [{"statements": "UPDATE t SET n = n + :n WHERE id = :id"}]
     report = db.load(write("in.csv", "id,n\n" + "1,1\n" * 20_000), into="t", groups=groups, max_rejects="unlimited")
     assert (rows(db), report.rejected) == ([(1, 15_000)], 5000)
+
+
+def test_each_insert_of_a_group_makes_a_row_where_there_is_no_primary_key(db, write):
+    db.sql("CREATE TABLE t (n INT CHECK (n > -3))")
+    groups = [{"statements": ["INSERT INTO t VALUES (:n)", "INSERT INTO t VALUES (-:n)"]}]
+    db.load(write("in.csv", "n\n1\n2\n3\n"), into="t", groups=groups)
+    assert (rows(db), rejects(db)) == ([(-2,), (-1,), (1,), (2,)], [(3, "CHECK")])
+
+
+@pytest.mark.parametrize(
+    ("type_", "first", "change", "last"),
+    [
+        ("INT[]", "[0]", "list_append(v, :id)", "[0, 1, 1, 1]"),
+        ("DOUBLE", "0", "-v", "-0.0"),
+        ("DOUBLE[]", "[0]", "[-v[1]]", "[-0.0]"),
+        ("DOUBLE", "'nan'", "v + 1", "nan"),
+        ("DECIMAL(38,0)", "9" * 30, "v + 1", f"1{'0' * 29}2"),
+        ("DECIMAL(2,2)", "0", "v + 0.25", ".75"),
+        ("BOOLEAN", "NULL", "v IS NULL OR NOT v", "true"),
+        ("DATE", "'2026-01-30'", "v + 1", "2026-02-02"),
+    ],
+)
+def test_a_statement_reads_exactly_what_the_last_one_wrote(db, write, type_, first, change, last):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, v {type_}, seen VARCHAR)")
+    db.sql(f"INSERT INTO t VALUES (1, CAST({first} AS {type_}), NULL)")
+    statements = [f"UPDATE t SET v = {change} WHERE id = :id", "UPDATE t SET seen = CAST(v AS VARCHAR) WHERE id = :id"]
+    db.load(write("in.csv", "1\n1\n1\n"), into="t", fields="id INT", groups=[{"statements": statements}])
+    assert rows(db, "SELECT seen, CAST(v AS VARCHAR) FROM t") == [(last, last)]
+
+
+def test_order_by_with_nothing_but_groups_that_ignore(db, write):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    assert db.load(write("in.csv", "id,n\n1,1\n"), into="t", order_by="n", groups=[{"when": "id = 1"}]).ignored == 1

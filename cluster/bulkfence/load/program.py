@@ -1,6 +1,8 @@
 """Compiles a load's groups into the SQL that engines run. work/keys/statements.py says how it is used."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
 from datetime import datetime
 
 from bulkfence.formats.faults import Fault
@@ -8,7 +10,7 @@ from bulkfence.ledger.records import Intent
 from bulkfence.load.expressions import Scope, Value, parse
 from bulkfence.load.statements import CompiledGroup, Statement, groups_of
 from bulkfence.tables.definition import Table
-from bulkfence.tables.dml import DELETED, NO_GROUP, PASSED_OVER, SKIPPED, VETO_RECORD, WROTE, Program
+from bulkfence.tables.dml import DELETED, MISSED, NO_GROUP, OLDER, PASSED_OVER, SKIPPED, WROTE, Action, Program
 from bulkfence.work.keys.judge import constrained_columns
 from bulkfence.work.keys.staging import SOURCE, SOURCE_FILE
 
@@ -29,9 +31,7 @@ def compile_program(
     if intent.order_by and intent.order_by.lower() in columns:
         index = columns.index(intent.order_by.lower())
         scope.read.add(index)
-        is_older = (
-            f"ex AND c{index} IS NOT NULL AND coalesce(TRY_CAST({order_by} AS {scope.types[index]}) < c{index}, true)"
-        )
+        is_older = f"c{index} IS NOT NULL AND coalesce(TRY_CAST({order_by} AS {scope.types[index]}) < c{index}, true)"
     conditions = [
         *((check, True) for check in table.checks),
         *[(intent.replace_where or "", False)] * bool(intent.replace_where),
@@ -40,21 +40,21 @@ def compile_program(
     has_one_key = all(each.key == group.statements[0].key for group in groups for each in group.statements)
     copied = _copied(table, groups, scope.read)
     writer = _Writer(table, scope.types, groups, checks, is_older, copied)
-    routes, run = tuple(writer.route(position) for position in range(1 if has_one_key else most)), writer.run(most)
+    routes = tuple(writer.route(position) for position in range(1 if has_one_key else most))
+    evaluations = tuple(writer.evaluation(position) for position in range(most))
     return Program(
-        tuple(scope.used),
-        (*[SOURCE_FILE] * (SOURCE_FILE in run + "".join(routes)), SOURCE),
-        routes,
-        run,
-        most,
-        tuple(
-            tuple(each.kind == "insert" and each.if_duplicate == "ignore" for each in group.statements)
-            + (False,) * (most - len(group.statements))
-            for group in groups
+        fields=tuple(scope.used),
+        extras=(SOURCE_FILE, SOURCE) if SOURCE_FILE in "".join((*routes, *evaluations, is_older)) else (SOURCE,),
+        routes=routes,
+        evaluations=evaluations,
+        stepping=writer.stepping(most, has_one_key),
+        actions=tuple(
+            (*map(writer.action, group.statements), *[Action()] * (most - len(group.statements))) for group in groups
         ),
-        order_by,
-        tuple(index for index in range(len(table.columns)) if index not in copied),
-        copied,
+        read=tuple(writer.read),
+        order_by=order_by,
+        carried=tuple(index for index in range(len(table.columns)) if index not in copied),
+        copied=copied,
         is_shorthand=not intent.groups,
         changes_rows=any(each.kind != "insert" for group in groups for each in group.statements),
     )
@@ -72,16 +72,35 @@ def _copied(table: Table, groups: list[CompiledGroup], read: set[int]) -> dict[i
     return copied
 
 
-def _by_group(choices: Iterable[tuple[int, str]], otherwise: str) -> str:
-    branches = " ".join(f"WHEN {group} THEN {sql}" for group, sql in choices if sql != otherwise)
-    return f"CASE g {branches} ELSE {otherwise} END" if branches else otherwise
+def _columns_in(*expressions: str) -> set[int]:
+    """A literal that looks like a column counts too, which can only cost time."""
+    return {int(index) for sql in expressions for index in re.findall(r"\bc(\d+)\b", sql)}
 
 
-def _select(source: str, added: dict[str, str], changed: dict[str, str] | None = None) -> str:
-    """All of the source's columns, some of them changed, and some more."""
-    swaps = ", ".join(f"{sql} AS {name}" for name, sql in (changed or {}).items() if sql != name)
-    items = ["*" + f" REPLACE ({swaps})" * bool(swaps), *(f"{sql} AS {name}" for name, sql in added.items())]
-    return f"SELECT {', '.join(items)} FROM ({source})"
+def _case(subject: str, choices: Iterable[tuple[int, str]], otherwise: str) -> str:
+    branches = " ".join(f"WHEN {value} THEN {sql}" for value, sql in choices if sql != otherwise)
+    return f"CASE {subject} {branches} ELSE {otherwise} END" if branches else otherwise
+
+
+def _first_of(rules: Iterable[tuple[str, int | str]], otherwise: int | str) -> str:
+    branches = " ".join(f"WHEN {condition} THEN {outcome}" for condition, outcome in rules)
+    return f"CASE {branches} ELSE {otherwise} END" if branches else str(otherwise)
+
+
+class _Layers:
+    """A query that is built from the inside out, so that each layer can use what those below it define."""
+
+    def __init__(self, sql: str, names: Iterable[str] = ()) -> None:
+        """`names` are the query's columns that a layer may define anew."""
+        self.sql, self._names = sql, set(names)
+
+    def define(self, columns: dict[str, str]) -> None:
+        changed = [f"{sql} AS {name}" for name, sql in columns.items() if name in self._names and sql != name]
+        added = [f"{sql} AS {name}" for name, sql in columns.items() if name not in self._names]
+        if changed or added:
+            star = f"* REPLACE ({', '.join(changed)})" if changed else "*"
+            self.sql = f"SELECT {', '.join([star, *added])} FROM ({self.sql})"
+            self._names |= columns.keys()
 
 
 class _Writer:
@@ -99,6 +118,33 @@ class _Writer:
         self._keys = [self._places[name] for name in table.primary_key]
         self._copied, self._columns = copied, [index for index in range(len(table.columns)) if index not in copied]
         self._unknown = Fault.BAD_EXPRESSION | len(table.columns) << 8
+        self.read = sorted({index for group in groups for one in group.statements for index in self.action(one).reads})
+
+    def action(self, statement: Statement) -> Action:
+        assigns = frozenset(statement.values)
+        reads = _columns_in(self._is_older, statement.condition)
+        if statement.kind == "update":
+            reads |= _columns_in(*(value.sql for value in statement.values.values()))
+            # A constraint is held against the new row, which takes from the old one what is not assigned.
+            seen = _columns_in(*self._checks)
+            for names in (*self._table.keys, *(reference.columns for reference in self._table.references)):
+                places = {self._places[name] for name in names}
+                if places & assigns:
+                    seen |= places
+            reads |= seen - assigns - set(self._keys)
+        adds_to = (
+            index
+            for index, value in statement.values.items()
+            if index in _columns_in(value.sql) and re.search("[+-]", value.sql)
+        )
+        return Action(
+            kind=statement.kind,
+            assigns=assigns,
+            reads=frozenset(reads.intersection(self._columns)),
+            adds_to=frozenset(reads.intersection(adds_to)),
+            ignores_duplicates=statement.kind == "insert" and statement.if_duplicate == "ignore",
+            only_if_first_missed=statement.only_if_first_missed,
+        )
 
     def _at(self, position: int) -> list[tuple[int, Statement]]:
         return [
@@ -109,7 +155,7 @@ class _Writer:
         whens = " ".join(
             f"WHEN {each.when} IS NULL THEN {-2 - g} WHEN {each.when} THEN {g}" for g, each in enumerate(self._groups)
         )
-        # A group with fewer statements stays on its last one's row, and so needs no further turn.
+        # A group with fewer statements stays on its last one's row, and so names no further one.
         keys = [
             (g, each.statements[min(position, len(each.statements) - 1)].key)
             for g, each in enumerate(self._groups)
@@ -120,123 +166,175 @@ class _Writer:
             return f"CASE WHEN ({value.sql}).ok THEN ({value.sql}).v END" if value.can_fail else value.sql
 
         items = [
-            f"{_by_group(((g, known(key[part])) for g, key in keys), f'CAST(NULL AS {self._types[index]})')} AS k{part}"
+            _case("g", ((g, known(key[part])) for g, key in keys), self._null(index)) + f" AS k{part}"
             for part, index in enumerate(self._keys)
         ]
         failed = (
             (g, " OR ".join([*(f"NOT coalesce(({each.sql}).ok, false)" for each in key if each.can_fail), "false"]))
             for g, key in keys
         )
-        items.append(f"{_by_group(failed, 'false')} AS no_key")
+        items.append(_case("g", failed, "false") + " AS no_key")
         return f"SELECT g, {', '.join(items)} FROM (SELECT *, CASE {whens} ELSE {NO_GROUP} END AS g FROM input)"
 
-    def run(self, statements: int) -> str:
-        state = "".join(f"c{index}, " for index in self._columns)
-        before = "".join(f"s.c{index}, s.c{index} AS b{index}, " for index in self._columns)
-        step = (
-            f"SELECT t.*, s.ex, s.ex AS was, {before}false AS failed, false AS missed, CAST(0 AS BIGINT) AS done "
-            "FROM run s JOIN all_turns t ON t.key = s.key AND t.turn = s.turn + 1"
-        )
-        step = _select(step, {"older": self._is_older})
-        results = {}
-        for position in range(statements):
-            step = self._statement(step, position)
-            results[f"r{position}"] = "BIGINT"
-            results |= {
-                f"w{position}_{self._places[name]}": self._types[self._places[name]]
-                for name in constrained_columns(self._table)
-            }
-        undone = f"failed OR veto & {VETO_RECORD} != 0"
-        after = "".join(f"CASE WHEN {undone} THEN b{index} ELSE c{index} END, " for index in self._columns)
-        blanks = ", ".join(f"CAST(NULL AS {type_}) AS {name}" for name, type_ in results.items())
+    def evaluation(self, position: int) -> str:
+        """The query for one position's statements.
+
+        `input` has the fields, the route, the columns that are read of the old row, and `earlier`: the record's last
+        position before this one that names the same row, or -1. Out come the results `if_absent` and `if_present`, and
+        the new row, in which only the primary key and the columns that are assigned or read have values.
+        """
+        layers = _Layers("FROM input", (f"c{index}" for index in self.read))
+        if_absent, if_present = self._statements(layers, self._at(position), is_for_all=False)
+        columns = "".join(f", c{index}" for index in self._columns)
+        return f"SELECT {if_absent} AS if_absent, {if_present} AS if_present{columns} FROM ({layers.sql})"
+
+    def stepping(self, positions: int, has_one_key: bool) -> str:
+        """The recursive query, in which a step takes all the statements that have nothing left to wait for.
+
+        `starts` has rows as they are at first: an `id` below 0, whether they exist as `ex`, and the columns that are
+        read. `statements` has what an evaluation takes, except that `g` is the group times `positions` plus the
+        position, and that in place of the old row there are:
+        - its own `id`, and that of the statement or start that it comes `after`;
+        - the id of its row's `source`, and of the statement `closing` that one's record;
+        - a `veto`, which is a result to take for granted, or 0.
+        Out come the `id` and the old row of each statement. An INSERT for a missed UPDATE is not among them: to save a
+        step, it stands in for the UPDATE where there is no row.
+        """
+        here: list[tuple[int, Statement]] = []
+        paired = []
+        for g, group in enumerate(self._groups):
+            for number, statement in enumerate(group.statements, g * positions):
+                if statement.only_if_first_missed:  # a row that exists and is missed makes the INSERT a duplicate
+                    here[-1] = (number - 1, replace(here[-1][1], if_missing=statement.if_duplicate))
+                    paired.append(str(number - 1))
+                here.append((number, statement))
+        has_one_step = all(sum(not one.only_if_first_missed for one in group.statements) < 2 for group in self._groups)
+        read = [f"c{index}" for index in self.read]
+        state, tables, source, closing = ["ex", *read], "run JOIN waiting ON waiting.after = run.id", "run", "run"
+        if not has_one_key:
+            source, closing = "s", "z"
+            tables += " JOIN recurring.run s ON s.id = waiting.source JOIN recurring.run z ON z.id = waiting.closing"
+
+        # A statement passes on its row as it leaves it, and as it was before the record, in case the record fails.
+        is_undone = f"earlier < 0 AND {closing}.failed"
+        taken = [f"{source}.result AS last_result", f"g % {positions} > 0 AND run.failed AS has_failed"]
+        for name in state:
+            was, left = f"{source}.was_{name}", f"{source}.{name}"
+            taken.append(f"CASE WHEN {is_undone} THEN {was} ELSE {left} END AS {name}")
+            taken.append(f"CASE WHEN earlier >= 0 OR {closing}.failed THEN {was} ELSE {left} END AS was_{name}")
+        if has_one_step:  # then a record that fails has changed nothing
+            taken = ["false AS has_failed", *(f"run.{name}, run.{name} AS was_{name}" for name in state)]
+        layers = _Layers(f"SELECT waiting.*, {', '.join(taken)} FROM {tables}", ["g", *read])
+        in_effect = f"CASE WHEN NOT ex AND g IN ({', '.join(paired)}) THEN g + 1 ELSE g END" if paired else "g"
+        layers.define({"g": in_effect} | {f"old_{name}": name for name in read})
+        if_absent, if_present = self._statements(layers, here, is_for_all=True)
+
+        rules: list[tuple[str, int | str]] = [("veto != 0", "veto")]
+        if not has_one_step and self._is_older != "false":
+            rules.append((f"earlier >= 0 AND last_result = {OLDER}", OLDER))
+        layers.define({"result": _first_of([*rules, ("ex", if_present)], if_absent)})
+
+        # For each column of `run`: what it is for a start, and for a statement.
+        columns = {
+            "id": ("id", "id"),
+            "result": (str(SKIPPED), "result"),
+            "failed": ("false", "has_failed OR result > 0"),
+            "ex": ("ex", f"result = {WROTE} OR ex AND result != {DELETED}"),
+            **{name: (name, f"CASE WHEN result = {WROTE} THEN {name} ELSE old_{name} END") for name in read},
+            **{f"was_{name}": (name, f"was_{name}") for name in state},
+            **{f"old_{name}": (name, f"old_{name}") for name in read},
+        }
+        first, later = (", ".join(items) for items in zip(*columns.values(), strict=True))
         return f"""
-            WITH RECURSIVE all_turns AS MATERIALIZED (FROM turns), run AS (
-                SELECT key, CAST(0 AS BIGINT) AS turn, CAST(-1 AS BIGINT) AS id, CAST(0 AS BIGINT) AS applied, ex,
-                    {state}{blanks} FROM initial
-                UNION ALL
-                SELECT key, turn, id, CASE WHEN {undone} THEN 0 ELSE done END, CASE WHEN {undone} THEN was ELSE ex END,
-                    {after}{", ".join(results)} FROM ({step})
-            ) FROM run WHERE turn > 0"""
+            WITH RECURSIVE waiting AS MATERIALIZED (FROM statements),
+            run({", ".join(columns)}) {"" if has_one_key else "USING KEY (id)"} AS (
+                SELECT {first} FROM starts UNION ALL SELECT {later} FROM ({layers.sql})
+            ) SELECT {", ".join(["id", *(f"old_{name} AS {name}" for name in read)])} FROM run WHERE id >= 0"""
 
-    def _statement(self, source: str, position: int) -> str:
-        """Wraps the step so far in the layers of one more statement. While they are checked, c0... are its new row."""
-        here, bit, p = self._at(position), 1 << position, position
-        runs = _by_group(((g, "missed" if each.only_if_first_missed else "true") for g, each in here), "false")
-        found = _by_group(
-            ((g, f"CASE WHEN ex THEN {each.condition} ELSE false END") for g, each in here if each.kind != "insert"),
-            "true",
-        )
-        source = _select(
-            source, {f"on{p}": f"({runs}) AND mask & {bit} != 0 AND NOT failed AND NOT older", f"found{p}": found}
-        )
-        tries = {
-            f"t{p}_{g}_{index}": f"CASE WHEN g = {g} AND on{p} AND found{p} THEN {value.sql} END"
-            for g, each in here
-            for index, value in each.values.items()
-            if value.can_fail
-        }
-        source = _select(source, tries | {f"o{p}_{index}": f"c{index}" for index in self._columns})
+    def _statements(self, layers: _Layers, here: list[tuple[int, Statement]], is_for_all: bool) -> tuple[str, str]:
+        """Turn c0, c1, ... from the old row into the new. Returns the results if there is no old row, and if there is.
 
-        def new(g: int, statement: Statement, index: int) -> str:
-            if statement.kind != "insert" and index in self._keys:
-                return f"k{self._keys.index(index)}"
-            value = statement.values.get(index)
-            return f"c{index}" if value is None else f"t{p}_{g}_{index}.v" if value.can_fail else value.sql
+        `here` has the statement for each `g`, and `is_for_all` is whether the input has no other `g`.
+        """
 
-        source = _select(
-            source,
-            {},
+        def chosen(choices: list[str], otherwise: str) -> str:
+            numbered = zip((g for g, _ in here), choices, strict=True)
+            return _case("g", numbered, choices[-1] if is_for_all and choices else otherwise)
+
+        tests = {}
+        if here and self._is_older != "false":
+            tests["older"] = f"earlier < 0 AND {self._is_older}"
+        if any(statement.condition != "true" for _, statement in here):
+            tests["matches"] = chosen([statement.condition for _, statement in here], "true")
+        layers.define(tests)
+
+        tries = {}
+        for index in self._columns:
+            values = [statement.values.get(index) for _, statement in here]
+            if any(value and value.can_fail for value in values):
+                tried = chosen([value.sql if value and value.can_fail else "NULL" for value in values], "NULL")
+                # An expression that raises is slow, so it is not tried on a row that it is not meant for.
+                tries[f"try{index}"] = f"CASE WHEN matches THEN {tried} END" if "matches" in tests else tried
+        layers.define(tries)
+
+        layers.define(
             {
-                f"c{index}": _by_group(((g, new(g, each, index)) for g, each in here), f"c{index}")
+                f"c{index}": chosen([self._new_value(statement, index) for _, statement in here], self._null(index))
                 for index in self._columns
-            },
+            }
         )
-        result = _by_group(((g, self._result(each, g, p)) for g, each in here), str(SKIPPED))
-        candidates = {
-            f"w{p}_{self._places[name]}": f"c{self._places[name]}" for name in constrained_columns(self._table)
-        }
-        source = _select(
-            source, {f"r{p}": f"CAST(CASE WHEN on{p} THEN {result} ELSE {SKIPPED} END AS BIGINT)", **candidates}
+        results = [self._results(statement) for _, statement in here]
+        return (
+            chosen([if_absent for if_absent, _ in results], str(SKIPPED)),
+            chosen([if_present for _, if_present in results], str(SKIPPED)),
         )
-        applies = f"r{p} IN ({WROTE}, {DELETED}) AND veto & {bit} = 0"
-        changed = {f"c{index}": f"CASE WHEN {applies} THEN c{index} ELSE o{p}_{index} END" for index in self._columns}
-        changed |= {
-            "ex": f"CASE WHEN {applies} THEN r{p} = {WROTE} ELSE ex END",
-            "done": f"done + CASE WHEN {applies} THEN {bit} ELSE 0 END",
-            "failed": f"failed OR r{p} > 0",
-            "missed": f"on{p} AND NOT found{p}" if position == 0 else "missed",
-        }
-        return _select(source, {}, changed)
 
-    def _result(self, statement: Statement, g: int, p: int) -> str:
-        """The first rule that the statement breaks, in the order that docs/rejects.md gives."""
-        rules: list[tuple[str, int]] = []
-        if statement.kind != "insert":
-            missing = Fault.MISSING_ROW if statement.if_missing == "mark" else SKIPPED
-            rules += [(f"no_key OR found{p} IS NULL", self._unknown), (f"NOT found{p}", missing)]
-        if statement.kind != "delete":
-            columns = list(enumerate(self._table.columns))
-            fallible = sorted(index for index, value in statement.values.items() if value.can_fail)
-            rules += [
-                (f"NOT coalesce(t{p}_{g}_{index}.ok, false)", Fault.BAD_EXPRESSION | index << 8) for index in fallible
-            ]
-            rules += [
-                (f"{self._copied.get(index, f'c{index}')} IS NULL", Fault.NOT_NULL | index << 8)
-                for index, each in columns
-                if not each.nullable
-            ]
-            parted = [index for index, each in columns if each.name in self._table.partitioned_by and each.type.is_text]
-            rules += [(f"c{index} = ''", Fault.EMPTY_PARTITION_VALUE | index << 8) for index in parted]
-            rules += [
-                (f"NOT coalesce({check}, false)", Fault.CHECK | number << 8)
-                for number, check in enumerate(self._checks)
-            ]
-        if statement.kind == "insert" and self._keys:
+    def _new_value(self, statement: Statement, index: int) -> str:
+        if value := statement.values.get(index):
+            return f"try{index}.v" if value.can_fail else value.sql
+        if index in self._keys:
+            return f"k{self._keys.index(index)}"
+        return f"c{index}" if index in self.read else self._null(index)
+
+    def _results(self, statement: Statement) -> tuple[str, str]:
+        """If there is no row, and if there is: the first rule that is broken, in the order of docs/rejects.md."""
+        older = [("older", OLDER)] if self._is_older != "false" else []
+        faults = self._faults_of_new_row(statement) if statement.kind != "delete" else []
+        if statement.kind == "insert":
+            duplicate = Fault.DUPLICATE_KEY if statement.if_duplicate == "mark" else PASSED_OVER
+            return _first_of(faults, WROTE), _first_of([*older, *faults], duplicate)
+        missing = Fault.MISSING_ROW if statement.if_missing == "mark" else MISSED
+        unmet = [("matches IS NULL", self._unknown), ("NOT matches", missing)] if statement.condition != "true" else []
+        done = DELETED if statement.kind == "delete" else WROTE
+        return _first_of([("no_key", self._unknown)], missing), _first_of([*older, *unmet, *faults], done)
+
+    def _faults_of_new_row(self, statement: Statement) -> list[tuple[str, int]]:
+        assigned = [(index, self._table.columns[index]) for index in sorted(statement.values)]
+        faults = [
+            (f"NOT coalesce(try{index}.ok, false)", Fault.BAD_EXPRESSION | index << 8)
+            for index, _ in assigned
+            if statement.values[index].can_fail
+        ]
+        faults += [
+            (f"{self._copied.get(index, f'c{index}')} IS NULL", Fault.NOT_NULL | index << 8)
+            for index, column in assigned
+            if not column.nullable
+        ]
+        faults += [
+            (f"c{index} = ''", Fault.EMPTY_PARTITION_VALUE | index << 8)
+            for index, column in assigned
+            if column.name in self._table.partitioned_by and column.type.is_text
+        ]
+        faults += [
+            (f"NOT coalesce({check}, false)", Fault.CHECK | number << 8) for number, check in enumerate(self._checks)
+        ]
+        if statement.kind == "insert":
             # After a missed update, the insert must be of the very row that was looked for.
-            rules += [
+            faults += [
                 (f"c{index} IS DISTINCT FROM k{part}", Fault.BAD_EXPRESSION | index << 8)
                 for part, index in enumerate(self._keys)
             ]
-            rules += [("ex", Fault.DUPLICATE_KEY if statement.if_duplicate == "mark" else PASSED_OVER)]
-        branches = " ".join(f"WHEN {condition} THEN {int(result)}" for condition, result in [("false", 0), *rules])
-        return f"CASE {branches} ELSE {DELETED if statement.kind == 'delete' else WROTE} END"
+        return faults
+
+    def _null(self, index: int) -> str:
+        return f"CAST(NULL AS {self._types[index]})"

@@ -33,7 +33,9 @@ def sandbox(**settings: Any) -> "DuckDBPyConnection":
 def query(sql: str, **tables: pa.Table) -> pa.Table:
     """Runs on the calling thread alone, and keeps the order of the rows."""
     if not hasattr(_thread, "connection"):
-        _thread.connection = sandbox(threads=1, temp_directory="")
+        # DuckDB takes any Arrow stream for one row, so it would reorder joins for the worse.
+        as_written = "join_order,build_side_probe_side"
+        _thread.connection = sandbox(threads=1, temp_directory="", disabled_optimizers=as_written)
     connection = _thread.connection
     try:
         for name, rows in tables.items():

@@ -18,7 +18,10 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 from bulkfence.work.copy_staging import tuples_of
-from bulkfence.work.keys.judge import Judge, Surroundings
+from bulkfence.work.keys.inserts import judge_inserts
+from bulkfence.work.keys.judge import Surroundings
+from bulkfence.work.keys.staging import ORDINAL
+from bulkfence.work.keys.values import kernels
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
@@ -60,10 +63,14 @@ def _avro() -> None:
 
 
 def _judge() -> None:
-    table = Table("t", _COLUMNS, primary_key=("a", "b"))
-    around, one = Surroundings(StoredRows(table, []), {}, []), np.zeros((1, 1), np.int64)
-    judge = Judge(Context(Storage()), around, [pa.table({"a": ["a"], "b": [1]})], None)
-    judge.sweep(one[0], one, one, one.astype(np.uint8), 1)
+    table, rows = Table("t", _COLUMNS, primary_key=("a", "b")), pa.table({"a": ["a"], "b": [1], ORDINAL: [0]})
+    judge_inserts(Context(Storage()), Surroundings(StoredRows(table, []), {}, []), pa.concat_tables([rows, rows]))
+    # The kernels that only statements need are given no records, since a program would bring in DuckDB.
+    longs, ints, flat = np.empty((1, 0), np.int64), np.empty((1, 0), np.int32), np.empty(0, np.int64)
+    kernels("sweep").take_back(0, longs, ints[None], ints, ints, 0, 0, ints, ints[0], flat)
+    kernels("guesses").link(longs, longs.astype(np.uint8), *[flat] * 6)
+    for amounts in (flat, np.empty(0)):
+        kernels("guesses").carry_errors(ints, np.empty(0, np.uint8), amounts, amounts)
 
 
 if __name__ == "__main__":

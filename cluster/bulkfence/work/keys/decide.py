@@ -11,13 +11,14 @@ from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import Want
 from bulkfence.ledger.records import DataFile, Decision, Segment
 from bulkfence.tables.definition import Reference
-from bulkfence.tables.dml import FAULT, WROTE
 from bulkfence.work.data_files import Destination, up_to
-from bulkfence.work.keys.judge import Judge, Surroundings
+from bulkfence.work.keys.inserts import judge_inserts
+from bulkfence.work.keys.judge import Surroundings
+from bulkfence.work.keys.named_rows import PLACES
+from bulkfence.work.keys.numbering import Numbering
 from bulkfence.work.keys.staging import ORDINAL, SHELVES, Staging
-from bulkfence.work.keys.statements import PLACES, run_statements
-from bulkfence.work.keys.values import keys_of, matching, numbered
-from bulkfence.work.keys.verdicts import make_verdicts
+from bulkfence.work.keys.statements import run_statements
+from bulkfence.work.keys.values import keys_of, matching
 from bulkfence.work.request import Context
 from bulkfence.work.segments import WorkFolder
 from bulkfence.work.stored import StoredRows, table_file_rows
@@ -60,7 +61,7 @@ class DecideBucket:
                 removed += staging.folder.write(storage, outcome.removed, outcome.removed["file"].to_numpy())
                 files += self.destination.write(context, [outcome.written], f"keys-{self.number:02}-{part:03}")
             else:
-                told = self._judge_inserts(context, records)
+                told = judge_inserts(context, self.around, records)
             splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
             verdicts += staging.folder.write(storage, told, splits, checksums=True)
         return Decision(tuple(verdicts), tuple(removed), tuple(files))
@@ -73,20 +74,6 @@ class DecideBucket:
                 rows = rows.filter(self.staging.hashes(rows).view(np.uint64) // SHELVES % passes == part)
             tables.append(rows.set_column(len(schema) - 1, ORDINAL, pc.add(rows[ORDINAL], base)))
         return pa.concat_tables(tables).combine_chunks()
-
-    def _judge_inserts(self, context: Context, records: pa.Table) -> pa.Table:
-        """Only records that share a value with something else need to be taken in order."""
-        judge, ordinals = Judge(context, self.around, [records], None), records[ORDINAL].to_numpy()
-        involved = judge.keep_involved()
-        count = len(involved)
-        results, rows = np.full((count, 1), WROTE), np.arange(count).reshape(-1, 1)
-        faults = judge.sweep(np.argsort(ordinals[involved]), results, rows, np.zeros((count, 1), np.uint8), count)[
-            :, FAULT
-        ]
-        refused, first = involved[faults != 0], np.ones(np.count_nonzero(faults), np.int64)
-        return make_verdicts(
-            self.around.table, [], ordinals[refused], faults[faults != 0], records.take(refused), first, first
-        )
 
 
 @dataclass(frozen=True)
@@ -152,9 +139,10 @@ class FindOrphan:
         while held := list(up_to(distinct, 4 * context.batch_bytes)):
             rows = pa.concat_tables(held)
             needed = keys_of(rows, columns)
-            found = [keys_of(batch.rows, key) for _, batch in matching(context, self.parent, key, needed)]
-            (wanted, *present), _ = numbered([needed, *found])
-            for orphan in np.flatnonzero(~np.isin(wanted, np.concatenate([[-1], *present])))[:1]:
+            present = Numbering()
+            for _, batch in matching(context, self.parent, key, needed):
+                present.add(keys_of(batch.rows, key))
+            for orphan in np.flatnonzero(present.find(needed) < 0)[:1]:
                 values = ", ".join(f"{name} = {rows[name][orphan].as_py()}" for name in columns)
                 raise DataMismatch(
                     f"The replace would leave a row of {self.child.table.name} with no parent for {values}."

@@ -1,8 +1,12 @@
-"""Runs a program's statements over a bucket of records.
+"""Runs a program's statements over a bucket of records, with the outcome of taking them one by one.
 
-DuckDB takes all keys at once, and each key's records in turn. It cannot see what ties one key to another: a second
-key, a reference, a record with statements for two rows. So the sweep checks its outcome in source order, and
-where they differ it runs again with the sweep's vetoes. Each round settles at least the first such record.
+DuckDB is fast only if it evaluates many statements at once, but each depends on the row that earlier ones left. So
+that row is guessed. The sweep then applies the results in order, and so learns what each statement really found. All
+records before the first that read a wrong guess are settled, and the others get another round, with a better guess.
+Statements that read nothing of their row cannot be misled, and need one round whatever the keys make of them.
+
+Rounds are over a window of the records. It is never many times larger than what the one before it settled, so that
+the work is linear even where each round settles only one.
 """
 
 from dataclasses import dataclass
@@ -10,22 +14,24 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bulkfence import liveness
-from bulkfence.errors import DataMismatch
 from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.batch import table_of
 from bulkfence.formats.faults import Fault
-from bulkfence.tables.arrow import arrow_schema
-from bulkfence.tables.definition import Table
-from bulkfence.tables.dml import APPLIED, FAULT, NO_GROUP, STATEMENT, VETO, VETO_RECORD, Program
-from bulkfence.tables.filters import query
-from bulkfence.work.keys.judge import Judge, Surroundings, constrained_columns
+from bulkfence.tables.dml import APPLIED, FAULT, NO_GROUP, STATEMENT, Program
+from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.guesses import Links, extrapolated, links_of, stepped, vetoes_of
+from bulkfence.work.keys.judge import Surroundings
 from bulkfence.work.keys.staging import ORDINAL
-from bulkfence.work.keys.values import joined, keys_of, matching, numbered
 from bulkfence.work.keys.verdicts import make_verdicts
+from bulkfence.work.keys.window import OldRows, Round, Window
 from bulkfence.work.request import Context
 
-PLACES = pa.schema([("file", pa.int64()), ("position", pa.int64())])
+LEAST_WINDOW = 128
+MOST_STEPS = 1 << 15
+"""Of one recursive query. It cannot send a heartbeat, so it has to end soon."""
+ROUND_IN_STEPS = 1000
+"""About what a round costs, however few records it has."""
+_GROWTH = 8
+_BATCHES_PER_WINDOW = 4
 
 
 @dataclass(frozen=True)
@@ -39,145 +45,106 @@ class Outcome:
 def run_statements(
     context: Context, around: Surroundings, program: Program, checks: list[str], records: pa.Table
 ) -> Outcome:
-    table = around.table
-    ordering = [(program.order_by, "ascending", "at_start")] if program.order_by else []
-    records = records.sort_by([*ordering, (ORDINAL, "ascending", "at_end")]).combine_chunks()
-    routes = [query(route, input=records) for route in program.routes]
-    groups = routes[0]["g"].to_numpy().astype(np.int64)
-    initial, places, rows, count = _find_rows(context, around, program, routes)
-    rows = np.ascontiguousarray(rows[:, [min(each, len(routes) - 1) for each in range(program.statements)]])
-    turns, turn_of, masks = _turns(records, routes, rows)
-    start = _starting_rows(initial, program.carried, count)
-    lenient = np.array([*program.ignores_duplicates, [False] * program.statements], np.uint8)[np.maximum(groups, -1)]
-    record_of, vetoes = turns["record"].to_numpy(), np.zeros(len(turns), np.int64)
+    bucket = Bucket(context, around, program, records)
+    if bucket.judge.keys:
+        _announce_values(context, bucket)
+    unapplied, start, size = [], 0, LEAST_WINDOW
+    while start < len(records):
+        last = _settle(Window(bucket, start, size))
+        bucket.judge.take_back(last.ruling, last.settled)
+        bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
+        unapplied.append(_unapplied(last))
+        wanted = _GROWTH * size if last.settled == size else max(2 * last.settled, LEAST_WINDOW)
+        start, size = start + last.settled, min(wanted, _most_records(context, last.window, last.new_rows))
+    return Outcome(_verdicts(bucket, checks, unapplied), bucket.written(), bucket.removed())
 
-    while True:
-        run = query(program.run, initial=start, turns=turns.append_column("veto", pa.array(vetoes)))
-        at = np.empty(len(turns), np.int64)
-        at[run["id"].to_numpy()] = np.arange(len(run))
-        steps = at[turn_of]  # by record and statement: its row of `run`
-        results = np.column_stack([run[f"r{each}"].to_numpy()[steps[:, each]] for each in range(program.statements)])
-        candidates = [_candidates(table, run, each, steps[:, each]) for each in range(program.statements)]
-        judge = Judge(context, around, candidates, initial)
-        verdicts = judge.sweep(np.arange(len(records)), results.astype(np.int64), rows, lenient, count)
-        applied = run["applied"].to_numpy()[at]
-        if np.array_equal(verdicts[record_of, APPLIED] & masks, applied):
+
+def _announce_values(context: Context, bucket: Bucket) -> None:
+    """Show the judge the values that all windows are likely to bring, so that it looks for them in one go."""
+    start, size = 0, LEAST_WINDOW
+    while start < len(bucket.records):
+        window = Window(bucket, start, size)
+        _, new_rows = window.propose(window.starting)
+        start, size = start + size, min(_GROWTH * size, _most_records(context, window, new_rows))
+
+
+def _most_records(context: Context, window: Window, new_rows: pa.Table) -> int:
+    """How many records a window has room for, if they are like this one's."""
+    numbers = window.rows.size * (32 + 8 * window.bucket.judge.current.shape[1])
+    size: int = window.records.nbytes + 4 * new_rows.nbytes + numbers
+    return max(_BATCHES_PER_WINDOW * context.batch_bytes * len(window) // size, 1)
+
+
+def _settle(window: Window) -> Round:
+    """Run rounds, with the cheapest guesses first. The last settles at least one record, and is left applied."""
+    last = window.run(window.starting)
+    if last.wrong:
+        last = _again(last, extrapolated(last))
+    if not last.wrong:
+        return last
+    links = links_of(window)
+    if links.steps[-1] > ROUND_IN_STEPS:
+        last = _again(last, extrapolated(last))
+    # If extrapolating has saved more steps than a round costs, it may as well go on in a new window.
+    if last.wrong and links.steps[last.settled] <= ROUND_IN_STEPS:
+        last = _step_through(last, links)
+    while not last.settled:  # each of these rounds puts one more of the first record's statements right
+        last = _again(last, last.actual)
+    return last
+
+
+def _again(last: Round, guess: OldRows) -> Round:
+    last.window.bucket.judge.take_back(last.ruling, 0)
+    return last.window.run(guess)
+
+
+def _step_through(last: Round, links: Links) -> Round:
+    """Go on with guesses from the recursive query, for as long as they pay. This may shorten the window."""
+    window, vetoes = last.window, vetoes_of(last)
+    window.bucket.judge.take_back(last.ruling, 0)
+    within_reach = max(int(np.searchsorted(links.steps, MOST_STEPS, side="right")), 1)
+    if within_reach < len(window):
+        window = Window(window.bucket, window.start, within_reach)
+        links, vetoes = links_of(window), vetoes[:, :within_reach]
+    last = window.run(stepped(window, links, vetoes))
+    while last.wrong:
+        before, last = last, _again(last, stepped(window, links, vetoes_of(last)))
+        if not _has_paid(before, last):
             break
-        elsewhere = (verdicts[record_of, FAULT] != 0) & (masks >> verdicts[record_of, STATEMENT] & 1 == 0)
-        vetoes = verdicts[record_of, VETO] | elsewhere * VETO_RECORD
-        liveness.beat()
-
-    keys = turns["key"].to_numpy()
-    last = np.full(count, -1)
-    last[keys[applied != 0]] = np.flatnonzero(applied)  # turns are in order, so each key keeps its last
-    final = np.sort(last[last >= 0])
-    final = final[np.asarray(run["ex"])[at[final]]]
-    columns = [
-        run[f"c{index}"].take(at[final])
-        if index in program.carried
-        else records[program.copied[index]].take(record_of[final])
-        for index in range(len(table.columns) * bool(len(final)))
-    ]
-    schema = arrow_schema(table.columns)
-    written = pa.table(columns, schema.names).cast(schema) if columns else schema.empty_table()
-    told = _verdicts(around, program, checks, records, groups, verdicts, candidates)
-    return Outcome(told, written, places.filter(last[: len(places)] >= 0))
+    return last
 
 
-def _find_rows(
-    context: Context, around: Surroundings, program: Program, routes: list[pa.Table]
-) -> tuple[pa.Table, pa.Table, Int64s, int]:
-    """(the stored rows that statements name, where they are, each statement's row number, how many numbers).
-
-    Stored rows have the first numbers. A key with a NULL in it names a row of its own, which is not there.
-    """
-    table, columns = around.table, [around.table.columns[index] for index in program.carried]
-    names = [column.name for column in columns]
-    found, places = [arrow_schema(columns).empty_table()], [PLACES.empty_table()]
-    records = len(routes[0])
-    keys = [keys_of(each, [f"k{index}" for index in range(len(table.primary_key))]) for each in routes]
-    if not table.primary_key:
-        return found[0], places[0], np.arange(records).reshape(-1, 1), records
-    for file, batch in matching(context, around.own, table.primary_key, joined(keys), names):
-        found.append(batch.rows.cast(found[0].schema))
-        places.append(pa.table([np.full(len(batch.seqs), file), batch.seqs], schema=PLACES))
-    stored = pa.concat_tables(found)
-    (*named, held), count = numbered([*keys, keys_of(stored, table.primary_key)])
-    rows = np.column_stack(named).astype(np.int64)
-    is_named = np.zeros(count + 1, bool)
-    is_named[rows] = True
-    wanted = is_named[held] & (held >= 0)
-    held = held[wanted]
-    renumbered = np.full(count + 1, -1)
-    renumbered[held] = np.arange(len(held))
-    if np.count_nonzero(renumbered >= 0) < len(held):
-        raise DataMismatch(f"Table {table.name} holds two rows with one primary key, which another tool put there.")
-    new = np.flatnonzero(is_named[:-1] & (renumbered[:-1] < 0))
-    renumbered[new] = len(held) + np.arange(len(new))
-    rows, count = renumbered[rows], len(held) + len(new)
-    # A record's statements share that row, since the INSERT after a missed UPDATE has to see the miss.
-    absent = 2 * np.arange(records).reshape(-1, 1) + np.column_stack([np.asarray(each["no_key"]) for each in routes])
-    nameless, places_ = np.unique(absent[rows < 0], return_inverse=True)
-    rows[rows < 0] = count + places_
-    return stored.filter(wanted), pa.concat_tables(places).filter(wanted), rows, count + len(nameless)
+def _has_paid(before: Round, last: Round) -> bool:
+    """Whether a round did more for its cost than rounds over smaller windows would have."""
+    advance = last.settled - before.settled
+    if len(last.window) <= LEAST_WINDOW:
+        return advance > 0
+    # Those would have made the same advance, so only what was put right further on counts.
+    return before.wrong - last.wrong - advance > len(last.window) // ROUND_IN_STEPS
 
 
-def _turns(records: pa.Table, routes: list[pa.Table], rows: Int64s) -> tuple[pa.Table, Int64s, Int64s]:
-    """A turn is all that one record does to one row.
-
-    Returns the turns, the turn of each record's each statement, and each turn's statements as bits.
-    """
-    count, statements = rows.shape
-    same = rows[:, :, None] == rows[:, None, :]
-    leader = same.argmax(axis=2)
-    parts, turn_of = list[pa.Table](), np.empty_like(rows)
-    for statement, route in enumerate(routes):
-        chosen = np.flatnonzero(leader[:, statement] == statement)
-        turn_of[chosen, statement] = sum(map(len, parts)) + np.arange(len(chosen))
-        part = pa.table([*records.columns, *route.columns], [*records.column_names, *route.column_names])
-        part = part if len(chosen) == count else part.take(chosen)
-        masks = same[chosen, statement] @ (1 << np.arange(statements))
-        for name, values in (("record", chosen), ("key", rows[chosen, statement]), ("mask", masks)):
-            part = part.append_column(name, pa.array(values))
-        parts.append(part)
-    turns, turn_of = pa.concat_tables(parts), np.take_along_axis(turn_of, leader, axis=1)
-    if len(parts) > 1:
-        order = np.argsort(turns["record"].to_numpy(), kind="stable")
-        turns, turn_of = turns.take(order), np.argsort(order)[turn_of]
-    keys = turns["key"].to_numpy()
-    order, sizes = np.argsort(keys, kind="stable"), np.bincount(keys)
-    number = np.empty(len(keys), np.int64)
-    number[order] = np.arange(len(keys)) - (np.cumsum(sizes) - sizes)[keys[order]] + 1
-    turns = turns.append_column("turn", pa.array(number)).append_column("id", pa.array(np.arange(len(keys))))
-    return turns, turn_of, turns["mask"].to_numpy()
+def _unapplied(last: Round) -> tuple[Int64s, pa.Table]:
+    """For the settled records that changed nothing: ordinals, groups, faults and positions; and their keys."""
+    window, verdicts = last.window, last.ruling.verdicts
+    picked = np.flatnonzero(verdicts[APPLIED, : last.settled] == 0)
+    ordinals, positions = window.records[ORDINAL].to_numpy()[picked], verdicts[STATEMENT, picked]
+    keys = window.constrained(last.new_rows)
+    return (
+        np.stack([ordinals, window.groups[picked], verdicts[FAULT, picked], positions]),
+        keys.take(positions * len(window) + picked) if keys.num_columns else pa.table({"": picked}),
+    )
 
 
-def _starting_rows(initial: pa.Table, carried: tuple[int, ...], count: int) -> pa.Table:
-    columns = {
-        f"c{index}": pa.chunked_array([*column.chunks, pa.nulls(count - len(initial), column.type)])
-        for index, column in zip(carried, initial.columns, strict=True)
-    }
-    return pa.table({"key": np.arange(count), "ex": np.arange(count) < len(initial), **columns})
-
-
-def _candidates(table: Table, run: pa.Table, statement: int, steps: Int64s) -> pa.Table:
-    names = constrained_columns(table)
-    places = {column.name: index for index, column in enumerate(table.columns)}
-    if not names:
-        return table_of([], [], len(steps))
-    return run.select([f"w{statement}_{places[name]}" for name in names]).take(steps).rename_columns(names)
-
-
-def _verdicts(
-    around: Surroundings, program: Program, checks: list[str], records: pa.Table, groups: Int64s, verdicts: Int64s,
-    candidates: list[pa.Table],
-) -> pa.Table:  # fmt: skip
-    table, picked = around.table, np.flatnonzero(verdicts[:, APPLIED] == 0)
-    faults, statements, groups = verdicts[picked, FAULT], verdicts[picked, STATEMENT], groups[picked]
-    keys = pa.concat_tables(candidates)
-    keys = keys.take(statements * len(records) + picked) if keys.num_columns else pa.table({"": picked})
+def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, pa.Table]]) -> pa.Table:
+    ordinals, groups, faults, positions = np.concatenate([numbers for numbers, _ in unapplied], axis=1)
     faults = np.where(groups == NO_GROUP, Fault.NO_GROUP, faults)
-    faults = np.where(groups < NO_GROUP, Fault.BAD_EXPRESSION | len(table.columns) << 8, faults)
-    numbers = np.where(groups >= 0, 1 if program.is_shorthand else groups + 1, -groups - 1)
-    ordinals = records[ORDINAL].to_numpy()[picked]
-    return make_verdicts(table, checks, ordinals, faults, keys, numbers, (statements + 1) * (groups >= 0))
+    faults = np.where(groups < NO_GROUP, Fault.BAD_EXPRESSION | len(bucket.table.columns) << 8, faults)
+    return make_verdicts(
+        table=bucket.table,
+        checks=checks,
+        ordinals=ordinals,
+        faults=faults,
+        keys=pa.concat_tables(keys for _, keys in unapplied),
+        groups=np.where(groups >= 0, 1 if bucket.program.is_shorthand else groups + 1, -groups - 1),
+        statements=np.where(groups >= 0, positions + 1, 0),
+    )

@@ -1,4 +1,4 @@
-"""Key values: hashing them, numbering them, and finding them among a table's rows."""
+"""Key values: hashing them, and finding them among a table's rows."""
 
 import importlib
 from collections.abc import Iterator, Sequence
@@ -41,17 +41,27 @@ def _comparable(values: pa.Array) -> pa.Array:
 def hashes_of(keys: Keys) -> Int64s:
     hashes = np.zeros(len(keys[0]), np.int64)
     for values in keys if len(hashes) else ():
-        _, *buffers = (_read_only(each) for each in values.buffers())
-        if len(buffers) == 2:
-            kernels().hash_bytes(buffers[1], buffers[0].view(np.int32)[values.offset :], hashes)
+        if is_text(values):
+            _, offsets, data = map(read_only, values.buffers())
+            kernels().hash_bytes(data, offsets.view(np.int32)[values.offset :], hashes)
         else:
-            size = values.type.byte_width
-            words = buffers[0][values.offset * size : (values.offset + len(values)) * size].view(np.int64)
-            kernels().hash_words(words.reshape(len(hashes), -1), hashes)
+            kernels().hash_words(words_of(values), hashes)
     return hashes
 
 
-def _read_only(buffer: pa.Buffer | None) -> NDArray[np.uint8]:
+def is_text(values: pa.Array) -> bool:
+    """Or binary. A key's other columns have a fixed width."""
+    return bool(pa.types.is_string(values.type) or pa.types.is_binary(values.type))
+
+
+def words_of(values: pa.Array) -> Int64s:
+    """A row for each value."""
+    size = values.type.byte_width
+    data = read_only(values.buffers()[1])[values.offset * size : (values.offset + len(values)) * size]
+    return data.view(np.int64).reshape(len(values), size // 8)
+
+
+def read_only(buffer: pa.Buffer | None) -> NDArray[np.uint8]:
     """Some of Arrow's buffers are, and Numba would compile each kernel for both kinds."""
     return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8)
 
@@ -71,34 +81,13 @@ class HashSet:
         return found.view(bool)
 
 
-def kernels() -> Any:
+def kernels(module: str = "keys") -> Any:
     """Imported late, since the driver imports this package to make its requests and needs no Numba."""
-    return importlib.import_module("bulkfence.formats.kernels.keys")
+    return importlib.import_module(f"bulkfence.formats.kernels.{module}")
 
 
 def joined(parts: Sequence[Keys]) -> Keys:
     return [pa.concat_arrays(list(columns)) if len(parts) > 1 else columns[0] for columns in zip(*parts, strict=True)]
-
-
-def numbered(parts: Sequence[Keys], only_repeated: bool = False) -> tuple[list[Int64s], int]:
-    """The same number for the same value, across all parts, and how many numbers there are.
-
-    A value with a NULL in it equals no other, and gets -1. So, if asked, may one that occurs only once.
-    """
-    keys = joined(parts)
-    wanted = np.logical_and.reduce([np.asarray(values.is_valid()) for values in keys])
-    if only_repeated:
-        hashes = hashes_of(keys)
-        wanted &= HashSet(hashes, only_repeated=True).may_have(hashes)
-    codes, count = np.zeros(np.count_nonzero(wanted), np.int64), 1
-    for values in keys:
-        coded = (values if wanted.all() else values.filter(wanted)).dictionary_encode()
-        if count > 1:
-            coded = pa.array(codes * len(coded.dictionary) + coded.indices.to_numpy()).dictionary_encode()
-        codes, count = coded.indices.to_numpy().astype(np.int64), len(coded.dictionary)
-    numbers = np.full(len(wanted), -1, np.int32)
-    numbers[wanted] = codes
-    return np.split(numbers, np.cumsum([len(part[0]) for part in parts])[:-1]), count
 
 
 def matching(

@@ -1,0 +1,106 @@
+"""A bucket's records, and its rows as the records that are settled have left them."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bulkfence.formats.arrays import Int32s, Int64s
+from bulkfence.tables.arrow import arrow_schema, arrow_type
+from bulkfence.tables.dml import Action, Program
+from bulkfence.tables.filters import query
+from bulkfence.work.keys.judge import Judge, Surroundings, keys_at_stake
+from bulkfence.work.keys.named_rows import find_rows
+from bulkfence.work.keys.staging import ORDINAL
+from bulkfence.work.keys.versions import Versions
+from bulkfence.work.request import Context
+
+RECORD = "record"
+
+
+class Bucket:
+    """`order` has the records in the order in which they apply.
+
+    A version of a row is what one statement assigned, or a stored row. Its columns are c0, c1, ... and RECORD.
+    """
+
+    def __init__(self, context: Context, around: Surroundings, program: Program, records: pa.Table) -> None:
+        self.table, self.program, self.records = around.table, program, records
+        self.places = {column.name: index for index, column in enumerate(self.table.columns)}
+        ordering = [(program.order_by, "ascending", "at_start")] if program.order_by else []
+        order = pc.sort_indices(records, [*ordering, (ORDINAL, "ascending", "at_end")])
+        self.order: Int64s = order.to_numpy().view(np.int64)
+        self.routes = [query(route, input=records).combine_chunks() for route in program.routes]
+        self.named = find_rows(context, around.own, program, self.routes)
+
+        columns, stored = self.table.columns, self.named.stored
+        self.row_schema = pa.schema((f"c{index}", arrow_type(columns[index].type)) for index in program.carried)
+        first = [*stored.columns, pa.nulls(len(stored), pa.int64())]
+        self.versions = Versions(pa.table(first, schema=self.row_schema.append(pa.field(RECORD, pa.int64()))))
+
+        # Columns that the same statements assign always have the same version, so they share a slot.
+        actions = {action for group in program.actions for action in group}
+        writers = [frozenset(action for action in actions if action.kind in ("insert", "update"))]
+        assigners = {
+            index: frozenset(action for action in actions if index in action.assigns) for index in program.carried
+        }
+        self.writers = list(dict.fromkeys([*writers, *assigners.values()]))
+        """For each of the slots that hold versions, the actions that fill it."""
+
+        deletes = any(action.kind == "delete" for action in actions)
+        changing = [columns[index].name for index in program.carried if deletes or assigners[index]]
+        keys = keys_at_stake(around, changing, finds_rows=True)
+        self.judge = Judge.of_stored_rows(context, self.table, keys, stored, self.named.count, len(self.writers))
+        self.slots = {index: self.judge.constraints + self.writers.index(assigners[index]) for index in assigners}
+        """For each carried column, the slot of its version."""
+
+    def by_group(self, test: Callable[[Action], bool]) -> NDArray[np.bool_]:
+        """The test of each action, by position and group. The last group is for records that have none."""
+        nothing = [Action()] * len(self.program.evaluations)
+        return np.array([[test(action) for action in group] for group in (*self.program.actions, nothing)]).T
+
+    def keep_versions(self, rows: Int64s, new_rows: pa.Table, records: Int64s) -> None:
+        """Take in what a window's statements wrote, as far as rows still have it.
+
+        `rows` is by position and record, and `new_rows` has all of one position before the next. Until now they have
+        been numbered in that order, from the first free number.
+        """
+        first = self.versions.count
+        slots = self.judge.current[:, self.judge.constraints :]
+        numbers = slots[rows]
+        is_new = numbers >= first
+        is_live = np.zeros(rows.size, bool)
+        is_live[numbers[is_new] - first] = True
+        by_record = np.arange(rows.size).reshape(rows.shape).T.ravel()
+        live, renumbered = by_record[is_live[by_record]], np.empty(rows.size, np.int32)
+        renumbered[live] = np.arange(first, first + len(live))
+        numbers[is_new] = renumbered[numbers[is_new] - first]
+        slots[rows] = numbers
+        kept = [*(column.take(live) for column in new_rows.columns), records[live % len(records)]]
+        self.versions.add(pa.table(kept, schema=self.versions.schema))
+
+    def written(self) -> pa.Table:
+        """The rows that are new or have changed, in the order in which they were last written."""
+        last, schema = self._last_versions(), arrow_schema(self.table.columns)
+        changed = np.flatnonzero(last >= len(self.named.stored))
+        if not len(changed):
+            return schema.empty_table()
+        changed = changed[np.argsort(last[changed])]
+        records = self.versions.take(last[changed], RECORD)
+        columns = [
+            self.versions.take(self.judge.current[changed, self.slots[index]], f"c{index}")
+            if index in self.slots
+            else self.records[self.program.copied[index]].take(records)
+            for index in range(len(schema))
+        ]
+        return pa.table(columns, schema.names).cast(schema)
+
+    def removed(self) -> pa.Table:
+        """The places of the stored rows that have changed or gone."""
+        count = len(self.named.stored)
+        return self.named.places.filter(self._last_versions()[:count] != np.arange(count))
+
+    def _last_versions(self) -> Int32s:
+        return self.judge.current[:, self.judge.constraints]

@@ -1,0 +1,109 @@
+"""Guesses at the rows that a window's statements will find. A round checks them, so a wrong one only costs time."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bulkfence import liveness
+from bulkfence.formats.arrays import Int32s, Int64s
+from bulkfence.tables.dml import DELETED, NO_VALUE, PASSED_OVER, WROTE, Action
+from bulkfence.tables.filters import query
+from bulkfence.work.keys.values import kernels
+from bulkfence.work.keys.window import OldRows, Round, Window
+
+
+def extrapolated(last: Round) -> OldRows:
+    """Supposes that the same statements apply as in the last round, and assign or add what they did then."""
+    window, guess = last.window, dict(last.actual)
+    for index, actual in last.actual.items():
+        adds = window.where_any([index], among=lambda action: action.adds_to).ravel()
+        is_a, type_ = pa.types, actual.type
+        if adds.any() and (is_a.is_integer(type_) or is_a.is_decimal(type_) or is_a.is_floating(type_)):
+            amounts = _amounts(actual)
+            drifts = np.zeros_like(amounts)
+            with np.errstate(all="ignore"):
+                errors = amounts - _amounts(last.guessed[index])
+                kernels("guesses").carry_errors(window.writers(last.ruling, index), adds.view(np.uint8), errors, drifts)
+                guess[index] = pc.if_else(drifts != 0, _of_amounts(amounts + drifts, type_), actual)
+    return guess
+
+
+def _amounts(values: pa.Array) -> NDArray[Any]:
+    """A decimal counts in units of its last digit, as far as 64 bits go. NULL is 0."""
+    values = values.fill_null(pa.scalar(0).cast(pa.decimal128(19)).cast(values.type))
+    if pa.types.is_decimal(values.type):
+        return np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :: 2][: len(values)].copy()
+    return np.asarray(values, np.float64 if pa.types.is_floating(values.type) else np.int64)
+
+
+def _of_amounts(amounts: NDArray[Any], type_: pa.DataType) -> pa.Array:
+    if not pa.types.is_decimal(type_):
+        return pa.array(amounts).cast(type_, safe=False)
+    most = min(10**type_.precision, 1 << 63) - 1
+    low = amounts.clip(-most, most)
+    return pa.Array.from_buffers(type_, len(low), [None, pa.py_buffer(np.column_stack([low, low >> 63]))])
+
+
+@dataclass(frozen=True)
+class Links:
+    """What each of a window's statements has to wait for. load/program.py says how the recursive query uses it."""
+
+    sources: Int64s
+    closings: Int64s
+    after: Int64s
+    steps: Int64s
+    """How many steps the query needs for the records up to each one."""
+
+
+def links_of(window: Window) -> Links:
+    distinct, rows = np.unique(window.rows, return_inverse=True)
+    is_step, latest = window.where(_is_step).view(np.uint8), np.full(len(distinct), -1)
+    lasts, steps = np.zeros((2, len(window)), np.int64)
+    sources, closings, after = np.zeros((3, rows.size), np.int64)
+    kernels("guesses").link(rows, is_step, latest, lasts, sources, closings, after, steps)
+    return Links(sources, closings, after, np.maximum.accumulate(steps))
+
+
+def _is_step(action: Action) -> bool:
+    return action.kind != "nothing" and not action.only_if_first_missed
+
+
+def vetoes_of(last: Round) -> Int32s:
+    """The results of the statements that a key or a reference refused, and 0 for the others."""
+    proposals, ruling = last.proposals, last.ruling
+    is_absent = ruling.found[:, :, last.window.bucket.judge.constraints] == NO_VALUE
+    proposed = np.where(is_absent, proposals.if_absent, proposals.if_present)
+    is_refused = ((proposed == WROTE) | (proposed == DELETED)) & (
+        (ruling.results > 0) | (ruling.results == PASSED_OVER)
+    )
+    vetoes = np.where(is_refused, ruling.results, 0)
+    if len(vetoes) > 1:  # an INSERT for a missed UPDATE takes that one's step
+        vetoes[0] += np.where(proposals.only_if_first_missed[1], vetoes[1], 0)
+    return vetoes
+
+
+def stepped(window: Window, links: Links, vetoes: Int32s) -> OldRows:
+    """Has DuckDB take the statements in turn. That is right unless keys refuse others than the vetoed ones."""
+    positions, parts = len(window.rows), []
+    for position, is_wanted in enumerate(window.where(_is_step)):
+        ids = np.arange(position * len(window), (position + 1) * len(window))
+        columns = window.inputs(position) | {"g": window.groups * positions + position, "id": ids}
+        columns |= {"source": links.sources[ids], "closing": links.closings[ids], "after": links.after[ids]}
+        part = pa.table(columns | {"veto": vetoes[position]})
+        parts.append(part if is_wanted.all() else part.filter(is_wanted))
+    first = np.flatnonzero(links.sources < 0)
+    starts = {"id": -1 - first, "ex": window.exists[first]}
+    starts |= {f"c{index}": values.take(first) for index, values in window.starting.items()}
+
+    found = query(window.bucket.program.stepping, statements=pa.concat_tables(parts), starts=pa.table(starts))
+    liveness.beat()
+    places = np.full(window.rows.size, -1)
+    places[found["id"].to_numpy()] = np.arange(len(found))
+    in_order = found.take(pa.array(places, mask=places < 0))
+    return {
+        index: in_order[f"c{index}"].combine_chunks().cast(values.type) for index, values in window.starting.items()
+    }

@@ -1,0 +1,63 @@
+"""Finds the rows that a bucket's statements name, and gives each a number."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.errors import DataMismatch
+from bulkfence.formats.arrays import Int32s
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.dml import Program
+from bulkfence.work.keys.numbering import Numbering
+from bulkfence.work.keys.values import joined, keys_of, matching
+from bulkfence.work.request import Context
+from bulkfence.work.stored import StoredRows
+
+PLACES = pa.schema([("file", pa.int64()), ("position", pa.int64())])
+
+
+@dataclass(frozen=True)
+class NamedRows:
+    numbers: Int32s
+    """By position and record."""
+    count: int
+    stored: pa.Table
+    """The carried columns of those that the table has. They have the first numbers."""
+    places: pa.Table
+    """Where those are."""
+
+
+def find_rows(context: Context, own: StoredRows, program: Program, routes: list[pa.Table]) -> NamedRows:
+    table, shape = own.table, (len(program.evaluations), len(routes[0]))
+    schema = arrow_schema(table.columns[index] for index in program.carried)
+    found, places = [schema.empty_table()], [PLACES.empty_table()]
+    if not table.primary_key:  # so there are only inserts, each of a row of its own
+        count = shape[0] * shape[1]
+        return NamedRows(np.arange(count, dtype=np.int32).reshape(shape), count, found[0], places[0])
+
+    keys = joined([keys_of(route, [f"k{part}" for part in range(len(table.primary_key))]) for route in routes])
+    numbering = Numbering()
+    named, held = numbering.add(keys), [np.empty(0, np.int32)]
+    for file, batch in matching(context, own, table.primary_key, keys, schema.names):
+        numbers = numbering.find(keys_of(batch.rows, table.primary_key))
+        batch.remove(numbers < 0)
+        held.append(numbers[numbers >= 0])
+        found.append(batch.rows.cast(schema))
+        places.append(pa.table([np.full(len(batch.seqs), file), batch.seqs], schema=PLACES))
+
+    stored, renumbered = np.concatenate(held), np.full(numbering.count + 1, -1, np.int32)
+    renumbered[stored] = np.arange(len(stored))
+    new = np.flatnonzero(renumbered[:-1] < 0)
+    if len(stored) + len(new) > numbering.count:
+        raise DataMismatch(f"Table {table.name} holds two rows with one primary key, which another tool put there.")
+    renumbered[new] = np.arange(len(stored), numbering.count)
+    # A key with a NULL in it names a row of its own, which is not there.
+    rows, nameless = renumbered[named], np.flatnonzero(named < 0)
+    rows[nameless] = numbering.count + np.arange(len(nameless))
+    return NamedRows(
+        numbers=np.broadcast_to(rows.reshape(len(routes), -1), shape),
+        count=numbering.count + len(nameless),
+        stored=pa.concat_tables(found).combine_chunks(),
+        places=pa.concat_tables(places),
+    )

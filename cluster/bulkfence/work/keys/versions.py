@@ -1,0 +1,36 @@
+"""The values of the rows that statements work on. A row only has numbers of versions, which say where they are."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.arrays import Int32s
+
+
+class Versions:
+    """A table that only grows. Arrow would copy all of it to add rows, and all of its chunks to take some."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.schema, self.count, self._runs = rows.schema, len(rows), [rows]
+
+    def add(self, rows: pa.Table) -> None:
+        self.count += len(rows)
+        # Each run is more than twice as long as the next, so there are few, and a row is seldom copied.
+        while self._runs and len(self._runs[-1]) <= 2 * len(rows):
+            rows = pa.concat_tables([self._runs.pop(), rows])
+        self._runs.append(rows.combine_chunks())
+
+    def take(self, numbers: Int32s, name: str) -> pa.Array:
+        """One column of these versions, with NULL for NO_VALUE."""
+        parts, places, start, taken = [], np.zeros(len(numbers), np.int32), 0, 0
+        for run in self._runs:
+            inside = np.flatnonzero((numbers >= start) & (numbers < start + len(run)))
+            parts.append(run[name].take(numbers[inside] - start))
+            places[inside] = np.arange(taken, taken + len(inside))
+            start, taken = start + len(run), taken + len(inside)
+        return one_array(parts).take(pa.array(places, mask=numbers < 0))
+
+
+def one_array(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
+    return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type).combine_chunks()

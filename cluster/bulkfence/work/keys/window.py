@@ -1,0 +1,166 @@
+"""One round for some consecutive records: evaluate their statements on a guess, sweep, and see where it was wrong.
+
+What is given for each statement is by position and record. Flat, it has all of one position before the next.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from bulkfence import liveness
+from bulkfence.formats.arrays import Int32s
+from bulkfence.tables.dml import KEPT, NO_VALUE, SKIPPED, Action
+from bulkfence.tables.filters import query
+from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.judge import Proposals, Ruling, constrained_columns
+from bulkfence.work.keys.values import keys_of
+
+OldRows = dict[int, pa.Array]
+"""For each column that statements read, a value for each statement."""
+
+
+@dataclass(frozen=True)
+class Round:
+    """What came of one guess."""
+
+    window: "Window"
+    guessed: OldRows
+    actual: OldRows
+    """What the statements found in the sweep. Up to the first wrong guess, that is the truth."""
+    new_rows: pa.Table
+    proposals: Proposals
+    ruling: Ruling
+    wrong: int
+    """How many records had a statement that read a wrong guess."""
+    settled: int
+    """How many come before the first of those."""
+
+
+class Window:
+    """Up to `size` of a bucket's records, from the first that is not settled."""
+
+    def __init__(self, bucket: Bucket, start: int, size: int) -> None:
+        self.bucket, self.start, self.picked = bucket, start, bucket.order[start : start + size]
+        self.records = bucket.records.take(self.picked)
+        self.routes = [route.take(self.picked) for route in bucket.routes]
+        self.groups = self.routes[0]["g"].to_numpy().astype(np.int64)
+        self._group_or_last = np.maximum(self.groups, -1)
+        self.rows = np.ascontiguousarray(bucket.named.numbers[:, self.picked], np.int64)
+        self.earlier = np.full(self.rows.shape, -1, np.int8)
+        """The record's last position before this one that names the same row."""
+        for position, rows in enumerate(self.rows):
+            for earlier in range(position):
+                self.earlier[position, self.rows[earlier] == rows] = earlier
+        current, rows = bucket.judge.current, self.rows.ravel()
+        self.exists = current[rows, bucket.judge.constraints] != NO_VALUE
+        self.starting: OldRows = {
+            index: bucket.versions.take(current[rows, bucket.slots[index]], f"c{index}")
+            for index in bucket.program.read
+        }
+        """The rows as they are before the window's first record."""
+
+    def __len__(self) -> int:
+        return len(self.picked)
+
+    def where(self, test: Callable[[Action], bool]) -> NDArray[np.bool_]:
+        """Which statements pass the test."""
+        passes: NDArray[np.bool_] = self.bucket.by_group(test).take(self._group_or_last, axis=1)
+        return passes
+
+    def where_any(self, columns: Collection[int], among: Callable[[Action], frozenset[int]]) -> NDArray[np.bool_]:
+        """Which statements have any of the columns among those that they read, say, or assign."""
+        return self.where(lambda action: not among(action).isdisjoint(columns))
+
+    def propose(self, guessed: OldRows) -> tuple[Proposals, pa.Table]:
+        """What the statements would do to these rows, and the rows that they would write."""
+        evaluated = pa.concat_tables(self._evaluate(position, guessed) for position in range(len(self.rows)))
+        new_rows = evaluated.select(self.bucket.row_schema.names).combine_chunks()
+        proposals = Proposals(
+            rows=self.rows,
+            if_absent=np.array(evaluated["if_absent"], np.int32).reshape(self.rows.shape),
+            if_present=np.array(evaluated["if_present"], np.int32).reshape(self.rows.shape),
+            values=self._slots(new_rows),
+            ignores_duplicates=self.where(lambda action: action.ignores_duplicates).view(np.uint8),
+            only_if_first_missed=self.where(lambda action: action.only_if_first_missed).view(np.uint8),
+        )
+        liveness.beat()
+        return proposals, new_rows
+
+    def run(self, guessed: OldRows) -> Round:
+        """The judge is left with all of the round applied, right or wrong."""
+        proposals, new_rows = self.propose(guessed)
+        ruling = self.bucket.judge.sweep(proposals)
+        has_read = (ruling.results != SKIPPED) & (ruling.found[:, :, self.bucket.judge.constraints] != NO_VALUE)
+        actual, is_wrong = {}, np.zeros(self.rows.shape, bool)
+        for index, starting in self.starting.items():
+            writers = self.writers(ruling, index).ravel()
+            both = pa.concat_arrays([*new_rows[f"c{index}"].chunks, starting])
+            actual[index] = both.take(np.where(writers >= 0, writers, np.arange(len(writers), len(both))))
+            differs = _differs(guessed[index], actual[index]).reshape(self.rows.shape)
+            is_wrong |= differs & self.where_any([index], among=lambda action: action.reads)
+        wrong = np.flatnonzero((is_wrong & has_read).any(axis=0))
+        return Round(
+            window=self,
+            guessed=guessed,
+            actual=actual,
+            new_rows=new_rows,
+            proposals=proposals,
+            ruling=ruling,
+            wrong=len(wrong),
+            settled=int(wrong[0]) if len(wrong) else len(self),
+        )
+
+    def writers(self, ruling: Ruling, index: int) -> Int32s:
+        """Which of the window's statements assigned the value that each one found in a column. Negative if none did."""
+        return ruling.found[:, :, self.bucket.slots[index]] - np.int32(self.bucket.versions.count)
+
+    def constrained(self, new_rows: pa.Table) -> pa.Table:
+        """The columns that are in keys and references, under their names."""
+        names = constrained_columns(self.bucket.table)
+        return new_rows.select([f"c{self.bucket.places[name]}" for name in names]).rename_columns(names)
+
+    def inputs(self, position: int) -> dict[str, Any]:
+        """The columns that one position's statements need, apart from their old rows."""
+        route = self.routes[min(position, len(self.routes) - 1)]
+        return _columns_of(self.records) | _columns_of(route) | {"earlier": self.earlier[position]}
+
+    def _evaluate(self, position: int, guessed: OldRows) -> pa.Table:
+        given = self.inputs(position)
+        given |= {f"c{index}": values.slice(position * len(self), len(self)) for index, values in guessed.items()}
+        evaluated = query(self.bucket.program.evaluations[position], input=pa.table(given))
+        results = [pa.field("if_absent", pa.int32()), pa.field("if_present", pa.int32())]
+        return evaluated.cast(pa.schema([*results, *self.bucket.row_schema]))
+
+    def _slots(self, new_rows: pa.Table) -> Int32s:
+        """What each statement would put in its row's slots."""
+        bucket, judge, constrained = self.bucket, self.bucket.judge, self.constrained(new_rows)
+        slots = np.full((self.rows.size, judge.current.shape[1]), KEPT, np.int32)
+        slots[self.where(lambda action: action.kind == "delete").ravel()] = NO_VALUE
+        for key in judge.keys:
+            for slot, names in key.slots.items():
+                columns = [bucket.places[name] for name in names]
+                assigning = np.flatnonzero(self.where_any(columns, among=lambda action: action.assigns))
+                slots[assigning, slot] = judge.number(key, keys_of(constrained.select(names).take(assigning), names))
+        for slot, writers in enumerate(bucket.writers, judge.constraints):
+            assigning = np.flatnonzero(self.where(writers.__contains__))
+            slots[assigning, slot] = bucket.versions.count + assigning
+        return slots.reshape(*self.rows.shape, -1)
+
+
+def _columns_of(rows: pa.Table) -> dict[str, Any]:
+    return dict(zip(rows.column_names, rows.columns, strict=True))
+
+
+def _differs(left: pa.Array, right: pa.Array) -> NDArray[np.bool_]:
+    """Whether any expression could tell two values apart, as some can 0.0 and -0.0. NaN is the same as itself."""
+    if pa.types.is_nested(left.type):
+        sql = "SELECT a IS DISTINCT FROM b OR CAST(a AS VARCHAR) IS DISTINCT FROM CAST(b AS VARCHAR) FROM input"
+        return np.asarray(query(sql, input=pa.table({"a": left, "b": right})).column(0))
+    if pa.types.is_floating(left.type):
+        left, right = (values.view(pa.binary(values.type.byte_width)) for values in (left, right))
+    return np.asarray(pc.coalesce(pc.not_equal(left, right), pc.xor(left.is_null(), right.is_null())))

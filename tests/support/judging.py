@@ -1,0 +1,71 @@
+"""Has keys judged in the test's own process, where their limits can be changed and their work can be counted."""
+
+import threading
+from dataclasses import dataclass, field
+
+from bulkfence import liveness
+from bulkfence.engines.pool import Answer, Caller
+from bulkfence.tables import filters
+from bulkfence.work.keys.decide import DecideBucket
+from bulkfence.work.request import Context
+from bulkfence.work.stored import StoredRows
+
+
+def judge_here(monkeypatch):
+    """All other requests still go to the engines."""
+    on_an_engine = Caller.call
+
+    def call(caller, request, *arguments, **options):
+        if isinstance(request, DecideBucket):
+            return Answer(request.run(Context(caller.home.storage)), "here", 0.0, None)
+        return on_an_engine(caller, request, *arguments, **options)
+
+    monkeypatch.setattr(Caller, "call", call)
+
+
+@dataclass
+class Work:
+    queries: int = 0
+    rows: int = 0
+    """That DuckDB was given, in all queries together."""
+    stepped: list[int] = field(default_factory=lambda: [0])
+    """The rows that recursive queries were given, between each heartbeat and the next."""
+    files_read: int = 0
+
+    def clear(self):
+        self.__init__()
+
+
+def count_work(monkeypatch):
+    work, read = Work(), StoredRows.read
+
+    class CountingConnection:
+        def __init__(self, connection):
+            self._connection, self._rows = connection, 0
+            self.unregister = self._connection.unregister
+
+        def register(self, name, stream):
+            self._rows += len(stream._rows)
+            self._connection.register(name, stream)
+
+        def sql(self, text):
+            rows, self._rows = self._rows, 0
+            if rows:  # a program is compiled with queries of empty tables
+                work.queries, work.rows = work.queries + 1, work.rows + rows
+            if "RECURSIVE" in text:
+                work.stepped[-1] += rows
+            return self._connection.sql(text)
+
+    class CountingThread(threading.local):
+        def __setattr__(self, name, connection):
+            super().__setattr__(name, CountingConnection(connection))
+
+    def counting_read(*arguments, **options):
+        work.files_read += 1
+        return read(*arguments, **options)
+
+    judge_here(monkeypatch)
+    monkeypatch.setattr(filters, "_thread", CountingThread())
+    monkeypatch.setattr(StoredRows, "read", counting_read)
+    monkeypatch.setattr(liveness, "beat", lambda: work.stepped.append(0))
+    return work
