@@ -11,13 +11,13 @@ from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
 
-def judge_here(monkeypatch):
-    """All other requests still go to the engines."""
+def judge_here(monkeypatch, **context):
+    """`context` can give the `memory`. All other requests still go to the engines."""
     on_an_engine = Caller.call
 
     def call(caller, request, *arguments, **options):
         if isinstance(request, DecideBucket):
-            return Answer(request.run(Context(caller.home.storage)), "here", 0.0, None)
+            return Answer(request.run(Context(caller.home.storage, **context)), "here", 0.0, None)
         return on_an_engine(caller, request, *arguments, **options)
 
     monkeypatch.setattr(Caller, "call", call)

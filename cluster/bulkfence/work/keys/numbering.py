@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bulkfence import liveness
 from bulkfence.formats.arrays import Int32s
-from bulkfence.work.keys.values import Keys, is_text, kernels, read_only, words_of
+from bulkfence.work.keys.values import Keys, has_no_null, is_text, kernels, read_only, words_of
 
 _VALUES_AT_ONCE = 1 << 16
 
@@ -36,7 +36,7 @@ class Numbering:
         numbers = np.empty(len(keys[0]), np.int32)
         for start in range(0, len(numbers), _VALUES_AT_ONCE):
             part = [values.slice(start, _VALUES_AT_ONCE) for values in keys]
-            is_valid = np.logical_and.reduce([np.asarray(values.is_valid()) for values in part])
+            is_valid = has_no_null(part)
             _, offsets, data = map(read_only, _packed(part, kind).buffers())
             if adds:
                 self._make_room(len(is_valid), len(data))

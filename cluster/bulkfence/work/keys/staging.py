@@ -15,7 +15,7 @@ from bulkfence.tables.dml import Program
 from bulkfence.tables.filters import query
 from bulkfence.work.data_files import up_to
 from bulkfence.work.keys.judge import constrained_columns, is_entangled
-from bulkfence.work.keys.values import hashes_of, keys_of
+from bulkfence.work.keys.values import has_no_null, hashes_of, keys_of
 from bulkfence.work.request import Context
 from bulkfence.work.segments import WorkFolder
 
@@ -66,7 +66,9 @@ class Staging:
         table = self.table
         if self.program and table.primary_key:
             routed = query(self.program.routes[0], input=rows)
-            return hashes_of(keys_of(routed, [f"k{index}" for index in range(len(table.primary_key))]))
+            keys = keys_of(routed, [f"k{index}" for index in range(len(table.primary_key))])
+            # DuckDB leaves stray bytes under a NULL, whose hash would differ from one pass to the next.
+            return np.where(has_no_null(keys), hashes_of(keys), rows[ORDINAL].to_numpy())
         if self.program and table.keys:  # its one key is known only once the statements have run
             return np.zeros(len(rows), np.int64)
         return hashes_of(keys_of(rows, table.keys[0] if table.keys else [ORDINAL]))

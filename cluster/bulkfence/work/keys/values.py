@@ -1,5 +1,6 @@
 """Key values: hashing them, and finding them among a table's rows."""
 
+import functools
 import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -47,6 +48,10 @@ def hashes_of(keys: Keys) -> Int64s:
         else:
             kernels().hash_words(words_of(values), hashes)
     return hashes
+
+
+def has_no_null(keys: Keys) -> NDArray[np.bool_]:
+    return np.asarray(functools.reduce(pc.and_, (values.is_valid() for values in keys)))
 
 
 def is_text(values: pa.Array) -> bool:
