@@ -61,7 +61,7 @@ def test_transfers_take_a_few_rounds_however_many_are_refused(db, load, work):
     statements = "UPDATE t SET n = n - :x WHERE id = :payer", "UPDATE t SET n = n + :x WHERE id = :payee"
     assert (load("payer payee x", transfers, *statements), stored(db)) == (refused, balances)
     assert len(refused) > 600
-    assert work.queries < 40
+    assert work.queries < 60
     assert work.rows < 15 * len(transfers)
 
 

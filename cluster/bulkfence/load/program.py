@@ -103,7 +103,29 @@ class _Layers:
             self._names |= columns.keys()
 
 
+def _next_statements(state: list[str], positions: int, has_one_key: bool, has_one_step: bool) -> str:
+    """The start of a step of the recursive query: the statements whose turn it is, each with the `state` of its row.
+
+    A statement passes its row on twice: as it leaves it, and as it was before the record, in case the record fails.
+    """
+    tables, source, closing = "run JOIN waiting ON waiting.after = run.id", "run", "run"
+    if not has_one_key:
+        source, closing = "s", "z"
+        tables += " JOIN recurring.run s ON s.id = waiting.source JOIN recurring.run z ON z.id = waiting.closing"
+    if has_one_step:  # then a record that fails has changed nothing
+        items = ["false AS has_failed", *(f"run.{name}, run.{name} AS was_{name}" for name in state)]
+    else:
+        items = [f"g % {positions} > 0 AND run.failed AS has_failed", f"{source}.result AS last_result"]
+        for name in state:
+            was, left = f"{source}.was_{name}", f"{source}.{name}"
+            items.append(f"CASE WHEN earlier < 0 AND {closing}.failed THEN {was} ELSE {left} END AS {name}")
+            items.append(f"CASE WHEN earlier >= 0 OR {closing}.failed THEN {was} ELSE {left} END AS was_{name}")
+    return f"SELECT waiting.*, {', '.join(items)} FROM {tables}"
+
+
 class _Writer:
+    """Writes the queries of a program."""
+
     def __init__(
         self,
         table: Table,
@@ -210,21 +232,9 @@ class _Writer:
                 here.append((number, statement))
         has_one_step = all(sum(not one.only_if_first_missed for one in group.statements) < 2 for group in self._groups)
         read = [f"c{index}" for index in self.read]
-        state, tables, source, closing = ["ex", *read], "run JOIN waiting ON waiting.after = run.id", "run", "run"
-        if not has_one_key:
-            source, closing = "s", "z"
-            tables += " JOIN recurring.run s ON s.id = waiting.source JOIN recurring.run z ON z.id = waiting.closing"
+        state = ["ex", *read]
 
-        # A statement passes on its row as it leaves it, and as it was before the record, in case the record fails.
-        is_undone = f"earlier < 0 AND {closing}.failed"
-        taken = [f"{source}.result AS last_result", f"g % {positions} > 0 AND run.failed AS has_failed"]
-        for name in state:
-            was, left = f"{source}.was_{name}", f"{source}.{name}"
-            taken.append(f"CASE WHEN {is_undone} THEN {was} ELSE {left} END AS {name}")
-            taken.append(f"CASE WHEN earlier >= 0 OR {closing}.failed THEN {was} ELSE {left} END AS was_{name}")
-        if has_one_step:  # then a record that fails has changed nothing
-            taken = ["false AS has_failed", *(f"run.{name}, run.{name} AS was_{name}" for name in state)]
-        layers = _Layers(f"SELECT waiting.*, {', '.join(taken)} FROM {tables}", ["g", *read])
+        layers = _Layers(_next_statements(state, positions, has_one_key, has_one_step), ["g", *read])
         in_effect = f"CASE WHEN NOT ex AND g IN ({', '.join(paired)}) THEN g + 1 ELSE g END" if paired else "g"
         layers.define({"g": in_effect} | {f"old_{name}": name for name in read})
         if_absent, if_present = self._statements(layers, here, is_for_all=True)

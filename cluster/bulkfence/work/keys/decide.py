@@ -57,13 +57,14 @@ class DecideBucket:
                 continue
             if staging.program:
                 outcome = run_statements(context, self.around, staging.program, self.checks, records)
-                told = outcome.verdicts
+                parts = outcome.verdicts
                 removed += staging.folder.write(storage, outcome.removed, outcome.removed["file"].to_numpy())
                 files += self.destination.write(context, [outcome.written], f"keys-{self.number:02}-{part:03}")
             else:
-                told = judge_inserts(context, self.around, records)
-            splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
-            verdicts += staging.folder.write(storage, told, splits, checksums=True)
+                parts = iter([judge_inserts(context, self.around, records)])
+            for told in parts:
+                splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
+                verdicts += staging.folder.write(storage, told, splits, checksums=True)
         return Decision(tuple(verdicts), tuple(removed), tuple(files))
 
     def _records(self, context: Context, part: int, passes: int) -> pa.Table:

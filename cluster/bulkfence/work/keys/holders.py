@@ -8,7 +8,7 @@ import numpy as np
 from bulkfence.formats.arrays import Int32s
 from bulkfence.tables.dml import NO_VALUE
 from bulkfence.work.keys.numbering import Numbering, grown
-from bulkfence.work.keys.values import HashSet, Keys, hashes_of, joined, kernels, keys_of, matching
+from bulkfence.work.keys.values import HashSet, Keys, Sought, hashes_of, kernels, keys_of, matching
 from bulkfence.work.request import Context
 from bulkfence.work.stored import StoredRows
 
@@ -29,7 +29,7 @@ class Key:
     """The constraints of the load's table that claim or need its values, with their columns."""
     held_in: Place
     needed_in: list[Place]
-    unsought: list[Keys] = field(default_factory=list)
+    new_values: Sought = field(default_factory=Sought)
     """The values that have numbers, and have not been looked for among the stored rows."""
     searches: int = 0
     is_kept: bool = False
@@ -52,7 +52,7 @@ class Holders:
         numbers = self._add(values, key.kind)
         if self._numbering.count - 1 > last and not key.is_kept:
             is_first = np.diff(np.maximum.accumulate(np.maximum(numbers, last)), prepend=last) > 0
-            key.unsought.append([column.filter(is_first) for column in values])
+            key.new_values.add([column.filter(is_first) for column in values])
         return numbers
 
     def number_contested(self, key: Key, values: Keys) -> Int32s:
@@ -68,17 +68,17 @@ class Holders:
     def look_up(self, keys: Iterable[Key]) -> None:
         """Find out what the stored rows have to do with the values that are new since the last call."""
         for key in keys:
-            if not key.unsought:
+            if not key.new_values.hashes:
                 continue
             if key.searches == SEARCHES and (everything := self._read_all(key)):
                 held, *needed = everything
                 self._note(key, held, needed, self._add)
                 key.is_kept = True
             else:
-                wanted = joined(key.unsought)
+                wanted = key.new_values
                 found = (self._search(place, wanted) for place in key.needed_in)
                 self._note(key, self._search(key.held_in, wanted), found, self._numbering.find)
-            key.unsought, key.searches = [], key.searches + 1
+            key.new_values, key.searches = Sought(), key.searches + 1
         self._looked_up = self._numbering.count
 
     def _add(self, values: Keys, kind: int) -> Int32s:
@@ -101,7 +101,7 @@ class Holders:
                 numbers = number(values, key.kind)
                 np.add.at(self.referrers, numbers[numbers >= self._looked_up], 1)
 
-    def _search(self, place: Place, wanted: Keys) -> Iterator[Keys]:
+    def _search(self, place: Place, wanted: Keys | Sought) -> Iterator[Keys]:
         stored, names = place
         return (keys_of(batch.rows, names) for _, batch in matching(self._context, stored, names, wanted))
 

@@ -5,15 +5,17 @@ that row is guessed. The sweep then applies the results in order, and so learns 
 records before the first that read a wrong guess are settled, and the others get another round, with a better guess.
 Statements that read nothing of their row cannot be misled, and need one round whatever the keys make of them.
 
-Rounds are over a window of the records. It is never many times larger than what the one before it settled, so that
-the work is linear even where each round settles only one.
+Rounds are over a window of the records, which is doubled when all of it is settled and halved when it is not. So the
+work is linear even where each round settles only one record.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 
+from bulkfence import liveness
 from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.faults import Fault
 from bulkfence.tables.dml import APPLIED, FAULT, NO_GROUP, STATEMENT, Program
@@ -28,15 +30,21 @@ from bulkfence.work.request import Context
 LEAST_WINDOW = 128
 MOST_STEPS = 1 << 15
 """Of one recursive query. It cannot send a heartbeat, so it has to end soon."""
-ROUND_IN_STEPS = 1000
+ROUND_IN_STEPS = 500
 """About what a round costs, however few records it has."""
-_GROWTH = 8
+# What one window may spend on recursive queries.
+_MOST_ROUNDS = 128
+_STEPS_PER_STATEMENT = 3
+_SPARE_STEPS = 2000
+
 _BATCHES_PER_WINDOW = 4
+_VERDICTS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
 class Outcome:
-    verdicts: pa.Table
+    verdicts: Iterator[pa.Table]
+    """A few at a time, since their messages can be far larger than the records."""
     written: pa.Table
     removed: pa.Table
     """The `file` and `position` of each stored row that has changed or gone."""
@@ -54,7 +62,7 @@ def run_statements(
         bucket.judge.take_back(last.ruling, last.settled)
         bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
         unapplied.append(_unapplied(last))
-        wanted = _GROWTH * size if last.settled == size else max(2 * last.settled, LEAST_WINDOW)
+        wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else 2 * len(last.window)
         start, size = start + last.settled, min(wanted, _most_records(context, last.window, last.new_rows))
     return Outcome(_verdicts(bucket, checks, unapplied), bucket.written(), bucket.removed())
 
@@ -65,7 +73,7 @@ def _announce_values(context: Context, bucket: Bucket) -> None:
     while start < len(bucket.records):
         window = Window(bucket, start, size)
         _, new_rows = window.propose(window.starting)
-        start, size = start + size, min(_GROWTH * size, _most_records(context, window, new_rows))
+        start, size = start + size, min(2 * size, _most_records(context, window, new_rows))
 
 
 def _most_records(context: Context, window: Window, new_rows: pa.Table) -> int:
@@ -99,28 +107,22 @@ def _again(last: Round, guess: OldRows) -> Round:
 
 
 def _step_through(last: Round, links: Links) -> Round:
-    """Go on with guesses from the recursive query, for as long as they pay. This may shorten the window."""
+    """Go on with guesses from the recursive query, over as much of the window as one query may take."""
     window, vetoes = last.window, vetoes_of(last)
     window.bucket.judge.take_back(last.ruling, 0)
     within_reach = max(int(np.searchsorted(links.steps, MOST_STEPS, side="right")), 1)
     if within_reach < len(window):
         window = Window(window.bucket, window.start, within_reach)
         links, vetoes = links_of(window), vetoes[:, :within_reach]
+    # Many short chains are put right side by side, but one long chain is better served by smaller windows.
+    steps_allowed = _STEPS_PER_STATEMENT * window.rows.size + _SPARE_STEPS
+    rounds = min(steps_allowed // max(int(links.steps[-1]), 1), _MOST_ROUNDS)
     last = window.run(stepped(window, links, vetoes))
-    while last.wrong:
-        before, last = last, _again(last, stepped(window, links, vetoes_of(last)))
-        if not _has_paid(before, last):
+    for _ in range(rounds - 1):
+        if not last.wrong:
             break
+        last = _again(last, stepped(window, links, vetoes_of(last)))
     return last
-
-
-def _has_paid(before: Round, last: Round) -> bool:
-    """Whether a round did more for its cost than rounds over smaller windows would have."""
-    advance = last.settled - before.settled
-    if len(last.window) <= LEAST_WINDOW:
-        return advance > 0
-    # Those would have made the same advance, so only what was put right further on counts.
-    return before.wrong - last.wrong - advance > len(last.window) // ROUND_IN_STEPS
 
 
 def _unapplied(last: Round) -> tuple[Int64s, pa.Table]:
@@ -135,16 +137,20 @@ def _unapplied(last: Round) -> tuple[Int64s, pa.Table]:
     )
 
 
-def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, pa.Table]]) -> pa.Table:
-    ordinals, groups, faults, positions = np.concatenate([numbers for numbers, _ in unapplied], axis=1)
-    faults = np.where(groups == NO_GROUP, Fault.NO_GROUP, faults)
-    faults = np.where(groups < NO_GROUP, Fault.BAD_EXPRESSION | len(bucket.table.columns) << 8, faults)
-    return make_verdicts(
-        table=bucket.table,
-        checks=checks,
-        ordinals=ordinals,
-        faults=faults,
-        keys=pa.concat_tables(keys for _, keys in unapplied),
-        groups=np.where(groups >= 0, 1 if bucket.program.is_shorthand else groups + 1, -groups - 1),
-        statements=np.where(groups >= 0, positions + 1, 0),
-    )
+def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, pa.Table]]) -> Iterator[pa.Table]:
+    numbers = np.concatenate([numbers for numbers, _ in unapplied], axis=1)
+    keys = pa.concat_tables(keys for _, keys in unapplied)
+    for start in range(0, len(keys), _VERDICTS_AT_ONCE):
+        ordinals, groups, faults, positions = numbers[:, start : start + _VERDICTS_AT_ONCE]
+        faults = np.where(groups == NO_GROUP, Fault.NO_GROUP, faults)
+        faults = np.where(groups < NO_GROUP, Fault.BAD_EXPRESSION | len(bucket.table.columns) << 8, faults)
+        yield make_verdicts(
+            table=bucket.table,
+            checks=checks,
+            ordinals=ordinals,
+            faults=faults,
+            keys=keys.slice(start, _VERDICTS_AT_ONCE),
+            groups=np.where(groups >= 0, 1 if bucket.program.is_shorthand else groups + 1, -groups - 1),
+            statements=np.where(groups >= 0, positions + 1, 0),
+        )
+        liveness.beat()

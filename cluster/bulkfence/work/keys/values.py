@@ -95,16 +95,38 @@ def joined(parts: Sequence[Keys]) -> Keys:
     return [pa.concat_arrays(list(columns)) if len(parts) > 1 else columns[0] for columns in zip(*parts, strict=True)]
 
 
+class Sought:
+    """As much of some key values as it takes to look for them."""
+
+    def __init__(self, *parts: Keys) -> None:
+        self.hashes: list[Int64s] = []
+        self._extremes: list[Keys] = []
+        for keys in parts:
+            self.add(keys)
+
+    def add(self, keys: Keys) -> None:
+        if len(keys[0]):
+            self.hashes.append(hashes_of(keys))
+            self._extremes.append([pa.array(pc.min_max(values).values(), values.type) for values in keys])
+
+    def ranges(self) -> list[dict[str, Any]]:
+        """The `min` and `max` of each column."""
+        return [pc.min_max(values).as_py() for values in joined(self._extremes)]
+
+
 def matching(
-    context: Context, stored: StoredRows, names: Sequence[str], wanted: Keys, columns: Sequence[str] = ()
+    context: Context, stored: StoredRows, names: Sequence[str], wanted: Keys | Sought, columns: Sequence[str] = ()
 ) -> Iterator[tuple[int, Batch]]:
     """(file, batch) of all the rows that have one of these keys, and of a few that do not.
 
     A file whose statistics rule the keys out is not opened.
     """
-    if not stored.files or not len(wanted[0]):
+    if not stored.files:
         return
-    sought, ranges = HashSet(hashes_of(wanted)), [pc.min_max(values).as_py() for values in wanted]
+    wanted = wanted if isinstance(wanted, Sought) else Sought(wanted)
+    if not wanted.hashes:
+        return
+    sought, ranges = HashSet(np.concatenate(wanted.hashes)), wanted.ranges()
     for index, file in enumerate(stored.files):
         if all(_overlap(file.bounds.get(name), edges) for name, edges in zip(names, ranges, strict=True)):
             for batch in stored.read(context, index, list(dict.fromkeys((*columns, *names)))):
