@@ -31,6 +31,7 @@ SUITES = {
         interfaces.job,
         interfaces.resume,
         keys.key_growth,
+        keys.key_chains,
         targets.postgres,
         targets.iceberg,
         shapes.shapes,

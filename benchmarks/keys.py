@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
 from deltalake import DeltaTable, write_deltalake
 
 from benchmarks import lineitem, peers
@@ -138,3 +141,63 @@ def key_growth(bench: Bench) -> None:
     with bench.connect(engine_memory="384MiB") as db:
         wide = f"{column_list()}, PRIMARY KEY (l_orderkey, l_linenumber, l_comment)"
         bench.note("Keys of about 55 bytes a record, with engine_memory=384MiB", timed(db, wide, large))
+
+
+def key_chains(bench: Bench) -> None:
+    """Records that each depend on the ones before: transfers, chains of refusals, and one key over and over."""
+    draw, many = np.random.default_rng(0), int(1_500_000 * bench.scale)
+    add, insert = "UPDATE chained SET n = n + :n WHERE id = :id", "INSERT INTO chained VALUES (:id, :n)"
+
+    def group(*statements: str, **options) -> dict:
+        return {"groups": [{"statements": list(statements), **options}]}
+
+    def transfers(count: int) -> dict:
+        payers, payees = draw.integers(0, 10, (2, count))
+        return {"payer": payers, "id": payees, "n": draw.integers(1, 100, count)}
+
+    def neighbours(count: int) -> dict:
+        """Each shares its id with the record on one side, and its n with the one on the other."""
+        return {"id": (np.arange(count) + 1) // 2, "n": np.arange(count) // 2}
+
+    def moves(count: int) -> dict:
+        return {"id": draw.integers(0, 10, count), "n": draw.integers(0, 20, count)}
+
+    def one_key(least: int, most: int) -> Callable[[int], dict]:
+        return lambda count: {"id": np.zeros(count, int), "n": draw.integers(least, most + 1, count)}
+
+    with bench.connect() as db:
+
+        def note(title: str, rule: str, stored: list[int], records: Callable, counts: list[int], options: dict) -> None:
+            if bench.only.lower() not in title.lower():
+                return
+            times = []
+            for count in counts:
+                source, columns = bench.scratch("chains") / "records.csv", records(count)
+                pyarrow.csv.write_csv(pa.table(columns), source)
+                fields = {"fields": ", ".join(f"{name} BIGINT" for name in columns)} if "groups" in options else {}
+                peers.fresh_table(db, "chained", f"id BIGINT PRIMARY KEY, n BIGINT {rule}")
+                if stored:
+                    db.sql(f"INSERT INTO chained VALUES {', '.join(map(str, enumerate(stored)))}")
+                began = time.perf_counter()
+                report = db.load(source, into="chained", max_rejects="unlimited", **fields, **options)
+                seconds = time.perf_counter() - began
+                times.append(f"{count:,} records in {seconds:.2f} s, {report.rejected / count:.0%} refused")
+            bench.note(title, "; ".join(times))
+
+        sizes, bounded = [1000, 10_000, 100_000], "CHECK (n BETWEEN 0 AND 100)"
+        pay = "UPDATE chained SET n = n - :n WHERE id = :payer"
+        move = "UPDATE chained SET n = (n + :n) % 30 WHERE id = :id"
+        for case in (
+            ("Warming up", "", [0], one_key(0, 9), [1000], group(add)),
+            ("Transfers among 10 accounts", "CHECK (n >= 0)", [100] * 10, transfers, sizes, group(pay, add)),
+            ("Inserts that each depend on the last one's refusal", "UNIQUE", [], neighbours, sizes, group(insert)),
+            ("A unique value worked out from the row", "UNIQUE", list(range(10)), moves, sizes[:2], group(move)),
+            ("One key, upsert", "", [], one_key(0, 9), [many], {"mode": "upsert"}),
+            ("One key, update with a CHECK", bounded, [0], one_key(0, 150), [many], {"mode": "update"}),
+            ("One key, upsert in order", "", [5], one_key(0, many), [many], {"mode": "upsert", "order_by": "n"}),
+            ("One key, a total", "", [0], one_key(0, 9), [many], group(add)),
+            ("One key, a total in order", "", [0], one_key(0, 9), [many], {**group(add), "order_by": "id"}),
+            ("One key, a total with a CHECK that holds", "CHECK (n >= 0)", [0], one_key(0, 9), [many], group(add)),
+            ("One key, a total with a CHECK that often refuses", bounded, [0], one_key(-60, 60), [many], group(add)),
+        ):
+            note(*case)
