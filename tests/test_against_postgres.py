@@ -113,6 +113,7 @@ def shrink_limits(monkeypatch, draw):
     monkeypatch.setattr(statements, "MOST_STEPS", draw.choice([3, 10, 1000]))
     monkeypatch.setattr(statements, "ROUND_IN_STEPS", draw.choice([2, 10, 1000]))
     monkeypatch.setattr(holders, "SEARCHES", draw.choice([0, 1, 1000]))
+    monkeypatch.setattr(holders, "BATCHES_KEPT", draw.choice([0, 1, 1]))
 
 
 def test_rows_and_rejects_agree(db, oracle, write, monkeypatch, seed):

@@ -14,7 +14,8 @@ from bulkfence.work.stored import StoredRows
 
 SEARCHES = 2
 """How often the stored rows are searched for new values of a key, before all of its values are kept instead."""
-_BATCHES_KEPT = 16
+BATCHES_KEPT = 16
+"""The memory that those may take. If they need more, the searches go on."""
 _BYTES_TO_KEEP_A_VALUE = 48
 
 Place = tuple[StoredRows, tuple[str, ...]]
@@ -107,7 +108,7 @@ class Holders:
 
     def _read_all(self, key: Key) -> list[list[Keys]] | None:
         """The values that are held, and those that each child needs. None if they would take too much memory."""
-        room, everything = _BATCHES_KEPT * self._context.batch_bytes, []
+        room, everything = BATCHES_KEPT * self._context.batch_bytes, []
         for stored, names in (key.held_in, *key.needed_in):
             everything.append(found := list[Keys]())
             for index in range(len(stored.files)):
