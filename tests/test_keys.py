@@ -285,6 +285,13 @@ def test_a_statement_reads_exactly_what_the_last_one_wrote(db, write, type_, fir
     assert rows(db, "SELECT seen, CAST(v AS VARCHAR) FROM t") == [(last, last)]
 
 
+def test_order_by_source_file_applies_the_files_in_the_order_of_their_names(db, write):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    sources = [write("b.csv", "id,n\n1,2\n"), write("a.csv", "id,n\n1,1\n")]
+    db.load(sources, into="t", mode="upsert", order_by="source_file")
+    assert db.sql("SELECT n FROM t")["n"].to_pylist() == [2]
+
+
 def test_order_by_with_nothing_but_groups_that_ignore(db, write):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
     assert db.load(write("in.csv", "id,n\n1,1\n"), into="t", order_by="n", groups=[{"when": "id = 1"}]).ignored == 1

@@ -44,7 +44,7 @@ def compile_program(
     evaluations = tuple(writer.evaluation(position) for position in range(most))
     return Program(
         fields=tuple(scope.used),
-        extras=(SOURCE_FILE, SOURCE) if SOURCE_FILE in "".join((*routes, *evaluations, is_older)) else (SOURCE,),
+        extras=(SOURCE_FILE, SOURCE) if SOURCE_FILE in "".join((*routes, *evaluations, order_by or "")) else (SOURCE,),
         routes=routes,
         evaluations=evaluations,
         stepping=writer.stepping(most, has_one_key),
@@ -52,7 +52,7 @@ def compile_program(
             (*map(writer.action, group.statements), *[Action()] * (most - len(group.statements))) for group in groups
         ),
         read=tuple(writer.read),
-        order_by=order_by,
+        order_by=order_by and order_by.strip('"'),
         carried=tuple(index for index in range(len(table.columns)) if index not in copied),
         copied=copied,
         is_shorthand=not intent.groups,
