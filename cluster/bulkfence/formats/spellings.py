@@ -125,7 +125,7 @@ def _choices_seen(column: Column, reading: Reading) -> set[str]:
 
 def _remembered(column: Column, delimiter: str, reading: Reading) -> Spelling | None:
     """The column's spelling in earlier files with this delimiter, unless the table has ever seen it in another."""
-    if len(_choices_seen(column, reading)) != 1:
+    if not reading.precedents or len(_choices_seen(column, reading)) != 1:
         return None
     spellings = [
         precedent.spelling

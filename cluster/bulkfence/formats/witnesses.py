@@ -6,7 +6,8 @@ The exception is a file's only witness, where that is enough: the opposite value
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from bulkfence.tables.spelling import Basis
 
@@ -14,8 +15,7 @@ _CLEAR_MAJORITY = 4
 _STRAY_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True):
     choice: str
     """Empty if the evidence conflicts."""
     basis: Basis = ""
@@ -28,8 +28,7 @@ class Finding:
 DOUBT = Finding("")
 
 
-@dataclass(frozen=True)
-class Witnesses:
+class Witnesses(Struct, frozen=True):
     counts: Mapping[str, int]
     """For each of the two readings, how many records allow it alone."""
     among: int

@@ -94,11 +94,12 @@ def commit(
 
 def _precedents(plan: Plan) -> tuple[Precedent, ...]:
     """What the load's files showed of their spellings. Hand-corrected records say nothing about the next delivery."""
+    layouts = {id(source.layout): source.layout for source in plan.sources if not source.corrects}  # most are shared
     found = (
-        Precedent(column, source.layout.delimiter, replace(spelling, basis=""))
-        for source in plan.sources
-        for column, spelling in source.layout.spellings.items()
-        if spelling.basis not in ("", "earlier loads") and not source.corrects
+        Precedent(column, layout.delimiter, replace(spelling, basis=""))
+        for layout in layouts.values()
+        for column, spelling in layout.spellings.items()
+        if spelling.basis not in ("", "earlier loads")
     )
     return tuple(dict.fromkeys(found))
 

@@ -1,5 +1,6 @@
 """Looks at source files before a load: how each is laid out, and how much of it the table already has."""
 
+import dataclasses
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -56,7 +57,7 @@ class Probe:
         for (file, loaded), stored in zip(self.files, contents, strict=True):
             with open_content(stored, encoding=encoding_of(file.url, self._reading(file))) as content:
                 findings.append(self._examine(content, file, loaded))
-        return findings
+        return _with_shared_layouts(findings)
 
     def _reading(self, file: FileInfo) -> Reading:
         reading, original = self.reading, self.originals.get(file.url)
@@ -145,6 +146,18 @@ class Probe:
         offset = end.offset + len(ending)
         before = (*loaded.spans, Span(offset, checksum(content, end.offset, offset)))
         return Finding(replace(source, begin=Position(offset, end.records, end.lines), before=before, title_lines=0))
+
+
+def _with_shared_layouts(findings: list[Finding]) -> list[Finding]:
+    """Most files are laid out like the one before. As one object, their layout is pickled once and not for each."""
+    shared, last = [], None
+    for finding in findings:
+        if finding.source and finding.source.layout == last:
+            finding = dataclasses.replace(finding, source=replace(finding.source, layout=last))
+        elif finding.source:
+            last = finding.source.layout
+        shared.append(finding)
+    return shared
 
 
 def _starts_with(content: Content, spans: tuple[Span, ...]) -> bool:
