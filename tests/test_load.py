@@ -208,3 +208,16 @@ def test_error_tables_hold_every_committed_load_and_outlive_edits_to_bad_files(d
     db.sql("DROP TABLE t; CREATE TABLE t (id INT, name VARCHAR)")
     assert len(db.scan("t_e1").to_arrow()) == 0
     assert not os.path.exists(reports[0].location)
+
+
+@pytest.mark.parametrize(
+    ("ddl", "options"),
+    [
+        ("CREATE TABLE t (id INT, n INT) PARTITIONED BY (n)", {"replace_where": "id >= 0"}),
+        ("CREATE EXTERNAL TABLE t (id INT, n INT) PARTITIONED BY (n) STORED AS csv", {"mode": "replace"}),
+    ],
+)
+def test_a_replace_takes_rows_that_are_scattered_over_many_partitions(db, write, ddl, options):
+    db.sql(f"{ddl}; INSERT INTO t VALUES (1000, 1)")
+    db.load(write("in.csv", "id,n\n" + "".join(f"{id_},{id_ % 40}\n" for id_ in range(300))), into="t", **options)
+    assert db.sql("SELECT id FROM t ORDER BY id")["id"].to_pylist() == list(range(300))

@@ -80,7 +80,7 @@ class Decider:
     def decide(self, around: Surroundings, points: list[RecoveryPoint]) -> Decided:
         basis, own, decided = digest_of(around), around.own, Decided(defaultdict(list), [], [])
         removed_rows: dict[int, list[Segment]] = defaultdict(list)
-        for decision in self._run(self._buckets(basis, around, points)):
+        for decision in self._run(self._buckets(basis, around, points) if self._method.reads_twice else {}):
             decided.data_files += decision.data_files
             for segments, by_key in ((decision.verdicts, decided.verdicts), (decision.removed_rows, removed_rows)):
                 for segment in segments:
