@@ -1,0 +1,95 @@
+"""What a release stored opens, whole, in every later one."""
+
+import fcntl
+import json
+import shutil
+import tarfile
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+
+import pytest
+
+import bulkfence
+from releases.make_home import FOLDER, RECORDS, stamp_of
+
+FILE_TABLES = ("on_delta", "on_iceberg", "on_files")
+ORDERS = [(1, Decimal("1234.5"), date(2026, 1, 31), "São Paulo"), (2, Decimal("2.5"), date(2026, 2, 1), "north")]
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("home-*.tar.xz")), ids=lambda path: path.name)
+def old(request, db):
+    with open(f"{FOLDER}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        shutil.rmtree(FOLDER, ignore_errors=True)
+        with tarfile.open(request.param) as archive:
+            archive.extractall(FOLDER, filter="tar")
+        for name, stamp in json.loads((FOLDER / "stamps.json").read_text()).items():
+            for plan in FOLDER.glob("home/loads/*/plans/*.json"):
+                plan.write_text(plan.read_text().replace(stamp, stamp_of(FOLDER / "in" / name)))
+        with bulkfence.connect(FOLDER / "home") as database:
+            yield database
+        shutil.rmtree(FOLDER)
+
+
+def rows(db, query):
+    return [tuple(row.values()) for row in db.sql(query).to_pylist()]
+
+
+def unfinished(db, table):
+    (report,) = [report for report in db.status() if report.table == table and report.state != "committed"]
+    return report
+
+
+@pytest.mark.parametrize("table", FILE_TABLES)
+def test_rows_rejects_and_reports_are_all_there(old, table):
+    assert rows(old, f"FROM {table} ORDER BY id") == ORDERS
+    assert rows(old, f"SELECT SourceSeq, ErrorName FROM {table}_e1") == [(3, "BAD_CHARACTER")]
+    assert rows(old, f"SELECT SourceSeq, ErrorName FROM {table}_e2") == [(4, "DUPLICATE_KEY")]
+    report = old.status(table)
+    assert (report.state, report.read, report.affected, report.rejected) == ("committed", 4, 2, 1)
+    assert old.load(FOLDER / "in" / "orders.csv", into=table).state == "skipped"
+
+
+@pytest.mark.parametrize("table", FILE_TABLES)
+def test_rejects_are_resubmitted_in_their_sources_spellings(old, table):
+    bad_file = Path(old.status(table).bad_files[0].input_bad)
+    bad_file.write_text(bad_file.read_text().replace("x;", "3;"))
+    old.resubmit(table, bad_file)
+    assert rows(old, f"FROM {table} ORDER BY id") == [*ORDERS, (3, Decimal(1250), date(2026, 2, 3), "north")]
+
+
+@pytest.mark.parametrize("table", FILE_TABLES)
+def test_tables_take_changes(old, write, table):
+    old.load(write("in.csv", "id,amount\n1,7\n"), into=table, mode="update")
+    assert rows(old, f"SELECT id, amount FROM {table} ORDER BY id") == [(1, 7), (2, Decimal("2.5"))]
+
+
+def test_a_stopped_keyed_load_resumes(old):
+    report = old.resume(unfinished(old, "keyed").load_id)
+    assert (report.affected, report.rejected) == (280, 20)
+    assert report.resumed_bytes > 0
+    assert rows(old, "FROM keyed ORDER BY id") == [(number, number % 40) for number in range(280)]
+
+
+def test_a_stopped_load_is_found_by_typing_it_again(old):
+    stopped = unfinished(old, "scattered")
+    report = old.load(FOLDER / "in" / "scattered.csv", into="scattered")
+    assert (report.load_id, report.affected) == (stopped.load_id, RECORDS)
+    assert report.resumed_bytes > 0
+    assert rows(old, "FROM scattered ORDER BY id, n") == sorted((n % 280, n % 40) for n in range(RECORDS))
+
+
+def test_a_failed_upsert_resumes_from_its_decisions(old):
+    assert old.resume(unfinished(old, "decided").load_id, max_rejects=1).rejected == 1
+    assert rows(old, "FROM decided ORDER BY id") == [(1, 5), (2, 2), (3, 3)]
+
+
+def test_abort_and_clean_leave_what_was_committed(old):
+    for table in ("keyed", "scattered", "decided"):
+        assert old.abort(unfinished(old, table).load_id).state == "aborted"
+    old.clean()
+    assert not list(FOLDER.glob("home/loads/*/work/*/points/*"))
+    assert rows(old, "FROM decided ORDER BY id") == [(1, 1), (2, 2)]
+    for table in FILE_TABLES:
+        assert rows(old, f"FROM {table} ORDER BY id") == ORDERS
