@@ -60,7 +60,8 @@ def _files_of(name: str, root: Path) -> list[Path]:
 
 def _imports(source: bytes) -> list[str]:
     names = []
-    with suppress(SyntaxError, ValueError):  # the engine's import will say what is wrong
+    # Python 3.11 cannot parse on two threads at once. Of a syntax error, the engine's import will say what is wrong.
+    with _lock, suppress(SyntaxError, ValueError):
         for node in ast.walk(ast.parse(source)):
             if isinstance(node, ast.Import):
                 names += [alias.name for alias in node.names]
@@ -78,10 +79,11 @@ def load_class(format_: str) -> Any:
     code: Code = getattr(_thread, "code", {})
     key = format_, hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()
     if key not in _classes:
-        with _lock:
-            _install(code)
         module, _, name = format_.partition(":")
-        _classes[key] = getattr(importlib.import_module(module), name)
+        with _lock:  # or another request's install could take the module away while it is being imported
+            if key not in _classes:
+                _install(code)
+                _classes[key] = getattr(importlib.import_module(module), name)
     return _classes[key]
 
 
