@@ -15,6 +15,8 @@ from bulkfence.tables.definition import Column
 _SAMPLE_ROWS = 2048
 _ROW_GROUP_ROWS = 1 << 16
 _ROW_GROUP_BYTES = 32 * MIB
+# Each small table that is held can keep glibc from reusing the large buffer that it was coded from.
+_ROW_GROUP_DECODED_BYTES = 256 * MIB
 _LOCAL = pyarrow.fs.LocalFileSystem()
 
 
@@ -38,16 +40,23 @@ def write_parquet(
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """All with the types of the first."""
-    schema, held, rows, size = None, [], 0, 0
+    schema, held, rows, size, decoded_size = None, [], 0, 0, 0
     for table in tables:
         schema = table.schema if schema is None else schema
         held.append(table if table.schema == schema else _recode(table, schema))
         rows, size = rows + len(table), size + table.get_total_buffer_size()
-        if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES:
+        decoded_size += _size_of_decoded_dictionaries(table)
+        if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES or decoded_size >= _ROW_GROUP_DECODED_BYTES:
             yield pa.concat_tables(_emptying(held)).unify_dictionaries()
-            rows, size = 0, 0
+            rows, size, decoded_size = 0, 0, 0
     if held:
         yield pa.concat_tables(held).unify_dictionaries()
+
+
+def _size_of_decoded_dictionaries(table: pa.Table) -> int:
+    """Roughly, as if each entry were used equally often."""
+    coded = (chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks)
+    return sum(len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1) for chunk in coded)
 
 
 def _emptying(tables: list[pa.Table]) -> Iterator[pa.Table]:
