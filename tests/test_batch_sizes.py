@@ -210,3 +210,11 @@ def test_rows_that_would_not_fit_an_engine_if_decoded_at_once(cluster, tmp_path)
         assert db.load(tmp_path / "rows.parquet", into="t").affected == len(rows)
         assert db.scan("t", ["id"], where="strlen(v) = 100000").to_arrow()["id"].equals(rows["id"])
         assert db.insert("t", around(shared("x" * 100_000, len(rows))["run"])).affected == len(rows)
+
+
+def test_one_long_text_among_many_short_ones(db, tmp_path):
+    rows = pa.table({"id": range(100_001), "log": ["created"] * 100_000 + ["x" * 60_000]})
+    pq.write_table(rows, tmp_path / "rows.parquet")
+    db.sql("CREATE TABLE t (id BIGINT, log VARCHAR)")
+    db.load(tmp_path / "rows.parquet", into="t")
+    assert db.scan("t").to_arrow().sort_by("id").equals(rows)

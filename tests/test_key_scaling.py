@@ -126,3 +126,28 @@ def test_a_million_changes_of_one_key_do_not_count_as_hung(db, tmp_path, options
         report = impatient.load(tmp_path / "in.parquet", into="t", **options)
     assert (stored(db), report.rejected) == ({1: 999_998}, 1)
     assert report.ignored == (500_000 if "order_by" in options else 0)
+
+
+def test_refused_upserts_in_a_given_order_take_a_few_rounds(db, write, work):
+    create(db, "n INT, ts INT", dict.fromkeys(range(10), "50, 0"))
+    draw, balances = random.Random(1), dict.fromkeys(range(10), 50)
+    records = [(draw.randrange(10), draw.randint(-50, 50), time) for time in range(1, 1000)]
+    for key, amount, _ in records:
+        balances[key] += amount if balances[key] + amount >= 0 else 0
+    source = write("in.csv", "id,x,ts\n" + "".join(f"{key},{x},{ts}\n" for key, x, ts in records))
+    statements = [
+        "UPDATE t SET n = n + :x, ts = :ts WHERE id = :id AND n + :x >= 0",
+        "INSERT INTO t VALUES (:id, :x, :ts)",
+    ]
+    groups = [{"statements": statements, "insert_for_missing_update": True}]
+    work.clear()
+    db.load(source, into="t", fields="id INT, x INT, ts INT", groups=groups, order_by="ts", max_rejects="unlimited")
+    assert {row["id"]: row["n"] for row in db.sql("FROM t").to_pylist()} == balances
+    assert work.queries < 60
+
+
+def test_many_updates_of_a_row_with_a_long_text_fit_an_engine(db, write):
+    create(db, "n INT, text VARCHAR CHECK (text <> '')", {0: "0, repeat('x', 1000000)"})
+    source = write("in.csv", "id,n\n" + "".join(f"{key},1\n" for key in [*range(1, 5000), *[0] * 600]))
+    assert db.load(source, into="t", mode="upsert", allow_missing=True).rejected == 0
+    assert db.sql("SELECT n, length(text) AS size FROM t WHERE id = 0").to_pylist() == [{"n": 1, "size": 1_000_000}]

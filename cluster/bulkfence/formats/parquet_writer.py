@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.fs
 import pyarrow.parquet as pq
 
+from bulkfence.formats.shapes import recast
 from bulkfence.sizes import MIB
 from bulkfence.tables.definition import Column
 
@@ -123,7 +124,7 @@ def _recode(table: pa.Table, schema: pa.Schema) -> pa.Table:
     columns = [
         values.dictionary_encode()
         if pa.types.is_dictionary(type_) and not pa.types.is_dictionary(values.type)
-        else values.cast(type_)
+        else recast(values, type_)
         for values, type_ in zip(table.columns, schema.types, strict=True)
     ]
     return pa.Table.from_arrays(columns, schema=schema)

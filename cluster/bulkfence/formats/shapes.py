@@ -7,6 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.arrays import Bytes, Int64s
+from bulkfence.sizes import MIB
+
+_MOST_RESERVED = 64 * MIB
 
 
 def plain(values: pa.Array) -> pa.Array:
@@ -17,7 +20,7 @@ def plain(values: pa.Array) -> pa.Array:
             return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
         return plain(values.storage)
     if is_a.is_dictionary(type_):
-        return plain(values.dictionary_decode())
+        return plain(repeated(values.dictionary, values.indices))
     if is_a.is_run_end_encoded(type_):
         return plain(pc.run_end_decode(values))
     if is_a.is_large_string(type_) or is_a.is_string_view(type_):
@@ -28,6 +31,26 @@ def plain(values: pa.Array) -> pa.Array:
         return values.cast(pa.float32())
     lists = (is_a.is_large_list, is_a.is_fixed_size_list, is_a.is_list_view, is_a.is_large_list_view)
     return relisted(values, values.flatten()) if any(test(type_) for test in lists) else values
+
+
+def repeated(values: pa.Array, indices: pa.Array) -> pa.Array:
+    """`values.take(indices)`, for indices that may be many more than the values.
+
+    Arrow first reserves the mean length of a value for each index, which is far too much if a long value is seldom
+    taken. NULLs at the end bring that mean down.
+    """
+    holds_bytes = values.type in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary())
+    if holds_bytes and values.nbytes * len(indices) > _MOST_RESERVED * len(values) > 0:
+        values = pa.concat_arrays([values, pa.nulls(len(indices), values.type)])
+    return values.take(indices)
+
+
+def recast(values: pa.ChunkedArray, type_: pa.DataType) -> pa.ChunkedArray:
+    """`values.cast(type_)`, which decodes a dictionary in no more memory than its rows take."""
+    if pa.types.is_dictionary(values.type) and not pa.types.is_dictionary(type_):
+        chunks = [repeated(chunk.dictionary, chunk.indices) for chunk in values.chunks]
+        values = pa.chunked_array(chunks, values.type.value_type)
+    return values.cast(type_)
 
 
 def taken(values: pa.Array, rows: pa.Array) -> pa.Array:

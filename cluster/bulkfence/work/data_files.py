@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence import liveness
-from bulkfence.formats.shapes import value_bytes
+from bulkfence.formats.shapes import recast, value_bytes
 from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, is_compact
@@ -89,9 +89,7 @@ class Destination:
             field.with_type(types[0]) if len(set(types)) == 1 and is_compact(types[0]) else field
             for field, types in zip(arrow_schema(self.table.columns), shared, strict=True)
         )
-        rows = pa.concat_tables(
-            table if table.schema == schema else pa.Table.from_arrays(table.columns, schema=schema) for table in tables
-        )
+        rows = pa.concat_tables(table if table.schema == schema else _recast(table, schema) for table in tables)
         tables.clear()
         return rows.combine_chunks()
 
@@ -120,6 +118,10 @@ class Destination:
         return DataFile(path, size, rows, partition, statistics)
 
 
+def _recast(rows: pa.Table, schema: pa.Schema) -> pa.Table:
+    return pa.Table.from_arrays(list(map(recast, rows.columns, schema.types)), schema=schema)
+
+
 def _to_sort(tables: Iterator[pa.Table], batch_bytes: int) -> list[pa.Table]:
     """Dictionaries may have to be decoded, which is allowed to double the memory."""
 
@@ -136,7 +138,7 @@ def _divisible(rows: pa.Table, parts: int) -> pa.Table:
     """Each part would carry the whole of a dictionary, so only small ones stay."""
     for index, (field, values) in enumerate(zip(rows.schema, rows.columns, strict=True)):
         if pa.types.is_dictionary(field.type) and values.chunk(0).dictionary.nbytes * parts > len(rows):
-            rows = rows.set_column(index, field.with_type(field.type.value_type), values.cast(field.type.value_type))
+            rows = rows.set_column(index, field.with_type(field.type.value_type), recast(values, field.type.value_type))
     return rows
 
 

@@ -61,6 +61,21 @@ class Bucket:
         nothing = [Action()] * len(self.program.evaluations)
         return np.array([[test(action) for action in group] for group in (*self.program.actions, nothing)]).T
 
+    def records_within(self, start: int, count: int, room: int) -> int:
+        """How many of `count` records fit in `room` bytes, with a copy each of the text that they read of their rows."""
+        columns = self.table.columns
+        long = [
+            index for index in self.program.read if columns[index].type.holds_bytes or columns[index].type.is_nested
+        ]
+        if not long:
+            return count
+        rows = self.named.numbers[:, self.order[start : start + count]]
+        sizes = np.zeros(rows.shape, np.int64)
+        for index in long:
+            numbers = self.judge.current[rows.ravel(), self.slots[index]]
+            sizes += self.versions.sizes(numbers, f"c{index}").reshape(rows.shape)
+        return max(int(np.searchsorted(sizes.sum(axis=0).cumsum(), room, side="right")), 1)
+
     def keep_versions(self, rows: Int64s, new_rows: pa.Table, records: Int64s) -> None:
         """Take in what a window's statements wrote, as far as rows still have it.
 

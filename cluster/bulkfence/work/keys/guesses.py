@@ -103,6 +103,9 @@ def stepped(window: Window, links: Links, vetoes: Int32s) -> OldRows:
     liveness.beat()
     places = np.full(window.rows.size, -1)
     places[found["id"].to_numpy()] = np.arange(len(found))
+    # An INSERT for a missed UPDATE finds the row as that one did.
+    by_position = places.reshape(window.rows.shape)
+    by_position[:] = np.where(window.where(lambda action: action.only_if_first_missed), by_position[0], by_position)
     in_order = found.take(pa.array(places, mask=places < 0))
     return {
         index: in_order[f"c{index}"].combine_chunks().cast(values.type) for index, values in window.starting.items()

@@ -58,7 +58,7 @@ def run_statements(
         _announce_values(context, bucket)
     unapplied, start, size = [], 0, LEAST_WINDOW
     while start < len(records):
-        last = _settle(Window(bucket, start, size))
+        last = _settle(_window(context, bucket, start, size))
         bucket.judge.take_back(last.ruling, last.settled)
         bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
         unapplied.append(_unapplied(last))
@@ -71,9 +71,13 @@ def _announce_values(context: Context, bucket: Bucket) -> None:
     """Show the judge the values that all windows are likely to bring, so that it looks for them in one go."""
     start, size = 0, LEAST_WINDOW
     while start < len(bucket.records):
-        window = Window(bucket, start, size)
+        window = _window(context, bucket, start, size)
         _, new_rows = window.propose(window.starting)
-        start, size = start + size, min(2 * size, _most_records(context, window, new_rows))
+        start, size = start + len(window), min(2 * size, _most_records(context, window, new_rows))
+
+
+def _window(context: Context, bucket: Bucket, start: int, size: int) -> Window:
+    return Window(bucket, start, bucket.records_within(start, size, room=_BATCHES_PER_WINDOW * context.batch_bytes))
 
 
 def _most_records(context: Context, window: Window, new_rows: pa.Table) -> int:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.formats.arrays import Int32s
+from bulkfence.formats.arrays import Int32s, Int64s
+from bulkfence.formats.decoded_size import row_sizes
+from bulkfence.formats.shapes import repeated
 
 
 class Versions:
@@ -21,6 +23,16 @@ class Versions:
             rows = pa.concat_tables([self._runs.pop(), rows])
         self._runs.append(rows.combine_chunks())
 
+    def sizes(self, numbers: Int32s, name: str) -> Int64s:
+        """The bytes that `take` would give for each of these versions."""
+        sizes, start = np.zeros(len(numbers), np.int64), 0
+        for run in self._runs:
+            inside = np.flatnonzero((numbers >= start) & (numbers < start + len(run)))
+            distinct, places = np.unique(numbers[inside] - start, return_inverse=True)
+            sizes[inside] = row_sizes(run[name].take(distinct).combine_chunks())[places]
+            start += len(run)
+        return sizes
+
     def take(self, numbers: Int32s, name: str) -> pa.Array:
         """One column of these versions, with NULL for NO_VALUE."""
         parts, places, start, taken = [], np.zeros(len(numbers), np.int32), 0, 0
@@ -29,7 +41,7 @@ class Versions:
             parts.append(run[name].take(numbers[inside] - start))
             places[inside] = np.arange(taken, taken + len(inside))
             start, taken = start + len(run), taken + len(inside)
-        return one_array(parts).take(pa.array(places, mask=numbers < 0))
+        return repeated(one_array(parts), pa.array(places, mask=numbers < 0))
 
 
 def one_array(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
