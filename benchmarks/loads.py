@@ -8,15 +8,15 @@ import psutil
 
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, seconds_of, size_of
-from bulkfence.formats.batch import Want
-from bulkfence.formats.parquet_writer import write_parquet
-from bulkfence.formats.registry import probe
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.binary.parquet_writer import write_parquet
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.registry import detect_layout
 from bulkfence.formats.source import Piece
-from bulkfence.formats.stored import StoredContent
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.storage import Storage
-from bulkfence.tables.reading import Reading
-from bulkfence.work.rows import PieceRows
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.work.read.piece_rows import PieceRows
 
 
 def load(bench: Bench) -> None:
@@ -43,12 +43,14 @@ def load(bench: Bench) -> None:
 def floor(bench: Bench) -> None:
     """The load of lineitem beside its Parquet write alone, of rows that are already decoded and in memory."""
     source, threads = lineitem.clean(bench.folder, bench.scale), os.cpu_count() or 1
-    reading, storage = Reading(), Storage()
+    parse_options, storage = ParseOptions(), Storage()
     with bench.connect() as db, ThreadPoolExecutor(threads) as pool:
         columns, file = Catalog(db._home).get(_fresh(db)).columns, storage.at(str(source)).stat(str(source))
         stored = StoredContent(storage, file)
-        found = probe(stored, file, columns, reading)
-        batches = PieceRows(stored, found, Piece(found.begin.offset), Want(columns, reading, compact=True), {}, ())
+        found = detect_layout(stored, file, columns, parse_options)
+        batches = PieceRows(
+            stored, found, Piece(found.begin.offset), ReadSpec(columns, parse_options, compact=True), {}, ()
+        )
         tables = [batch.rows for batch in batches]
 
         def write(folder: Path) -> None:

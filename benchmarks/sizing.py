@@ -9,8 +9,8 @@ import psutil
 import ray
 
 from benchmarks.harness import Bench, seconds_of
-from bulkfence.engines import rules
-from bulkfence.load.sink import sink_on
+from bulkfence.engines.pool import rules
+from bulkfence.load.run.sink import sink_on
 
 
 def controller(bench: Bench) -> None:
@@ -20,7 +20,7 @@ def controller(bench: Bench) -> None:
 
         def lease_each(count: int = 500) -> None:
             for _ in range(count):
-                asks = [rules.Ask(f"lease {next(numbers)}", f"owner {owner}") for owner in range(2)]
+                asks = [rules.LeaseRequest(f"lease {next(numbers)}", f"owner {owner}") for owner in range(2)]
                 leases = ray.get([pool.controller.acquire.remote(ask) for ask in asks])
                 for ask, lease in zip(asks, leases, strict=True):
                     pool.controller.finished.remote(lease.engine, ask.lease, None, "load", 0.0)
@@ -49,9 +49,14 @@ def _lease_seconds(nodes: int, each: int) -> float:
     """With every other engine busy."""
     limits = rules.Nodes({f"node {number}": (each, each) for number in range(nodes)})
     pool, _ = rules.step(rules.Pool(30, 120), limits, 0)
-    for event in [*map(rules.Seen, pool.engines), *(rules.Ask(name, "load") for name in list(pool.engines)[1:])]:
+    for event in [
+        *map(rules.Seen, pool.engines),
+        *(rules.LeaseRequest(name, "load") for name in list(pool.engines)[1:]),
+    ]:
         pool, _ = rules.step(pool, event, 0)
-    return seconds_of(lambda: rules.step(rules.step(pool, rules.Ask("one", "load"), 0)[0], rules.Release("one"), 0), 21)
+    return seconds_of(
+        lambda: rules.step(rules.step(pool, rules.LeaseRequest("one", "load"), 0)[0], rules.Release("one"), 0), 21
+    )
 
 
 def splits(bench: Bench) -> None:

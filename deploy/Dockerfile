@@ -19,6 +19,6 @@ WORKDIR /home/bulkfence
 # On Arm, build with --build-arg CPU=generic.
 ARG CPU=x86-64-v3
 ENV NUMBA_CPU_NAME=$CPU NUMBA_CPU_FEATURES="" RAY_USAGE_STATS_ENABLED=0
-RUN python -m bulkfence.work.warm_up
+RUN python -m bulkfence.engines.worker.warm_up
 
 CMD ["start-node", "head"]

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pytest
 
 import bulkfence
-from bulkfence.formats.avro_flat import Block, flat_reader
+from bulkfence.formats.binary.avro_flat import Block, flat_reader
 
 
 def whole(draw, bits):

@@ -8,15 +8,15 @@ import pytest
 from pyarrow import orc
 
 import bulkfence
-from bulkfence.formats.batch import Want
-from bulkfence.formats.decoded_size import row_sizes
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.binary.decoded_size import row_sizes
+from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Piece
-from bulkfence.formats.stored import StoredContent
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 
 BATCH_BYTES, LONG, ROWS = 256 << 10, "x" * 5_000, 3_000
 
@@ -70,13 +70,13 @@ def around(values):
 
 def assert_read_in_small_batches(url, format_, expected, compact=False):
     """Reads the columns in another order than the file has."""
-    storage, reading = Storage(), Reading()
+    storage, parse_options = Storage(), ParseOptions()
     columns = tuple(Column(field.name, type_of(field.type, field.name)) for field in expected.schema)[::-1]
     file, schema = storage.at(str(url)).stat(str(url)), arrow_schema(columns)
-    content, want = StoredContent(storage, file), Want(columns, reading, compact, BATCH_BYTES)
-    source = format_of(format_).probe(content, file, columns, reading)
+    content, read_spec = StoredContent(storage, file), ReadSpec(columns, parse_options, compact, BATCH_BYTES)
+    source = format_of(format_).detect_layout(content, file, columns, parse_options)
     batches = [
-        batch.rows.cast(schema) for batch in format_of(format_).reader(content, source, Piece(0), want).batches()
+        batch.rows.cast(schema) for batch in format_of(format_).reader(content, source, Piece(0), read_spec).batches()
     ]
     assert max(batch.nbytes for batch in batches) < 8 * BATCH_BYTES
     assert len(batches) < 8 * expected.nbytes / BATCH_BYTES

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from bulkfence.formats.json_text import json_lines
+from bulkfence.formats.convert.json_text import json_lines
 
 CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir())
 REJECTS = """

@@ -15,17 +15,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bulkfence.formats.conform import from_text
-from bulkfence.formats.faults import Fault
-from bulkfence.formats.text_writer import as_field
-from bulkfence.tables.reading import Reading
+from bulkfence.formats.convert.conform import from_text
+from bulkfence.formats.text.writer import as_field
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import INTEGER_BYTES, Type
 
 NUMBER = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 
 
 def convert(texts, type_, **options):
-    values, faults = from_text(pa.array(texts, pa.binary()), type_, Reading(**options))
+    values, faults = from_text(pa.array(texts, pa.binary()), type_, ParseOptions(**options))
     faults = [0] * len(texts) if faults is None else faults
     return [Fault(fault).name if fault else value.as_py() for value, fault in zip(values, faults, strict=True)]
 
@@ -91,7 +91,7 @@ def test_decimals_are_written_with_all_their_places(scale):
     wholes = [0, 10**18 - 1, *(10**power - less for power in range(18) for less in (0, 1))]
     wholes += [draw.randrange(10 ** draw.randint(1, 18)) for _ in range(500)]
     values = [None, None, *(Decimal(sign * each).scaleb(-scale) for each in wholes for sign in (1, -1))]
-    written = as_field(pa.array(values, pa.decimal128(18, scale)).slice(1), Reading())
+    written = as_field(pa.array(values, pa.decimal128(18, scale)).slice(1), ParseOptions())
     assert written.to_pylist() == [None, *(format(each, "f").encode() for each in values[2:])]
 
 

@@ -235,7 +235,7 @@ def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_
 def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, cluster, bucket):
     shell, source = compose_head.shell, f"{bucket}/in.csv"
     Storage().at(bucket).write(source, numbers(40_000).encode())
-    doomed, _ = (compose_head.start(COMPOSE["worker"]["command"]) for _ in range(2))
+    skipped_records, _ = (compose_head.start(COMPOSE["worker"]["command"]) for _ in range(2))
 
     def nodes_with_engines():
         return {each["node"] for each in shell.json("engines") if each["state"] == "healthy"}
@@ -245,7 +245,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
         return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
     def held_on_the_doomed_node():
-        if (holder := failpoint.holder()) and doomed not in holder.parents():
+        if (holder := failpoint.holder()) and skipped_records not in holder.parents():
             failpoint.pass_one()
             return False
         return holder
@@ -260,7 +260,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
         wait_until(held_on_the_doomed_node)
         wait_until(lambda: re.search(r"^bulkfence_backlog_splits [1-9]", compose_head.metrics(), re.MULTILINE))
         wait_until(lambda: re.search(r"request_resources:\s+{'CPU': 1", autoscaler_status()), what="demand")
-        compose_head.kill(doomed)
+        compose_head.kill(skipped_records)
         failpoint.release()
         compose_head.start(COMPOSE["worker"]["command"])
         assert load.wait(200) == 0, load.communicate()

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from bulkfence.formats.faults import Fault
-from bulkfence.load.job import Job
+from bulkfence.load.job.job_file import Job
 from bulkfence.metrics import Metrics
+from bulkfence.tables.faults import Fault
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,7 +9,7 @@ import pytest
 import ray
 
 import bulkfence
-from bulkfence.engines import pool
+from bulkfence.engines import client as pool
 from support.servers import wait_until
 
 ROGUE = "ROW FORMAT SERDE 'support.rogues:Rogue'"

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 import bulkfence
-from bulkfence.formats.kernels.spans import MAX_RECORD_BYTES
+from bulkfence.kernels.spans import MAX_RECORD_BYTES
 
 
 def numbered(first, last, header="id,name\n"):

@@ -5,12 +5,12 @@ from collections import Counter
 
 import pytest
 
-from bulkfence.engines import rules
-from bulkfence.engines.rules import (
-    Ask,
+from bulkfence.engines.pool import rules
+from bulkfence.engines.pool.rules import (
     Died,
     Gone,
     Grant,
+    LeaseRequest,
     Nodes,
     Pool,
     Refuse,
@@ -44,7 +44,7 @@ class World:
 
     def send(self, event):
         before, copy = self.pool, repr(self.pool)
-        if isinstance(event, Ask):
+        if isinstance(event, LeaseRequest):
             self.asks[event.lease] = event
         if isinstance(event, Gone):
             self.processes.pop(event.engine, None)
@@ -112,7 +112,7 @@ def test_invariants_hold_and_the_pool_recovers_by_itself(seed, effort):
             world.now += draw.choice([0, 0, 0, 0.1, 1, 7])
             name = draw.choice(list(world.pool.engines) or ["unknown"])
             held = tuple(ask for ask, _ in world.pool.engines[name].leases.values()) if name != "unknown" else ()
-            ask = Ask(
+            ask = LeaseRequest(
                 str(number),
                 draw.choice("xyz"),
                 draw.choice([None, "a"]),
@@ -137,11 +137,11 @@ def test_two_losses_within_the_cool_down_leave_no_room():
     world = World(engines=1, max_engines=2)
     for lease in ("first", "second"):
         world.settle()
-        (grant,) = world.send(Ask(lease, lease, new=True))
+        (grant,) = world.send(LeaseRequest(lease, lease, new=True))
         world.send(Died(grant.engine))
     world.settle()
-    assert world.send(Ask("third", "third", new=True)) == [Refuse("third")]
-    assert world.send(Ask("under way", "load")) == []
+    assert world.send(LeaseRequest("third", "third", new=True)) == [Refuse("third")]
+    assert world.send(LeaseRequest("under way", "load")) == []
     world.now += 10
     world.send(Nodes(world.limits))
     world.settle()
@@ -151,9 +151,9 @@ def test_two_losses_within_the_cool_down_leave_no_room():
 def test_an_unstable_engine_finishes_its_work_unless_a_new_request_needs_its_place():
     world = World(engines=1, max_engines=3)
     world.settle()
-    (grant,) = world.send(Ask("bystander", "scan"))
-    assert world.send(Troubled(grant.engine)) == world.send(Ask("under way", "load")) == []
-    assert world.send(Ask("new", "other", new=True)) == [Terminate(grant.engine, "needed", ("bystander",))]
+    (grant,) = world.send(LeaseRequest("bystander", "scan"))
+    assert world.send(Troubled(grant.engine)) == world.send(LeaseRequest("under way", "load")) == []
+    assert world.send(LeaseRequest("new", "other", new=True)) == [Terminate(grant.engine, "needed", ("bystander",))]
     world.settle()
     assert world.answers["new"].engine == world.answers["under way"].engine != grant.engine
 
@@ -162,5 +162,5 @@ def test_a_small_scan_does_not_queue_behind_a_load():
     world = World(engines=2, max_engines=4)
     world.settle()
     for split in range(10):
-        world.send(Ask(f"split {split}", "load"))
-    assert [type(action) for action in world.send(Ask("scan", "scan", new=True))] == [Grant]
+        world.send(LeaseRequest(f"split {split}", "load"))
+    assert [type(action) for action in world.send(LeaseRequest("scan", "scan", new=True))] == [Grant]

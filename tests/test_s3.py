@@ -7,9 +7,9 @@ from contextlib import contextmanager
 import pytest
 
 import bulkfence
-from bulkfence.formats.stored import StoredContent
-from bulkfence.formats.streams import read_at
-from bulkfence.load.sources import list_sources
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import read_at
+from bulkfence.load.job.sources import list_sources
 from bulkfence.storage import Storage
 from support.crashes import Failpoint
 from support.flaky_s3 import flaky_s3

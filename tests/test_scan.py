@@ -14,15 +14,15 @@ import pytest
 from pyarrow import orc
 
 import bulkfence
-from bulkfence.formats.batch import Want
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import open_content
 from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Piece
-from bulkfence.formats.stored import StoredContent
-from bulkfence.formats.streams import open_content
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.scan.conditions import make_filter
 from bulkfence.sql.pushdown import Need, Query
 from bulkfence.storage import Storage
+from bulkfence.tables.conditions import make_filter
 from support.servers import wait_until
 
 COUNT = 9_000_000
@@ -106,13 +106,13 @@ def test_row_groups_and_stripes_that_cannot_match_are_passed_over(db, tmp_path, 
     )
     external(db, path, format_)
     table, storage = Catalog(db._home).get("t"), Storage()
-    file, want = (
+    file, read_spec = (
         storage.at("/").stat(str(path)),
-        Want(table.columns, table.reading, filter=make_filter(table, "id = 54321", datetime.now(UTC))),
+        ReadSpec(table.columns, table.parse_options, filter=make_filter(table, "id = 54321", datetime.now(UTC))),
     )
     with open_content(StoredContent(storage, file)) as content:
-        source = format_of(format_).probe(content, file, table.columns, table.reading)
-        reader = format_of(format_).reader(content, source, Piece(0), want)
+        source = format_of(format_).detect_layout(content, file, table.columns, table.parse_options)
+        reader = format_of(format_).reader(content, source, Piece(0), read_spec)
         assert (sum(len(batch.rows) for batch in reader.batches()), reader.extent.records) == (10_000, 100_000)
 
 

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from bulkfence.formats import text
-from bulkfence.formats.faults import Fault
-from bulkfence.formats.kernels.spans import MAX_RECORD_BYTES
+from bulkfence.formats.text import reader as text
+from bulkfence.kernels.spans import MAX_RECORD_BYTES
+from bulkfence.tables.faults import Fault
 from support import reference
 from support.reading import read
 

@@ -19,7 +19,7 @@ from bulkfence.serde import SerDe
 if TYPE_CHECKING:
     from bulkfence.client import Database, connect
     from bulkfence.ledger.records import Report
-    from bulkfence.load.watch import Watch
+    from bulkfence.load.run.watch import Watch
 
 __all__ = [
     "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",

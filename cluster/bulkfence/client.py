@@ -16,29 +16,30 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 
 from msgspec.structs import replace
 
-from bulkfence.engines import local_cluster
-from bulkfence.engines.runtime import runtime
+from bulkfence.engines.cluster import local_cluster
+from bulkfence.engines.cluster.runtime import runtime
 from bulkfence.engines.settings import Settings
 from bulkfence.errors import AccessFailed, Refused
-from bulkfence.formats.kernels.cache import is_compiled
+from bulkfence.kernels.cache import is_compiled
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
 from bulkfence.ledger.records import Cause, Report
-from bulkfence.load import status, upkeep
-from bulkfence.load.sources import given_files, list_sources
-from bulkfence.load.watch import Watch
+from bulkfence.load import cleanup
+from bulkfence.load.job.sources import given_files, list_sources
+from bulkfence.load.report import status
+from bulkfence.load.run.watch import Watch
 from bulkfence.storage import FileInfo, Storage, describe, normalise, require_lasting
 from bulkfence.storage.paths import as_path
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from bulkfence.engines.client import Pool
     from bulkfence.engines.messages import EngineInfo
-    from bulkfence.engines.pool import Pool
-    from bulkfence.load.job import Job
-    from bulkfence.load.start import Loader
+    from bulkfence.load.job.job_file import Job
+    from bulkfence.load.submit import Loader
     from bulkfence.scan.scan import OnError, Scan
 
 Location = str | os.PathLike[str]
@@ -105,8 +106,8 @@ class Database:
         watch: Watch | None = None, **options: Any,
     ) -> Report:  # fmt: skip
         """Load files, folders or globs. The keywords are the load options, and override a job file's keys."""
-        from bulkfence.load.job import Job, read_job
-        from bulkfence.load.options import validated
+        from bulkfence.load.job.job_file import Job, read_job
+        from bulkfence.load.job.options import validated
 
         given = {"sources": _flat(sources) or None, "into": into, **options}
         from_file = read_job(read_text(job), os.fspath(job)) if job else {}
@@ -135,7 +136,7 @@ class Database:
         if job.infer:
             from bulkfence.sql.discover import infer_table
 
-            return infer_table(home, self._pool(), job.into, files(), job.reading(), create=not job.dry_run)
+            return infer_table(home, self._pool(), job.into, files(), job.parse_options(), create=not job.dry_run)
         return None
 
     @_reporting_storage_errors
@@ -144,7 +145,7 @@ class Database:
         absent: str | None = None, dry_run: bool = False, watch: Watch | None = None,
     ) -> Report:  # fmt: skip
         """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
-        from bulkfence.load.options import LoadOptions, validated
+        from bulkfence.load.job.options import LoadOptions, validated
 
         folder, options = (
             LoadFolder(self._home, load_id),
@@ -181,17 +182,17 @@ class Database:
     @_reporting_storage_errors
     def stop(self, load_id: str) -> Report:
         """Stop a load at its next recovery point, and wait until it has."""
-        return upkeep.stop(LoadFolder(self._home, load_id))
+        return cleanup.stop(LoadFolder(self._home, load_id))
 
     @_reporting_storage_errors
     def abort(self, load_id: str) -> Report:
         """Give up a load that has not committed, and delete its files."""
-        return upkeep.abort(LoadFolder(self._home, load_id))
+        return cleanup.abort(LoadFolder(self._home, load_id))
 
     @_reporting_storage_errors
-    def clean(self) -> upkeep.Cleaned:
+    def clean(self) -> cleanup.Cleaned:
         """Delete files that dead attempts left and nothing refers to."""
-        return upkeep.clean(self._home)
+        return cleanup.clean(self._home)
 
     @_reporting_storage_errors
     def log(self, log_id: str) -> LogEntry:
@@ -251,14 +252,14 @@ class Database:
                         file=sys.stderr,
                     )
                 runtime.acquire(self, self._address)
-                from bulkfence.engines.pool import Pool
+                from bulkfence.engines.client import Pool
 
                 self._attached = Pool(self._settings, self._home)
             return self._attached
 
     def _loader(self, watch: Watch | None, home: Home | None = None) -> Loader:
         runtime.prepare(self._address)
-        from bulkfence.load.start import Loader
+        from bulkfence.load.submit import Loader
 
         return Loader(home or self._home, self._pool, watch or Watch())
 

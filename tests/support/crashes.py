@@ -66,15 +66,15 @@ def kill(victim, host, driver, holder):
     """SIGKILL, and see that it took. Returns how many processes that was."""
     family = [each for each in psutil.Process(host).children(recursive=True) if not is_dead(each)]
     if victim in _TITLES:
-        doomed = [each for each in family if title(each).startswith(_TITLES[victim])]
-        doomed = [holder] if holder in doomed else doomed
+        skipped_records = [each for each in family if title(each).startswith(_TITLES[victim])]
+        skipped_records = [holder] if holder in skipped_records else skipped_records
     else:
-        doomed = [psutil.Process(driver), *([psutil.Process(host), *family] if victim == "cluster" else [])]
-    for process in doomed:
+        skipped_records = [psutil.Process(driver), *([psutil.Process(host), *family] if victim == "cluster" else [])]
+    for process in skipped_records:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_until(lambda: all(map(is_dead, doomed)))
-    return len(doomed)
+    wait_until(lambda: all(map(is_dead, skipped_records)))
+    return len(skipped_records)
 
 
 def outcome(db, report):

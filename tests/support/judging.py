@@ -4,23 +4,23 @@ import threading
 from dataclasses import dataclass, field
 
 from bulkfence import liveness
-from bulkfence.engines.pool import Answer, Caller
+from bulkfence.engines.client import Answer, EngineClient
 from bulkfence.tables import filters
 from bulkfence.work.keys.decide import DecideBucket
+from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.request import Context
-from bulkfence.work.stored import StoredRows
 
 
 def judge_here(monkeypatch, **context):
     """`context` can give the `memory`. All other requests still go to the engines."""
-    on_an_engine = Caller.call
+    on_an_engine = EngineClient.call
 
-    def call(caller, request, *arguments, **options):
+    def call(engines, request, *arguments, **options):
         if isinstance(request, DecideBucket):
-            return Answer(request.run(Context(caller.home.storage, **context)), "here", 0.0, None)
-        return on_an_engine(caller, request, *arguments, **options)
+            return Answer(request.run(Context(engines.home.storage, **context)), "here", 0.0, None)
+        return on_an_engine(engines, request, *arguments, **options)
 
-    monkeypatch.setattr(Caller, "call", call)
+    monkeypatch.setattr(EngineClient, "call", call)
 
 
 @dataclass

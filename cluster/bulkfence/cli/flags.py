@@ -33,7 +33,7 @@ def engine_flags() -> list[click.Parameter]:
 
 
 def load_flags() -> list[click.Parameter]:
-    from bulkfence.load.options import LoadOptions
+    from bulkfence.load.job.options import LoadOptions
 
     flags: list[click.Parameter] = []
     for name, field in LoadOptions.model_fields.items():

@@ -60,7 +60,7 @@ def print_json(value: object) -> None:
 
 
 def print_rows_json(rows: "pa.Table") -> None:
-    from bulkfence.formats.json_text import json_lines
+    from bulkfence.formats.convert.json_text import json_lines
 
     separator = "["
     for batch in rows.rename_columns(_distinct(rows.column_names)).to_batches():
@@ -74,7 +74,7 @@ def print_rows_csv(rows: "pa.Table") -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pyarrow as pa
 
-    from bulkfence.formats.json_text import to_text
+    from bulkfence.formats.convert.json_text import to_text
     from bulkfence.formats.shapes import plain
 
     def cells(values: pa.Array) -> list[str | None]:
@@ -91,7 +91,7 @@ def print_rows_csv(rows: "pa.Table") -> None:
 def print_rows_table(rows: "pa.Table") -> None:
     import pyarrow as pa
 
-    from bulkfence.formats.json_text import to_text
+    from bulkfence.formats.convert.json_text import to_text
 
     def cells(values: pa.Array) -> list[str]:
         if pa.types.is_binary(values.type):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from bulkfence.ledger.records import Report
-from bulkfence.load.watch import Watch
+from bulkfence.load.run.watch import Watch
 from bulkfence.sizes import format_size
 
 _LINE_SECONDS = 5

@@ -11,10 +11,10 @@ import ray
 from ray.experimental import internal_kv
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bulkfence.engines import fence
-from bulkfence.engines.engine import THREADS, EngineActor, last_words_path, logs_folder
-from bulkfence.engines.local_cluster import require_room
+from bulkfence.engines.cluster.local_cluster import require_room
 from bulkfence.engines.messages import NAMESPACE, Status
+from bulkfence.engines.worker import fence
+from bulkfence.engines.worker.engine import THREADS, EngineActor, last_words_path, logs_folder
 
 _CHECKPOINT = b"pool"
 _PATIENCE_SECONDS = 10

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
-from bulkfence.engines.rules import Ask
+from bulkfence.engines.pool.rules import LeaseRequest
 from bulkfence.errors import Error
 
 NAMESPACE = "bulkfence"
@@ -19,7 +19,7 @@ class Lease:
 
 
 @dataclass(frozen=True)
-class Failure:
+class RequestFailure:
     """An ordinary error. The engine stays healthy."""
 
     error: Error
@@ -27,7 +27,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Loss:
+class EngineFailure:
     """The request ended because its engine did, or because it made the engine unstable."""
 
     cause: Literal["memory", "hang", "crash", "ended"]
@@ -47,8 +47,8 @@ class Status:
     pid: int
     born: float
     memory: int
-    open: tuple[Ask, ...]
-    trouble: Loss | None
+    open: tuple[LeaseRequest, ...]
+    trouble: EngineFailure | None
 
 
 @dataclass(frozen=True)

@@ -9,16 +9,16 @@ import fastavro
 import pyarrow as pa
 from fastavro.write import Writer
 
-from bulkfence.formats.avro_flat import flat_block, flat_reader
-from bulkfence.formats.avro_types import arrow_fields, avro_record, for_avro
-from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.binary.avro_flat import flat_block, flat_reader
+from bulkfence.formats.binary.avro_types import arrow_fields, avro_record, for_avro
+from bulkfence.formats.convert.typed import Part, TypedReader, typed_source, wanted_fields
+from bulkfence.formats.io.streams import Content, ContentFile, read_at
 from bulkfence.formats.source import Piece, Source
-from bulkfence.formats.streams import Content, ContentFile, read_at
-from bulkfence.formats.typed import Part, TypedReader, typed_source, wanted_fields
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 
 _SYNC_BYTES = 16
 _OBJECT_EXPANSION = 16
@@ -35,17 +35,17 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
     return pa.schema(arrow_fields(_open(content)[1].writer_schema))
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
     fields = _open(content)[1].writer_schema["fields"]
     names = [field.get("columnName", field["name"]) for field in fields]
-    return typed_source("avro", file, names, columns, reading)
+    return typed_source("avro", file, names, columns, parse_options)
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TypedReader(content, source, piece, want, _parts(content, source, piece, want))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
 
-def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
+def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
     """A piece takes the blocks that start in it. Each block follows a sync marker, and so does the first."""
     stream, blocks = _open(content)
     if piece.low > stream.tell():
@@ -54,16 +54,16 @@ def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterat
             return
         stream.seek(start)
     own = itertools.takewhile(lambda block: piece.high is None or block.offset < piece.high, blocks)
-    columns, places = wanted_fields(source, want)
+    columns, places = wanted_fields(source, read_spec)
     if (flat := flat_reader(blocks.writer_schema)) and all(map(flat.suits, places, columns)):
-        yield from flat.batches(own, places, want.batch_bytes)
+        yield from flat.batches(own, places, read_spec.batch_bytes)
         return
     renamed = {each["name"]: each["columnName"] for each in blocks.writer_schema["fields"] if "columnName" in each}
     rows, size = list[Any](), 0
     for block in own:
         size += block.bytes_.getbuffer().nbytes
         rows += ({renamed.get(key, key): value for key, value in row.items()} for row in block) if renamed else block
-        if size * _OBJECT_EXPANSION >= want.batch_bytes:
+        if size * _OBJECT_EXPANSION >= read_spec.batch_bytes:
             yield rows
             rows, size = [], 0
     yield rows

@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.faults import Fault
 from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import BATCH_BYTES, MOST_LEFT_OUT, Extent
+from bulkfence.kernels.arrays import Int64s
 from bulkfence.tables.definition import Column
+from bulkfence.tables.faults import Fault
 from bulkfence.tables.filters import Filter
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 
 ORIGIN = pa.schema(
     [
@@ -36,11 +36,11 @@ _SHOWN_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
-class Want:
+class ReadSpec:
     """What a reader is to produce."""
 
     columns: tuple[Column, ...]
-    reading: Reading
+    parse_options: ParseOptions
     compact: bool = False
     """Whether columns may come in the forms that the Parquet writer is fastest with."""
     batch_bytes: int = BATCH_BYTES
@@ -48,7 +48,7 @@ class Want:
     """A reader may pass over what its statistics rule out. It need not drop any row."""
     needed: frozenset[str] | None = None
     """If given, the other columns are only checked, and their values may be anything."""
-    doomed: Int64s | None = None
+    skipped_records: Int64s | None = None
     """Sorted numbers of records that a reader may leave out, though it has found no fault in them."""
     checksums: bool = False
     trusted: bool = False
@@ -62,7 +62,7 @@ class Want:
     path: str = ""
     """Inside a nested value, what comes before the name of each of its fields."""
 
-    def within(self, name: str) -> "Want":
+    def within(self, name: str) -> "ReadSpec":
         return replace(self, path=f"{self.path}{name}.")
 
     def leave_out(self, names: Iterable[str]) -> None:

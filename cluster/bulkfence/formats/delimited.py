@@ -6,43 +6,45 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.batch import Reader, Want
-from bulkfence.formats.header_guess import guess_layout
-from bulkfence.formats.inference import survey_all
-from bulkfence.formats.layout import find_layout as probe
-from bulkfence.formats.scanner import DelimitedScanner
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.detect.header_guess import guess_layout
+from bulkfence.formats.detect.inference import count_all_values
+from bulkfence.formats.detect.layout import find_layout as detect_layout
+from bulkfence.formats.io.streams import Content
 from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Piece, Source
-from bulkfence.formats.streams import Content
-from bulkfence.formats.text import TextReader
-from bulkfence.formats.text_writer import as_field, cannot_write, field_names, require_none, write_lines
+from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.text.scanner import DelimitedScanner
+from bulkfence.formats.text.writer import as_field, cannot_write, field_names, require_none, write_lines
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
-__all__ = ["examine", "probe", "reader", "scanner", "write"]
+__all__ = ["detect_layout", "examine", "reader", "scanner", "write"]
 
 
-def scanner(source: Source, reading: Reading) -> DelimitedScanner:
-    return DelimitedScanner(source.layout.delimiter, len(source.layout.fields), reading)
+def scanner(source: Source, parse_options: ParseOptions) -> DelimitedScanner:
+    return DelimitedScanner(source.layout.delimiter, len(source.layout.fields), parse_options)
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TextReader(content, source, piece, want, scanner(source, want.reading))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TextReader(content, source, piece, read_spec, scanner(source, read_spec.parse_options))
 
 
-def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
-    source = guess_layout(content, file, reading)
-    return survey_all(content, source, scanner(source, reading), reading)
+def examine(content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
+    source = guess_layout(content, file, parse_options)
+    return count_all_values(content, source, scanner(source, parse_options), parse_options)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    speller, reading = _Speller(table), table.reading
+    speller, parse_options = _Speller(table), table.parse_options
     header = b""
-    if reading.header or (reading.header is None and not reading.hive):
-        names = speller.protected(as_field(pa.array(field_names(table)), reading), Column("names", Type("VARCHAR")))
+    if parse_options.header or (parse_options.header is None and not parse_options.hive):
+        names = speller.protected(
+            as_field(pa.array(field_names(table)), parse_options), Column("names", Type("VARCHAR"))
+        )
         header = speller.delimiter.join(names.to_pylist()) + b"\n"
     write_lines(path, tables, table, header, speller.lines)
     if speller.ends_blank:
@@ -51,16 +53,16 @@ def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
 
 class _Speller:
     def __init__(self, table: Table) -> None:
-        self._reading, self._columns = table.reading, table.stored_columns
-        self.delimiter = (table.reading.delimiter or ",").encode()
-        self._quote, self._escape = table.reading.quote.encode(), table.reading.escape.encode()
-        self._markers = pa.array([marker.encode() for marker in table.reading.null], pa.binary())
+        self._parse_options, self._columns = table.parse_options, table.stored_columns
+        self.delimiter = (table.parse_options.delimiter or ",").encode()
+        self._quote, self._escape = table.parse_options.quote.encode(), table.parse_options.escape.encode()
+        self._markers = pa.array([marker.encode() for marker in table.parse_options.null], pa.binary())
         self.ends_blank = False
 
     def lines(self, batch: pa.RecordBatch) -> pa.Array:
         null = self._markers[0] if len(self._markers) else b""
         fields = [
-            self.protected(as_field(values, self._reading), column).fill_null(null)
+            self.protected(as_field(values, self._parse_options), column).fill_null(null)
             for values, column in zip(batch.columns, self._columns, strict=True)
         ]
         # A line of delimiters alone is not a record, so one of its NULLs has to be spelled out.
@@ -85,9 +87,13 @@ class _Speller:
         is_free_text = column.type.holds_bytes or column.type.is_nested
         if not is_free_text or not self._quote:
             require_none(is_marker, text, column, "it would read as NULL")
-        if not is_free_text and not re.search(rb"[\w .:+-]", self.delimiter) and self._reading.decimal_separator != ",":
+        if (
+            not is_free_text
+            and not re.search(rb"[\w .:+-]", self.delimiter)
+            and self._parse_options.decimal_separator != ","
+        ):
             return text
-        if self._reading.single_line or not self._quote:
+        if self._parse_options.single_line or not self._quote:
             require_none(holding(text, b"\r\n"), text, column, "the table's format allows no line break in a field")
         if self._escape and self._escape != self._quote:
             text = pc.replace_substring(text, self._escape, self._escape * 2)
@@ -99,7 +105,7 @@ class _Speller:
             has_quotes = holding(text, self._quote).true_count
             inner = pc.replace_substring(text, self._quote, self._quote * 2) if has_quotes else text
             return pc.if_else(needs, pc.binary_join_element_wise(self._quote, inner, self._quote, b""), text)
-        if not self._reading.hive or self._reading.pad:
+        if not self._parse_options.hive or self._parse_options.pad:
             require_none(pc.equal(pc.binary_length(text), 0), text, column, "it would read as NULL")
         if self._escape:
             return pc.replace_substring(text, self.delimiter[:1], self._escape + self.delimiter[:1])

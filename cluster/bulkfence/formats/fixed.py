@@ -8,25 +8,25 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.errors import Refused
-from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.batch import Reader, Want
-from bulkfence.formats.faults import Fault
-from bulkfence.formats.head import read_head
-from bulkfence.formats.inference import survey_all
-from bulkfence.formats.kernels.fixed import scan_fixed
-from bulkfence.formats.kernels.spans import MAX_RECORD_BYTES
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.detect.inference import count_all_values
+from bulkfence.formats.detect.preamble import read_preamble
+from bulkfence.formats.io.streams import Content
 from bulkfence.formats.names import NameMatcher, loosely
-from bulkfence.formats.scanner import LineScanner
 from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Layout, Piece, Source
-from bulkfence.formats.streams import Content
-from bulkfence.formats.text import TextReader
-from bulkfence.formats.text_writer import as_field, cannot_write, require_none, write_lines
-from bulkfence.formats.window import Window
+from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.text.scanner import LineScanner
+from bulkfence.formats.text.window import Window
+from bulkfence.formats.text.writer import as_field, cannot_write, require_none, write_lines
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.kernels.fixed import scan_fixed
+from bulkfence.kernels.spans import MAX_RECORD_BYTES
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
 
@@ -67,51 +67,60 @@ def _uncovered(positions: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]
         yield covered, MAX_RECORD_BYTES
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    if not reading.positions:
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
+    if not parse_options.positions:
         raise Refused(f"Fixed-width text such as {file.url} needs positions, as in id=1-6,name=7-26.")
-    fields = NameMatcher(columns, reading.map).match(list(reading.positions), "positions")
-    left_out = tuple(name for name, field in zip(reading.positions, fields, strict=True) if field is None)
-    head = read_head(content, file.url, reading)
+    fields = NameMatcher(columns, parse_options.map).match(list(parse_options.positions), "positions")
+    left_out = tuple(name for name, field in zip(parse_options.positions, fields, strict=True) if field is None)
+    head = read_preamble(content, file.url, parse_options)
     rest = head.without_first_line()
     line = head.data[: len(head.data) - len(rest.data)]
     text = line.decode(errors="replace")
-    cells = {name: loosely(text[first - 1 : last]) for name, (first, last) in reading.positions.items()}
+    cells = {name: loosely(text[first - 1 : last]) for name, (first, last) in parse_options.positions.items()}
     # A name that is wider than its field is cut.
     is_named = all(cell and loosely(name).startswith(cell) for name, cell in cells.items())
     is_named = is_named and any(loosely(name) == cell for name, cell in cells.items())
-    has_header = is_named if reading.header is None else reading.header
+    has_header = is_named if parse_options.header is None else parse_options.header
     # Editors drop trailing spaces, which can only have belonged to text. A number that is cut short is a fault.
     is_text = {column.name for column in columns if column.type.holds_bytes}
     needs = (
         first - 1 if name in is_text else last
-        for name, (first, last) in zip(fields, reading.positions.values(), strict=True)
+        for name, (first, last) in zip(fields, parse_options.positions.values(), strict=True)
         if name
     )
     layout = Layout(
-        "fixed", "", fields, line * has_header, left_out, shortest_line=0 if reading.pad else max(needs, default=0)
+        "fixed",
+        "",
+        fields,
+        line * has_header,
+        left_out,
+        shortest_line=0 if parse_options.pad else max(needs, default=0),
     )
     return Source(file, layout, (rest if has_header else head).begin, title_lines=head.begin.lines)
 
 
-def scanner(source: Source, reading: Reading) -> FixedScanner:
-    return FixedScanner(list(reading.positions.values()), source.layout.shortest_line)
+def scanner(source: Source, parse_options: ParseOptions) -> FixedScanner:
+    return FixedScanner(list(parse_options.positions.values()), source.layout.shortest_line)
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TextReader(content, source, piece, want, scanner(source, want.reading))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TextReader(content, source, piece, read_spec, scanner(source, read_spec.parse_options))
 
 
-def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
-    source = probe(content, file, [Column(name, Type("VARCHAR")) for name in reading.positions], reading)
-    return survey_all(content, source, scanner(source, reading), reading)
+def examine(content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
+    source = detect_layout(
+        content, file, [Column(name, Type("VARCHAR")) for name in parse_options.positions], parse_options
+    )
+    return count_all_values(content, source, scanner(source, parse_options), parse_options)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    reading, columns = table.reading, table.stored_columns
-    filled = NameMatcher(columns, reading.map).match(list(reading.positions), "positions")
+    parse_options, columns = table.parse_options, table.stored_columns
+    filled = NameMatcher(columns, parse_options.map).match(list(parse_options.positions), "positions")
     places = sorted(
-        (*reading.positions[name], name, field) for name, field in zip(reading.positions, filled, strict=True) if field
+        (*parse_options.positions[name], name, field)
+        for name, field in zip(parse_options.positions, filled, strict=True)
+        if field
     )
     if missing := [column.name for column in columns if column.name not in filled]:
         cannot_write(f"column {missing[0]}", "it has no position")
@@ -127,21 +136,21 @@ def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
         return pc.binary_join_element_wise(*(part for pair in parts for part in pair), "")
 
     def lines(batch: pa.RecordBatch) -> pa.Array:
-        return joined(lambda _, field, width: _padded(batch[field], table.column(field), width, reading))
+        return joined(lambda _, field, width: _padded(batch[field], table.column(field), width, parse_options))
 
     names = joined(lambda name, _, width: pa.array([name[:width].ljust(width)]))[0].as_py()
-    write_lines(path, tables, table, f"{names}\n".encode() * bool(reading.header), lines)
+    write_lines(path, tables, table, f"{names}\n".encode() * bool(parse_options.header), lines)
 
 
-def _padded(values: pa.Array, column: Column, width: int, reading: Reading) -> pa.Array:
-    raw = as_field(values, reading)
+def _padded(values: pa.Array, column: Column, width: int, parse_options: ParseOptions) -> pa.Array:
+    raw = as_field(values, parse_options)
     try:
         text = raw.cast(pa.string())
     except pa.ArrowInvalid:
         cannot_write(f"column {column.name}", "fixed-width text has no place for bytes that are not UTF-8")
     require_none(pc.greater(pc.utf8_length(text), width), raw, column, f"its field has {width} characters")
     flaws = [pc.equal(pc.binary_length(text), 0), pc.ends_with(text, " "), holding(text, b"\r\n")]
-    for unfit in (*flaws, *(pc.equal(text, marker) for marker in reading.null)):
+    for unfit in (*flaws, *(pc.equal(text, marker) for marker in parse_options.null)):
         require_none(unfit, raw, column, "it would not read back the same from fixed-width text")
     pad = pc.utf8_rpad if column.type.holds_bytes or column.type.is_nested else pc.utf8_lpad
     return pad(text.fill_null(""), width, " ")

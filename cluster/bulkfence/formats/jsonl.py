@@ -14,24 +14,24 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
-from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.convert.json_text import json_lines
+from bulkfence.formats.detect.inference import count_all_values
+from bulkfence.formats.detect.preamble import Preamble, read_preamble
 from bulkfence.formats.fixed import FixedScanner
-from bulkfence.formats.head import Head, read_head
-from bulkfence.formats.inference import survey_all
-from bulkfence.formats.json_keys import JsonScanner, layout_from
-from bulkfence.formats.json_text import json_lines
-from bulkfence.formats.kernels import spans as s
-from bulkfence.formats.lookahead import Block, scan_ahead
+from bulkfence.formats.io.streams import Content
 from bulkfence.formats.names import usable_names
 from bulkfence.formats.source import Piece, Position, Source
-from bulkfence.formats.streams import Content
-from bulkfence.formats.text import TextReader
-from bulkfence.formats.text_writer import field_names, write_lines
+from bulkfence.formats.text.json_keys import JsonScanner, layout_from
+from bulkfence.formats.text.lookahead import Block, scan_ahead
+from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.text.writer import field_names, write_lines
+from bulkfence.kernels import spans as s
+from bulkfence.kernels.arrays import Int64s
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import MAX_COLUMNS, Column, Table
 from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
 _LINES_SAMPLED = 100
@@ -40,8 +40,8 @@ _values = msgspec.json.Decoder(float_hook=Decimal)
 _objects = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    head = read_head(content, file.url, reading)
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
+    head = read_preamble(content, file.url, parse_options)
     lines = [line for line in head.data.splitlines()[:_LINES_SAMPLED] if line.strip()]
     shapes = Counter[tuple[str, ...]]()
     for line in lines:
@@ -49,11 +49,11 @@ def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: 
             shapes[tuple(_objects.decode(line))] += 1
     if lines and (lines[0].lstrip().startswith(b"[") or lines[0].strip() == b"{"):
         raise Refused(f"{file.url} is a JSON document, not JSON Lines. Save it with one object to a line.")
-    return Source(file, layout_from(shapes, columns, reading), head.begin, title_lines=head.begin.lines)
+    return Source(file, layout_from(shapes, columns, parse_options), head.begin, title_lines=head.begin.lines)
 
 
-def scanner(source: Source, reading: Reading) -> JsonScanner:
-    return JsonScanner(source.layout, reading)
+def scanner(source: Source, parse_options: ParseOptions) -> JsonScanner:
+    return JsonScanner(source.layout, parse_options)
 
 
 class Lacking(NamedTuple):
@@ -61,19 +61,19 @@ class Lacking(NamedTuple):
     from_all_records: tuple[str, ...]
 
 
-def lacking_keys(content: Content, source: Source, want: Want, sought: Collection[str]) -> Lacking:
+def lacking_keys(content: Content, source: Source, read_spec: ReadSpec, sought: Collection[str]) -> Lacking:
     """Which of the sought columns a file has no key for. It is read only until a good record has shown each."""
     names = [str(name) for name in source.layout.fields]
     unproven = np.array([name in sought for name in names], bool)
     unseen, has_good_record = unproven.copy(), False
-    for block in scan_ahead(content, source.begin.offset, scanner(source, want.reading)):
+    for block in scan_ahead(content, source.begin.offset, scanner(source, read_spec.parse_options)):
         has_key = (block.spans[:, : block.size] != 0) & (block.records[s.FAULT, : block.size] == 0)
         unseen &= ~has_key.any(axis=1)
         # Most files prove every key in their first record, so that no other has to be converted.
         for rows in (np.arange(1), np.arange(1, block.size)):
             if has_good_record:
                 rows = rows[has_key[unproven][:, rows].any(axis=0)]
-            good = _good_among(block, rows, source, want) if len(rows) else rows
+            good = _good_among(block, rows, source, read_spec) if len(rows) else rows
             has_good_record |= len(good) > 0
             unproven &= ~has_key[:, good].any(axis=1)
         if not unproven.any():
@@ -83,31 +83,31 @@ def lacking_keys(content: Content, source: Source, want: Want, sought: Collectio
     return Lacking(tuple(compress(names, unproven)), tuple(compress(names, unseen)))
 
 
-def lacking_in_first(content: Content, source: Source, want: Want) -> tuple[str, ...]:
+def lacking_in_first(content: Content, source: Source, read_spec: ReadSpec) -> tuple[str, ...]:
     """The columns that the file's first good record has no key for."""
-    want = dataclasses.replace(want, notes_keys=True, batch_bytes=_FIRST_RECORDS_BYTES)
-    for batch in reader(content, source, Piece(source.begin.offset), want).batches():
+    read_spec = dataclasses.replace(read_spec, notes_keys=True, batch_bytes=_FIRST_RECORDS_BYTES)
+    for batch in reader(content, source, Piece(source.begin.offset), read_spec).batches():
         if batch.has_keys and len(batch.seqs):
             return tuple(compress(source.layout.present, ~batch.has_keys(batch.seqs[:1])[:, 0]))
     return ()
 
 
-def _good_among(block: Block, rows: Int64s, source: Source, want: Want) -> Int64s:
+def _good_among(block: Block, rows: Int64s, source: Source, read_spec: ReadSpec) -> Int64s:
     lines = b"".join(block.window.buffer[start:end].data for start, end in block.records[[s.START, s.END]][:, rows].T)
     alone = Source(FileInfo("", len(lines), ""), source.layout)
-    batches = reader(Head(lines, Position(), final=True), alone, Piece(0), want).batches()
+    batches = reader(Preamble(lines, Position(), final=True), alone, Piece(0), read_spec).batches()
     good: Int64s = rows[np.concatenate([batch.seqs for batch in batches])]
     return good
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TextReader(content, source, piece, want, scanner(source, want.reading))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TextReader(content, source, piece, read_spec, scanner(source, read_spec.parse_options))
 
 
-def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evidence]:
+def examine(content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
     """One reading finds the keys and what is nested under them. A second, tuned, looks at the other values."""
     nested: dict[str, Evidence] = {}
-    for line in _lines(content, read_head(content, file.url, reading).begin.offset):
+    for line in _lines(content, read_preamble(content, file.url, parse_options).begin.offset):
         with suppress(msgspec.DecodeError, RecursionError):
             for key, raw in _objects.decode(line).items():
                 evidence = nested.get(key) or nested.setdefault(key, Evidence())
@@ -116,14 +116,14 @@ def examine(content: Content, file: FileInfo, reading: Reading) -> dict[str, Evi
         if len(nested) > MAX_COLUMNS:
             raise Refused(f"{file.url} has over {MAX_COLUMNS:,} keys, more than a table has columns.")
     keys = list({key.lower(): key for key in reversed(nested)}.values())[::-1]
-    unmapped = replace(reading, map={})
-    source = probe(content, file, [Column(key, Type("VARCHAR")) for key in keys], unmapped)
+    unmapped = replace(parse_options, map={})
+    source = detect_layout(content, file, [Column(key, Type("VARCHAR")) for key in keys], unmapped)
     if not keys:
         raise Refused(f"{file.url} has no records to infer a table from.")
-    found = survey_all(content, source, scanner(source, unmapped), reading)
+    found = count_all_values(content, source, scanner(source, unmapped), parse_options)
     for key, evidence in found.items():
         evidence.add(dataclasses.replace(nested[key], values=0))
-    return dict(zip(usable_names([reading.map.get(key, key) for key in keys]), found.values(), strict=True))
+    return dict(zip(usable_names([parse_options.map.get(key, key) for key in keys]), found.values(), strict=True))
 
 
 def _lines(content: Content, offset: int) -> Iterator[str]:

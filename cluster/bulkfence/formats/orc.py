@@ -7,17 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import orc
 
-from bulkfence.formats.batch import Reader, Want
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
+from bulkfence.formats.convert.typed import Part, TypedReader, places_in, typed_source, wanted_fields
+from bulkfence.formats.io.streams import Content, seekable
 from bulkfence.formats.source import Piece, Source
-from bulkfence.formats.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
-from bulkfence.formats.streams import Content, seekable
-from bulkfence.formats.text_writer import cannot_write
-from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields
+from bulkfence.formats.text.writer import cannot_write
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema, arrow_type
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Filter
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 
 _EXPANSION = 8
 """What a stripe's bytes are taken to grow by when read, since ORC does not record it."""
@@ -28,13 +28,13 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
     return orc.ORCFile(seekable(content, file)).schema
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
     names = schema(content, file).names
-    known = {name.lower() for name in (*reading.map, *(column.name for column in columns))}
+    known = {name.lower() for name in (*parse_options.map, *(column.name for column in columns))}
     if _are_placeholders(names) and known.isdisjoint(names):
-        by_position = [_field_name(column, reading) for column in columns]
+        by_position = [_field_name(column, parse_options) for column in columns]
         names = [*by_position[: len(names)], *names[len(columns) :]]
-    return typed_source("orc", file, names, columns, reading)
+    return typed_source("orc", file, names, columns, parse_options)
 
 
 def _are_placeholders(names: Sequence[str]) -> bool:
@@ -42,36 +42,46 @@ def _are_placeholders(names: Sequence[str]) -> bool:
     return all(re.fullmatch(r"_col\d+", name) for name in names)
 
 
-def _field_name(column: Column, reading: Reading) -> str:
+def _field_name(column: Column, parse_options: ParseOptions) -> str:
     """What a field must be called to fill the column."""
-    return next((field for field, target in reading.map.items() if target.lower() == column.name.lower()), column.name)
+    return next(
+        (field for field, target in parse_options.map.items() if target.lower() == column.name.lower()), column.name
+    )
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TypedReader(content, source, piece, want, _parts(content, source, piece, want))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
 
-def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
+def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
     file = orc.ORCFile(seekable(content, source.file))
-    columns, places = wanted_fields(source, want)
+    columns, places = wanted_fields(source, read_spec)
     places_by_name = {column.name: place for column, place in zip(columns, places, strict=True)}
     # A bad file has these names, and is JSON, where nothing goes by position.
-    shown = [_field_name(column, want.reading) for column in columns] if _are_placeholders(file.schema.names) else None
+    shown = (
+        [_field_name(column, read_spec.parse_options) for column in columns]
+        if _are_placeholders(file.schema.names)
+        else None
+    )
     row_bytes = max(_EXPANSION * source.file.size // max(file.nrows, 1), 8 * len(columns), 1)
-    rows = max(want.batch_bytes // row_bytes, 1)
+    rows = max(read_spec.batch_bytes // row_bytes, 1)
 
-    filter_ = want.filter if want.filter and _can_test_first(want.filter, file.schema, places_by_name) else None
+    filter_ = (
+        read_spec.filter
+        if read_spec.filter and _can_test_first(read_spec.filter, file.schema, places_by_name)
+        else None
+    )
     for stripe in places_in(piece, source.file, [1] * file.nstripes):
         if filter_:
             passed, tested = 0, [column.name for column in filter_.columns]
-            for batch in _batches(file, stripe, [places_by_name[name] for name in tested], rows, want.batch_bytes):
+            for batch in _batches(file, stripe, [places_by_name[name] for name in tested], rows, read_spec.batch_bytes):
                 if pc.any(filter_.keeps(pa.table(batch.rename_columns(tested)))).as_py():
                     break
                 passed += len(batch)
             else:
                 yield passed
                 continue
-        for batch in _batches(file, stripe, places, rows, want.batch_bytes):
+        for batch in _batches(file, stripe, places, rows, read_spec.batch_bytes):
             yield batch.rename_columns(shown) if shown else batch
 
 

@@ -9,22 +9,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from bulkfence.formats.batch import Reader, Want
-from bulkfence.formats.decoded_size import LEEWAY, row_sizes, sliced_to_fit
-from bulkfence.formats.json_text import to_text
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.binary.decoded_size import LEEWAY, row_sizes, sliced_to_fit
+from bulkfence.formats.binary.parquet_chunks import FetchedChunks, has_dictionary, is_small_dictionary, shares_bytes
+from bulkfence.formats.binary.parquet_writer import write_parquet
+from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.convert.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
+from bulkfence.formats.io.streams import Content, seekable
 from bulkfence.formats.nested_fields import matched_by_id, stored_id
-from bulkfence.formats.parquet_chunks import FetchedChunks, has_dictionary, is_small_dictionary, shares_bytes
-from bulkfence.formats.parquet_writer import write_parquet
 from bulkfence.formats.source import Piece, Source
-from bulkfence.formats.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
-from bulkfence.formats.streams import Content, seekable
-from bulkfence.formats.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.bounds import Bounds, usable
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 
 _FETCHED_WHOLE = 64 * MIB
 _FOOTERS_KEPT = 4
@@ -56,21 +56,21 @@ def schema(content: Content, file: FileInfo) -> pa.Schema:
     return _open(content, file).schema_arrow
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
     fields = schema(content, file)
     ids = [stored_id(field) for field in fields]
-    if None in ids and reading.mapped_ids:
-        known = reading.field_ids | reading.mapped_ids
+    if None in ids and parse_options.mapped_ids:
+        known = parse_options.field_ids | parse_options.mapped_ids
         ids = [known.get(name, -place) for place, name in enumerate(fields.names, 1)]
-    if None in ids or not reading.field_ids:
-        return typed_source("parquet", file, fields.names, columns, reading)
-    names = {number: name for name, number in reading.field_ids.items()}
+    if None in ids or not parse_options.field_ids:
+        return typed_source("parquet", file, fields.names, columns, parse_options)
+    names = {number: name for name, number in parse_options.field_ids.items()}
     current_names = [names.get(number or 0, f"with the id {number}") for number in ids]
-    return typed_source("parquet", file, current_names, columns, reading)
+    return typed_source("parquet", file, current_names, columns, parse_options)
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    return TypedReader(content, source, piece, want, _parts(content, source, piece, want))
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
@@ -90,47 +90,53 @@ class _Field:
         return min(self.leaves.keys())
 
 
-def _parts(content: Content, source: Source, piece: Piece, want: Want) -> Iterator[Part]:
+def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
     file = _open(content, source.file)
     metadata, all_fields = file.metadata, _fields(file.schema_arrow)
-    columns, places = wanted_fields(source, want)
+    columns, places = wanted_fields(source, read_spec)
     fields = [all_fields[place] for place in places]
     # By size and not by offset, since some writers get their offsets wrong.
     sizes = [metadata.row_group(number).total_byte_size + 1 for number in range(metadata.num_row_groups)]
     groups = {number: metadata.row_group(number) for number in places_in(piece, source.file, sizes)}
     kept = [True] * len(groups)
-    if want.filter:
+    if read_spec.filter:
         # Statistics of another type, such as numbers kept as text, would order differently.
         bounded = {
             column.name: field.first_leaf
             for column, field in zip(columns, fields, strict=True)
-            if column in want.filter.bounded and field.type == arrow_type(column.type)
+            if column in read_spec.filter.bounded and field.type == arrow_type(column.type)
         }
-        kept = want.filter.may_match([_bounds(group, bounded) for group in groups.values()])
+        kept = read_spec.filter.may_match([_bounds(group, bounded) for group in groups.values()])
 
     for (number, group), keep in zip(groups.items(), kept, strict=True):
         if not keep or not fields:
             yield without_columns(group.num_rows) if keep else group.num_rows
             continue
-        for batch in _RowGroup(content, source.file, file, number, fields, want).batches():
-            for part in sliced_to_fit(batch, want.batch_bytes):
-                yield _with_fields_by_id(part, columns, want) if want.nested_fields else part
+        for batch in _RowGroup(content, source.file, file, number, fields, read_spec).batches():
+            for part in sliced_to_fit(batch, read_spec.batch_bytes):
+                yield _with_fields_by_id(part, columns, read_spec) if read_spec.nested_fields else part
 
 
 class _RowGroup:
     """Reads some fields of a row group, in batches that are sized by what they take once decoded."""
 
     def __init__(
-        self, content: Content, info: FileInfo, file: pq.ParquetFile, number: int, fields: list[_Field], want: Want
+        self,
+        content: Content,
+        info: FileInfo,
+        file: pq.ParquetFile,
+        number: int,
+        fields: list[_Field],
+        read_spec: ReadSpec,
     ) -> None:
         self._content, self._info, self._file = content, info, file
-        self._number, self._fields, self._want = number, fields, want
+        self._number, self._fields, self._read_spec = number, fields, read_spec
         group = file.metadata.row_group(number)
         self._chunks = {leaf: group.column(leaf) for field in fields for leaf in field.leaves}
         size = sum(chunk.total_uncompressed_size for chunk in self._chunks.values())
         least_size = sum(chunk.num_values * self._value_bytes(leaf) for leaf, chunk in self._chunks.items())
         self._rows = group.num_rows
-        self._batch_rows = max(want.batch_bytes * self._rows // max(size, least_size, 1), 1)
+        self._batch_rows = max(read_spec.batch_bytes * self._rows // max(size, least_size, 1), 1)
         # A small row group comes from S3 in a few requests; a large one is streamed, to bound memory.
         self._options: dict[str, Any] = {"buffer_size": MIB} if size >= _FETCHED_WHOLE else {}
         if not self._options and not is_local(info.url):
@@ -144,7 +150,7 @@ class _RowGroup:
             leaf
             for field in self._fields
             for leaf, type_ in field.leaves.items()
-            if (leaf in swelling or (self._want.compact and field.type in _TEXTS))
+            if (leaf in swelling or (self._read_spec.compact and field.type in _TEXTS))
             and type_ in _TEXTS
             and is_small_dictionary(self._chunks[leaf])
         }
@@ -153,7 +159,9 @@ class _RowGroup:
         batches = self._whole_batches([place for place in range(len(self._fields)) if place not in stepped], coded)
         if not stepped:
             return batches
-        return with_stepped_columns(batches, self._steps(stepped), places=stepped, batch_bytes=self._want.batch_bytes)
+        return with_stepped_columns(
+            batches, self._steps(stepped), places=stepped, batch_bytes=self._read_spec.batch_bytes
+        )
 
     def _swelling_leaves(self) -> set[int]:
         """Those that may decode to far more than a batch holds, however little they take in the file."""
@@ -164,7 +172,7 @@ class _RowGroup:
             if shares_bytes(self._chunks[leaf]) and not pa.types.is_dictionary(type_)
         }
         most_bytes = sum(chunk.num_values * chunk.total_uncompressed_size for chunk in sharing.values())
-        return set(sharing) if most_bytes > LEEWAY * self._want.batch_bytes else set()
+        return set(sharing) if most_bytes > LEEWAY * self._read_spec.batch_bytes else set()
 
     def _has_only_short_entries(self, leaf: int) -> bool:
         """Whether a look at a large chunk's dictionary shows that a batch could take its longest entry for each value."""
@@ -179,7 +187,7 @@ class _RowGroup:
         if not pa.types.is_dictionary(values.type) or not len(values.dictionary):
             return False
         most_bytes = int(row_sizes(values.dictionary).max()) * chunk.num_values
-        return bool(most_bytes * min(self._batch_rows / self._rows, 1) <= LEEWAY * self._want.batch_bytes)
+        return bool(most_bytes * min(self._batch_rows / self._rows, 1) <= LEEWAY * self._read_spec.batch_bytes)
 
     def _whole_batches(self, places: list[int], coded: set[int]) -> Iterator[pa.RecordBatch]:
         file = self._file if self._may_reuse_file and not coded else self._reopen(read_dictionary=coded)
@@ -200,7 +208,7 @@ class _RowGroup:
         file = self._reopen()
         for step in self._read(file, places, FIRST_STEP_ROWS):
             # Arrow looks the batch size up anew for each batch.
-            file.reader.set_batch_size(min(step_rows(step, self._want.batch_bytes), _STEP_GROWTH * len(step)))
+            file.reader.set_batch_size(min(step_rows(step, self._read_spec.batch_bytes), _STEP_GROWTH * len(step)))
             yield step
 
     def _read(self, file: pq.ParquetFile, places: list[int], rows: int) -> Iterator[pa.RecordBatch]:
@@ -219,9 +227,9 @@ class _RowGroup:
         return int(self._file.metadata.schema.column(leaf).length)
 
 
-def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], want: Want) -> pa.RecordBatch:
+def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], read_spec: ReadSpec) -> pa.RecordBatch:
     for index, column in enumerate(columns):
-        if field := want.nested_fields.get(column.name):
+        if field := read_spec.nested_fields.get(column.name):
             batch = batch.set_column(index, column.name, matched_by_id(batch.column(index), field))
     return batch
 

@@ -11,21 +11,21 @@ from msgspec import structs
 
 from bulkfence import liveness
 from bulkfence.formats import user_code
-from bulkfence.formats.batch import Batch, Reader, Want
-from bulkfence.formats.faults import Fault
+from bulkfence.formats.batch import Batch, Reader, ReadSpec
+from bulkfence.formats.convert.typed import Part, TypedReader, fill_from_objects, wanted_fields, without_columns
+from bulkfence.formats.detect.preamble import read_preamble
 from bulkfence.formats.fixed import FixedScanner
-from bulkfence.formats.head import read_head
+from bulkfence.formats.io.streams import Content, ContentFile
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.source import Layout, Piece, Source
-from bulkfence.formats.streams import Content, ContentFile
-from bulkfence.formats.text import TextReader
-from bulkfence.formats.text_writer import open_output, write_lines
-from bulkfence.formats.typed import Part, TypedReader, fill_from_objects, wanted_fields, without_columns
+from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.text.writer import open_output, write_lines
 from bulkfence.serde import SerDe
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
 _LINE = Column("line", Type("VARBINARY"))
@@ -34,46 +34,51 @@ _OBJECT_EXPANSION = 16
 _BYTES_PER_ROW = 4096
 
 
-def _instance(columns: Sequence[Column], reading: Reading) -> SerDe:
-    found = user_code.load_class(str(reading.format))
+def _instance(columns: Sequence[Column], parse_options: ParseOptions) -> SerDe:
+    found = user_code.load_class(str(parse_options.format))
     if not (isinstance(found, type) and issubclass(found, SerDe)):
-        raise TypeError(f"{reading.format} is not a subclass of bulkfence.SerDe")
-    return found(arrow_schema(columns), dict(reading.serde_options))
+        raise TypeError(f"{parse_options.format} is not a subclass of bulkfence.SerDe")
+    return found(arrow_schema(columns), dict(parse_options.serde_options))
 
 
-def probe(content: Content, file: FileInfo, columns: Sequence[Column], reading: Reading) -> Source:
-    layout = Layout(str(reading.format), fields=tuple(column.name for column in columns), serde_columns=tuple(columns))
-    if type(_instance(columns, reading)).read is not SerDe.read:
+def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
+    layout = Layout(
+        str(parse_options.format), fields=tuple(column.name for column in columns), serde_columns=tuple(columns)
+    )
+    if type(_instance(columns, parse_options)).read is not SerDe.read:
         return Source(file, structs.replace(layout, is_text=False, can_split=False))
-    head = read_head(content, file.url, reading)
-    rest = head.without_first_line() if reading.header else head
+    head = read_preamble(content, file.url, parse_options)
+    rest = head.without_first_line() if parse_options.header else head
     layout = structs.replace(layout, header=head.data[: len(head.data) - len(rest.data)])
     return Source(file, layout, rest.begin, title_lines=head.begin.lines)
 
 
-def reader(content: Content, source: Source, piece: Piece, want: Want) -> Reader:
-    serde, columns = _instance(source.layout.serde_columns, want.reading), wanted_fields(source, want)[0]
+def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+    serde, columns = (
+        _instance(source.layout.serde_columns, read_spec.parse_options),
+        wanted_fields(source, read_spec)[0],
+    )
     if source.layout.is_text:
-        return _LineReader(content, source, piece, want, serde)
+        return _LineReader(content, source, piece, read_spec, serde)
     # A scan is planned without the SerDe, and so may have cut the file. Its first piece then reads all of it.
     stream = io.BufferedReader(ContentFile(content, source.file.size))
-    parts = _parts(serde.read(stream), columns, want) if piece.low == 0 else ()
-    return TypedReader(content, source, piece, want, parts)
+    parts = _parts(serde.read(stream), columns, read_spec) if piece.low == 0 else ()
+    return TypedReader(content, source, piece, read_spec, parts)
 
 
-def _parts(items: Iterable[Any], columns: list[Column], want: Want) -> Iterator[Part]:
+def _parts(items: Iterable[Any], columns: list[Column], read_spec: ReadSpec) -> Iterator[Part]:
     rows: list[Any] = []
     for item in items:
         liveness.beat()
         is_row = not isinstance(item, pa.RecordBatch | pa.Table)
         rows += [_checked(item)] if is_row else []
-        if not is_row or len(rows) * _BYTES_PER_ROW >= want.batch_bytes:
+        if not is_row or len(rows) * _BYTES_PER_ROW >= read_spec.batch_bytes:
             yield rows
             rows = []
         for batch in () if is_row else pa.table(item).to_batches():
             found = dict(
                 zip(
-                    NameMatcher(columns, want.reading.map).match(batch.schema.names, "The SerDe"),
+                    NameMatcher(columns, read_spec.parse_options.map).match(batch.schema.names, "The SerDe"),
                     batch.columns,
                     strict=True,
                 )
@@ -90,11 +95,15 @@ def _checked(row: Any) -> Mapping[str, Any]:
 
 
 class _LineReader:
-    def __init__(self, content: Content, source: Source, piece: Piece, want: Want, serde: SerDe) -> None:
-        self._serde, self._source, self._want = serde, source, want
+    def __init__(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, serde: SerDe) -> None:
+        self._serde, self._source, self._read_spec = serde, source, read_spec
         lines = structs.replace(source, layout=structs.replace(source.layout, fields=(_LINE.name,)))
         small = replace(
-            want, columns=(_LINE,), needed=None, reading=Reading(), batch_bytes=want.batch_bytes // _OBJECT_EXPANSION
+            read_spec,
+            columns=(_LINE,),
+            needed=None,
+            parse_options=ParseOptions(),
+            batch_bytes=read_spec.batch_bytes // _OBJECT_EXPANSION,
         )
         self._lines = TextReader(content, lines, piece, small, FixedScanner())
         self.extent = self._lines.extent
@@ -110,11 +119,11 @@ class _LineReader:
                     messages[index] = (str(error) or type(error).__name__)[:500].encode(errors="replace")
             refused = np.isin(np.arange(len(batch.seqs)), list(messages))
             batch.refuse(refused, Fault.BAD_RECORD, pa.array(messages.values(), pa.string()))
-            yield fill_from_objects(batch, rows, self._source, self._want)
+            yield fill_from_objects(batch, rows, self._source, self._read_spec)
 
 
 def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    serde, schema = _instance(table.stored_columns, table.reading), arrow_schema(table.stored_columns)
+    serde, schema = _instance(table.stored_columns, table.parse_options), arrow_schema(table.stored_columns)
     tables = (rows.cast(schema) for rows in tables)
     if type(serde).write is not SerDe.write:
         batches = (batch for rows in tables for batch in rows.to_batches())
@@ -131,5 +140,5 @@ def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
             raise TypeError(f"serialize must give the bytes of one line, without a line end, not {written!r:.60}")
         return written
 
-    header = b"\n" * bool(table.reading.header)
+    header = b"\n" * bool(table.parse_options.header)
     write_lines(path, tables, table, header, lambda batch: pa.array(map(line, batch.to_pylist()), pa.binary()))

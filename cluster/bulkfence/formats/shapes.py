@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.arrays import Bytes, Int64s
+from bulkfence.kernels.arrays import Bytes, Int64s
 from bulkfence.sizes import MIB
 
 _MOST_RESERVED = 64 * MIB

@@ -4,23 +4,23 @@ from datetime import datetime
 from typing import Any, ClassVar, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from bulkfence.formats.source import Extent, Layout, Position, Source, Span
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.dml import Group
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.dml_group import Group
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Basis
 
 Mode = Literal["insert", "upsert", "update", "delete", "replace"]
 State = Literal["running", "stopped", "interrupted", "failed", "aborted", "committed", "skipped", "checked"]
 
 
-class Intent(Struct, frozen=True, omit_defaults=True):
+class LoadSpec(Struct, frozen=True, omit_defaults=True):
     """The options that decide a load's outcome. They are fixed when it first starts."""
 
-    reading: Reading = Reading()
+    parse_options: ParseOptions = field(default=ParseOptions(), name="reading")
     mode: Mode = "insert"
     allow_missing: bool = False
     force: bool = False
@@ -43,13 +43,13 @@ class Intent(Struct, frozen=True, omit_defaults=True):
     """Where that is not certain, the layouts of the other sources that they may have come from."""
 
     @property
-    def has_program(self) -> bool:
+    def has_statements(self) -> bool:
         """Whether records go through statements, rather than straight into the table."""
         return bool(self.groups or self.fields or self.order_by) or self.mode not in ("insert", "replace")
 
     def offered(self, table: Table) -> tuple[Column, ...]:
         """What a source is read as. Where statements come between, they decide what may be NULL."""
-        if not self.has_program and table.kind != "postgres":
+        if not self.has_statements and table.kind != "postgres":
             return table.columns
         return self.fields or tuple(msgspec.structs.replace(column, nullable=True) for column in table.columns)
 
@@ -75,7 +75,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     started: datetime
     table: Table
     location: str
-    intent: Intent
+    spec: LoadSpec = field(name="intent")
     files: tuple[FileInfo, ...]
     """All that the load was given."""
     sources: tuple[Source, ...]

@@ -13,8 +13,8 @@ from bulkfence.ledger.history import Commit, History
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
-from bulkfence.load.chain import Chain, after
 from bulkfence.load.outcome import MOST_TRIES, committed_report, is_same_table, tries
+from bulkfence.load.plan.chain import Chain, after
 from bulkfence.load.references import fence_related_loads
 from bulkfence.load.replace import rows_digest
 from bulkfence.tables.spelling import Precedent
@@ -51,8 +51,8 @@ def commit(
     folder, name = journal.folder, secrets.token_hex(8)
     manifest.report.manifest = name
     folder.save_manifest(name, manifest)
-    replaces = plan.intent.replaces_all
-    forgets_files = replaces and plan.intent.derived_from is None
+    replaces = plan.spec.replaces_all
+    forgets_files = replaces and plan.spec.derived_from is None
     entry = Commit(
         plan.load_id,
         plan.generation,
@@ -105,7 +105,7 @@ def _precedents(plan: Plan) -> tuple[Precedent, ...]:
 
 
 def require_fresh(plan: Plan, history: History) -> None:
-    if plan.intent.checks_sources:
+    if plan.spec.checks_sources:
         now = {url: each.load_id for url, each in history.known_among(plan.files).items()}
         if now != plan.loaded_by:
             raise StalePlan
@@ -117,7 +117,7 @@ def _check(
     if not is_same_table(Catalog(folder.home), plan):
         raise Error(f"Table {plan.table.name} was dropped while it was being loaded.")
     require_fresh(plan, history)
-    if plan.intent.derived_from and plan.intent.derived_from != rows_digest(plan.table, snapshot):
+    if plan.spec.derived_from and plan.spec.derived_from != rows_digest(plan.table, snapshot):
         raise Refused(
             f"Table {plan.table.name} changed after its rows were read, and overwriting it would lose that change. "
             "Run the statement again."

@@ -5,19 +5,19 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from bulkfence.engines.pool import Caller
+from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error, KeysDiffer, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
+from bulkfence.load.cleanup import end
 from bulkfence.load.commit import StalePlan
 from bulkfence.load.execution import Execution
-from bulkfence.load.heartbeat import beating, publish
 from bulkfence.load.outcome import settle
-from bulkfence.load.planning import make_plan
-from bulkfence.load.status import status
-from bulkfence.load.upkeep import end
-from bulkfence.load.watch import Watch
+from bulkfence.load.plan.planning import make_plan
+from bulkfence.load.report.status import status
+from bulkfence.load.run.heartbeat import beating, publish
+from bulkfence.load.run.watch import Watch
 from bulkfence.targets import open_target
 
 _CHECK_SECONDS = 0.2
@@ -29,18 +29,18 @@ class _CallbackFailed(Exception):
 
 
 class Driver:
-    def __init__(self, caller: Caller, journal: Journal, plan: Plan, watch: Watch) -> None:
-        self._caller, self._journal, self._watch = caller, journal, watch
+    def __init__(self, engines: EngineClient, journal: Journal, plan: Plan, watch: Watch) -> None:
+        self._engines, self._journal, self._watch = engines, journal, watch
         self._folder, self._home = journal.folder, journal.folder.home
         self._target = open_target(self._home, plan.table)
         self._last_check = time.monotonic()
-        self._execution = Execution(caller, journal, plan, self._target, self._look_up)
+        self._execution = Execution(engines, journal, plan, self._target, self._look_up)
 
     def run(self) -> Report:
         """Raises an Error, with the report, if the load fails."""
         try:
             try:
-                with beating(self._caller, self._journal, lambda: self._execution.progress()):
+                with beating(self._engines, self._journal, lambda: self._execution.progress()):
                     report = self._to_the_end()
             except Superseded:
                 raise
@@ -54,7 +54,7 @@ class Driver:
             if report.state == "stopped":
                 self._leave(report)
             else:
-                publish(self._caller, report)
+                publish(self._engines, report)
                 with suppress(OSError):  # the commit stands even if the journal cannot say so
                     end(self._journal, self._execution.plan, report)
             return report
@@ -72,16 +72,16 @@ class Driver:
             except (StalePlan, WorkLost):
                 if report := self._settle():
                     return report
-            intent = replace(old.intent, allow_missing_keys=True) if old.version < 3 else old.intent
+            spec = replace(old.spec, allow_missing_keys=True) if old.version < 3 else old.spec
             if keys_differ:
-                intent = replace(intent, absent="keep")
+                spec = replace(spec, absent="keep")
             plan = make_plan(
-                lambda: self._caller, old.load_id, old.started, old.table, self._target, intent, old.files,
+                lambda: self._engines, old.load_id, old.started, old.table, self._target, spec, old.files,
                 old.split_size,
             )  # fmt: skip
             plan = replace(
                 plan,
-                intent=old.intent,
+                spec=old.spec,
                 keys_differ=keys_differ,
                 typed=old.typed,
                 drafts=old.drafts,
@@ -89,7 +89,7 @@ class Driver:
             )
             self._folder.save_plan(plan)
             self._journal.append(generation=plan.generation, resumed_bytes=0)
-            self._execution = Execution(self._caller, self._journal, plan, self._target, self._look_up)
+            self._execution = Execution(self._engines, self._journal, plan, self._target, self._look_up)
         raise Error(
             f"Load {old.load_id} had to start over {_MOST_PLANS} times: other work undid it, or its files were lost."
         )
@@ -109,7 +109,7 @@ class Driver:
         if time.monotonic() - self._last_check >= _CHECK_SECONDS:
             self._last_check = time.monotonic()
             self._journal.require_ownership()
-            self._caller.count_engines()
+            self._engines.count_engines()
             if self._journal.stop_requested():
                 self._watch.stop.set()
         return not self._watch.stop.is_set()
@@ -135,7 +135,7 @@ class Driver:
     def _leave(self, report: Report) -> None:
         """Record that the load is stopped or has failed, and can be resumed."""
         report.in_doubt = self._journal.entry.committing is not None
-        publish(self._caller, report)
+        publish(self._engines, report)
         with suppress(OSError):  # it then shows as interrupted, and resumes all the same
             self._journal.append(state=report.state, report=report)
 

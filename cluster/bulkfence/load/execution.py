@@ -4,34 +4,35 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
+from types import SimpleNamespace
 from typing import Any, cast
 
 from msgspec.structs import replace
 
 from bulkfence import failpoints
-from bulkfence.engines.pool import Caller
+from bulkfence.engines.client import EngineClient
 from bulkfence.errors import AccessFailed, Error, Refused, TooManyRejects, WorkLost
 from bulkfence.formats.source import Source
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.records import DataFile, Manifest, Plan, RecoveryPoint, Report, State
 from bulkfence.load.commit import StaleDecisions, StalePlan, commit, loaded_ranges, require_fresh
-from bulkfence.load.keyed import Decided, Decider, Stopped, digest_of, second_reading, surroundings
-from bulkfence.load.limit import HOPELESS_RECORDS, RejectLimit
-from bulkfence.load.method import Method, method_of
+from bulkfence.load.job.limit import HOPELESS_RECORDS, RejectLimit
 from bulkfence.load.outcome import MOST_TRIES, tries
-from bulkfence.load.rejects import publish_rejects, rejects_folder
 from bulkfence.load.replace import foreign_among
-from bulkfence.load.sink import SinkChannel, sink_on
-from bulkfence.load.splits import Partitions
-from bulkfence.load.tally import Tally
+from bulkfence.load.report.rejects import publish_rejects, rejects_folder
+from bulkfence.load.report.tally import Tally
+from bulkfence.load.run.sink import open_sink
+from bulkfence.load.run.workers import SplitWorkers
+from bulkfence.load.strategies.keyed import Decider, digest_of, related_rows, second_reading
+from bulkfence.load.strategies.method import Method, method_of
 from bulkfence.storage import FileInfo
-from bulkfence.targets.base import Snapshot, Target
-from bulkfence.targets.folder import FolderSnapshot
-from bulkfence.work.data_files import Destination
-from bulkfence.work.keys.judge import Surroundings
+from bulkfence.targets.base import Decided, Snapshot, Stopped, Target
+from bulkfence.targets.folder.target import FolderSnapshot
+from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.staging import Staging
-from bulkfence.work.load_split import LoadSplit
-from bulkfence.work.segments import WorkFolder
+from bulkfence.work.load.load_split import LoadSplit
+from bulkfence.work.work_files import WorkFolder
+from bulkfence.work.write.data_files import Destination
 
 
 def _exhaust(steps: Iterator[object]) -> None:
@@ -59,10 +60,10 @@ def _require_same_keys(plan: Plan, points: list[RecoveryPoint]) -> None:
 
 class Execution:
     def __init__(
-        self, caller: Caller, journal: Journal, plan: Plan, target: Target, look_up: Callable[[Report], bool]
+        self, engines: EngineClient, journal: Journal, plan: Plan, target: Target, look_up: Callable[[Report], bool]
     ) -> None:
         """`look_up` is shown the progress, and says whether to go on."""
-        self._caller, self._journal, self.plan, self._target, self._look_up = caller, journal, plan, target, look_up
+        self._engines, self._journal, self.plan, self._target, self._look_up = engines, journal, plan, target, look_up
         self._folder, self._home = journal.folder, journal.folder.home
         self._limit = RejectLimit(journal.entry.max_rejects)
         self._hopeless: bool | None = None if self._limit.is_default else False
@@ -73,7 +74,7 @@ class Execution:
             target.writer(),
             target.data_folder(plan.generation),
             WorkFolder(f"{self._folder.work(plan.generation)}/shelves"),
-            plan.intent.dry_run,
+            plan.spec.dry_run,
         )
 
     def report(self, state: State) -> Report:
@@ -92,9 +93,7 @@ class Execution:
         if self._resumed_bytes:
             require_fresh(plan, self._target.snapshot().history())
             self._journal.append(resumed_bytes=self._resumed_bytes)
-        self._sink = SinkChannel(
-            sink_on(self._caller.home_node), self._home.storage, rejects_folder(self._folder, plan)
-        )
+        self._sink = open_sink(self._engines, rejects_folder(self._folder, plan))
         try:
             method = self._method()
             if method.on_server:
@@ -110,19 +109,19 @@ class Execution:
         plan, layouts = self.plan, [source.layout for source in self.plan.sources]
         fields = [[name for name in layout.fields if name] for layout in layouts]
         absent = [layout.absent or () for layout in layouts]
-        intent = replace(plan.intent, absent="keep") if plan.keys_differ else plan.intent
-        return method_of(plan.table, self._target, intent, fields, plan.started, absent if any(absent) else ())
+        spec = replace(plan.spec, absent="keep") if plan.keys_differ else plan.spec
+        return method_of(plan.table, self._target, spec, fields, plan.started, absent if any(absent) else ())
 
     @property
     def _empties_a_folder(self) -> bool:
-        return self.plan.table.kind == "folder" and self.plan.intent.replaces_all
+        return self.plan.table.kind == "folder" and self.plan.spec.replaces_all
 
     def _points(self) -> list[RecoveryPoint]:
         return [point for point, _ in self._tally.chain.points()]
 
     def _decider(self, method: Method) -> Decider:
         staging = self._staging(method)
-        return Decider(self._caller, self._folder, self.plan, method, staging, self._destination, self._go_on)
+        return Decider(self._engines, self._folder, self.plan, method, staging, self._destination, self._go_on)
 
     def _staging(self, method: Method) -> Staging:
         return method.staging(WorkFolder(f"{self._folder.work(self.plan.generation)}/keys"))
@@ -135,11 +134,11 @@ class Execution:
             if split is None:
                 return None
             pieces = [(number, self.plan.sources[number], piece) for number, piece in split.pieces]
-            return LoadSplit(split.index, pieces, method.intake, output, self._sink)
+            return LoadSplit(split.index, pieces, method.input_schema, output, self._sink)
 
         yield from self._read(take)
-        intent = self.plan.intent
-        if intent.mode == "replace" and self.report("running").read == 0 and not intent.force:
+        spec = self.plan.spec
+        if spec.mode == "replace" and self.report("running").read == 0 and not spec.force:
             raise Refused(
                 f"The source is empty, and replace would delete rows of {self.plan.table.name}. Pass --force to do so."
             )
@@ -154,7 +153,10 @@ class Execution:
 
     def _read(self, take: Callable[[], LoadSplit | None]) -> Iterator[None]:
         """Ends with the chain whole and within the reject limit, or raises."""
-        yield from Partitions(self._caller, self._folder, self.plan.generation).run(take, self._tally.add, self._go_on)
+        splits: Any = SimpleNamespace(take=take, add=self._tally.add, should_continue=self._go_on)
+        workers = SplitWorkers(self._engines, self._folder, self.plan.generation, splits)
+        while workers.advance():
+            yield
         report = self.report("failed")
         if over_limit := self._over_limit(report):
             self._publish_rejects(report)
@@ -172,17 +174,17 @@ class Execution:
         for _ in tries():
             snapshot = self._target.snapshot()
             require_fresh(plan, snapshot.history())
-            around = surroundings(self._home, plan, method, snapshot)
+            related = related_rows(self._home, plan, method, snapshot)
             old_files = self._files_to_replace(snapshot)
 
-            def still_holds(later: Snapshot, basis: object = (digest_of(around), old_files)) -> bool:
+            def still_holds(later: Snapshot, basis: object = (digest_of(related), old_files)) -> bool:
                 return (
-                    digest_of(surroundings(self._home, plan, method, later)),
+                    digest_of(related_rows(self._home, plan, method, later)),
                     self._files_to_replace(later),
                 ) == basis
 
             try:
-                decided = self._decide(method, firsts, around, old_files)
+                decided = self._decide(method, firsts, related, old_files)
             except AccessFailed as error:
                 # Another load, or a vacuum after it, may have deleted a file that was being read.
                 if isinstance(error, WorkLost) or still_holds(self._target.snapshot()):
@@ -197,24 +199,24 @@ class Execution:
         return snapshot.candidates() if isinstance(snapshot, FolderSnapshot) and self._empties_a_folder else []
 
     def _decide(
-        self, method: Method, firsts: list[RecoveryPoint], around: Surroundings, old_files: list[FileInfo]
+        self, method: Method, firsts: list[RecoveryPoint], related: RelatedRows, old_files: list[FileInfo]
     ) -> Decided:
         plan, staging, decider = self.plan, self._staging(method), self._decider(method)
-        decided = decider.decide(around, firsts)
+        decided = decider.decide(related, firsts)
         if method.reads_twice:
             self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
         if not method.has_statements:
             decided.data_files += decider.gather(self._points())
-        decided.foreign = foreign_among(self._caller, plan.table, old_files)
+        decided.foreign = foreign_among(self._engines, plan.table, old_files)
         decided.removed += sorted({file.url for file in old_files} - set(decided.foreign))
-        if plan.intent.mode == "replace" and not plan.intent.dry_run:
-            decider.require_no_orphans(around, self._data_files(decided), decided.removed)
+        if plan.spec.mode == "replace" and not plan.spec.dry_run:
+            decider.require_no_orphans(related, self._data_files(decided), decided.removed)
         return decided
 
     def _apply_on_server(self, method: Method, points: Iterator[RecoveryPoint]) -> Report:
-        from bulkfence.load.on_server import applied  # psycopg is optional
+        from bulkfence.targets.postgres.apply import applied  # psycopg is optional
 
-        def go_on() -> bool:
+        def should_continue() -> bool:
             if not (going := self._go_on()):
                 _exhaust(points)  # lets the splits in flight finish, and raises if rejects are the reason
             return going
@@ -222,7 +224,9 @@ class Execution:
         assert method.on_server
         plan, staging = self.plan, self._staging(method)
         require_fresh(plan, self._target.snapshot().history())
-        with applied(cast(Any, self._target), plan, method.on_server, staging.folder, points, go_on) as decided:
+        with applied(
+            cast(Any, self._target), plan, method.on_server, staging.folder, points, should_continue
+        ) as decided:
             firsts = self._points()
             self._read_again(second_reading(plan, method, staging, self._destination, self._sink, firsts, decided))
             return self._finish(decided, lambda _: True)
@@ -234,8 +238,8 @@ class Execution:
             for each in self._folder.points(self.plan.generation)
         }
         found = [
-            done.get((each.pieces[0][0], each.index, each.sentence.digest), each)
-            if isinstance(each, LoadSplit) and each.sentence
+            done.get((each.pieces[0][0], each.index, each.exclusions.digest), each)
+            if isinstance(each, LoadSplit) and each.exclusions
             else each
             for each in readings
         ]
@@ -245,16 +249,16 @@ class Execution:
 
     def _finish(self, decided: Decided, still_holds: Callable[[Snapshot], bool]) -> Report:
         plan = self.plan
-        report = self.report("checked" if plan.intent.dry_run else "committed")
+        report = self.report("checked" if plan.spec.dry_run else "committed")
         if plan.keys_differ:
             _require_same_keys(plan, self._points())
         report.foreign_files = decided.foreign
         error_files = self._publish_rejects(report)
-        if plan.intent.dry_run:
+        if plan.spec.dry_run:
             return report
         files = self._data_files(decided)
         if (
-            not (plan.intent.has_program or plan.intent.replace_where or plan.table.kind == "postgres")
+            not (plan.spec.has_statements or plan.spec.replace_where or plan.table.kind == "postgres")
             and sum(each.rows for each in files) != report.affected
         ):
             raise Error(
@@ -272,7 +276,7 @@ class Execution:
     def _publish_rejects(self, report: Report) -> dict[int, FileInfo]:
         self._journal.require_ownership()
         failpoints.reach("before-bad-files")
-        error_files = publish_rejects(self._caller, self._folder, self.plan, self._tally.chain, report)
+        error_files = publish_rejects(self._engines, self._folder, self.plan, self._tally.chain, report)
         failpoints.reach("after-bad-files")
         return error_files
 

@@ -34,4 +34,4 @@ def fence_related_loads(home: Home, plan: Plan) -> bool:
 
 
 def _may_remove_keys(plan: Plan) -> bool:
-    return plan.intent.mode != "insert" or bool(plan.intent.groups)
+    return plan.spec.mode != "insert" or bool(plan.spec.groups)

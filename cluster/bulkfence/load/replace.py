@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, cast
 
-from bulkfence.engines.pool import Caller
+from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Plan
-from bulkfence.load.method import Method, method_of
+from bulkfence.load.strategies.method import Method, method_of
 from bulkfence.scan.plan import Relation, prune
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot, Target
-from bulkfence.targets.folder import FolderSnapshot
+from bulkfence.targets.folder.target import FolderSnapshot
 from bulkfence.targets.ownership import has_own_suffix
-from bulkfence.work.recognise import RecogniseFiles
+from bulkfence.work.read.recognise_files import RecogniseFiles
 
 _FILES_PER_REQUEST = 64
 
@@ -32,7 +32,9 @@ def rows_digest(table: Table, snapshot: Snapshot, method: Method | None = None) 
     where = method.replaced if method else None
     if isinstance(snapshot, FolderSnapshot) and where is None:
         return files_digest(snapshot.candidates())
-    return files_digest([each.file for each in prune(Relation(table, table.reading, snapshot.files(), True), where)])
+    return files_digest(
+        [each.file for each in prune(Relation(table, table.parse_options, snapshot.files(), True), where)]
+    )
 
 
 def files_digest(files: Sequence[FileInfo]) -> str:
@@ -43,7 +45,7 @@ def require_no_newer_rows(home: Home, plan: Plan, target: Target) -> None:
     """For a replace that is taken up again, perhaps long after its source was made."""
     if plan.replaced_rows:
         method = method_of(
-            plan.table, target, plan.intent, [source.layout.present for source in plan.sources], plan.started
+            plan.table, target, plan.spec, [source.layout.present for source in plan.sources], plan.started
         )
         has_changed = rows_digest(plan.table, target.snapshot(), method) != plan.replaced_rows
     else:  # a plan of version 2
@@ -66,10 +68,10 @@ def _was_loaded_since(home: Home, history: History, moment: datetime) -> bool:
     return False
 
 
-def foreign_among(caller: Caller, table: Table, files: Sequence[FileInfo]) -> list[str]:
+def foreign_among(engines: EngineClient, table: Table, files: Sequence[FileInfo]) -> list[str]:
     """The URLs of the files in an external table's folder that do not hold its rows. Anyone may have put them there."""
     parts = (list(files[at : at + _FILES_PER_REQUEST]) for at in range(0, len(files), _FILES_PER_REQUEST))
-    foreign = [url for found in caller.each(RecogniseFiles(table, part) for part in parts) for url in found]
+    foreign = [url for found in engines.call_all(RecogniseFiles(table, part) for part in parts) for url in found]
     for url in foreign:
         if has_own_suffix(url, table):
             raise Refused(

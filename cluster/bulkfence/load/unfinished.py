@@ -7,14 +7,14 @@ import msgspec
 
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Intent, Plan
+from bulkfence.ledger.records import LoadSpec, Plan
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 
 
-def same_loads(home: Home, table: Table, files: Sequence[FileInfo], intent: Intent) -> Iterator[LoadFolder]:
+def same_loads(home: Home, table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> Iterator[LoadFolder]:
     """Newest first."""
-    key = _key(table, files, intent)
+    key = _key(table, files, spec)
     for name in reversed(home.store.names(f"{home.url}/unfinished")):
         if name.startswith(key):
             yield LoadFolder(home, name.removeprefix(key))
@@ -33,9 +33,9 @@ def unmark(home: Home, plan: Plan) -> None:
 
 
 def _marker(home: Home, plan: Plan) -> str:
-    return f"{home.url}/unfinished/{_key(plan.table, plan.files, plan.intent)}{plan.load_id}"
+    return f"{home.url}/unfinished/{_key(plan.table, plan.files, plan.spec)}{plan.load_id}"
 
 
-def _key(table: Table, files: Sequence[FileInfo], intent: Intent) -> str:
-    key = msgspec.json.encode([table.identity, [file.url for file in files], intent], order="deterministic")
+def _key(table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> str:
+    key = msgspec.json.encode([table.identity, [file.url for file in files], spec], order="deterministic")
     return f"{hashlib.sha256(key).hexdigest()[:32]}-"

@@ -17,10 +17,10 @@ from bulkfence.tables.arrow import arrow_type, constant
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of
 from bulkfence.tables.filters import Filter, holds
-from bulkfence.tables.reading import SELF_DESCRIBING, Reading
+from bulkfence.tables.parse_options import SELF_DESCRIBING, ParseOptions
 from bulkfence.targets import open_target
-from bulkfence.targets.base import TableFile
-from bulkfence.work.scan_split import ScanPart
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.scan.scan_split import ScanPart
 
 _TEXT_SPLIT, _PACKED_SPLIT = 64 * MIB, 12 * MIB
 """Each gives about what one reply holds."""
@@ -32,7 +32,7 @@ class Relation:
     """A table or an error table, as of one moment."""
 
     table: Table
-    reading: Reading
+    parse_options: ParseOptions
     files: list[TableFile]
     trusted: bool
     export: Callable[[str, Sequence[Column], int | None], Table] | None = None
@@ -46,9 +46,9 @@ def find_relation(home: Home, name: str) -> Relation:
     table = catalog.get(name)
     target = open_target(home, table)
     if table.kind == "postgres":
-        return Relation(table, table.reading, [], trusted=False, export=cast(Any, target).export)
+        return Relation(table, table.parse_options, [], trusted=False, export=cast(Any, target).export)
     files = target.snapshot().files()
-    return Relation(table, table.reading, files, trusted=table.kind != "folder")
+    return Relation(table, table.parse_options, files, trusted=table.kind != "folder")
 
 
 def _error_table(home: Home, table: Table, number: int) -> Relation:
@@ -65,7 +65,7 @@ def _error_table(home: Home, table: Table, number: int) -> Relation:
     commits = open_target(home, table).snapshot().history().commits
     loads = [(commit.load_id, commit.manifest) for commit in commits if number in commit.error_tables]
     definition = Table(f"{table.name}_e{number}", error_columns(number))
-    return Relation(definition, definition.reading, list(filter(None, home.each(read, loads))), trusted=True)
+    return Relation(definition, definition.parse_options, list(filter(None, home.each(read, loads))), trusted=True)
 
 
 def prune(relation: Relation, filter_: Filter | None) -> list[TableFile]:
@@ -93,19 +93,21 @@ def _in_matching_partitions(table: Table, files: list[TableFile], condition: str
     return [file for file in files if matches.get(tuple(file.partition.values()), True)]
 
 
-def splits(files: list[TableFile], reading: Reading, split_size: int | None = None) -> Iterator[tuple[ScanPart, ...]]:
+def splits(
+    files: list[TableFile], parse_options: ParseOptions, split_size: int | None = None
+) -> Iterator[tuple[ScanPart, ...]]:
     """Either one piece of a large file, or several small files whole."""
     small: list[ScanPart] = []
     filled = 0.0
     for each in files:
-        file, name = each.file, format_name(each.file.url, reading)
+        file, name = each.file, format_name(each.file.url, parse_options)
         is_packed = name in SELF_DESCRIBING or compression_of(file.url)
         size = split_size or (_PACKED_SPLIT if is_packed else _TEXT_SPLIT)
         share = file.size / size
         if small and (filled + share > 1 or len(small) == _MOST_FILES_IN_A_SPLIT):
             yield tuple(small)
             small, filled = [], 0
-        if share <= 1 or compression_of(file.url) or encoding_of(file.url, reading):
+        if share <= 1 or compression_of(file.url) or encoding_of(file.url, parse_options):
             small.append(ScanPart(file, each.partition, Piece(0), each.nested_fields))
             filled += share
             continue

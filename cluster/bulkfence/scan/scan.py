@@ -11,19 +11,19 @@ from typing import Any, Literal
 import pyarrow as pa
 import ray
 
-from bulkfence.engines.pool import Pool
+from bulkfence.engines.client import Pool
 from bulkfence.errors import DataMismatch, Error, Refused
 from bulkfence.formats.batch import REJECTS
-from bulkfence.formats.faults import Fault
 from bulkfence.ledger.log import storage_failure
-from bulkfence.scan.conditions import make_filter
 from bulkfence.scan.plan import Relation, prune, splits
 from bulkfence.scan.stream import ReplyStream, row_too_large
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
-from bulkfence.targets.base import TableFile
-from bulkfence.work.publish_rejects import FAULT_NAMES
-from bulkfence.work.scan_split import ScanSplit
+from bulkfence.tables.conditions import make_filter
+from bulkfence.tables.faults import Fault
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.rejects.publish_rejects import FAULT_NAMES
+from bulkfence.work.scan.scan_split import ScanSplit
 
 OnError = Literal["raise", "reject"]
 
@@ -101,20 +101,20 @@ class Scan:
                 self.failure = storage_failure(self._pool().home, error, f"scanning {self.relation.table.name}")
                 raise self.failure from None
             file = TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))
-            yield from self._read(Relation(table, table.reading, [file], trusted=False), fetch)
+            yield from self._read(Relation(table, table.parse_options, [file], trusted=False), fetch)
 
     def _read(self, relation: Relation, fetch: bool) -> Generator[Any, None, None]:
         if not (files := relation.files):
             return
         pool, room = self._pool(), self._limit
         template = ScanSplit(
-            "", relation.table, relation.reading, self._columns, self._filter, (), relation.trusted,
+            "", relation.table, relation.parse_options, self._columns, self._filter, (), relation.trusted,
             pool.settings.buffer_size, self._limit,
         )  # fmt: skip
-        caller = pool.caller((each.file.url for each in files), relation.reading)
-        stream = ReplyStream(caller, template, self._take_rejects, fetch)
+        engines = pool.client((each.file.url for each in files), relation.parse_options)
+        stream = ReplyStream(engines, template, self._take_rejects, fetch)
         try:
-            with closing(stream.replies(splits(files, relation.reading, self._split_size))) as replies:
+            with closing(stream.replies(splits(files, relation.parse_options, self._split_size))) as replies:
                 for count, rows in replies:
                     if room is not None and count > room:
                         rows = rows.slice(0, room) if fetch else ray.put(ray.get(rows).slice(0, room))
@@ -123,7 +123,7 @@ class Scan:
                         return
         except Error as error:
             if error.log_id is None:  # found here, and not in an engine
-                caller.count_error(error)
+                engines.count_error(error)
             self.failure = error
             raise
 

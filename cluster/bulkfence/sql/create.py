@@ -15,11 +15,11 @@ from bulkfence.sql.definitions import delete_data
 from bulkfence.storage import normalise
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Table, TableKind
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.targets import open_target
 
 if TYPE_CHECKING:
-    from bulkfence.engines.pool import Pool
+    from bulkfence.engines.client import Pool
 
 _TABLE_FORMATS: dict[str, TableKind] = {
     "delta": "delta",
@@ -65,7 +65,7 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, if_mi
             table = ddl.checked_table(table, [] if table.kind == "iceberg" else draft.partitions)
         table = draft.constraints.applied_to(table, catalog.get)
         if table.checks:
-            from bulkfence.scan.conditions import row_check
+            from bulkfence.tables.conditions import row_check
 
             for check in table.checks:
                 row_check(table, check, datetime.now(UTC))
@@ -92,18 +92,18 @@ def table_from(draft: ddl.Draft) -> Table:
         spec = tuple((transform or "identity", table.column(name).name) for transform, name in draft.transforms)
         return replace(table, kind=kind, location=draft.location, transforms=spec)
     if kind == "postgres":
-        return replace(table, kind=kind, location=draft.location or "", reading=Reading(format="jsonl"))
+        return replace(table, kind=kind, location=draft.location or "", parse_options=ParseOptions(format="jsonl"))
     table = replace(table, location=draft.location and normalise(draft.location))
     if kind == "delta":
         return table
     if not draft.is_external:
         raise Refused(f"A table in {draft.using or 'a format of plain files'} is made with CREATE EXTERNAL TABLE.")
-    reading, codec = _reading(draft)
-    return replace(table, kind="folder", reading=reading, codec=codec)
+    parse_options, codec = _parse_options(draft)
+    return replace(table, kind="folder", parse_options=parse_options, codec=codec)
 
 
-def _reading(draft: ddl.Draft) -> tuple[Reading, str]:
-    from bulkfence.load.options import ReadOptions, validated
+def _parse_options(draft: ddl.Draft) -> tuple[ParseOptions, str]:
+    from bulkfence.load.job.options import ReadOptions, validated
 
     is_serde = ":" in draft.properties.get("format", "")
     is_hive = draft.is_hive_text and not is_serde
@@ -118,14 +118,16 @@ def _reading(draft: ddl.Draft) -> tuple[Reading, str]:
     if is_serde:
         known["serde_option"] = {key: value for key, value in draft.properties.items() if key != "format"}
     codec = str(known.pop("compression", "")).lower()
-    reading = replace(validated(ReadOptions, known, "TBLPROPERTIES: ").reading(), hive=is_hive)
-    if reading.format is None and not (reading.positions or reading.delimiter):
+    parse_options = replace(validated(ReadOptions, known, "TBLPROPERTIES: ").parse_options(), hive=is_hive)
+    if parse_options.format is None and not (parse_options.positions or parse_options.delimiter):
         raise Refused("An external table needs STORED AS, or a ROW FORMAT.")
-    reading = replace(reading, format=reading.format or ("fixed" if reading.positions else "csv"))
-    if reading.format == "fixed" and not reading.positions:
+    parse_options = replace(
+        parse_options, format=parse_options.format or ("fixed" if parse_options.positions else "csv")
+    )
+    if parse_options.format == "fixed" and not parse_options.positions:
         raise Refused("A fixed-width table needs TBLPROPERTIES ('positions' = 'id=1-6,name=7-26').")
-    codecs = _CODECS.get(str(reading.format), _TEXT_CODECS)
+    codecs = _CODECS.get(str(parse_options.format), _TEXT_CODECS)
     codec = _CODEC_ALIASES.get(codec, codec) or codecs[0]
     if codec not in codecs:
-        raise Refused(f"The compression of {reading.format} files is one of {', '.join(codecs)}, not {codec}.")
-    return reading, codec
+        raise Refused(f"The compression of {parse_options.format} files is one of {', '.join(codecs)}, not {codec}.")
+    return parse_options, codec

@@ -82,7 +82,7 @@ def show_tables(home: Home) -> pa.Table:
         {
             "name": table.name,
             "kind": "external" if table.kind == "folder" else table.kind,
-            "format": table.reading.format,
+            "format": table.parse_options.format,
             "location": catalog.location(table),
         }
         for table in catalog.tables()

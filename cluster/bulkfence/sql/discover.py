@@ -8,7 +8,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 from sqlglot import exp
 
-from bulkfence.engines.pool import Pool
+from bulkfence.engines.client import Pool
 from bulkfence.errors import Refused
 from bulkfence.formats.names import loosely
 from bulkfence.ledger.home import Home
@@ -18,12 +18,12 @@ from bulkfence.tables import ddl
 from bulkfence.tables.arrow import arrow_schema, constant, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.parsing import quoted_if_needed, split_statements
-from bulkfence.tables.reading import Reading
 from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
-from bulkfence.targets.partitions import partition_in
-from bulkfence.work.describe import FindColumns
+from bulkfence.work.read.find_columns import FindColumns
+from bulkfence.work.write.partitions import partition_in
 
 _FILES_PER_REQUEST = 64
 
@@ -32,7 +32,7 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
     files = [each.file for each in open_target(home, table).snapshot().files()]
     if not files:
         raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
-    stored = columns_of(pool(), files, table.reading)
+    stored = columns_of(pool(), files, table.parse_options)
     folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
     typed = {column.name.lower(): column for column in (*stored, *draft.partition_columns)}
     partitions = [
@@ -44,12 +44,12 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
     return ddl.checked_table(replace(table, columns=columns), [column.name for column in partitions])
 
 
-def columns_of(pool: Pool, files: list[FileInfo], reading: Reading) -> list[Column]:
-    caller = pool.caller([file.url for file in files], reading)
-    size = min(-(-len(files) // caller.engines), _FILES_PER_REQUEST)
-    requests = (FindColumns(files[at : at + size], reading) for at in range(0, len(files), size))
+def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -> list[Column]:
+    engines = pool.client([file.url for file in files], parse_options)
+    size = min(-(-len(files) // engines.engines), _FILES_PER_REQUEST)
+    requests = (FindColumns(files[at : at + size], parse_options) for at in range(0, len(files), size))
     schemas, shown = [], dict[str, tuple[str, Evidence]]()
-    for found in (each for reply in caller.each(requests) for each in reply):
+    for found in (each for reply in engines.call_all(requests) for each in reply):
         if not isinstance(found, dict):
             schemas.append(found)
             continue
@@ -61,9 +61,13 @@ def columns_of(pool: Pool, files: list[FileInfo], reading: Reading) -> list[Colu
     return _merged([*schemas, from_text])
 
 
-def infer_table(home: Home, pool: Pool, name: str, files: list[FileInfo], reading: Reading, create: bool) -> str:
+def infer_table(
+    home: Home, pool: Pool, name: str, files: list[FileInfo], parse_options: ParseOptions, create: bool
+) -> str:
     """Returns the table's DDL."""
-    columns = ",\n".join(f"  {quoted_if_needed(each.name)} {each.type}" for each in columns_of(pool, files, reading))
+    columns = ",\n".join(
+        f"  {quoted_if_needed(each.name)} {each.type}" for each in columns_of(pool, files, parse_options)
+    )
     text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
     draft = ddl.draft_from(cast(exp.Create, split_statements(text)[0].parse()))
     if create:

@@ -10,19 +10,19 @@ import pyarrow as pa
 from sqlglot import exp
 from sqlglot.tokenizer_core import TokenType
 
-from bulkfence.engines.pool import Pool
+from bulkfence.engines.client import Pool
 from bulkfence.errors import DataMismatch, Error, Refused, Stopped, TooManyRejects
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Intent, Mode, Report
-from bulkfence.load import upkeep
+from bulkfence.ledger.records import LoadSpec, Mode, Report
+from bulkfence.load import cleanup
 from bulkfence.load.replace import files_digest, rows_digest
-from bulkfence.load.start import Loader
-from bulkfence.load.status import status
-from bulkfence.load.watch import Watch
+from bulkfence.load.report.status import status
+from bulkfence.load.run.watch import Watch
+from bulkfence.load.submit import Loader
 from bulkfence.scan.scan import Scan
 from bulkfence.scan.stream import row_too_large
 from bulkfence.sql.pushdown import Query
@@ -30,10 +30,10 @@ from bulkfence.sql.select import run_query
 from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Table
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.parsing import Statement
-from bulkfence.tables.reading import Reading
 from bulkfence.targets import open_target
-from bulkfence.work.row_size import oversized_row
+from bulkfence.work.scan.row_size import oversized_row
 
 _QUERY_STARTS = (TokenType.SELECT, TokenType.VALUES, TokenType.WITH, TokenType.FROM)
 _STAGED_FILE_BYTES = 4 * BATCH_BYTES
@@ -148,9 +148,9 @@ class _Staged:
     def load(self, overwrite: bool, derived_from: str | None) -> Report:
         folder = self._folder
         mode: Mode = "replace" if overwrite else "insert"
-        intent = Intent(Reading(format="arrow"), mode, allow_missing=True, force=True, derived_from=derived_from)
+        spec = LoadSpec(ParseOptions(format="arrow"), mode, allow_missing=True, force=True, derived_from=derived_from)
         try:
-            report = Loader(folder.home, self._pool, self.watch).insert(folder, self._table, self._files, intent)
+            report = Loader(folder.home, self._pool, self.watch).insert(folder, self._table, self._files, spec)
         except Error as error:
             return self._after_failure(error)
         if report.state != "committed":
@@ -170,7 +170,7 @@ class _Staged:
                 folder.home.store.delete_folder(folder.url)
             else:
                 with suppress(Refused):  # if it turns out committed
-                    upkeep.abort(folder)
+                    cleanup.abort(folder)
                 report = status(folder)
                 if report.state == "committed":
                     return report

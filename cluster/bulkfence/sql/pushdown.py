@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import sqlglot
 from sqlglot import exp
 
-from bulkfence.scan.conditions import conjuncts, is_simple
+from bulkfence.tables.conditions import conjuncts, is_simple
 from bulkfence.tables.definition import Table
 
 

@@ -13,7 +13,7 @@ from bulkfence.tables import ddl
 from bulkfence.tables.parsing import Statement, hiding_passwords, split_statements
 
 if TYPE_CHECKING:
-    from bulkfence.engines.pool import Pool
+    from bulkfence.engines.client import Pool
 
 
 @hiding_passwords()

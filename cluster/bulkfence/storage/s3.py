@@ -85,11 +85,11 @@ class S3Store:
         return len(data)
 
     def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
-        reading = asyncio.run_coroutine_threadsafe(self._read_range(file, start, end), self._fs.loop)
+        parse_options = asyncio.run_coroutine_threadsafe(self._read_range(file, start, end), self._fs.loop)
 
         def result() -> bytes | None:
             with _naming(file.url):
-                return reading.result()
+                return parse_options.result()
 
         return result
 
@@ -164,9 +164,9 @@ class S3Store:
 
     def delete(self, urls: Iterable[str]) -> None:
         # Not `rm`, which would read a key's `*` or `[` as a pattern.
-        doomed = list(urls)
-        for first in range(0, len(doomed), _DELETE_BATCH):
-            batch = doomed[first : first + _DELETE_BATCH]
+        skipped_records = list(urls)
+        for first in range(0, len(skipped_records), _DELETE_BATCH):
+            batch = skipped_records[first : first + _DELETE_BATCH]
             request = {"Objects": [{"Key": _split(url)[1]} for url in batch], "Quiet": True}
             reply = self._call("delete_objects", batch[0], Bucket=_split(batch[0])[0], Delete=request)
             for failure in reply.get("Errors", ()):

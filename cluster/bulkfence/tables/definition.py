@@ -2,10 +2,10 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from bulkfence.errors import Refused
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
 MAX_NAME_LENGTH = 128
@@ -49,7 +49,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
     kind: TableKind = "delta"
     location: str | None = None
     """None for a table that lives under the home."""
-    reading: Reading = Reading(format="parquet")
+    parse_options: ParseOptions = field(default=ParseOptions(format="parquet"), name="reading")
     """How its data files are read."""
     codec: str = "zstd"
     """How they are compressed when we write them."""
@@ -76,3 +76,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
             if column.name.lower() == name.lower():
                 return column
         raise Refused(f"Table {self.name} has no column {name}.")
+
+
+def constrained_columns(table: Table) -> list[str]:
+    return list(
+        dict.fromkeys(name for names in (*table.keys, *(each.columns for each in table.references)) for name in names)
+    )

@@ -19,5 +19,5 @@ def open_target(home: Home, table: Table) -> Target:
         raise Refused(f"Table {table.name} needs the {table.kind} extra: install bulkfence[{table.kind}].")
     if table.is_draft and table.kind != "postgres":
         return cast(Target, DraftTarget(home, table))
-    module = importlib.import_module(f"bulkfence.targets.{table.kind}" + ".target" * (table.kind in _EXTRAS))
+    module = importlib.import_module(f"bulkfence.targets.{table.kind}.target")
     return cast(Target, getattr(module, f"{table.kind.title()}Target")(home, table))

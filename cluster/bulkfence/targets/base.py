@@ -1,26 +1,14 @@
 """What every kind of table offers a load and a scan."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from bulkfence.formats.nested_fields import TableField
 from bulkfence.ledger.history import History
-from bulkfence.ledger.records import DataFile
-from bulkfence.storage import FileInfo
-from bulkfence.tables.bounds import Bounds
+from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.writers import FileWriter
-
-
-@dataclass(frozen=True)
-class TableFile:
-    file: FileInfo
-    partition: dict[str, str | None] = field(default_factory=dict)
-    bounds: dict[str, Bounds] = field(default_factory=dict)
-    """By column, where the table's log has bounds that can be trusted."""
-    nested_fields: Mapping[str, TableField] = field(default_factory=dict)
-    """By name, the columns whose struct fields the table knows by id."""
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import FileWriter
 
 
 @dataclass(frozen=True)
@@ -72,3 +60,17 @@ class Target(Protocol):
 
     def data_folder(self, generation: str) -> str:
         """Where a load writes. No reader sees these files before the commit."""
+
+
+class Stopped(Exception):
+    """The load was asked to stop. What has been decided so far is kept."""
+
+
+@dataclass
+class Decided:
+    verdicts: dict[int, list[Segment]]
+    """By split."""
+    data_files: list[DataFile]
+    removed: list[str]
+    foreign: list[str] = field(default_factory=list)
+    """Files that a replace leaves in an external table's folder."""

@@ -4,8 +4,8 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.tables.definition import Table
-from bulkfence.targets.base import TableFile
-from bulkfence.targets.writers import HiveStyleWriter
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import HiveStyleWriter
 
 
 class DraftTarget:

@@ -11,7 +11,7 @@ from bulkfence.storage import FileInfo, Store
 from bulkfence.storage.base import is_hidden
 from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables.definition import Table
-from bulkfence.tables.reading import FORMATS, SELF_DESCRIBING
+from bulkfence.tables.parse_options import FORMATS, SELF_DESCRIBING
 
 _OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}(-w\d+)?\.[\w.]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -30,12 +30,12 @@ def is_ours(url: str) -> bool:
 
 
 def has_own_suffix(url: str, table: Table) -> bool:
-    return named_format(url) == table.reading.format
+    return named_format(url) == table.parse_options.format
 
 
 def is_document(url: str, table: Table) -> bool:
     """Whether its name shows that it is no data file of an external table. A SerDe may read anything."""
-    name, format_ = url.rpartition("/")[2], table.reading.format
+    name, format_ = url.rpartition("/")[2], table.parse_options.format
     is_note = format_ in SELF_DESCRIBING and name.lower().endswith((".txt", ".log"))
     return format_ in FORMATS and (is_note or bool(_DOCUMENT.fullmatch(name)))
 
@@ -62,7 +62,7 @@ def require_own_folder(home: Home, table: Table, location: str) -> None:
         raise _shared(table, f"is part of the home {home.url}")
     for other, theirs in other_locations(home, table):
         if other.kind == "folder" and folder == theirs:  # which may be the same table under another name
-            is_shared = other.reading.format != table.reading.format or not _is_either_a_part(table, other)
+            is_shared = other.parse_options.format != table.parse_options.format or not _is_either_a_part(table, other)
         elif other.kind == "folder":
             is_shared = holds(folder, theirs) and not home.storage.at(theirs).stat(theirs)
         else:

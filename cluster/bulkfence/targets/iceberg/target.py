@@ -26,13 +26,14 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.base import Change
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
-from bulkfence.targets.partitions import partition_text
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.partitions import partition_text
 
 _HEAD = "bulkfence.history"
 _S3_PROPERTIES = {
@@ -181,7 +182,7 @@ class IcebergTarget:
         ids = {column.name: theirs.schema().find_field(column.name).field_id for column in table.columns}
         mapping = theirs.name_mapping() or ()
         mapped = {name: each.field_id for each in mapping for name in each.names if each.field_id is not None}
-        return replace(table, reading=replace(table.reading, field_ids=ids, mapped_ids=mapped))
+        return replace(table, parse_options=replace(table.parse_options, field_ids=ids, mapped_ids=mapped))
 
     def _require_understood(self, table: IcebergTable) -> None:
         where, schema = f"The Iceberg table {self._name}", table.schema()
@@ -190,7 +191,7 @@ class IcebergTarget:
         for field in index_by_id(schema).values():
             if isinstance(field.field_type, _FOREIGN_TYPES):
                 raise Refused(f"{where} has the type {field.field_type} in {field.name}, which no column type holds.")
-        found, ids = {field.name: field for field in schema.fields}, self.table.reading.field_ids
+        found, ids = {field.name: field for field in schema.fields}, self.table.parse_options.field_ids
         for column in self.table.columns:
             other = found.pop(column.name, None)
             if other is None or not holds(other, column) or ids.get(column.name) not in (None, other.field_id):

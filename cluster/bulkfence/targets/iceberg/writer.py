@@ -18,14 +18,14 @@ from pyiceberg.table.metadata import TableMetadata
 from pyiceberg.typedef import Record
 from pyiceberg.types import BooleanType, DecimalType, StringType
 
-from bulkfence.formats.parquet_writer import write_parquet
+from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.ledger.records import DataFile
 from bulkfence.tables.arrow import is_compact
 from bulkfence.tables.definition import Table
 from bulkfence.targets.iceberg.bounds import SOUND_FILE_SUFFIX, doubtful_fields
-from bulkfence.targets.partitions import partition_text
-from bulkfence.targets.statistics import bounding_statistics
-from bulkfence.targets.writers import Partition, noting_nan
+from bulkfence.work.write.file_writers import Partition, noting_nan
+from bulkfence.work.write.partitions import partition_text
+from bulkfence.work.write.statistics import bounding_statistics
 
 
 class _Statistics(msgspec.Struct):

@@ -16,13 +16,14 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.tables.definition import MAX_NAME_LENGTH, Column, Table
-from bulkfence.tables.reading import Reading
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type, quoted
-from bulkfence.targets.base import Change, TableFile
+from bulkfence.targets.base import Change
 from bulkfence.targets.new_column import namesake, other_type, with_column
 from bulkfence.targets.postgres.cascades import first_cascade
 from bulkfence.targets.postgres.columns import ServerColumn, declared, server_columns
-from bulkfence.targets.writers import HiveStyleWriter
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import HiveStyleWriter
 
 _HAS_PASSWORD = re.compile(r"\w+://[^/@:]*:(?!\d+/)[^@]*@")  # libpq takes # and ? as part of one, unlike urlsplit
 _SECRET_OPTION = re.compile("password|secret|scram_")
@@ -203,7 +204,9 @@ class PostgresTarget:
         with self.connected() as connection, connection.cursor().copy(command) as copy, open(path, "wb") as file:
             file.writelines(copy)
         mark = Column("#" * (MAX_NAME_LENGTH + 1), Type("VARCHAR"))
-        return Table(self.table.name, (mark, *columns), reading=Reading("csv", ",", header=False, base64=True))
+        return Table(
+            self.table.name, (mark, *columns), parse_options=ParseOptions("csv", ",", header=False, base64=True)
+        )
 
     def _primary_key(self, connection: Any) -> tuple[str, ...]:
         query = """SELECT attname FROM pg_index JOIN pg_attribute

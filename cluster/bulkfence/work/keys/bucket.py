@@ -7,13 +7,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bulkfence.formats.arrays import Int32s, Int64s
+from bulkfence.dml.compiled import ORDINAL, Action, CompiledDml
+from bulkfence.kernels.arrays import Int32s, Int64s
 from bulkfence.tables.arrow import arrow_schema, arrow_type
-from bulkfence.tables.dml import Action, Program
 from bulkfence.tables.filters import query
-from bulkfence.work.keys.judge import Judge, Surroundings, keys_at_stake
+from bulkfence.work.keys.checker import ConstraintChecker, RelatedRows, keys_at_stake
 from bulkfence.work.keys.named_rows import find_rows
-from bulkfence.work.keys.staging import ORDINAL
 from bulkfence.work.keys.versions import Versions
 from bulkfence.work.request import Context
 
@@ -26,53 +25,51 @@ class Bucket:
     A version of a row is what one statement assigned, or a stored row. Its columns are c0, c1, ... and RECORD.
     """
 
-    def __init__(self, context: Context, around: Surroundings, program: Program, records: pa.Table) -> None:
-        self.table, self.program, self.records = around.table, program, records
+    def __init__(self, context: Context, related: RelatedRows, dml: CompiledDml, records: pa.Table) -> None:
+        self.table, self.dml, self.records = related.table, dml, records
         self.places = {column.name: index for index, column in enumerate(self.table.columns)}
-        ordering = [(program.order_by, "ascending", "at_start")] if program.order_by else []
+        ordering = [(dml.order_by, "ascending", "at_start")] if dml.order_by else []
         order = pc.sort_indices(records, [*ordering, (ORDINAL, "ascending", "at_end")])
         self.order: Int64s = order.to_numpy().view(np.int64)
-        self.routes = [query(route, input=records).combine_chunks() for route in program.routes]
-        self.named = find_rows(context, around.own, program, self.routes)
+        self.routes = [query(route, input=records).combine_chunks() for route in dml.routes]
+        self.named = find_rows(context, related.own, dml, self.routes)
 
         columns, stored = self.table.columns, self.named.stored
-        self.row_schema = pa.schema((f"c{index}", arrow_type(columns[index].type)) for index in program.carried)
+        self.row_schema = pa.schema((f"c{index}", arrow_type(columns[index].type)) for index in dml.carried)
         first = [*stored.columns, pa.nulls(len(stored), pa.int64())]
         self.versions = Versions(pa.table(first, schema=self.row_schema.append(pa.field(RECORD, pa.int64()))))
 
         # Columns that the same statements assign always have the same version, so they share a slot.
-        actions = {action for group in program.actions for action in group}
+        actions = {action for group in dml.actions for action in group}
         writers = [frozenset(action for action in actions if action.kind in ("insert", "update"))]
-        assigners = {
-            index: frozenset(action for action in actions if index in action.assigns) for index in program.carried
-        }
+        assigners = {index: frozenset(action for action in actions if index in action.assigns) for index in dml.carried}
         self.writers = list(dict.fromkeys([*writers, *assigners.values()]))
         """For each of the slots that hold versions, the actions that fill it."""
 
         deletes = any(action.kind == "delete" for action in actions)
-        changing = [columns[index].name for index in program.carried if deletes or assigners[index]]
-        keys = keys_at_stake(around, changing, finds_rows=True)
-        self.judge = Judge.of_stored_rows(context, self.table, keys, stored, self.named.count, len(self.writers))
-        self.slots = {index: self.judge.constraints + self.writers.index(assigners[index]) for index in assigners}
+        changing = [columns[index].name for index in dml.carried if deletes or assigners[index]]
+        keys = keys_at_stake(related, changing, finds_rows=True)
+        self.checker = ConstraintChecker.of_stored_rows(
+            context, self.table, keys, stored, self.named.count, len(self.writers)
+        )
+        self.slots = {index: self.checker.constraints + self.writers.index(assigners[index]) for index in assigners}
         """For each carried column, the slot of its version."""
 
     def by_group(self, test: Callable[[Action], bool]) -> NDArray[np.bool_]:
         """The test of each action, by position and group. The last group is for records that have none."""
-        nothing = [Action()] * len(self.program.evaluations)
-        return np.array([[test(action) for action in group] for group in (*self.program.actions, nothing)]).T
+        nothing = [Action()] * len(self.dml.evaluations)
+        return np.array([[test(action) for action in group] for group in (*self.dml.actions, nothing)]).T
 
     def records_within(self, start: int, count: int, room: int) -> int:
         """How many of `count` records fit in `room` bytes, with a copy each of the text that they read of their rows."""
         columns = self.table.columns
-        long = [
-            index for index in self.program.read if columns[index].type.holds_bytes or columns[index].type.is_nested
-        ]
+        long = [index for index in self.dml.read if columns[index].type.holds_bytes or columns[index].type.is_nested]
         if not long:
             return count
         rows = self.named.numbers[:, self.order[start : start + count]]
         sizes = np.zeros(rows.shape, np.int64)
         for index in long:
-            numbers = self.judge.current[rows.ravel(), self.slots[index]]
+            numbers = self.checker.current[rows.ravel(), self.slots[index]]
             sizes += self.versions.sizes(numbers, f"c{index}").reshape(rows.shape)
         return max(int(np.searchsorted(sizes.sum(axis=0).cumsum(), room, side="right")), 1)
 
@@ -83,7 +80,7 @@ class Bucket:
         been numbered in that order, from the first free number.
         """
         first = self.versions.count
-        slots = self.judge.current[:, self.judge.constraints :]
+        slots = self.checker.current[:, self.checker.constraints :]
         numbers = slots[rows]
         is_new = numbers >= first
         is_live = np.zeros(rows.size, bool)
@@ -105,9 +102,9 @@ class Bucket:
         changed = changed[np.argsort(last[changed])]
         records = self.versions.take(last[changed], RECORD)
         columns = [
-            self.versions.take(self.judge.current[changed, self.slots[index]], f"c{index}")
+            self.versions.take(self.checker.current[changed, self.slots[index]], f"c{index}")
             if index in self.slots
-            else self.records[self.program.copied[index]].take(records)
+            else self.records[self.dml.copied[index]].take(records)
             for index in range(len(schema))
         ]
         return pa.table(columns, schema.names).cast(schema)
@@ -118,4 +115,4 @@ class Bucket:
         return self.named.places.filter(self._last_versions()[:count] != np.arange(count))
 
     def _last_versions(self) -> Int32s:
-        return self.judge.current[:, self.judge.constraints]
+        return self.checker.current[:, self.checker.constraints]

@@ -7,27 +7,29 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bulkfence.dml.compiled import ORDINAL
 from bulkfence.errors import DataMismatch, Refused
-from bulkfence.formats.batch import Want
+from bulkfence.formats.batch import ReadSpec
 from bulkfence.ledger.records import DataFile, Decision, Segment
 from bulkfence.tables.definition import Reference
-from bulkfence.work.data_files import Destination, up_to
-from bulkfence.work.keys.inserts import judge_inserts
-from bulkfence.work.keys.judge import Surroundings
+from bulkfence.work.hashing import keys_of
+from bulkfence.work.keys.checker import RelatedRows
+from bulkfence.work.keys.inserts import check_inserts
 from bulkfence.work.keys.named_rows import PLACES
 from bulkfence.work.keys.numbering import Numbering
-from bulkfence.work.keys.staging import ORDINAL, SHELVES, Staging
+from bulkfence.work.keys.search import matching
+from bulkfence.work.keys.staging import SHELVES, Staging
 from bulkfence.work.keys.statements import run_statements
-from bulkfence.work.keys.values import keys_of, matching
+from bulkfence.work.read.stored_rows import StoredRows, table_file_rows
 from bulkfence.work.request import Context
-from bulkfence.work.segments import WorkFolder
-from bulkfence.work.stored import StoredRows, table_file_rows
+from bulkfence.work.work_files import WorkFolder
+from bulkfence.work.write.data_files import Destination, up_to
 
 
 def bucket_bytes(staging: Staging, batch_bytes: int) -> int:
     """How much staged data an engine judges at once. Statements hold many copies of each row."""
-    program = staging.program
-    return batch_bytes * (4 if program and len(program.carried) > len(program.copied) else 12)
+    dml = staging.dml
+    return batch_bytes * (4 if dml and len(dml.carried) > len(dml.copied) else 12)
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,12 @@ class DecideBucket:
     staging: Staging
     splits: list[tuple[int, list[Segment]]]
     """For each split in order, how many records precede it, and its segments on this bucket's shelves."""
-    around: Surroundings
+    related: RelatedRows
     checks: list[str]
     destination: Destination
 
     def describe(self) -> str:
-        return f"checking the keys of table {self.around.table.name}"
+        return f"checking the keys of table {self.related.table.name}"
 
     def run(self, context: Context) -> Decision:
         staging, storage = self.staging, context.storage
@@ -55,13 +57,13 @@ class DecideBucket:
             records = self._records(context, part, passes)
             if not len(records):
                 continue
-            if staging.program:
-                outcome = run_statements(context, self.around, staging.program, self.checks, records)
+            if staging.dml:
+                outcome = run_statements(context, self.related, staging.dml, self.checks, records)
                 parts = outcome.verdicts
                 removed += staging.folder.write(storage, outcome.removed, outcome.removed["file"].to_numpy())
                 files += self.destination.write(context, [outcome.written], f"keys-{self.number:02}-{part:03}")
             else:
-                parts = iter([judge_inserts(context, self.around, records)])
+                parts = iter([check_inserts(context, self.related, records)])
             for told in parts:
                 splits = np.searchsorted(bases, told["ordinal"].to_numpy(), side="right") - 1
                 verdicts += staging.folder.write(storage, told, splits)
@@ -99,7 +101,9 @@ class RewriteFile:
             if kept in (0, counts[-1][1] if counts else 0):
                 return Decision(drops_file=kept == 0)
         file = stored.files[0]
-        layout = table_file_rows(context, table, file.file, file.partition, Want((), table.reading)).source.layout
+        layout = table_file_rows(
+            context, table, file.file, file.partition, ReadSpec((), table.parse_options)
+        ).source.layout
         self._require_nothing_lost(layout.left_out)
         return Decision(
             data_files=tuple(self.destination.write(context, self._rows(context), f"kept-{self.number:06}")),

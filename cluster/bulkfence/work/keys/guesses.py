@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bulkfence import liveness
-from bulkfence.formats.arrays import Int32s, Int64s
-from bulkfence.tables.dml import DELETED, NO_VALUE, PASSED_OVER, WROTE, Action
+from bulkfence.dml.compiled import Action
+from bulkfence.kernels.arrays import Int32s, Int64s
+from bulkfence.kernels.outcomes import DELETED, NO_VALUE, PASSED_OVER, WROTE
 from bulkfence.tables.filters import query
-from bulkfence.work.keys.values import kernels
+from bulkfence.work.hashing import kernels
 from bulkfence.work.keys.window import OldRows, Round, Window
 
 
@@ -50,7 +51,7 @@ def _of_amounts(amounts: NDArray[Any], type_: pa.DataType) -> pa.Array:
 
 @dataclass(frozen=True)
 class Links:
-    """What each of a window's statements has to wait for. load/program.py says how the recursive query uses it."""
+    """What each of a window's statements has to wait for. dml/compiler.py says how the recursive query uses it."""
 
     sources: Int64s
     closings: Int64s
@@ -75,7 +76,7 @@ def _is_step(action: Action) -> bool:
 def vetoes_of(last: Round) -> Int32s:
     """The results of the statements that a key or a reference refused, and 0 for the others."""
     proposals, ruling = last.proposals, last.ruling
-    is_absent = ruling.found[:, :, last.window.bucket.judge.constraints] == NO_VALUE
+    is_absent = ruling.found[:, :, last.window.bucket.checker.constraints] == NO_VALUE
     proposed = np.where(is_absent, proposals.if_absent, proposals.if_present)
     is_refused = ((proposed == WROTE) | (proposed == DELETED)) & (
         (ruling.results > 0) | (ruling.results == PASSED_OVER)
@@ -99,7 +100,7 @@ def stepped(window: Window, links: Links, vetoes: Int32s) -> OldRows:
     starts = {"id": -1 - first, "ex": window.exists[first]}
     starts |= {f"c{index}": values.take(first) for index, values in window.starting.items()}
 
-    found = query(window.bucket.program.stepping, statements=pa.concat_tables(parts), starts=pa.table(starts))
+    found = query(window.bucket.dml.stepping, statements=pa.concat_tables(parts), starts=pa.table(starts))
     liveness.beat()
     places = np.full(window.rows.size, -1)
     places[found["id"].to_numpy()] = np.arange(len(found))

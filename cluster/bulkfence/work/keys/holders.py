@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from bulkfence.formats.arrays import Int32s
-from bulkfence.tables.dml import NO_VALUE
+from bulkfence.kernels.arrays import Int32s
+from bulkfence.kernels.outcomes import NO_VALUE
+from bulkfence.work.hashing import Keys, hashes_of, kernels, keys_of
 from bulkfence.work.keys.numbering import Numbering, grown
-from bulkfence.work.keys.values import HashSet, Keys, Sought, hashes_of, kernels, keys_of, matching
+from bulkfence.work.keys.search import HashSet, Sought, matching
+from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.request import Context
-from bulkfence.work.stored import StoredRows
 
 SEARCHES = 2
 """How often the stored rows are searched for new values of a key, before all of its values are kept instead."""

@@ -5,19 +5,20 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.tables.dml import FAULT, NO_VALUE, WROTE
+from bulkfence.dml.compiled import ORDINAL
+from bulkfence.kernels.outcomes import FAULT, NO_VALUE, WROTE
+from bulkfence.tables.definition import constrained_columns
+from bulkfence.work.hashing import keys_of
+from bulkfence.work.keys.checker import ConstraintChecker, Proposals, RelatedRows, keys_at_stake
 from bulkfence.work.keys.holders import Holders
-from bulkfence.work.keys.judge import Judge, Proposals, Surroundings, constrained_columns, keys_at_stake
-from bulkfence.work.keys.staging import ORDINAL
-from bulkfence.work.keys.values import keys_of
 from bulkfence.work.keys.verdicts import make_verdicts
 from bulkfence.work.request import Context
 
 
-def judge_inserts(context: Context, around: Surroundings, records: pa.Table) -> pa.Table:
+def check_inserts(context: Context, related: RelatedRows, records: pa.Table) -> pa.Table:
     """The verdicts on the records that are refused."""
-    table, holders, ordinals = around.table, Holders(context), records[ORDINAL].to_numpy()
-    keys, numbers = keys_at_stake(around, constrained_columns(table), finds_rows=False), {}
+    table, holders, ordinals = related.table, Holders(context), records[ORDINAL].to_numpy()
+    keys, numbers = keys_at_stake(related, constrained_columns(table), finds_rows=False), {}
     for key in keys:
         is_only_claimed = len(key.slots) == 1 and key.kind < len(table.keys)
         number = holders.number_contested if is_only_claimed else holders.number
@@ -27,8 +28,8 @@ def judge_inserts(context: Context, around: Surroundings, records: pa.Table) -> 
     # Only records that share a value with something else need to be taken in order.
     involved = np.flatnonzero(functools.reduce(np.maximum, numbers.values()) >= 0)
     involved = involved[np.argsort(ordinals[involved])]
-    judge = Judge(table, keys, holders, rows=len(involved), versions=1)
-    values = np.full((1, *judge.current.shape), NO_VALUE, np.int32)
+    checker = ConstraintChecker(table, keys, holders, rows=len(involved), versions=1)
+    values = np.full((1, *checker.current.shape), NO_VALUE, np.int32)
     for slot in list(numbers):
         values[0, :, slot] = numbers.pop(slot)[involved]
     writes, never = np.full((1, len(involved)), WROTE, np.int32), np.zeros((1, len(involved)), np.uint8)
@@ -40,6 +41,6 @@ def judge_inserts(context: Context, around: Surroundings, records: pa.Table) -> 
         ignores_duplicates=never,
         only_if_first_missed=never,
     )
-    faults = judge.sweep(proposals).verdicts[FAULT].astype(np.int64)
+    faults = checker.sweep(proposals).verdicts[FAULT].astype(np.int64)
     refused, first = involved[faults != 0], np.ones(np.count_nonzero(faults), np.int64)
     return make_verdicts(table, [], ordinals[refused], faults[faults != 0], records.take(refused), first, first)

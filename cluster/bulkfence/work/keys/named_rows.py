@@ -5,14 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from bulkfence.dml.compiled import CompiledDml
 from bulkfence.errors import DataMismatch
-from bulkfence.formats.arrays import Int32s
+from bulkfence.kernels.arrays import Int32s
 from bulkfence.tables.arrow import arrow_schema
-from bulkfence.tables.dml import Program
+from bulkfence.work.hashing import keys_of
 from bulkfence.work.keys.numbering import Numbering
-from bulkfence.work.keys.values import joined, keys_of, matching
+from bulkfence.work.keys.search import joined, matching
+from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.request import Context
-from bulkfence.work.stored import StoredRows
 
 PLACES = pa.schema([("file", pa.int64()), ("position", pa.int64())])
 
@@ -28,9 +29,9 @@ class NamedRows:
     """Where those are."""
 
 
-def find_rows(context: Context, own: StoredRows, program: Program, routes: list[pa.Table]) -> NamedRows:
-    table, shape = own.table, (len(program.evaluations), len(routes[0]))
-    schema = arrow_schema(table.columns[index] for index in program.carried)
+def find_rows(context: Context, own: StoredRows, dml: CompiledDml, routes: list[pa.Table]) -> NamedRows:
+    table, shape = own.table, (len(dml.evaluations), len(routes[0]))
+    schema = arrow_schema(table.columns[index] for index in dml.carried)
     found, places = [schema.empty_table()], [PLACES.empty_table()]
     if not table.primary_key:  # so there are only inserts, each of a row of its own
         count = shape[0] * shape[1]

@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bulkfence import liveness
-from bulkfence.formats.arrays import Int32s
-from bulkfence.work.keys.values import Keys, has_no_null, is_text, kernels, read_only, words_of
+from bulkfence.kernels.arrays import Int32s
+from bulkfence.work.hashing import Keys, has_no_null, is_text, kernels, read_only, words_of
 
 _VALUES_AT_ONCE = 1 << 16
 

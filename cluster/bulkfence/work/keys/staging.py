@@ -7,20 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from bulkfence.dml.compiled import ORDINAL, SOURCE, SOURCE_FILE, CompiledDml
 from bulkfence.formats.batch import Batch
 from bulkfence.ledger.records import Segment
 from bulkfence.tables.arrow import arrow_type
-from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.dml import Program
+from bulkfence.tables.definition import Column, Table, constrained_columns
 from bulkfence.tables.filters import query
-from bulkfence.work.data_files import up_to
-from bulkfence.work.keys.judge import constrained_columns, is_entangled
-from bulkfence.work.keys.values import has_no_null, hashes_of, keys_of
+from bulkfence.work.hashing import has_no_null, hashes_of, keys_of
+from bulkfence.work.keys.checker import needs_single_bucket
 from bulkfence.work.request import Context
-from bulkfence.work.segments import WorkFolder
+from bulkfence.work.work_files import WorkFolder
+from bulkfence.work.write.data_files import up_to
 
 SHELVES = 64
-ORDINAL, SOURCE, SOURCE_FILE = "#ordinal", "#source", "source_file"
 _BATCHES_PER_FILE = 2
 
 
@@ -31,7 +30,7 @@ class Staging:
     fields: tuple[Column, ...] | None = None
     """None for plain inserts, of which only the keys are staged."""
     extras: tuple[str, ...] = ()
-    program: Program | None = None
+    dml: CompiledDml | None = None
 
     @property
     def needed(self) -> list[str]:
@@ -49,7 +48,7 @@ class Staging:
     @property
     def is_divisible(self) -> bool:
         """Whether shelves can be judged apart."""
-        return not is_entangled(self.table) and (self.program is None or len(self.program.routes) == 1)
+        return not needs_single_bucket(self.table) and (self.dml is None or len(self.dml.routes) == 1)
 
     def staged(self, batch: Batch, before: int, source: int, url: str) -> pa.Table:
         """`before` is how many records of the split precede the batch's piece."""
@@ -64,12 +63,12 @@ class Staging:
 
     def hashes(self, rows: pa.Table) -> np.ndarray:
         table = self.table
-        if self.program and table.primary_key:
-            routed = query(self.program.routes[0], input=rows)
+        if self.dml and table.primary_key:
+            routed = query(self.dml.routes[0], input=rows)
             keys = keys_of(routed, [f"k{index}" for index in range(len(table.primary_key))])
             # DuckDB leaves stray bytes under a NULL, whose hash would differ from one pass to the next.
             return np.where(has_no_null(keys), hashes_of(keys), rows[ORDINAL].to_numpy())
-        if self.program and table.keys:  # its one key is known only once the statements have run
+        if self.dml and table.keys:  # its one key is known only once the statements have run
             return np.zeros(len(rows), np.int64)
         return hashes_of(keys_of(rows, table.keys[0] if table.keys else [ORDINAL]))
 

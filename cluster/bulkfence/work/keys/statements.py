@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence import liveness
-from bulkfence.formats.arrays import Int64s
-from bulkfence.formats.faults import Fault
-from bulkfence.tables.dml import APPLIED, FAULT, NO_GROUP, STATEMENT, Program
+from bulkfence.dml.compiled import ORDINAL, CompiledDml
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.kernels.outcomes import APPLIED, FAULT, NO_GROUP, STATEMENT
+from bulkfence.tables.faults import Fault
 from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.guesses import Links, extrapolated, links_of, stepped, vetoes_of
-from bulkfence.work.keys.judge import Surroundings
-from bulkfence.work.keys.staging import ORDINAL
 from bulkfence.work.keys.verdicts import make_verdicts
 from bulkfence.work.keys.window import OldRows, Round, Window
 from bulkfence.work.request import Context
@@ -51,15 +51,15 @@ class Outcome:
 
 
 def run_statements(
-    context: Context, around: Surroundings, program: Program, checks: list[str], records: pa.Table
+    context: Context, related: RelatedRows, dml: CompiledDml, checks: list[str], records: pa.Table
 ) -> Outcome:
-    bucket = Bucket(context, around, program, records)
-    if bucket.judge.keys:
+    bucket = Bucket(context, related, dml, records)
+    if bucket.checker.keys:
         _announce_values(context, bucket)
     unapplied, start, size = [], 0, LEAST_WINDOW
     while start < len(records):
         last = _settle(_window(context, bucket, start, size))
-        bucket.judge.take_back(last.ruling, last.settled)
+        bucket.checker.take_back(last.ruling, last.settled)
         bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
         unapplied.append(_unapplied(last))
         wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else 2 * len(last.window)
@@ -82,7 +82,7 @@ def _window(context: Context, bucket: Bucket, start: int, size: int) -> Window:
 
 def _most_records(context: Context, window: Window, new_rows: pa.Table) -> int:
     """How many records a window has room for, if they are like this one's."""
-    numbers = window.rows.size * (32 + 8 * window.bucket.judge.current.shape[1])
+    numbers = window.rows.size * (32 + 8 * window.bucket.checker.current.shape[1])
     size: int = window.records.nbytes + 4 * new_rows.nbytes + numbers
     return max(_BATCHES_PER_WINDOW * context.batch_bytes * len(window) // size, 1)
 
@@ -106,14 +106,14 @@ def _settle(window: Window) -> Round:
 
 
 def _again(last: Round, guess: OldRows) -> Round:
-    last.window.bucket.judge.take_back(last.ruling, 0)
+    last.window.bucket.checker.take_back(last.ruling, 0)
     return last.window.run(guess)
 
 
 def _step_through(last: Round, links: Links) -> Round:
     """Go on with guesses from the recursive query, over as much of the window as one query may take."""
     window, vetoes = last.window, vetoes_of(last)
-    window.bucket.judge.take_back(last.ruling, 0)
+    window.bucket.checker.take_back(last.ruling, 0)
     within_reach = max(int(np.searchsorted(links.steps, MOST_STEPS, side="right")), 1)
     if within_reach < len(window):
         window = Window(window.bucket, window.start, within_reach)
@@ -154,7 +154,7 @@ def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, p
             ordinals=ordinals,
             faults=faults,
             keys=keys.slice(start, _VERDICTS_AT_ONCE),
-            groups=np.where(groups >= 0, 1 if bucket.program.is_shorthand else groups + 1, -groups - 1),
+            groups=np.where(groups >= 0, 1 if bucket.dml.is_shorthand else groups + 1, -groups - 1),
             statements=np.where(groups >= 0, positions + 1, 0),
         )
         liveness.beat()

@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.arrays import Int64s
 from bulkfence.formats.batch import explain_value
-from bulkfence.formats.faults import Fault
-from bulkfence.formats.json_text import to_text
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.kernels.outcomes import STILL_REFERRED_TO
 from bulkfence.tables.definition import Table
-from bulkfence.tables.dml import STILL_REFERRED_TO
+from bulkfence.tables.faults import Fault
 
 IGNORED = 0
 VERDICTS = pa.schema(

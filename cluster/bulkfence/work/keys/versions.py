@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.formats.arrays import Int32s, Int64s
-from bulkfence.formats.decoded_size import row_sizes
+from bulkfence.formats.binary.decoded_size import row_sizes
 from bulkfence.formats.shapes import repeated
+from bulkfence.kernels.arrays import Int32s, Int64s
 
 
 class Versions:

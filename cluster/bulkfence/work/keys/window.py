@@ -13,12 +13,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bulkfence import liveness
-from bulkfence.formats.arrays import Int32s
-from bulkfence.tables.dml import KEPT, NO_VALUE, SKIPPED, Action
+from bulkfence.dml.compiled import Action
+from bulkfence.kernels.arrays import Int32s
+from bulkfence.kernels.outcomes import KEPT, NO_VALUE, SKIPPED
+from bulkfence.tables.definition import constrained_columns
 from bulkfence.tables.filters import query
+from bulkfence.work.hashing import keys_of
 from bulkfence.work.keys.bucket import Bucket
-from bulkfence.work.keys.judge import Proposals, Ruling, constrained_columns
-from bulkfence.work.keys.values import keys_of
+from bulkfence.work.keys.checker import Proposals, Ruling
 
 OldRows = dict[int, pa.Array]
 """For each column that statements read, a value for each statement."""
@@ -56,11 +58,10 @@ class Window:
         for position, rows in enumerate(self.rows):
             for earlier in range(position):
                 self.earlier[position, self.rows[earlier] == rows] = earlier
-        current, rows = bucket.judge.current, self.rows.ravel()
-        self.exists = current[rows, bucket.judge.constraints] != NO_VALUE
+        current, rows = bucket.checker.current, self.rows.ravel()
+        self.exists = current[rows, bucket.checker.constraints] != NO_VALUE
         self.starting: OldRows = {
-            index: bucket.versions.take(current[rows, bucket.slots[index]], f"c{index}")
-            for index in bucket.program.read
+            index: bucket.versions.take(current[rows, bucket.slots[index]], f"c{index}") for index in bucket.dml.read
         }
         """The rows as they are before the window's first record."""
 
@@ -94,8 +95,8 @@ class Window:
     def run(self, guessed: OldRows) -> Round:
         """The judge is left with all of the round applied, right or wrong."""
         proposals, new_rows = self.propose(guessed)
-        ruling = self.bucket.judge.sweep(proposals)
-        has_read = (ruling.results != SKIPPED) & (ruling.found[:, :, self.bucket.judge.constraints] != NO_VALUE)
+        ruling = self.bucket.checker.sweep(proposals)
+        has_read = (ruling.results != SKIPPED) & (ruling.found[:, :, self.bucket.checker.constraints] != NO_VALUE)
         actual, is_wrong = {}, np.zeros(self.rows.shape, bool)
         for index, starting in self.starting.items():
             writers = self.writers(ruling, index).ravel()
@@ -132,21 +133,21 @@ class Window:
     def _evaluate(self, position: int, guessed: OldRows) -> pa.Table:
         given = self.inputs(position)
         given |= {f"c{index}": values.slice(position * len(self), len(self)) for index, values in guessed.items()}
-        evaluated = query(self.bucket.program.evaluations[position], input=pa.table(given))
+        evaluated = query(self.bucket.dml.evaluations[position], input=pa.table(given))
         results = [pa.field("if_absent", pa.int32()), pa.field("if_present", pa.int32())]
         return evaluated.cast(pa.schema([*results, *self.bucket.row_schema]))
 
     def _slots(self, new_rows: pa.Table) -> Int32s:
         """What each statement would put in its row's slots."""
-        bucket, judge, constrained = self.bucket, self.bucket.judge, self.constrained(new_rows)
-        slots = np.full((self.rows.size, judge.current.shape[1]), KEPT, np.int32)
+        bucket, checker, constrained = self.bucket, self.bucket.checker, self.constrained(new_rows)
+        slots = np.full((self.rows.size, checker.current.shape[1]), KEPT, np.int32)
         slots[self.where(lambda action: action.kind == "delete").ravel()] = NO_VALUE
-        for key in judge.keys:
+        for key in checker.keys:
             for slot, names in key.slots.items():
                 columns = [bucket.places[name] for name in names]
                 assigning = np.flatnonzero(self.where_any(columns, among=lambda action: action.assigns))
-                slots[assigning, slot] = judge.number(key, keys_of(constrained.select(names).take(assigning), names))
-        for slot, writers in enumerate(bucket.writers, judge.constraints):
+                slots[assigning, slot] = checker.number(key, keys_of(constrained.select(names).take(assigning), names))
+        for slot, writers in enumerate(bucket.writers, checker.constraints):
             assigning = np.flatnonzero(self.where(writers.__contains__))
             slots[assigning, slot] = bucket.versions.count + assigning
         return slots.reshape(*self.rows.shape, -1)

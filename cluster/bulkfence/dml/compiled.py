@@ -1,0 +1,53 @@
+"""A load's DML groups, compiled for the engines."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bulkfence.tables.definition import Column
+
+
+@dataclass(frozen=True)
+class Action:
+    """What an engine has to know of a statement, besides its SQL. Columns are given by their places in the table."""
+
+    kind: Literal["insert", "update", "delete", "nothing"] = "nothing"
+    assigns: frozenset[int] = frozenset()
+    reads: frozenset[int] = frozenset()
+    """The columns of the old row on which its result or its new values depend."""
+    adds_to: frozenset[int] = frozenset()
+    """The columns that it seems to raise or lower by some amount. This only helps to guess."""
+    ignores_duplicates: bool = False
+    only_if_first_missed: bool = False
+
+
+@dataclass(frozen=True)
+class CompiledDml:
+    """SQL for DuckDB. It names the fields f0, f1, ..., a row's columns c0, c1, ... and its key's k0, k1, ...
+
+    A statement's position is its place in its group, from 0. dml/compiler.py describes what the queries take and give.
+    """
+
+    fields: tuple[Column, ...]
+    extras: tuple[str, ...]
+    """What is staged of each record besides its fields."""
+    routes: tuple[str, ...]
+    """From `input`, each record's group `g` and key. There is one for each position where keys can differ."""
+    evaluations: tuple[str, ...]
+    """By position: what each record's statement would do to a row that is given with it."""
+    stepping: str
+    """Takes records one after another, for the rows that their statements would find."""
+    actions: tuple[tuple[Action, ...], ...]
+    """By group and position. Shorter groups are filled up with actions that do nothing."""
+    read: tuple[int, ...]
+    """The columns that any action reads."""
+    order_by: str | None
+    carried: tuple[int, ...]
+    """The columns that the SQL works on."""
+    copied: dict[int, str]
+    """The others, which are taken straight from a field of the last record to write the row."""
+    is_shorthand: bool
+    """Whether a mode made the groups, so that their numbers mean nothing to the user."""
+    changes_rows: bool
+
+
+ORDINAL, SOURCE, SOURCE_FILE = "#ordinal", "#source", "source_file"

@@ -1,0 +1,1 @@
+"""Starting Ray, and connecting to it."""

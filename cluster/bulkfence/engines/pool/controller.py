@@ -1,0 +1,278 @@
+"""The controller actor. It tells the rules what happened, and carries out what they decide."""
+
+import asyncio
+import time
+from collections import OrderedDict
+from collections.abc import Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import ray
+
+from bulkfence.engines import actors
+from bulkfence.engines.messages import VERSION, EngineFailure, EngineInfo, Lease, Status
+from bulkfence.engines.pool import rules
+from bulkfence.engines.pool.demand import Demand
+from bulkfence.engines.settings import Settings
+from bulkfence.engines.worker import fence
+from bulkfence.metrics import Metrics
+
+_POLL_SECONDS = 0.5
+_IDLE_PATIENCE = 30.0
+_LOSSES_KEPT = 1000
+_MEMORY_WORDS = (fence.OUT_OF_MEMORY, "bad_alloc", "MemoryError")
+
+
+@dataclass
+class _Ending:
+    why: str
+    lost: tuple[str, ...]
+    loss: asyncio.Task[EngineFailure]
+
+
+@dataclass
+class _Process:
+    handle: Any
+    status: Status | None = None
+    trouble: EngineFailure | None = None
+    silent: bool = False
+    death: str = ""
+    ending: asyncio.Future[_Ending] = field(default_factory=asyncio.Future)
+
+
+def _post_mortem(process: _Process, last_words: str) -> EngineFailure:
+    if process.silent:
+        return EngineFailure("hang", "stopped answering", "suspect", last_words)
+    if any(sign in last_words for sign in _MEMORY_WORDS):
+        return EngineFailure("memory", "outgrew its memory limit", "suspect", last_words)
+    headline = last_words.partition("\n")[0].removeprefix("Fatal Python error: ")
+    return EngineFailure(
+        "crash", f"crashed ({headline})" if headline else "was killed", "suspect", last_words or process.death
+    )
+
+
+class Controller:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._pool = rules.Pool(settings.engine_cool_down, settings.request_timeout)
+        self._processes: OrderedDict[str, _Process] = OrderedDict()
+        self._waiting: dict[str, asyncio.Future[Lease | str]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._last_failed_start = ""
+        self._begun = False
+        self._metrics, self._demand = Metrics(), Demand(time.time())
+        self._cores_asked = 0
+
+    async def version(self) -> str:
+        """The one call whose form never changes."""
+        return VERSION
+
+    async def begin(self) -> str | None:
+        """What keeps the pool from starting, if anything does."""
+        try:
+            self._begin()
+        except (OSError, OverflowError) as error:
+            return f"Cannot serve metrics on {self._settings.metrics_host}:{self._settings.metrics_port}: {error}."
+        return None
+
+    async def describe(self) -> tuple[Settings, dict[str, tuple[int, int]]]:
+        self._begin()
+        self._demand.last_work = time.time()
+        self._apply(self._nodes())
+        return self._settings, dict(self._pool.nodes)
+
+    async def acquire(self, ask: rules.LeaseRequest) -> Lease | str:
+        """A lease, or why there can be none."""
+        self._begin()
+        asked = time.time()
+        was_idle, self._demand.last_work = self._demand.is_idle(asked), asked
+        if was_idle:
+            self._apply(self._nodes())
+        answer = self._waiting.setdefault(ask.lease, asyncio.Future())
+        self._apply(ask)
+        lease = await answer
+        self._metrics.queue_wait.observe(time.time() - asked)
+        return lease
+
+    async def finished(self, engine: str, lease: str, trouble: EngineFailure | None, kind: str, seconds: float) -> None:
+        self._begin()
+        self._metrics.requests.labels(kind).observe(seconds)
+        if trouble and engine in self._processes:
+            self._processes[engine].trouble = trouble
+            self._apply(rules.Troubled(engine))
+        self._apply(rules.Release(lease))
+
+    async def explain(self, engine: str, lease: str) -> EngineFailure:
+        """Why an engine went down under a lease."""
+        self._begin()
+        process = self._processes.get(engine)
+        if process is None:
+            return EngineFailure("crash", "died", "suspect")
+        self._apply(rules.Died(engine))
+        ending = await process.ending
+        loss = await ending.loss
+        if ending.why != "died" or lease not in ending.lost:
+            return EngineFailure(
+                "ended",
+                f"was ended after another request {process.trouble.detail if process.trouble else 'killed it'}",
+                "bystander",
+            )
+        return replace(loss, blame="culprit" if len(ending.lost) == 1 else "suspect")
+
+    async def load_news(self, owner: str, splits_left: int, can_move: bool, news: tuple[Any, ...]) -> None:
+        self._demand.note(owner, splits_left, can_move, time.time())
+        self._metrics.observe_load(*news)
+
+    async def sink_news(self, sink: str, writing: int, seconds: float | None) -> None:
+        self._metrics.observe_sink(sink, writing, seconds)
+
+    async def error_news(self, code: str, reason: int | None) -> None:
+        self._metrics.errors.labels(code, str(reason or "")).inc()
+
+    async def engines(self) -> list[EngineInfo]:
+        self._begin()
+        return self._engines()
+
+    def _engines(self) -> list[EngineInfo]:
+        found = []
+        for name, engine in self._pool.engines.items():
+            status = self._processes[name].status
+            pid, memory = (status.pid, status.memory * (engine.state != "terminated")) if status else (None, 0)
+            limit = self._settings.engine_memory
+            found.append(EngineInfo(name, engine.node, pid, engine.state, memory, limit, len(engine.leases)))
+        return found
+
+    def _begin(self) -> None:
+        """Not in __init__, which runs before the actor's event loop does."""
+        if self._begun:
+            return
+        if self._settings.metrics_port:
+            self._metrics.serve(self._settings.metrics_host, self._settings.metrics_port)
+        self._begun = True
+        if saved := actors.restore_checkpoint():
+            pool, statuses = saved
+            engines = dict(pool.engines)
+            for name, engine in engines.items():
+                self._processes[name] = _Process(actors.find_engine(name), statuses.get(name))
+                if engine.state == "terminated":
+                    self._terminate(rules.Terminate(name, "died", ()), engine.node)
+                else:  # its first answer tells what it is doing
+                    engines[name] = rules.Engine(engine.node)
+                    self._spawn(self._watch(name))
+            self._pool = replace(self._pool, engines=engines, started=pool.started)
+        self._apply(self._nodes())
+        self._spawn(self._tick())
+
+    def _apply(self, event: rules.Event) -> None:
+        self._pool, actions = rules.step(self._pool, event, time.time())
+        if any(isinstance(action, rules.Start | rules.Terminate) for action in actions):
+            self._checkpoint()
+        for action in actions:
+            match action:
+                case rules.Grant(lease, name):
+                    process = self._processes[name]
+                    assert process.status is not None
+                    granted = Lease(name, self._pool.engines[name].node, process.status.pid)
+                    self._waiting.pop(lease).set_result(granted)
+                case rules.Refuse(lease):
+                    failing = self._pool.failed_starts >= rules.MOST_FAILED_STARTS
+                    self._waiting.pop(lease).set_result(self._last_failed_start if failing else "")
+                case rules.Start(name, node):
+                    self._processes[name] = _Process(actors.start_engine(name, node, self._settings.engine_memory))
+                    self._spawn(self._watch(name))
+                case rules.Terminate(name):
+                    self._terminate(action, self._pool.engines[name].node)
+
+    def _terminate(self, action: rules.Terminate, node: str) -> None:
+        name, process = action.engine, self._processes[action.engine]
+
+        async def end() -> EngineFailure:
+            loss = _post_mortem(process, await actors.end_engine(process.handle, node, process.status))
+            cause = (process.trouble or loss).cause if node in self._pool.nodes else "node"
+            self._metrics.replacements.labels(cause).inc()
+            self._apply(rules.Gone(name))
+            return loss
+
+        process.ending.set_result(_Ending(action.why, action.lost, self._spawn(end())))
+        for old in [each for each in self._processes if each not in self._pool.engines][:-_LOSSES_KEPT]:
+            del self._processes[old]
+
+    async def _watch(self, name: str) -> None:
+        process = self._processes[name]
+        while process.handle is not None and not process.ending.done():
+            try:
+                status = await self._ask_status(name, process)
+            except ray.exceptions.RayError as error:
+                process.death = str(error)
+                break
+            if status is None:
+                process.silent = True
+                break
+            is_first, process.status = process.status is None, status
+            if is_first:
+                self._checkpoint()
+            process.trouble = status.trouble
+            engine = self._pool.engines.get(name)
+            # Most answers hold no news, and a large pool has many.
+            if engine and (
+                engine.state != "healthy"
+                or status.trouble
+                or engine.leases.keys() - {each.lease for each in status.open}
+            ):
+                self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
+            await asyncio.sleep(_POLL_SECONDS)
+        if self._state(name) == "starting":
+            self._last_failed_start = process.death
+        self._apply(rules.Died(name))
+
+    async def _ask_status(self, name: str, process: _Process) -> Status | None:
+        """None if it stays silent, as it does when a request hangs without letting go of the interpreter."""
+        answer, asked = asyncio.ensure_future(process.handle.status.remote()), time.monotonic()
+        while not (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
+            engine = self._pool.engines.get(name)
+            if engine and engine.state != "starting":
+                patience = min((ask.timeout for ask, _ in engine.leases.values()), default=_IDLE_PATIENCE)
+                if time.monotonic() - asked > patience:
+                    answer.cancel()
+                    return None
+        status: Status = answer.result()
+        return status
+
+    async def _tick(self) -> None:
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            with suppress(ray.exceptions.RayError):
+                self._apply(self._nodes())
+                self._observe()
+
+    def _observe(self) -> None:
+        now, pool = time.time(), self._pool
+        if any(engine.leases for engine in pool.engines.values()):
+            self._demand.last_work = now
+        if (cores := self._demand.cores(now)) != self._cores_asked:
+            actors.ask_for_cores(cores)
+            self._cores_asked = cores
+        engines = self._engines()
+        self._metrics.observe_pool(
+            [each.state for each in engines], sum(most for _, most in pool.nodes.values()),
+            [each.memory_bytes for each in engines], self._settings.engine_memory, len(pool.queue), self._demand.backlog(now),
+        )  # fmt: skip
+
+    def _nodes(self) -> rules.Nodes:
+        only = actors.this_node() if self._demand.is_idle(time.time()) else None
+        nodes = actors.live_nodes().items()
+        return rules.Nodes({node: self._settings.limits(cores) for node, cores in nodes if only in (None, node)})
+
+    def _state(self, name: str) -> rules.State:
+        return self._pool.engines[name].state if name in self._pool.engines else "terminated"
+
+    def _checkpoint(self) -> None:
+        statuses = {name: self._processes[name].status for name in self._pool.engines if name in self._processes}
+        actors.save_checkpoint((self._pool, statuses))
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)  # the loop itself holds tasks only weakly
+        task.add_done_callback(self._tasks.discard)
+        return task

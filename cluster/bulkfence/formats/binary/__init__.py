@@ -1,0 +1,1 @@
+"""The parts of the Parquet, ORC and Avro readers and writers."""

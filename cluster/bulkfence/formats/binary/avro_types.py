@@ -1,0 +1,109 @@
+"""Avro's schemas, to and from ours."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
+from bulkfence.tables.types import Type
+
+_READ = {
+    "null": pa.null(), "boolean": pa.bool_(), "int": pa.int32(), "long": pa.int64(), "float": pa.float32(),
+    "double": pa.float64(), "bytes": pa.binary(), "fixed": pa.binary(), "string": pa.string(), "enum": pa.string(),
+    "uuid": pa.string(), "date": pa.date32(), "time-millis": pa.time64("us"), "time-micros": pa.time64("us"),
+    "timestamp-millis": pa.timestamp("us", "UTC"), "timestamp-micros": pa.timestamp("us", "UTC"),
+    "local-timestamp-millis": pa.timestamp("us"), "local-timestamp-micros": pa.timestamp("us"),
+}  # fmt: skip
+_WRITTEN: dict[str, Any] = {
+    "BOOLEAN": "boolean", "TINYINT": "int", "SMALLINT": "int", "INTEGER": "int", "BIGINT": "long", "REAL": "float",
+    "DOUBLE": "double", "CHAR": "string", "VARCHAR": "string", "VARBINARY": "bytes",
+    "DATE": {"type": "int", "logicalType": "date"},
+    "TIMESTAMP": {"type": "long", "logicalType": "local-timestamp-micros"},
+    "TIMESTAMPTZ": {"type": "long", "logicalType": "timestamp-micros"},
+}  # fmt: skip
+
+
+def arrow_fields(record: dict[str, Any], named: dict[str, pa.DataType] | None = None) -> list[pa.Field]:
+    named = {} if named is None else named
+    return [
+        pa.field(each.get("columnName", each["name"]), _arrow_type(each["type"], named)) for each in record["fields"]
+    ]
+
+
+def _arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
+    """A mixed union, or a record that holds itself, can only be text."""
+    if isinstance(schema, str):
+        return _READ.get(schema, named.get(schema.rpartition(".")[2], pa.string()))
+    if isinstance(schema, list):
+        options = [_arrow_type(each, named) for each in schema if each != "null"]
+        return options[0] if len(options) == 1 else pa.string()
+    if schema.get("logicalType") == "decimal":
+        found = (pa.decimal128 if schema["precision"] <= 38 else pa.decimal256)(
+            schema["precision"], schema.get("scale", 0)
+        )
+    elif schema["type"] == "record":
+        found = pa.struct(arrow_fields(schema, named))
+    elif schema["type"] == "array":
+        found = pa.list_(_arrow_type(schema["items"], named))
+    elif schema["type"] == "map":
+        found = pa.map_(pa.string(), _arrow_type(schema["values"], named))
+    else:
+        found = _READ.get(schema.get("logicalType"), _arrow_type(schema["type"], named))
+    named[schema.get("name", "").rpartition(".")[2]] = found
+    return found
+
+
+def avro_record(name: str, members: Sequence[tuple[str, Type, bool]]) -> dict[str, Any]:
+    """Avro allows only plain names. A column's own is kept beside one that had to change."""
+    fields = []
+    for index, (safe, (own, type_, nullable)) in enumerate(
+        zip(_safe_names([each[0] for each in members]), members, strict=True)
+    ):
+        schema = _avro_type(type_, f"{name}_{index}")
+        fields.append(
+            {"name": safe, "type": ["null", schema] if nullable else schema}
+            | ({} if safe == own else {"columnName": own})
+        )
+    return {"type": "record", "name": name, "fields": fields}
+
+
+def _safe_names(names: list[str]) -> list[str]:
+    safe: list[str] = []
+    for name in names:
+        candidate = re.sub(r"^(?=\d)|\W", "_", name, flags=re.ASCII)
+        while candidate in safe or (candidate != name and candidate in names):
+            candidate += "_"
+        safe.append(candidate)
+    return safe
+
+
+def _avro_type(type_: Type, name: str) -> Any:
+    match type_.kind:
+        case "DECIMAL":
+            return {"type": "bytes", "logicalType": "decimal", "precision": type_.precision, "scale": type_.scale}
+        case "STRUCT":
+            return avro_record(name, [(field, child, True) for field, child in type_.children])
+        case "ARRAY":
+            return {"type": "array", "items": ["null", _avro_type(type_.children[0][1], name)]}
+        case "MAP":
+            return {"type": "map", "values": ["null", _avro_type(type_.children[1][1], name)]}
+    return _WRITTEN[type_.kind]
+
+
+def for_avro(values: pa.Array) -> pa.Array:
+    """Times as their numbers, which fastavro would work out through the local time zone, and keys as text."""
+    values = plain(values)
+    type_ = values.type
+    if pa.types.is_temporal(type_):
+        return values.view(pa.int32() if pa.types.is_date(type_) else pa.int64())
+    if pa.types.is_struct(type_):
+        names = _safe_names([field.name for field in type_])
+        return pa.StructArray.from_arrays([for_avro(each) for each in values.flatten()], names, mask=values.is_null())
+    if pa.types.is_map(type_):
+        lists = as_lists(values)
+        keys, items = lists.flatten().flatten()
+        return pa.MapArray.from_arrays(list_offsets(lists), to_text(keys), for_avro(items), mask=values.is_null())
+    return relisted(values, for_avro(values.flatten())) if pa.types.is_list(type_) else values

@@ -1,0 +1,1 @@
+"""From the values that a file holds to a table's columns, with a fault for each that does not fit."""

@@ -1,0 +1,190 @@
+"""Makes typed values fit a column, with a fault for each that does not.
+
+Whatever is not an exact cast goes through text and the converters, so one set of rules decides what fits.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.convert.columns import ColumnBuilder
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.convert.zones import localise
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted, value_bytes
+from bulkfence.kernels import spans as s
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.kernels.machine import PADDING
+from bulkfence.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.definition import Column
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.tables.types import Type
+
+Conformed = tuple[pa.Array, Int64s | None]
+"""The values, and unless all of them fit, a fault or 0 for each. A faulty value is unspecified."""
+
+
+_WALL_CLOCK_TYPES = (pa.date32(), *map(pa.timestamp, ("s", "ms", "us", "ns")))
+
+
+class Incompatible(Exception):
+    """No value of the source's type could fit."""
+
+
+def conform(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
+    values, target = plain(values), arrow_type(type_)
+    if values.null_count == len(values):
+        return pa.nulls(len(values), target), None
+    if type_.is_nested:
+        return _nested(values, type_, read_spec)
+    if pa.types.is_nested(values.type):
+        raise Incompatible
+    if read_spec.parse_options.timezone and type_.kind == "TIMESTAMPTZ" and values.type in _WALL_CLOCK_TYPES:
+        local, faults = conform(values, Type("TIMESTAMP"), read_spec)
+        instants, more = localise(
+            local.view(pa.int64()), np.asarray(local.is_valid()), read_spec.parse_options.timezone
+        )
+        return instants, first_faults([faults, more])
+    if values.type != target and _casts_exactly(values.type, target):
+        with suppress(pa.ArrowInvalid):
+            values = values.cast(target)
+    if values.type == target and (read_spec.trusted or _all_fit(values, type_)):
+        return values, None
+    text = values if pa.types.is_binary(values.type) else to_text(values)
+    converted, faults = from_text(text, type_, read_spec.parse_options)
+    # Arrow spells a time past its calendar as "<value out of range: ...>".
+    if pa.types.is_temporal(values.type) and (unspelled := pc.starts_with(text, "<")).true_count:
+        faults = first_faults([np.asarray(unspelled.fill_null(False)) * Fault.BAD_DATETIME, faults])
+    return converted, faults
+
+
+def from_text(text: pa.Array, type_: Type, parse_options: ParseOptions) -> Conformed:
+    count, (data, offsets) = len(text), value_bytes(text)
+    buffer = np.concatenate([data, np.zeros(PADDING, np.uint8)])
+    spans = (offsets[:-1] | s.QUOTED | np.diff(offsets) << 32) * np.asarray(text.is_valid())
+    records = np.zeros((s.RECORD_ROWS, count), np.int64)
+    records[s.END] = offsets[1:]
+    builder = ColumnBuilder([type_], [0], ParseOptions(round=parse_options.round), compact=False)
+    zone = parse_options.timezone if type_.kind == "TIMESTAMPTZ" else None
+    if zone:
+        builder.tell_local_times(0)
+    builder.begin(count)
+    builder.convert(buffer, spans.reshape(1, count), records, 0, count)
+    (values,), faults = builder.finish(buffer), records[s.FAULT]
+    if len(values) < count:
+        values = values.take(pa.array(np.cumsum(faults == 0) - 1, mask=faults != 0))
+    values, more = from_local_times(values, zone) if zone else (values, None)
+    return values, first_faults([faults if faults.any() else None, more])
+
+
+def from_local_times(doubled: pa.Array, zone: str) -> Conformed:
+    """Timestamps as the converters give them after `tell_local_times`."""
+    numbers = doubled.view(pa.int64())
+    return localise(pc.shift_right(numbers, 1), np.asarray(pc.bit_wise_and(numbers, 1).fill_null(0)) == 1, zone)
+
+
+def first_faults(faults: list[Int64s | None]) -> Int64s | None:
+    first = None
+    for each in faults:
+        if each is not None:
+            first = each if first is None else np.where(first != 0, first, each)
+    return first
+
+
+def _casts_exactly(source: pa.DataType, target: pa.DataType) -> bool:
+    """Whether Arrow's safe cast keeps each value or else fails."""
+    is_a = pa.types
+    if is_a.is_integer(source):
+        return bool(is_a.is_integer(target) or is_a.is_decimal(target) or is_a.is_floating(target))
+    pairs = (
+        (is_a.is_decimal, is_a.is_decimal),
+        (is_a.is_float32, is_a.is_float64),
+        (is_a.is_timestamp, is_a.is_timestamp),
+        (is_a.is_string, is_a.is_binary),
+    )
+    return any(first(source) and second(target) for first, second in pairs)
+
+
+def _all_fit(values: pa.Array, type_: Type) -> bool:
+    if type_.holds_bytes:
+        if type_.length is not None and pc.max(pc.binary_length(values)).as_py() > type_.length:
+            return False
+        data = np.frombuffer(values.buffers()[2] or b"", np.uint8)
+        if type_.is_text and data.max(initial=0) > 127:
+            return _is_valid(values)
+    elif pa.types.is_decimal(values.type):  # a file can hold more digits than its own type declares
+        return _is_valid(values)
+    elif pa.types.is_temporal(values.type):
+        unit = 1 if type_.kind == "DATE" else MICROS_PER_DAY
+        edges = pc.min_max(values)
+        return bool(FIRST_DAY * unit <= edges["min"].value and edges["max"].value < (LAST_DAY + 1) * unit)
+    return True
+
+
+def _is_valid(values: pa.Array) -> bool:
+    try:
+        values.validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+def _nested(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
+    source, types = values.type, [child for _, child in type_.children]
+    if type_.kind == "STRUCT" and pa.types.is_struct(source):
+        return _struct(values, type_, read_spec)
+    if pa.types.is_map(source):
+        values = as_lists(values)
+    if type_.kind == "STRUCT" or not pa.types.is_list(values.type):
+        raise Incompatible
+    elements = values.flatten()
+    if type_.kind == "ARRAY":
+        elements, faults = conform(elements, types[0], read_spec)
+        return relisted(values, elements), parents_faults(values, faults)
+    if not pa.types.is_struct(elements.type) or elements.type.num_fields != 2:
+        raise Incompatible
+    keys, items = (conform(part, each, read_spec) for part, each in zip(elements.flatten(), types, strict=True))
+    return make_map(values, keys, items, type_)
+
+
+def make_map(lists: pa.Array, keys: Conformed, items: Conformed, type_: Type) -> Conformed:
+    missing = np.asarray(keys[0].is_null())
+    faults = parents_faults(
+        lists, first_faults([keys[1], items[1], missing * Fault.BAD_CHARACTER if missing.any() else None])
+    )
+    offsets, key_values, item_values = list_offsets(lists), keys[0], items[0]
+    if missing.any():  # Arrow allows no NULL key, even in a row that is about to be rejected
+        offsets = pa.array(np.concatenate([[0], np.cumsum(~missing)])[offsets], pa.int32())
+        key_values, item_values = key_values.filter(~missing), item_values.filter(~missing)
+    return pa.MapArray.from_arrays(offsets, key_values, item_values, arrow_type(type_), mask=lists.is_null()), faults
+
+
+def parents_faults(lists: pa.Array, faults: Int64s | None) -> Int64s | None:
+    if faults is None:
+        return None
+    faulty = np.flatnonzero(faults)[::-1]  # backwards, so that each list keeps its first fault
+    found = np.zeros(len(lists), np.int64)
+    found[np.searchsorted(list_offsets(lists), faulty, side="right") - 1] = faults[faulty]
+    return found
+
+
+def _struct(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
+    matcher = NameMatcher([Column(name, child) for name, child in type_.children], {})
+    names = matcher.match([field.name for field in values.type], "A struct")
+    found = dict(zip(names, values.flatten(), strict=True))
+    read_spec.leave_out(field.name for field, name in zip(values.type, names, strict=True) if name is None)
+    parts = [
+        conform(found.get(name, pa.nulls(len(values))), child, read_spec.within(name)) for name, child in type_.children
+    ]
+    return make_struct(parts, values.is_null(), type_)
+
+
+def make_struct(parts: list[Conformed], is_null: pa.Array, type_: Type) -> Conformed:
+    fields = list(arrow_type(type_))
+    built = pa.StructArray.from_arrays([part for part, _ in parts], fields=fields, mask=is_null)
+    return built, first_faults([faults for _, faults in parts])

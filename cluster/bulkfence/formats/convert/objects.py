@@ -1,0 +1,160 @@
+"""From Python objects, as JSON, Avro and SerDes give them, to columns."""
+
+import base64
+import binascii
+import functools
+import itertools
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.convert.conform import (
+    Conformed,
+    conform,
+    first_faults,
+    from_text,
+    make_map,
+    make_struct,
+    parents_faults,
+)
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.shapes import relisted
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.definition import Column
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.types import Type
+
+_ARROW_TYPES = {
+    bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary(), date: pa.date32(),
+    datetime: pa.timestamp("us"),
+}  # fmt: skip
+_UNFIT = object()
+"""Stands for text that could not be decoded."""
+
+# A number with a fraction stays the text that it was written as.
+_decoder = msgspec.json.Decoder(float_hook=msgspec.Raw)
+_encoder = msgspec.json.Encoder(decimal_format="number", enc_hook=str)
+
+
+def encode_json(value: Any) -> bytes:
+    try:
+        return _encoder.encode(value)
+    except (TypeError, UnicodeEncodeError):  # keys or text that JSON cannot have
+        return _encoder.encode(ascii(value))
+
+
+def from_json(texts: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
+    """A nested value from its JSON text, or bytes from base64."""
+
+    def parse(text: str | None) -> Any:
+        if text is None or not type_.is_nested:
+            return text
+        try:
+            return _decoder.decode(text) if text.strip() else None
+        except (msgspec.DecodeError, RecursionError):
+            return _UNFIT
+
+    return from_objects([parse(text) for text in texts.to_pylist()], type_, read_spec, is_json=True)
+
+
+def from_objects(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bool = False) -> Conformed:
+    if type_.kind == "VARBINARY" and is_json:
+        values = [_from_base64(value) for value in values]
+    elif not type_.is_nested:
+        return _scalars(values, type_, read_spec, is_json)
+    if type_.kind == "MAP":
+        values = [_entries(value) for value in values]
+    shape: Any = Mapping if type_.kind == "STRUCT" else list | tuple if type_.is_nested else object
+    unfit = np.array([value is _UNFIT or not (value is None or isinstance(value, shape)) for value in values], bool)
+    if unfit.any():
+        values = [None if is_unfit else value for value, is_unfit in zip(values, unfit, strict=True)]
+    array, faults = (_nested if type_.is_nested else _scalars)(values, type_, read_spec, is_json)
+    return array, first_faults([unfit * Fault.BAD_CHARACTER if unfit.any() else None, faults])
+
+
+def by_column(
+    rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], renames: Mapping[str, str]
+) -> tuple[list[list[Any]], list[str]]:
+    """(each column's values, the keys that have no column). Keys match as a header's names do; a missing one is NULL."""
+    matcher, records, left_out = NameMatcher(columns, renames), [row or {} for row in rows], dict[str, None]()
+
+    @functools.cache
+    def keys_among(*names: Any) -> list[Any]:
+        filled = matcher.match(list(map(str, names)), "A record")
+        left_out.update({str(name): None for name, column in zip(names, filled, strict=True) if column is None})
+        matched = dict(zip(filled, names, strict=True))
+        return [matched.get(column.name, _UNFIT) for column in columns]
+
+    keys = list(itertools.starmap(keys_among, records))
+    values = [[row.get(own[place]) for row, own in zip(records, keys, strict=True)] for place in range(len(columns))]
+    return values, list(left_out)
+
+
+def _scalars(values: Sequence[Any], type_: Type, read_spec: ReadSpec, _is_json: bool) -> Conformed:
+    kinds = set(map(type, values)) - {type(None)}
+    if datetime in kinds and read_spec.parse_options.timezone:
+        kinds.add(str)  # Arrow would not tell those with a zone from those without
+    if len(kinds) == 1 and (kind := kinds.pop()) in (*_ARROW_TYPES, Decimal):
+        with suppress(pa.ArrowException, OverflowError, UnicodeEncodeError, TypeError):
+            return conform(
+                pa.array(values, _ARROW_TYPES.get(kind, arrow_type(type_) if type_.precision else None)),
+                type_,
+                read_spec,
+            )
+    texts = pa.array([None if value is None else _text(value) for value in values], pa.binary())
+    return from_text(texts, type_, read_spec.parse_options) if len(values) else (pa.array([], arrow_type(type_)), None)
+
+
+def _text(value: Any) -> bytes:
+    if isinstance(value, bytes | bytearray | msgspec.Raw):
+        return bytes(value)
+    if isinstance(value, bool | Mapping | list | tuple):
+        return encode_json(value)
+    return (value.isoformat() if isinstance(value, date) else str(value)).encode(errors="surrogatepass")
+
+
+def _nested(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bool) -> Conformed:
+    is_null = pa.array([value is None for value in values], pa.bool_())
+    types = [child for _, child in type_.children]
+    if type_.kind == "STRUCT":
+        fields, left_out = by_column(values, [Column(name, child) for name, child in type_.children], {})
+        read_spec.leave_out(left_out)
+        parts = [
+            from_objects(field, child, read_spec.within(name), is_json)
+            for field, (name, child) in zip(fields, type_.children, strict=True)
+        ]
+        return make_struct(parts, is_null, type_)
+    elements = [element for value in values if value for element in value]
+    offsets = pa.array(np.cumsum([0, *(len(value or ()) for value in values)]), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, pa.nulls(len(elements)), mask=is_null)
+    if type_.kind == "ARRAY":
+        items, faults = from_objects(elements, types[0], read_spec, is_json)
+        return relisted(lists, items), parents_faults(lists, faults)
+    keys, values_ = (
+        from_objects([entry[side] for entry in elements], types[side], read_spec, is_json) for side in (0, 1)
+    )
+    return make_map(lists, keys, values_, type_)
+
+
+def _entries(value: Any) -> Any:
+    """A map's (key, value) pairs, from a mapping or from a list of pairs or of {key, value}."""
+    if isinstance(value, Mapping):
+        return list(value.items())
+    if not isinstance(value, list | tuple):
+        return value
+    entries = [(each.get("key"), each.get("value")) if isinstance(each, Mapping) else each for each in value]
+    return entries if all(isinstance(each, list | tuple) and len(each) == 2 for each in entries) else _UNFIT
+
+
+def _from_base64(value: Any) -> Any:
+    try:
+        return value if value is None else base64.b64decode(value, validate=True)
+    except (binascii.Error, TypeError, ValueError):
+        return _UNFIT

@@ -1,0 +1,181 @@
+"""What the readers of typed formats share: columns matched by name, and rows that do not fit rejected."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.errors import DataMismatch
+from bulkfence.formats.batch import Batch, ReadSpec, make_rejects, table_of
+from bulkfence.formats.convert.bad_records import lines_from_arrow, lines_from_objects, shown_values
+from bulkfence.formats.convert.columns import dictionary_if_few
+from bulkfence.formats.convert.conform import Conformed, Incompatible, conform
+from bulkfence.formats.convert.objects import by_column, from_json, from_objects
+from bulkfence.formats.io.streams import Content, blocks, checksum
+from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.shapes import plain, taken
+from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
+
+Part: TypeAlias = pa.RecordBatch | list[Any] | int
+"""Records as the columns of `wanted_fields`, or as mappings; or a number of records that were passed over."""
+
+
+def typed_source(
+    name: str,
+    file: FileInfo,
+    fields: list[str],
+    columns: Sequence[Column],
+    parse_options: ParseOptions,
+    can_split: bool = True,
+) -> Source:
+    filled = NameMatcher(columns, parse_options.map).match(fields, file.url)
+    left_out = tuple(field for field, column in zip(fields, filled, strict=True) if column is None)
+    return Source(
+        file,
+        Layout(
+            name, fields=filled, left_out=left_out, is_text=False, can_split=can_split and not compression_of(file.url)
+        ),
+    )
+
+
+def wanted_fields(source: Source, read_spec: ReadSpec) -> tuple[list[Column], list[int]]:
+    """The wanted columns that the source has, and their places in it."""
+    places = {name: index for index, name in enumerate(source.layout.fields)}
+    columns = [column for column in read_spec.columns if column.name in places]
+    return columns, [places[column.name] for column in columns]
+
+
+class TypedReader:
+    """A piece takes the parts of the file, such as row groups, that start in its range. So pieces always chain."""
+
+    def __init__(
+        self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, parts: Iterable[Part]
+    ) -> None:
+        self._content, self._source, self._read_spec, self._parts = content, source, read_spec, parts
+        self._columns, self._varied = wanted_fields(source, read_spec)[0], set[str]()
+        end = source.file.size if piece.high is None else min(piece.high, source.file.size)
+        self.extent = Extent(piece.low, end, is_last=end == source.file.size, stored_end=end)
+
+    def batches(self) -> Iterator[Batch]:
+        extent = self.extent
+        for part in self._parts:
+            if isinstance(part, int):
+                extent.records += part
+            elif len(part):
+                seqs = np.arange(extent.records, extent.records + len(part))
+                yield self._from_objects(part, seqs) if isinstance(part, list) else self._from_arrow(part, seqs)
+                extent.records += len(part)
+        if self._read_spec.checksums:
+            if self._source.is_stream:
+                extent.end = sum(map(len, blocks(self._content, 0)))
+            extent.checksum = checksum(self._content, extent.start, extent.end)
+
+    def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s) -> Batch:
+        def origin(picked: Int64s) -> list[pa.Array]:
+            arrays = [taken(values, pa.array(picked - seqs[0])) for values in raw.columns]
+            records = pa.record_batch(arrays, raw.schema.names) if arrays else raw.slice(0, len(picked))
+            return _origin(picked, lines_from_arrow(records, self._columns))
+
+        def show(index: int, rows: pa.Array) -> pa.Array:
+            return shown_values(taken(raw.column(index), rows), self._columns[index].type)
+
+        converted = [self._conform(values, column) for values, column in zip(raw.columns, self._columns, strict=True)]
+        batch = Batch(table_of([], [], len(raw)), seqs, origin, [], int(seqs[-1]) + 1)
+        return fill(batch, self._columns, converted, show)
+
+    def _from_objects(self, rows: list[Any], seqs: Int64s) -> Batch:
+        def origin(picked: Int64s) -> list[pa.Array]:
+            records = [rows[index] for index in picked - seqs[0]]
+            return _origin(picked, lines_from_objects(records, self._columns, self._read_spec.parse_options.map))
+
+        batch = Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1)
+        return fill_from_objects(batch, rows, self._source, self._read_spec)
+
+    def _as_dictionary(self, values: pa.Array, column: Column) -> pa.Array | None:
+        if not pa.types.is_dictionary(values.type):
+            values = plain(values)
+            if column.name in self._varied or not pa.types.is_string(values.type):
+                return None
+            if not pa.types.is_dictionary((values := dictionary_if_few(values)).type):
+                self._varied.add(column.name)
+                return None
+        entries, faults = conform(values.dictionary, column.type, self._read_spec)
+        if faults is not None or entries.null_count:
+            return None
+        return pa.DictionaryArray.from_arrays(values.indices.cast(pa.int32()), entries, safe=False)
+
+    def _conform(self, values: pa.Array, column: Column) -> Conformed:
+        try:
+            if self._read_spec.compact and column.type.is_text and (found := self._as_dictionary(values, column)):
+                return found, None
+            values = plain(values)
+            is_json = column.type.is_nested and pa.types.is_string(values.type)
+            return (from_json if is_json else conform)(values, column.type, self._read_spec.within(column.name))
+        except (Incompatible, pa.ArrowNotImplementedError):
+            raise DataMismatch(
+                f"{self._source.file.url}, column {column.name}: the source has {values.type}, "
+                f"which {column.type} cannot hold."
+            ) from None
+
+
+def _origin(seqs: Int64s, records: pa.Array) -> list[pa.Array]:
+    """A binary source has no lines or offsets to speak of. Its bad files are JSON Lines."""
+    nothing, lengths = pa.nulls(len(seqs), pa.int64()), pc.binary_length(records).cast(pa.int64())
+    return [pa.array(seqs), nothing, nothing, lengths, records, pa.repeat(b"\n", len(seqs))]
+
+
+def fill_from_objects(batch: Batch, rows: list[Any], source: Source, read_spec: ReadSpec) -> Batch:
+    columns = wanted_fields(source, read_spec)[0]
+    values, others = by_column(rows, columns, read_spec.parse_options.map)
+    if len(columns) == len(source.layout.present):  # otherwise they may be columns that are not wanted
+        read_spec.leave_out(others)
+    converted = [
+        from_objects(objects, column.type, read_spec.within(column.name))
+        for objects, column in zip(values, columns, strict=True)
+    ]
+
+    def show(index: int, picked: pa.Array) -> pa.Array:
+        shown = (None if row is None else values[index][row] for row in picked.to_pylist())
+        return pa.array([each if each is None else str(each).encode(errors="replace") for each in shown], pa.string())
+
+    return fill(batch, columns, converted, show)
+
+
+def fill(
+    batch: Batch, columns: Sequence[Column], converted: list[Conformed], show: Callable[[int, pa.Array], pa.Array]
+) -> Batch:
+    """Give a batch these columns, and reject each row for its first fault.
+
+    `show` gives, as text, what a column held in some rows before it was converted.
+    """
+    batch.rows, rows = (
+        table_of([values for values, _ in converted], columns, len(batch.seqs)),
+        np.arange(len(batch.seqs)),
+    )
+    for index, (_, all_faults) in enumerate(converted):
+        if all_faults is not None and (faults := all_faults[rows]).any():
+            bad = faults != 0
+            shown = show(index, pa.array(rows[bad], mask=faults[bad] == Fault.BAD_ENCODING))
+            culprits = np.full(len(shown), index)
+            batch.remove(bad, make_rejects(batch.origin(batch.seqs[bad]), faults[bad], culprits, shown, columns))
+            rows = rows[~bad]
+    return batch
+
+
+def places_in(piece: Piece, file: FileInfo, weights: Sequence[float]) -> list[int]:
+    """Which of a file's parts a piece takes, when the file is shared out by the parts' weights."""
+    ends = np.cumsum(weights, dtype=float)
+    starts = ((ends - weights) / ends[-1] * file.size).astype(np.int64) if len(ends) else ends
+    numbers: list[int] = np.flatnonzero((starts >= piece.low) & (starts < (piece.high or file.size))).tolist()
+    return numbers
+
+
+def without_columns(rows: int) -> pa.RecordBatch:
+    return pa.record_batch([pa.nulls(rows)], names=[""]).select([])

@@ -1,0 +1,69 @@
+"""Finds a delimited file's delimiter and column names when there is no table to go by."""
+
+import re
+from collections import Counter
+
+from bulkfence.errors import Refused
+from bulkfence.formats.detect.layout import Sample, samples_of
+from bulkfence.formats.io.streams import Content
+from bulkfence.formats.names import usable_names
+from bulkfence.formats.source import Layout, Source
+from bulkfence.storage import FileInfo
+from bulkfence.tables.parse_options import ParseOptions
+
+_VALUE = re.compile(r"[-+]?[\d.,:/ TZ+-]*\d[\d.,:/ TZ+-]*(e[-+]?\d+)?|true|false", re.IGNORECASE)
+_YEAR_OR_DATE = re.compile(r"(19|20)\d\d(-\d\d){0,2}")
+
+
+def guess_layout(content: Content, file: FileInfo, parse_options: ParseOptions) -> Source:
+    scored = [(_width(sample), sample) for sample in samples_of(content, file, parse_options, 2) if sample.size]
+    if not scored:
+        raise Refused(f"{file.url} has no records to infer a table from.")
+    best = max(score for (score, _), _ in scored)
+    (_, width), sample = max(
+        (each for each in scored if each[0][0] == best), key=lambda each: each[0][1] * (each[1].delimiter != ",")
+    )
+    # A title that a spreadsheet has padded with delimiters is as wide as the header, but mostly empty.
+    filled = [sum(map(bool, sample.fields(record))) for record in range(sample.size)]
+    is_full = [
+        sample.has_count(record, width) and count > min(width // 2, max(filled) - 1)
+        for record, count in enumerate(filled)
+    ]
+    first = is_full.index(True) if any(is_full) else 0
+    cells = sample.fields(first)
+    if parse_options.header is False or not (parse_options.header or _is_header(cells, sample, first, file.url)):
+        names = usable_names([""] * width)
+        return Source(file, Layout("csv", sample.delimiter, tuple(names)), sample.head.begin)
+    renamed = {source.lower(): column for source, column in parse_options.map.items()}
+    names = [renamed.get(name.lower(), name) for name in usable_names([*cells, *[""] * (width - len(cells))])]
+    return Source(file, Layout("csv", sample.delimiter, tuple(names), sample.text(first)), sample.after(first))
+
+
+def _width(sample: Sample) -> tuple[int, int]:
+    """(how many records have the usual number of fields, that number less the fields that are always empty)."""
+    counts = Counter(sample.count(record) for record in range(sample.size) if sample.fields(record))
+    usual = max(counts, key=lambda count: (counts[count] * (count > 1), count), default=1)
+    if counts[usual] * 4 <= counts[1]:
+        usual = 1
+    width = max(
+        (len(sample.fields(record)) for record in range(sample.size) if sample.count(record) == usual), default=1
+    )
+    return counts[usual] * (usual > 1), width
+
+
+def _is_header(cells: list[str], sample: Sample, record: int, url: str) -> bool:
+    values = [cell.strip() for cell in cells if _VALUE.fullmatch(cell.strip())]
+    if not values:
+        return True
+    below = [sample.fields(later) for later in range(record + 1, sample.size)]
+    headings = 0  # words at the top of columns of numbers
+    for index, cell in enumerate(cells):
+        column = [row[index].strip() for row in below if len(row) > index and row[index].strip()]
+        headings += bool(cell and not _VALUE.fullmatch(cell.strip()) and column and all(map(_VALUE.fullmatch, column)))
+    if headings >= len(values):
+        return True
+    if len(values) > 1 and values == sorted(set(values)) and all(map(_YEAR_OR_DATE.fullmatch, values)):
+        raise Refused(
+            f"{url}: line {sample.line(record)} may be a header of years or dates. Pass --header or --no-header."
+        )
+    return False

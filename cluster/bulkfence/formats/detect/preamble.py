@@ -1,0 +1,77 @@
+"""The start of a text file, from which its layout is found."""
+
+import codecs
+from dataclasses import dataclass
+
+import numpy as np
+
+from bulkfence.errors import Refused
+from bulkfence.formats.io.streams import Content, read_at
+from bulkfence.formats.source import Position
+from bulkfence.formats.text.scanner import LINE_END, WINDOW_BYTES, follow_line
+from bulkfence.sizes import KIB
+from bulkfence.tables.parse_options import ParseOptions
+
+_FIRST_LOOK = 64 * KIB
+_FEWEST_LINES = 8
+_NOT_TEXT = {
+    b"PK\x03\x04": "a workbook or a zip archive: save or unpack it as text",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
+    b"%PDF-": "a PDF document",
+    b"SQLite format 3\x00": "an SQLite database",
+    b"PAR1\x15": "a Parquet file: pass --format parquet",
+    b"Obj\x01": "an Avro file: pass --format avro",
+    b"\x1f\x8b": "compressed with gzip: give it the suffix .gz",
+    b"\x28\xb5\x2f\xfd": "compressed with zstd: give it the suffix .zst",
+    **{b"BZh%d1AY&SY" % level: "compressed with bzip2: give it the suffix .bz2" for level in range(1, 10)},
+    b"\xfd7zXZ\x00": "compressed with xz: unpack it, or use gzip, zstd or bzip2",
+    b"ARROW1\x00": "an Arrow file: read it with pyarrow and pass it to insert",
+    codecs.BOM_UTF32_LE: "UTF-32 text: pass --encoding utf-32",
+    codecs.BOM_UTF16_LE: "UTF-16 text: pass --encoding utf-16",
+    codecs.BOM_UTF16_BE: "UTF-16 text: pass --encoding utf-16",
+}
+
+
+@dataclass
+class Preamble:
+    data: bytes
+    """The bytes from `begin` on."""
+    begin: Position
+    final: bool
+
+    def read_into(self, offset: int, buffer: memoryview) -> int:
+        part = self.data[offset : offset + len(buffer)]
+        buffer[: len(part)] = part
+        return len(part)
+
+    def stored_offset(self, offset: int) -> int:
+        return offset
+
+    def without_first_line(self) -> "Preamble":
+        found = LINE_END.search(self.data)
+        size = found.end() if found else len(self.data)
+        return Preamble(self.data[size:], Position(self.begin.offset + size, 0, self.begin.lines + 1), self.final)
+
+
+def read_preamble(content: Content, url: str, parse_options: ParseOptions) -> Preamble:
+    """What follows the byte order mark and the lines that the user asked to skip."""
+    opening = read_at(content, 0, 64)
+    if opening.startswith(b"ORC") and min(opening) < 9:
+        raise Refused(f"{url} is an ORC file: pass --format orc.")
+    for magic, what in _NOT_TEXT.items():
+        if opening.startswith(magic):
+            raise Refused(f"{url} is {what}.")
+    if opening.count(0) * 3 > len(opening) > 8:
+        raise Refused(
+            f"{url} is full of NUL bytes, so it is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le."
+        )
+    offset, lines = len(codecs.BOM_UTF8) * opening.startswith(codecs.BOM_UTF8), 0
+    while lines < parse_options.skip and (end := follow_line(content, offset).end) > offset:
+        offset, lines = end, lines + 1
+    size = _FIRST_LOOK
+    while True:
+        data = read_at(content, offset, size)
+        bytes_ = np.frombuffer(data, np.uint8)
+        if len(data) < size or size >= WINDOW_BYTES or np.count_nonzero(bytes_ <= 13) >= 2 * _FEWEST_LINES:
+            return Preamble(data, Position(offset, 0, lines), len(data) < size)
+        size *= 4

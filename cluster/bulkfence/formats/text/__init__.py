@@ -1,0 +1,1 @@
+"""What the text formats share: scanning, reading and writing."""

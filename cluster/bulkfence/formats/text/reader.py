@@ -1,0 +1,251 @@
+"""Reads a piece of a text file: a scanner finds the fields, and the converters type them."""
+
+import codecs
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.formats.batch import Batch, ReadSpec, make_rejects, table_of
+from bulkfence.formats.convert.columns import ColumnBuilder, gather
+from bulkfence.formats.convert.conform import Conformed, from_local_times
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.convert.objects import from_json
+from bulkfence.formats.convert.typed import fill
+from bulkfence.formats.io.streams import Content, blocks, new_checksum, read_at
+from bulkfence.formats.source import Extent, Piece, Source
+from bulkfence.formats.text.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
+from bulkfence.formats.text.window import Window
+from bulkfence.kernels import spans as s
+from bulkfence.kernels.arrays import Int64s
+from bulkfence.sizes import KIB, format_size
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.types import Type
+
+RUN_UP = 64 * KIB
+"""How far before a piece its search for a record boundary starts, and how far past it reading goes at first."""
+
+_BLOCK_FIELDS = 1 << 14  # a block's text, spans and values fit the second-level cache together
+# A batch of shorter fields or narrower records is cut by its rows, since its memory grows with those.
+_BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
+_KEPT_OF_OVERSIZED = KIB
+_LEFT_OUT = 1 << 8
+_TEXT = Type("VARCHAR")
+
+
+class TextReader:
+    def __init__(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, scanner: Scanner) -> None:
+        self._content, self._source, self._scanner = content, source, scanner
+        fields = {name: index for index, name in enumerate(source.layout.fields)}
+        self._columns = columns = [column for column in read_spec.columns if column.name in fields]
+        self._read_spec = read_spec
+        self._high = piece.high if piece.high is not None else 1 << 62
+        is_json = source.layout.format == "jsonl"
+        self._notes_keys = is_json and read_spec.notes_keys
+        is_base64 = is_json or read_spec.parse_options.base64
+        self._as_json = [each.type.is_nested or (is_base64 and each.type.kind == "VARBINARY") for each in columns]
+        types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
+        places = [fields[column.name] for column in columns]
+        unneeded = (
+            []
+            if read_spec.needed is None
+            else [
+                index
+                for index, each in enumerate(columns)
+                if each.name not in read_spec.needed and not self._as_json[index]
+            ]
+        )
+        self._builder = ColumnBuilder(types, places, read_spec.parse_options, read_spec.compact, unneeded)
+        self._is_local = [
+            bool(read_spec.parse_options.timezone) and each.type.kind == "TIMESTAMPTZ" for each in columns
+        ]
+        for index, column in enumerate(columns):
+            if spelling := source.layout.spellings.get(column.name):
+                self._builder.spell(index, spelling, only_quoted=is_json)
+            if self._is_local[index]:
+                self._builder.tell_local_times(index)
+        # Where files have been joined end to end, a header is rejected by any column that is not text.
+        is_all_text = len(columns) > 1 and all(each.type.holds_bytes for each in columns)
+        self._header = source.layout.header.rstrip(b"\r\n") if is_all_text else b""
+        # Not a power of two, or a record's spans would all compete for the same cache set.
+        self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
+        self._spans = np.empty((scanner.fields, self._block), np.int64)
+        self._checksum = new_checksum()
+        start = max(piece.low, source.begin.offset)
+        if piece.guess and start > source.begin.offset:
+            start = self._guess_boundary(start)
+        self.extent = Extent(start, start)
+
+    def batches(self) -> Iterator[Batch]:
+        extent = self.extent
+        window, position, starved, stuck = Window(self._content, extent.start), 0, True, False
+        while extent.end < self._high and not extent.is_last:
+            if stuck and window.end - position == WINDOW_BYTES:
+                yield self._reject_oversized()
+                window, position, stuck = Window(self._content, extent.end), 0, False
+                continue
+            if starved:
+                window.slide(position, self._window_size(window.end - position if stuck else 0))
+                position = 0
+            cursor = new_cursor(window)
+            cursor[s.POSITION] = position
+            batch = self._read_batch(window, cursor)
+            reached = int(cursor[s.POSITION])
+            if self._read_spec.checksums:
+                self._checksum.update(window.buffer[position:reached].data)
+            starved = bool(cursor[s.STARVED]) or reached == window.end
+            stuck, position = reached == position, reached
+            extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
+            self._read_spec.leave_out(self._scanner.left_out())
+            if batch is not None:
+                yield self._finish(batch) if any(self._as_json) or any(self._is_local) else batch
+        extent.checksum, extent.stored_end = (self._checksum.hexdigest(), self._content.stored_offset(extent.end))
+
+    def _window_size(self, too_small: int) -> int:
+        wanted = min(self._high + RUN_UP - self.extent.end, self._read_spec.batch_bytes)
+        if not self._source.is_stream:
+            wanted = min(wanted, self._source.file.size + 1 - self.extent.end)
+        return min(max(wanted, 4 * too_small, 1), WINDOW_BYTES)
+
+    def _guess_boundary(self, low: int) -> int:
+        """Scan up to the piece from a line start before it.
+
+        If that line starts inside a quoted field, the scanner is back in step a record or two later.
+        """
+        start = max(self._source.begin.offset, low - RUN_UP)
+        window = Window(self._content, start)
+        window.slide(0, low + RUN_UP - start)
+        cursor, records = new_cursor(window), np.empty((s.RECORD_ROWS, self._block), np.int64)
+        if start > self._source.begin.offset:
+            first_end = LINE_END.search(window.buffer[: window.end + 1].data)
+            cursor[s.POSITION] = min(first_end.end(), window.end) if first_end else window.end
+        stop = min(low - start, window.end)
+        while cursor[s.POSITION] < stop and not cursor[s.STARVED]:
+            self._scanner.scan(window, stop, cursor, self._spans, records, 0, self._block)
+        if cursor[s.STARVED] or (cursor[s.POSITION] == window.end and not window.final):
+            return follow_line(self._content, low - 1).end
+        return start + int(cursor[s.POSITION])
+
+    def _read_batch(self, window: Window, cursor: Int64s) -> Batch | None:
+        stop = min(self._high - window.offset, window.end)
+        fitting = self._read_spec.batch_bytes // _BYTES_PER_FIELD // max(len(self._columns), _FEWEST_FIELDS)
+        extent, size = self.extent, stop - int(cursor[s.POSITION])
+        if extent.records:  # a batch keeps all of its room for as long as it lives
+            fitting = min(fitting, size * extent.records // (extent.end - extent.start) * 9 // 8 + self._block)
+        else:
+            fitting = min(fitting, size // self._scanner.fields + self._block)
+        capacity = min(max(fitting, 1), size)
+        records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
+        self._builder.begin(capacity)
+        skipped_records = self._doomed(capacity)
+        has_keys = np.empty((self._scanner.fields, capacity), bool) if self._notes_keys else None
+        while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
+            room = min(self._block, capacity - count)
+            scratch = int(cursor[s.SCRATCH])
+            if found := self._scanner.scan(window, stop, cursor, self._spans, records, count, room):
+                unescaped = scratch, int(cursor[s.SCRATCH])
+                if self._header:
+                    self._mark_headers(window, records[:, count : count + found])
+                if has_keys is not None:
+                    has_keys[:, count : count + found] = self._spans[:, :found] != 0
+                if skipped_records is not None:
+                    records[s.FAULT, count : count + found] |= skipped_records[count : count + found]
+                self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
+                count += found
+        batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
+        if batch and has_keys is not None:
+            first_seq = extent.records
+            batch.has_keys = lambda seqs: has_keys[:, seqs - first_seq]
+        extent.records += count
+        extent.lines += int(cursor[s.LINES])
+        extent.skipped_lines += int(cursor[s.SKIPPED])
+        extent.multiline += int(cursor[s.MULTILINE])
+        return batch
+
+    def _mark_headers(self, window: Window, records: Int64s) -> None:
+        lengths = records[s.BODY_END] - records[s.START]
+        for header in (self._header, codecs.BOM_UTF8 + self._header):
+            alike = np.flatnonzero(lengths == len(header))
+            for place, byte in enumerate(header):
+                if not len(alike := alike[window.buffer[records[s.START, alike] + place] == byte]):
+                    break
+            records[s.FAULT, alike] = Fault.BAD_RECORD
+
+    def _doomed(self, capacity: int) -> Int64s | None:
+        """Marked as faulty before they are converted, these are dropped while their block is still in the cache."""
+        if self._read_spec.skipped_records is None:
+            return None
+        ahead, marks = self._read_spec.skipped_records - self.extent.records, np.zeros(capacity, np.int64)
+        marks[ahead[(ahead >= 0) & (ahead < capacity)]] = _LEFT_OUT
+        return marks
+
+    def _to_batch(self, window: Window, records: Int64s, first_seq: int, first_line: int) -> Batch:
+        def origin(seqs: Int64s) -> list[pa.Array]:
+            start, body_end, end, line = records[: s.LINE + 1, seqs - first_seq]
+            body = gather(window.buffer, start | body_end - start << 32, pa.binary())
+            ending = gather(window.buffer, body_end | end - body_end << 32, pa.binary())
+            return [*map(pa.array, (seqs, line + first_line, start + window.offset, body_end - start)), body, ending]
+
+        reach = first_seq + records.shape[1]
+        rows = table_of(self._builder.finish(window.buffer), self._columns, self._builder.rows)
+        if len(rows) == records.shape[1]:
+            return Batch(rows, np.arange(first_seq, first_seq + len(rows)), origin, [], reach)
+        bad = np.flatnonzero(records[s.FAULT] & ~_LEFT_OUT)
+        faults, columns, spans, details = records[s.FAULT :, bad]
+        readable = (columns >= 0) & (faults != Fault.BAD_ENCODING)
+        readable[readable] = [self._columns[index].type.kind != "VARBINARY" for index in columns[readable].tolist()]
+        validity = pa.array(readable).buffers()[1]
+        values = gather(window.buffer, np.where(readable, spans, 0), pa.string(), validity)
+        culprits = np.where(columns >= 0, columns, ~details)
+        rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
+        return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects] * bool(len(bad)), reach)
+
+    def _finish(self, batch: Batch) -> Batch:
+        """The converters have left nested values as their text, and times without an offset on the wall clock."""
+        rough, converted = [column.chunk(0) for column in batch.rows.columns], list[Conformed]()
+        for values, column, as_json, is_local in zip(rough, self._columns, self._as_json, self._is_local, strict=True):
+            if is_local:
+                converted.append(from_local_times(values, str(self._read_spec.parse_options.timezone)))
+            else:
+                read_spec = self._read_spec.within(column.name)
+                converted.append(from_json(values, column.type, read_spec) if as_json else (values, None))
+
+        def show(index: int, rows: pa.Array) -> pa.Array:
+            values = rough[index].take(rows)
+            return to_text(
+                pc.shift_right(values.view(pa.int64()), 1).view(pa.timestamp("us"))
+                if self._is_local[index]
+                else values,
+                for_display=True,
+            )
+
+        return fill(batch, self._columns, converted, show)
+
+    def _reject_oversized(self) -> Batch:
+        extent, content = self.extent, self._content
+        start = extent.end
+        fault, body_end, end = self._scanner.follow(content, start)
+        kept = body_end - start if fault == Fault.BAD_QUOTE else _KEPT_OF_OVERSIZED
+        body, lines, previous = read_at(content, start, kept), 1, b""
+        for block in blocks(content, start, body_end):
+            self._checksum.update(block)
+            pairs = block.count(b"\r\n") + (previous + block[:1] == b"\r\n")
+            lines, previous = lines + block.count(b"\n") + block.count(b"\r") - pairs, block[-1:]
+        ending = read_at(content, body_end, end - body_end)
+        self._checksum.update(ending)
+        origin = [pa.array([value]) for value in (extent.records, extent.lines, start, body_end - start, body, ending)]
+        nothing = pa.nulls(1, pa.string())
+        reject = make_rejects(origin, np.array([fault]), np.array([-1]), nothing, (), self._explain)
+        extent.end, extent.records, extent.lines = end, extent.records + 1, extent.lines + lines
+        extent.multiline += lines > 1
+        rows = arrow_schema(self._columns).empty_table()
+        return Batch(rows, np.empty(0, np.int64), lambda _: origin, [reject], extent.records)
+
+    def _explain(self, fault: Fault, detail: int) -> str:
+        if fault == Fault.RECORD_TOO_LONG:
+            return f"The record is longer than {format_size(s.MAX_RECORD_BYTES)}"
+        if fault == Fault.BAD_RECORD and self._header:
+            return "The line repeats the header"
+        return self._scanner.explain(fault, detail)

@@ -1,0 +1,98 @@
+"""What the writers of text formats share."""
+
+import codecs
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.errors import DataMismatch
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.shapes import plain, value_bytes
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.parse_options import TEXT_FORMATS, ParseOptions
+
+_ROWS_AT_ONCE = 1 << 15
+
+
+def open_output(path: str, codec: str) -> pa.NativeFile:
+    return pa.output_stream(path, compression=None if codec == "none" else codec)
+
+
+def write_lines(
+    path: str, tables: Iterable[pa.Table], table: Table, header: bytes, lines: Callable[[pa.RecordBatch], pa.Array]
+) -> None:
+    with open_output(path, table.codec) as output:
+        write = transcoding(
+            output.write, table.parse_options.encoding if table.parse_options.format in TEXT_FORMATS else None
+        )
+        write(b"\n" * table.parse_options.skip + header)
+        for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
+            write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n"))[0].data)
+
+
+def transcoding(write: Callable[[Any], Any], encoding: str | None, errors: str = "strict") -> Callable[[Any], Any]:
+    """A function that takes UTF-8 in any pieces, and writes it in the encoding."""
+    if encoding is None:
+        return write
+    decoder, encoder = (
+        codecs.getincrementaldecoder("utf-8")("surrogatepass"),
+        codecs.getincrementalencoder(encoding)(errors),
+    )
+
+    def write_encoded(data: Any) -> None:
+        try:
+            write(encoder.encode(decoder.decode(bytes(data))))
+        except UnicodeError as error:
+            cannot_write(f"text in {encoding}", str(error))
+
+    return write_encoded
+
+
+def as_field(values: pa.Array, parse_options: ParseOptions) -> pa.Array:
+    """Values as the bytes that the converters read back to them."""
+    values = plain(values)
+    if pa.types.is_decimal(values.type) or pa.types.is_floating(values.type):
+        is_narrow = pa.types.is_decimal128(values.type) and values.type.precision <= 18
+        text = _narrow_decimals(values) if is_narrow else to_text(values)
+        if parse_options.decimal_separator == ",":
+            text = pc.replace_substring(text, ".", ",")
+        elif parse_options.delimiter == ";":  # where 1.234 could be taken for a thousand and more
+            text = pc.replace_substring_regex(text, r"^(-?[1-9]\d{0,2}\.\d{3})$", r"\10")
+        return text.view(pa.binary())
+    if pa.types.is_timestamp(values.type):
+        return pc.replace_substring(to_text(values), "T", " ").view(pa.binary())
+    return values if pa.types.is_binary(values.type) else to_text(values).view(pa.binary())
+
+
+def _narrow_decimals(values: pa.Array) -> pa.Array:
+    """What `to_text` gives, in a third of the time. Each value must fit its type."""
+    from bulkfence.kernels.numbers import LONGEST_SPELLED, spell_decimals  # the driver imports this module too
+
+    words = np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :][: 2 * len(values) : 2].copy()
+    offsets, data = np.empty(len(values) + 1, np.int32), np.empty(LONGEST_SPELLED * len(values), np.uint8)
+    spell_decimals(words, values.type.scale, offsets, data)
+
+    text = pa.Array.from_buffers(pa.string(), len(values), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
+    return pc.if_else(values.is_valid(), text, None) if values.null_count else text
+
+
+def field_names(table: Table) -> list[str]:
+    renamed = {column.lower(): source for source, column in table.parse_options.map.items()}
+    return [renamed.get(column.name.lower(), column.name) for column in table.stored_columns]
+
+
+def require_none(mask: pa.Array, values: pa.Array, column: Column, reason: str) -> None:
+    """A value that would not read back as itself fails the write."""
+    if mask.true_count:
+        value = values[pc.index(mask, True).as_py()].as_py()
+        cannot_write(
+            f"column {column.name}: {value[:60].decode(errors='replace') if isinstance(value, bytes) else value!r}",
+            reason,
+        )
+
+
+def cannot_write(what: str, reason: str) -> NoReturn:
+    raise DataMismatch(f"Cannot write {what}, because {reason}.")

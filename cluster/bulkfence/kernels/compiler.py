@@ -1,0 +1,33 @@
+"""How kernels are compiled.
+
+Kernels allocate nothing, so Numba's reference counting is off: it would cost two atomic operations
+for each array in each call.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numba
+
+from bulkfence.kernels.cache import cache_folder
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True}
+
+numba.config.CACHE_DIR = str(cache_folder())
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point that Python calls."""
+    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+
+
+def routine(function: _Function) -> _Function:
+    """A function that only kernels call."""
+    return cast(_Function, numba.njit(**_INTERNAL)(function))
+
+
+def inlined(function: _Function) -> _Function:
+    """A routine of the hot path."""
+    return cast(_Function, numba.njit(forceinline=True, **_INTERNAL)(function))

@@ -1,0 +1,148 @@
+"""Stopping and aborting loads, and deleting what they no longer need."""
+
+import errno
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home, age_of
+from bulkfence.ledger.journal import Journal, Superseded, request_stop
+from bulkfence.ledger.loads import LoadFolder, load_folders
+from bulkfence.ledger.records import Entry, Manifest, Plan, Report
+from bulkfence.load import unfinished
+from bulkfence.load.outcome import committed_report, is_same_table, settle
+from bulkfence.load.report.status import ENDED, last_entry, report_of, status
+from bulkfence.storage import FileInfo
+from bulkfence.targets import open_target
+from bulkfence.targets.ownership import is_ours
+
+_NEVER_BEGUN_AFTER = timedelta(days=7)
+"""An INSERT has no journal while its query runs."""
+_SHOWN_FILES = ("/input.bad", "/sql.bad", "/load.log")
+
+
+@dataclass
+class Cleaned:
+    files: int = 0
+    bytes: int = 0
+
+
+def stop(folder: LoadFolder) -> Report:
+    _, entry = last_entry(folder)
+    if entry.state == "running":
+        request_stop(folder, entry)
+    return status(folder, wait=True)
+
+
+def abort(folder: LoadFolder) -> Report:
+    while True:
+        last = last_entry(folder)
+        report = report_of(folder, last[1])
+        if last[1].state in ENDED:
+            break
+        with suppress(Superseded):
+            report = _give_up(folder, last, report)
+            break
+    if report.state not in ("aborted", "checked"):
+        raise Refused(f"Load {folder.load_id} is {report.state}, so there is nothing to abort.")
+    return report
+
+
+def _give_up(folder: LoadFolder, last: tuple[int, Entry], report: Report) -> Report:
+    plan = folder.plan(last[1].generation)
+    try:
+        journal = Journal.claim(folder, last)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        # This much is safe without owning the load: a driver that misses these files starts over.
+        folder.home.store.delete_folder(folder.work(plan.generation))
+        journal = Journal.claim(folder, last)
+    committed = None
+    if _has_table(folder.home, plan):
+        target = open_target(folder.home, plan.table)
+        committed = settle(journal, target, plan)
+        with suppress(Error, OSError):  # if the table cannot be asked, the sweep leaves its files alone
+            committed = committed or committed_report(folder, target.snapshot().history(), plan)
+    report = committed or replace(report, state="aborted", bad_files=[], log=None, error=None, in_doubt=False)
+    end(journal, plan, report)
+    return report
+
+
+def _has_table(home: Home, plan: Plan) -> bool:
+    """A table that was dropped keeps its data if it had a LOCATION, and the load may be part of it."""
+    return bool(plan.table.location) or is_same_table(Catalog(home), plan)
+
+
+def end(journal: Journal, plan: Plan, report: Report) -> None:
+    """Close the journal for good."""
+    journal.append(state=report.state, report=report, committing=None)
+    unfinished.unmark(journal.folder.home, plan)
+    with suppress(Error, OSError):  # `clean` tries again, and says what is wrong
+        sweep(journal.folder, journal.entry, plan)
+
+
+def clean(home: Home) -> Cleaned:
+    """Touches only loads that have ended, since any other may still name a file in a commit."""
+    cleaned = Cleaned()
+    for folder in load_folders(home):
+        last = folder.last_entry()
+        removed: list[FileInfo] = []
+        if last and last[1].state in ENDED:
+            plan = folder.plan(last[1].generation)
+            unfinished.unmark(home, plan)
+            removed = sweep(folder, last[1], plan)
+        elif last is None and (age := age_of(folder.load_id)) and age > _NEVER_BEGUN_AFTER:
+            removed = _delete_all_but(home, folder.staged_rows, set())
+            home.store.delete_empty_folders(folder.url)
+        cleaned.files += len(removed)
+        cleaned.bytes += sum(file.size for file in removed)
+    return cleaned
+
+
+def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
+    """Delete what an ended load's attempts left. Only the generations that its journal names are touched."""
+    home, generations = folder.home, (*entry.earlier_generations, entry.generation)
+    manifest = folder.manifest(entry.report.manifest) if entry.report and entry.report.manifest else None
+    error_files = {f"{folder.url}/{file.url}" for file in manifest.error_files.values()} if manifest else set()
+    deleted = _delete_all_but(home, folder.staged_rows, set())
+    for generation in generations:
+        deleted += _delete_all_but(home, folder.work(generation), set())
+        deleted += _delete_all_but(home, f"{folder.url}/errors/{generation}", error_files)
+    if entry.state == "aborted":
+        shown = [file for file in home.store.walk(folder.url, hidden=True) if file.url.endswith(_SHOWN_FILES)]
+        home.store.delete(file.url for file in shown)
+        home.store.delete_empty_folders(folder.url)
+        deleted += shown
+    for generation in generations:
+        deleted += _sweep_data(home, plan, generation, manifest)
+    return deleted
+
+
+def _sweep_data(home: Home, plan: Plan, generation: str, manifest: Manifest | None) -> list[FileInfo]:
+    target = open_target(home, plan.table)
+    data = target.data_folder(generation)
+    store = home.storage.at(data)
+    committed = manifest if manifest and manifest.generation == generation else None
+    kept = {f"{data}/{file.path}" for file in committed.data_files} if committed else set()
+    written = (file for file in store.walk(data, hidden=True) if is_ours(file.url))
+    unused = [file for file in written if file.url not in kept]
+    # The journal knows only what this home did. A copy of the home may have committed these very files.
+    if unused and not committed and _has_table(home, plan) and target.snapshot().history().find(generation):
+        return []
+    store.delete(file.url for file in unused)
+    if unused or not committed:
+        store.delete_empty_folders(data)
+    return unused
+
+
+def _delete_all_but(home: Home, folder: str, kept: set[str]) -> list[FileInfo]:
+    store = home.storage.at(folder)
+    unused = [file for file in store.walk(folder, hidden=True) if file.url not in kept]
+    store.delete(file.url for file in unused)
+    store.delete_empty_folders(folder)
+    return unused

@@ -1,0 +1,90 @@
+"""Job files: a load's sources, table, options and DML groups, in YAML."""
+
+import os
+from typing import Annotated, Any, Literal
+
+from msgspec.structs import replace
+from pydantic import BaseModel, ConfigDict, Field
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.load.job.options import AS_LIST, LoadOptions, Path, listed
+from bulkfence.sizes import MIB
+from bulkfence.tables.definition import Column
+from bulkfence.tables.dml_group import Group
+
+MAX_JOB_BYTES = MIB
+
+
+class JobGroup(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+    when: str | None = Field(default=None, description="A condition on the fields. Default: every record.")
+    statements: Annotated[list[str], AS_LIST] = Field(
+        default=[], description="INSERT, UPDATE and DELETE statements over :fields. With none, records are ignored."
+    )
+    insert_for_missing_update: bool = Field(default=False, description="Run statement 2 only where 1 finds no row.")
+    missing_rows: Literal["mark", "ignore"] = Field(default="mark", description="When a statement finds no row.")
+    duplicate_rows: Literal["mark", "ignore"] = Field(default="mark", description="When an INSERT finds its key taken.")
+
+
+class Job(LoadOptions):
+    """A bulkfence load."""
+
+    sources: Annotated[list[Path], AS_LIST] = Field(description="Files, folders or globs.")
+    into: str = Field(description="The table to load.")
+    fields: str | None = Field(
+        default=None, description="The source's layout, where it is not the table's: a INT, b VARCHAR."
+    )
+    groups: list[JobGroup] = Field(default=[], description="A record goes to the first group whose `when` holds.")
+
+    def spec(self) -> LoadSpec:
+        if self.groups and self.mode not in (None, "replace"):
+            raise Refused(f"The mode {self.mode} is shorthand for a group, so it cannot be given with groups.")
+        groups = tuple(Group(**{**each.model_dump(), "statements": tuple(each.statements)}) for each in self.groups)
+        return replace(super().spec(), fields=_fields(self.fields) if self.fields else (), groups=groups)
+
+
+def _fields(text: str) -> tuple[Column, ...]:
+    from bulkfence.tables.ddl import columns_from  # only such a job needs sqlglot
+
+    return columns_from(text, "fields")
+
+
+def read_job(text: str, path: str) -> dict[str, Any]:
+    """Its relative paths start from its own folder."""
+    import yaml
+
+    if len(text) > MAX_JOB_BYTES:
+        raise Refused(f"{path} is over 1 MiB, which no job file needs.")
+
+    class Loader(yaml.BaseLoader):
+        """Leaves every value text. YAML's own typing would make the key `null` None, and the marker NO false."""
+
+        def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+            keys = [str(key.value) for key, _ in node.value]
+            if twice := next((key for index, key in enumerate(keys) if key in keys[:index]), None):
+                raise Refused(f"{path}: the key {twice} is given twice.")
+            return {
+                str(key).replace("-", "_") if node is root else key: value
+                for key, value in super().construct_mapping(node, deep).items()
+            }
+
+    try:
+        loader = Loader(text)
+        root = loader.get_single_node()
+        values = loader.construct_document(root) if root else None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise Refused(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise Refused(f"{path} must hold keys and values, such as sources: and into:.")
+
+    def placed(value: Any) -> Any:
+        is_relative = isinstance(value, str) and "://" not in value and not value.startswith("~") and value != "-"
+        return os.path.join(os.path.dirname(path), value) if is_relative else value
+
+    return values | {
+        key: [placed(each) for each in listed(value)] if key == "sources" else placed(value)
+        for key, value in values.items()
+        if key in ("sources", "ddl")
+    }

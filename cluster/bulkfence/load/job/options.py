@@ -1,0 +1,249 @@
+"""A load's options: the one definition behind flags, job file keys and keywords."""
+
+import codecs
+import os
+import re
+from typing import Annotated, Any, Literal, TypeVar, get_args
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, field_validator
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.records import LoadSpec, Mode
+from bulkfence.load.job.limit import RejectLimit
+from bulkfence.sizes import parse_size
+from bulkfence.storage.paths import as_url
+from bulkfence.tables.parse_options import FORMATS, ParseOptions
+from bulkfence.tables.spelling import from_format
+
+_NAMED_CHARACTERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "none": ""}
+
+
+_FORMAT_ALIASES = {
+    "tsv": "csv",
+    "textfile": "csv",
+    "json": "jsonl",
+    "jsonfile": "jsonl",
+    "ndjson": "jsonl",
+    "parquetfile": "parquet",
+}
+
+
+def _character(value: Any) -> Any:
+    return _NAMED_CHARACTERS.get(value.lower(), value) if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _pairs(value: Any) -> Any:
+    if isinstance(value, dict):
+        return value
+    pairs = [str(each).rpartition("=") for each in listed(value)]
+    if not all(source and column for source, _, column in pairs):
+        raise ValueError("give NAME=VALUE")
+    return {source: column for source, _, column in pairs}
+
+
+def _settings(value: Any) -> Any:
+    return value if isinstance(value, dict) else dict(str(each).partition("=")[::2] for each in listed(value))
+
+
+def _positions(value: Any) -> Any:
+    typed = (
+        value if isinstance(value, dict) else _pairs([part for each in listed(value) for part in str(each).split(",")])
+    )
+    places = {}
+    for name, place in typed.items():
+        first, _, last = str(place).partition("-")
+        places[name.strip()] = place if isinstance(place, list | tuple) else (first.strip(), (last or first).strip())
+    return places
+
+
+AS_LIST = BeforeValidator(listed, json_schema_input_type=str | list[str])
+Amount = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
+Character = Annotated[str, BeforeValidator(_character)]
+Path = Annotated[
+    str, BeforeValidator(lambda value: as_url(os.fspath(value)) if isinstance(value, str | os.PathLike) else value)
+]
+
+
+class ReadOptions(BaseModel):
+    """How files are read. An external table's TBLPROPERTIES are these too."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    format: str | None = Field(
+        default=None, description=f"{', '.join(FORMATS)}, or a SerDe as module:Class. Default: by suffix, else csv."
+    )
+    delimiter: Character | None = Field(
+        default=None, description="Between fields. Default: found from the column names."
+    )
+    quote: Character = Field(default='"', description="The quote character, or `none`.")
+    escape: Character = Field(default="", description="Makes the quote or delimiter after it plain text.")
+    header: bool | None = Field(default=None, description="Whether a line names the columns. Default: found out.")
+    skip: int = Field(default=0, ge=0, description="Lines to drop at the start of each file.")
+    single_line: bool = Field(default=False, description="Forbid line breaks inside quotes.")
+    pad: bool = Field(default=False, description="Fill a short record's missing fields with NULL.")
+    null: Annotated[list[str], AS_LIST] = Field(
+        default=[], description="A text that means NULL, in text columns too unless it is quoted. Can be repeated."
+    )
+    encoding: str | None = Field(default=None, description="Such as cp1252 or utf-16. Default: UTF-8. Never detected.")
+    date_format: str | None = Field(default=None, description="Such as %d/%m/%Y. Default: found from the values.")
+    timestamp_format: str | None = Field(default=None, description="The same for timestamps. Default: --date-format.")
+    timezone: str | None = Field(default=None, description="Of a TIMESTAMPTZ without an offset. Default: UTC.")
+    decimal_separator: Annotated[Literal[".", ","] | None, BeforeValidator(_character)] = Field(
+        default=None, description="A point or a comma. Default: found from the values."
+    )
+    round: bool = Field(default=False, description="Round extra digits half away from zero, instead of rejecting.")
+    map: Annotated[dict[str, str], BeforeValidator(_pairs)] = Field(
+        default={}, description="SOURCE=COLUMN: the field that fills a column. Can be repeated."
+    )
+
+    positions: Annotated[dict[str, tuple[int, int]], BeforeValidator(_positions, str | dict[str, Any])] = Field(
+        default={}, description="For fixed-width text, each field's characters, as in id=1-6,name=7-26."
+    )
+    serde_option: Annotated[dict[str, str], BeforeValidator(_settings)] = Field(
+        default={}, description="KEY=VALUE for a SerDe's options. Can be repeated."
+    )
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str | None) -> str | None:
+        try:
+            "".encode(name or "utf-8")
+        except LookupError:
+            raise ValueError("give the name of a text encoding, such as cp1252") from None
+        known = codecs.lookup(name or "utf-8").name
+        return None if known in ("utf-8", "utf-8-sig") else known
+
+    @field_validator("date_format", "timestamp_format")
+    @classmethod
+    def _readable_format(cls, text: str | None) -> str | None:
+        if text:
+            from_format(text)
+        return text
+
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        try:
+            return None if name is None or name.upper() == "UTC" else ZoneInfo(name).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError("give a zone's name, such as Europe/Berlin") from None
+
+    @field_validator("format")
+    @classmethod
+    def _known_format(cls, value: str | None) -> str | None:
+        if value is None or re.fullmatch(r"(\w+\.)*\w+:\w+", value):
+            return value
+        name = _FORMAT_ALIASES.get(value.lower(), value.lower())
+        if name not in FORMATS:
+            raise ValueError(f"give {', '.join(FORMATS)}, or a SerDe as module:Class")
+        return name
+
+    @field_validator("positions")
+    @classmethod
+    def _in_order(cls, places: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+        if not all(0 < first <= last < 1 << 24 for first, last in places.values()):
+            raise ValueError("a field's first character is from 1, and not after its last")
+        return places
+
+    @field_validator("quote", "escape")
+    @classmethod
+    def _one_byte(cls, value: str) -> str:
+        if len(value.encode()) > 1 or value in ("\r", "\n"):
+            raise ValueError("give one ASCII character, or none")
+        return value
+
+    @field_validator("delimiter")
+    @classmethod
+    def _within_a_line(cls, value: str | None) -> str | None:
+        if value is not None and (not 0 < len(value.encode()) <= 16 or "\n" in value or "\r" in value):
+            raise ValueError("give 1 to 16 bytes without a line break")
+        return value
+
+    @field_validator("null")
+    @classmethod
+    def _short(cls, markers: list[str]) -> list[str]:
+        if any(len(marker.encode()) > 255 for marker in markers):
+            raise ValueError("a marker has at most 255 bytes")
+        return markers
+
+    def parse_options(self) -> ParseOptions:
+        if self.delimiter and any(each and each in self.delimiter for each in (self.quote, self.escape)):
+            raise Refused("The delimiter cannot hold the quote or the escape character.")
+        values = {
+            name: getattr(self, name) for name in ParseOptions.__struct_fields__ if name in type(self).model_fields
+        }
+        return ParseOptions(**{**values, "null": tuple(self.null), "serde_options": self.serde_option})
+
+
+class LoadOptions(ReadOptions):
+    ddl: Path | None = Field(default=None, description="A file of SQL that creates the table, run if it is missing.")
+    infer: bool = Field(default=False, description="Create the table from the data if it is missing.")
+    mode: Mode | None = Field(default=None, description="insert (default), upsert, update, delete or replace.")
+    replace_where: str | None = Field(default=None, description="Replace only the rows that meet this condition.")
+    order_by: str | None = Field(
+        default=None, description="Apply records in this column's order, and ignore one older than the stored row."
+    )
+    absent: Literal["keep", "null"] | None = Field(
+        default=None, description="In an upsert or update from JSON, what a key that a record lacks does: keep or null."
+    )
+    load_id: str | None = Field(
+        default=None, description="Your own name for the load. Using it again resumes or skips."
+    )
+    allow_missing: bool = Field(default=False, description="Fill columns that the source lacks with NULL.")
+    max_rejects: Amount | None = Field(
+        default=None,
+        description="N, P% or unlimited. Default: fail if all records, or over 10 and over 5%, are rejected.",
+    )
+    split_size: Amount | None = Field(default=None, description="Source bytes between recovery points, such as 64MiB.")
+    dry_run: bool = Field(default=False, description="Do everything but the commit.")
+    force: bool = Field(default=False, description="Load files that the table already has, or replace with nothing.")
+    allow_changed: bool = Field(default=False, description="Load a file again if its bytes have changed.")
+
+    def spec(self) -> LoadSpec:
+        RejectLimit(self.max_rejects)
+        mode = self.mode or ("replace" if self.replace_where else "insert")
+        if self.replace_where and mode != "replace":
+            raise Refused(f"replace_where goes with the mode replace, not {mode}.")
+        if self.absent and mode not in ("upsert", "update"):
+            raise Refused(f"absent goes with the modes upsert and update, not {mode}.")
+        return LoadSpec(
+            parse_options=self.parse_options(),
+            mode=mode,
+            allow_missing=self.allow_missing,
+            force=self.force,
+            allow_changed=self.allow_changed,
+            dry_run=self.dry_run,
+            replace_where=self.replace_where,
+            order_by=self.order_by,
+            absent=self.absent,
+            allow_missing_keys=self.infer,
+        )
+
+    def split_bytes(self) -> int | None:
+        return parse_size(self.split_size, "split_size") if self.split_size else None
+
+
+_Options = TypeVar("_Options", bound=BaseModel)
+
+
+def validated(model: type[_Options], values: dict[str, Any], where: str = "") -> _Options:
+    try:
+        return model(**{name: value for name, value in values.items() if value is not None})
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(str(part + 1 if isinstance(part, int) else part) for part in first["loc"])
+        if first["type"] == "missing":
+            raise Refused(f"{where}{key} is missing.") from None
+        if first["type"] == "extra_forbidden":
+            for part in first["loc"][:-1]:
+                model = get_args(model.model_fields[part].annotation)[0] if isinstance(part, str) else model
+            raise Refused(
+                f"{where}There is no option {key}. The options are {', '.join(model.model_fields)}."
+            ) from None
+        problem = first["msg"].removeprefix("Value error, ")
+        raise Refused(f"{where}{key} cannot be {first['input']!r}: {problem[0].lower()}{problem[1:]}.") from None

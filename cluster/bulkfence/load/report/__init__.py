@@ -1,0 +1,1 @@
+"""What a load did: its counts, its rejects and its status."""

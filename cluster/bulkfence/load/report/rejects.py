@@ -1,0 +1,63 @@
+"""Publishes a load's rejects: its bad files, error table files and log."""
+
+import re
+
+from bulkfence.engines.client import EngineClient
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import BadFiles, Plan, Report
+from bulkfence.load.plan.chain import Chain
+from bulkfence.load.report.hints import hint_for
+from bulkfence.storage import FileInfo
+from bulkfence.work.rejects.publish_rejects import LOGGED_REJECTS, PublishRejects, StagedRejects
+
+
+def rejects_folder(folder: LoadFolder, plan: Plan) -> str:
+    return f"{folder.work(plan.generation)}/rejects"
+
+
+def publish_rejects(
+    engines: EngineClient, folder: LoadFolder, plan: Plan, chain: Chain, report: Report
+) -> dict[int, FileInfo]:
+    """Fills in the report's bad files, causes and log, and returns the error tables' files."""
+    requests = [request for table in (1, 2) if (request := _request(table, folder, plan, chain))]
+    bad_files: dict[int, BadFiles] = {}
+    error_files, log = {}, []
+    for request, published in zip(requests, engines.call_all(requests), strict=True):
+        assert published.error_file is not None
+        error_files[request.error_table] = published.error_file
+        for number, url in published.bad_files.items():
+            entry = bad_files.setdefault(number, BadFiles(plan.sources[number].file.url))
+            setattr(entry, "input_bad" if request.error_table == 1 else "sql_bad", url)
+        report.causes = [*report.causes, *published.causes.values()]
+        log += published.log
+    report.causes = sorted(report.causes, key=lambda cause: -cause.count)
+    report.hint = hint_for(report.causes)
+    report.bad_files = [bad_files[number] for number in sorted(bad_files)]
+    if log:
+        report.log = f"{folder.url}/load.log"
+        heading = f"Load {plan.load_id}: the first {LOGGED_REJECTS} rejects of each phase, and the last."
+        folder.home.store.write(report.log, "\n".join([heading, *log, ""]).encode())
+        shown = [url for files in report.bad_files for url in (files.input_bad, files.sql_bad) if url]
+        folder.keep_private([report.log, *shown, *(f"{folder.url}/{file.url}" for file in error_files.values())])
+    return error_files
+
+
+def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> PublishRejects | None:
+    staged, numbers = [], set()
+    for point, bases in chain.points():
+        faulty = {each.source for each in point.pieces if (each.input_rejected, each.rejected)[error_table - 1]}
+        if faulty:
+            numbers |= faulty
+            staged += [StagedRejects(f"{rejects_folder(folder, plan)}/{name}", bases) for name in point.reject_files]
+    if not staged:
+        return None
+    sources = {number: plan.sources[number] for number in numbers}
+    bad_folders = {number: bad_folder(folder, plan, number) for number in numbers}
+    return PublishRejects(error_table, plan.load_id, plan.generation, folder.url, sources, bad_folders, staged)
+
+
+def bad_folder(folder: LoadFolder, plan: Plan, number: int) -> str:
+    if len(plan.sources) == 1:
+        return folder.url
+    name = re.sub(r"[^\w.-]+", "_", plan.sources[number].file.url.rpartition("/")[2])[:60]
+    return f"{folder.url}/{number + 1}-{name}"

@@ -1,0 +1,73 @@
+"""What became of a load. None of this needs Ray."""
+
+import time
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.journal import owner_is_alive
+from bulkfence.ledger.loads import LoadFolder, load_folders
+from bulkfence.ledger.records import Entry, Report
+from bulkfence.load.outcome import committed_report, is_same_table
+from bulkfence.load.report.tally import Tally
+from bulkfence.targets import open_target
+
+ENDED = ("committed", "skipped", "checked", "aborted")
+_WAIT_SECONDS = 0.2
+
+
+def last_entry(folder: LoadFolder) -> tuple[int, Entry]:
+    if last := folder.last_entry():
+        return last
+    raise Refused(f"There is no load {folder.load_id} in {folder.home.url}.")
+
+
+def report_of(folder: LoadFolder, entry: Entry) -> Report:
+    if entry.report and entry.state in ENDED:
+        return entry.report
+    is_running = entry.state == "running" and owner_is_alive(folder, entry)
+    plan = folder.plan(entry.generation)
+    in_doubt = False
+    if entry.committing is not None and not is_running and is_same_table(Catalog(folder.home), plan):
+        try:
+            snapshot = open_target(folder.home, plan.table).snapshot()
+            if report := committed_report(folder, snapshot.history(), plan):
+                return report
+            in_doubt = snapshot.version < entry.committing  # a request that is on its way could still write it
+        except (Error, OSError):
+            in_doubt = True
+    if entry.report:
+        return replace(entry.report, in_doubt=in_doubt)
+    report = Tally(plan, [point for point in folder.points(plan.generation) if not point.verdicts]).report(
+        "running", entry.resumed_bytes
+    )
+    if is_running:
+        return report
+    # Its driver may have finished and gone since the entry was read.
+    _, latest = last_entry(folder)
+    return (
+        replace(report, state="interrupted", seconds=0, in_doubt=in_doubt)
+        if latest == entry
+        else report_of(folder, latest)
+    )
+
+
+def status(folder: LoadFolder, wait: bool = False) -> Report:
+    while True:
+        _, entry = last_entry(folder)
+        if not (wait and entry.state == "running" and owner_is_alive(folder, entry)):
+            report = report_of(folder, entry)
+            if not (wait and report.state == "running"):
+                return report
+        time.sleep(_WAIT_SECONDS)
+
+
+def all_reports(home: Home) -> list[Report]:
+    def read(folder: LoadFolder) -> Report | None:
+        last = folder.last_entry()
+        return report_of(folder, last[1]) if last else None
+
+    reports = filter(None, home.each(read, load_folders(home)))
+    return sorted(reports, key=lambda report: report.started_at, reverse=True)

@@ -1,0 +1,98 @@
+"""A load's report, added up from the recovery points that count."""
+
+from collections import Counter
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from bulkfence.formats.source import MOST_LEFT_OUT
+from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed, State
+from bulkfence.load.job.limit import HOPELESS_GOOD, HOPELESS_RECORDS
+from bulkfence.load.plan.chain import Chain
+
+
+class Tally:
+    def __init__(self, plan: Plan, points: list[RecoveryPoint]) -> None:
+        self.chain = Chain(plan.sources, plan.split_size, plan.split_files)
+        self._plan = plan
+        self._partitions: dict[int, PartitionStats] = {}
+        self._done = [0] * len(plan.sources)
+        urls = {source.file.url for source in plan.sources}
+        self._report = Report(
+            plan.load_id,
+            plan.table.name,
+            "running",
+            plan.location,
+            plan.started,
+            source_bytes=sum(source.file.size for source in plan.sources),
+            title_lines=sum(source.title_lines for source in plan.sources),
+            left_out_fields=list(dict.fromkeys(name for each in plan.sources for name in each.layout.left_out)),
+            spellings=_spellings_used(plan),
+            resubmits=plan.spec.resubmits,
+            skipped_sources=[file.url for file in plan.files if file.url not in urls],
+        )
+        self._report.skipped_lines = self._report.title_lines
+        for point in points:
+            self.add(point)
+
+    def add(self, point: RecoveryPoint) -> None:
+        report = self._report
+        for counted in self.chain.add(point):
+            stats = self._partitions.setdefault(counted.pno, PartitionStats(counted.pno))
+            stats.dist_wait_ms += round(counted.waits.engine * 1000)
+            stats.prepare_wait_ms += round(counted.waits.prepare * 1000)
+            stats.execute_wait_ms += round(counted.waits.execute * 1000)
+            requested = sum(piece.extent.records - piece.input_rejected for piece in counted.pieces)
+            rejected = sum(piece.rejected for piece in counted.pieces)
+            ignored = sum(piece.ignored for piece in counted.pieces)
+            for counts in (stats, report):
+                counts.requested += requested
+                counts.applied += requested
+                counts.rejected += rejected
+                counts.ignored += ignored
+                counts.affected += requested - rejected - ignored
+            for piece in counted.pieces:
+                extent, size = piece.extent, self._plan.sources[piece.source].file.size
+                done = size if extent.is_last else min(extent.stored_end, size)
+                report.done_bytes += done - self._done[piece.source]
+                self._done[piece.source] = done
+                report.read += extent.records
+                report.input_rejected += piece.input_rejected
+                report.skipped_lines += extent.skipped_lines
+                report.multiline_records += extent.multiline
+                if extent.left_out:
+                    names = dict.fromkeys([*report.left_out_fields, *extent.left_out])
+                    report.left_out_fields = list(names)[: max(MOST_LEFT_OUT, len(report.left_out_fields))]
+
+    def report(self, state: State, resumed_bytes: int) -> Report:
+        return replace(
+            self._report,
+            state=state,
+            resumed_bytes=resumed_bytes,
+            partitions=[replace(self._partitions[pno]) for pno in sorted(self._partitions)],
+            seconds=round((datetime.now(UTC) - self._plan.started).total_seconds(), 3),
+        )
+
+    def is_hopeless(self) -> bool | None:
+        """None until enough of the load's first records have been read."""
+        read = good = 0
+        for point, _ in self.chain.points(unbroken=True):
+            for piece in point.pieces:
+                good += sum(read + seq < HOPELESS_RECORDS for seq in piece.first_good)
+                read += piece.extent.records
+                if good >= HOPELESS_GOOD or read >= HOPELESS_RECORDS:
+                    return good < HOPELESS_GOOD
+        return None
+
+
+def _spellings_used(plan: Plan) -> dict[str, list[SpellingUsed]]:
+    files = Counter(
+        (column, words, spelling.basis)
+        for source in plan.sources
+        for column, spelling in source.layout.spellings.items()
+        if spelling.basis and (words := spelling.in_words())
+    )
+    used: dict[str, list[SpellingUsed]] = {}
+    for (column, words, basis), count in files.items():
+        used.setdefault(column, []).append(SpellingUsed(words, basis, count))
+    return used

@@ -1,0 +1,1 @@
+"""Reading a load's sources on the cluster."""

@@ -1,0 +1,1 @@
+"""The ways in which records get into a table."""

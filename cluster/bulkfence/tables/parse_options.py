@@ -1,0 +1,51 @@
+"""How to read a file: the options of a load, and the properties of an external table."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from bulkfence.tables.spelling import Precedent
+
+SELF_DESCRIBING = ("parquet", "orc", "avro")
+TEXT_FORMATS = ("csv", "fixed", "jsonl")
+FORMATS = (*TEXT_FORMATS, *SELF_DESCRIBING)
+
+
+class ParseOptions(Struct, frozen=True, omit_defaults=True):
+    """None leaves a thing to be found out."""
+
+    format: str | None = None
+    delimiter: str | None = None
+    quote: str = '"'
+    escape: str = ""
+    header: bool | None = None
+    skip: int = 0
+    single_line: bool = False
+    pad: bool = False
+    null: tuple[str, ...] = ()
+    round: bool = False
+    map: dict[str, str] = {}
+    encoding: str | None = None
+    """None is UTF-8."""
+    date_format: str | None = None
+    timestamp_format: str | None = None
+    timezone: str | None = None
+    """None is UTC."""
+    decimal_separator: Literal[".", ","] | None = None
+    precedents: tuple[Precedent, ...] = ()
+    """How the table's earlier files were spelled or, for a corrected bad file, its source."""
+    is_correction: bool = False
+    """Whether the file is a corrected bad file."""
+    positions: dict[str, tuple[int, int]] = {}
+    """For fixed-width text: each field's first and last character, from 1."""
+    serde_options: dict[str, str] = {}
+    field_ids: dict[str, int] = {}
+    """For Iceberg, the id that each column has in the files."""
+    mapped_ids: dict[str, int] = {}
+    """For files without field ids, the id that each name in them stands for."""
+    least_fields: int = 0
+    """Columns past this many were added later, so a file without a header may lack them."""
+    base64: bool = False
+    """Whether delimited text spells bytes as JSON does."""
+    hive: bool = False
+    """As in Hive's text files: a header is not expected, and an empty text is not NULL."""

@@ -1,0 +1,94 @@
+"""The actions of a Delta commit, as the protocol spells them.
+
+deltalake's own actions encode a path anew, and a remove that is spelled otherwise than its add cancels nothing.
+"""
+
+import os
+import re
+import uuid
+from collections.abc import Iterable, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+
+from bulkfence.ledger.records import DataFile
+from bulkfence.storage import normalise
+from bulkfence.work.read.table_file import TableFile
+
+Action = dict[str, dict[str, Any]]
+
+# deltalake leaves just these unescaped, so the removes that it writes for our files match our adds.
+_UNESCAPED = "/!$&'()+,:;=@"
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:/")
+_HADOOP_LOCAL = re.compile(r"\Afile:/(?!/)")
+_END_OF_9999 = 253_402_300_799_000
+
+
+def entry_url(location: str, version: int, suffix: str = "json") -> str:
+    return f"{location}/_delta_log/{version:020}.{suffix}"
+
+
+def file_url(location: str, logged_path: str) -> str:
+    """Where the file of an action is. Its path is a URI, either absolute or relative to the table."""
+    if not _SCHEME.match(logged_path):
+        return os.path.join(location, unquote(logged_path))
+    if logged_path.startswith("file:"):  # which `normalise` decodes
+        return normalise(_HADOOP_LOCAL.sub("file:///", logged_path))
+    return normalise(unquote(logged_path))
+
+
+def commit_info(*, now: int, read_version: int, overwrites: bool) -> Action:
+    """What the table's history shows of a commit."""
+    return {
+        "commitInfo": {
+            "timestamp": now,
+            "operation": "WRITE",
+            "operationParameters": {"mode": "Overwrite" if overwrites else "Append"},
+            "readVersion": read_version,
+            "engineInfo": "bulkfence",
+            # On S3 a writer knows its own entry by its bytes, so no two may be the same.
+            "txnId": str(uuid.uuid4()),
+        }
+    }
+
+
+def add(folder: str, file: DataFile, *, now: int) -> Action:
+    """Puts a file into the table. `folder` is relative to the table."""
+    return {
+        "add": {
+            "path": quote(f"{folder}/{file.path}", safe=_UNESCAPED),
+            "partitionValues": file.partition,
+            "size": file.size,
+            "modificationTime": now,
+            "dataChange": True,
+            "stats": file.statistics,
+        }
+    }
+
+
+def remove(logged_path: str, file: TableFile, *, now: int) -> Action:
+    """Takes a file out of the table. `logged_path` is the exact string of its add."""
+    return {
+        "remove": {
+            "path": logged_path,
+            "deletionTimestamp": now,
+            "dataChange": True,
+            "extendedFileMetadata": True,
+            "partitionValues": file.partition,
+            "size": file.file.size,
+        }
+    }
+
+
+def lasting_transaction(application: str, version: int, configuration: Mapping[str, str]) -> Action:
+    """A `txn` that must never expire."""
+    transaction: dict[str, Any] = {"appId": application, "version": version}
+    if "delta.setTransactionRetentionDuration" in configuration:
+        # Spark then drops a txn without a time at once, and every reader drops one whose time is too long ago.
+        transaction["lastUpdated"] = _END_OF_9999
+    return {"txn": transaction}
+
+
+def encode(actions: Iterable[Action]) -> bytes:
+    return msgspec.json.Encoder().encode_lines(actions)

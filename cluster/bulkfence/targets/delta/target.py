@@ -1,0 +1,249 @@
+"""Delta Lake. Engines write the data files; deltalake reads the log, changes the schema and makes checkpoints."""
+
+import functools
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from urllib.parse import quote
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Schema
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
+from msgspec.structs import replace
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo, is_local, require_lasting
+from bulkfence.tables.arrow import arrow_schema, type_of
+from bulkfence.tables.definition import Column, Table
+from bulkfence.targets.base import Change
+from bulkfence.targets.delta import log as delta_log
+from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
+from bulkfence.targets.ownership import delete_own_files
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import HiveStyleWriter
+from bulkfence.work.write.partitions import partition_text
+from bulkfence.work.write.statistics import logged_bounds
+
+# An application transaction outlives log clean-up, so its version is where the history's head is kept.
+_APPLICATION = "bulkfence"
+_CHECKPOINT_INTERVAL = 100  # deltalake's default
+_HARMLESS_FEATURES = {"timestampntz", "timestampwithouttimezone", "appendonly", "invariants", "vacuumprotocolcheck"}
+_MARKED_FEATURES = {
+    "delta.columnMapping.mode": "columnMapping",
+    "delta.enableChangeDataFeed": "changeDataFeed",
+    "delta.enableDeletionVectors": "deletionVectors",
+    "delta.constraints.": "checkConstraints",
+    "delta.generationExpression": "generatedColumns",
+    "delta.identity.": "identityColumns",
+    "delta.invariants": "an invariant",
+}
+
+
+class DeltaTarget:
+    def __init__(self, home: Home, table: Table) -> None:
+        self.storage, self.table, self.location = home.storage, table, Catalog(home).location(table)
+
+    def attach(self) -> Table:
+        with _as_os_error(self.location):
+            delta = self._open()
+        fields = pa.schema(delta.schema().to_arrow())
+        columns = tuple(Column(field.name, type_of(field.type, field.name), field.nullable) for field in fields)
+        return replace(self.table, columns=columns, partitioned_by=tuple(delta.metadata().partition_columns))
+
+    def exists(self) -> bool:
+        # deltalake would make a local folder that is not there.
+        if not self.storage.at(self.location).is_folder(f"{self.location}/_delta_log"):
+            return False
+        with _as_os_error(self.location):
+            return DeltaTable.is_deltatable(self._uri, self._options)
+
+    def create(self) -> Table:
+        with _as_os_error(self.location):
+            if not self.exists():
+                DeltaTable.create(
+                    self._uri,
+                    _delta_schema(self.table.columns),
+                    partition_by=list(self.table.partitioned_by),
+                    name=self.table.name,
+                    storage_options=self._options,
+                )
+        self.sync_log(self.snapshot().version)
+        return self.table
+
+    def add_column(self, column: Column) -> Table:
+        with _as_os_error(self.location):
+            return despite_conflicts(self.table, CommitFailedError, lambda: self._find_or_add(column))
+
+    def _find_or_add(self, column: Column) -> Column:
+        delta, (wanted,) = self._open(), _delta_schema([column]).fields
+        fields = {field.name: field for field in delta.schema().fields}
+        name = namesake(column.name, fields)
+        if name is None:
+            delta.alter.add_columns([wanted], commit_properties=CommitProperties(max_commit_retries=0))
+            self.sync_log(delta.version())
+            return column
+        if (fields[name].type, fields[name].nullable) != (wanted.type, wanted.nullable):
+            found = pa.schema(delta.schema().to_arrow()).field(name)
+            raise other_type(
+                self.table, column, name=name, found=str(type_of(found.type, name)), is_required=not found.nullable
+            )
+        return replace(column, name=name)
+
+    def require_writable(self) -> None:
+        require_lasting(self.location, f"What is written to {self.table.name}")
+
+    def snapshot(self) -> "DeltaSnapshot":
+        with _as_os_error(self.location):
+            delta = self._open()
+            self._require_understood(delta)
+            return DeltaSnapshot(self, delta)
+
+    def writer(self) -> HiveStyleWriter:
+        return HiveStyleWriter(self.table)
+
+    def drop(self) -> None:
+        delete_own_files(self.storage.at(self.location), self.table, self.location)
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.location}/{_data_folder(generation)}"
+
+    def sync_log(self, version: int) -> None:
+        """deltalake does not wait for the disk."""
+        self.storage.at(self.location).sync([delta_log.entry_url(self.location, version)])
+
+    def create_entry(self, version: int, actions: Iterable[delta_log.Action]) -> bool:
+        """Write this version of the log, unless someone else has."""
+        store = self.storage.at(self.location)
+        if not store.stat(delta_log.entry_url(self.location, version - 1)):
+            # Log clean-up has been here. If it took this version's entry too, no reader would see a new one.
+            with _as_os_error(self.location):
+                if self._open().version() >= version:
+                    return False
+        return store.create(delta_log.entry_url(self.location, version), delta_log.encode(actions))
+
+    def checkpoint_if_due(self, version: int, configuration: Mapping[str, str]) -> None:
+        """Keep the log short, as the table's properties ask."""
+        # The commit stands whatever happens here, and the next checkpoint makes up for this one.
+        with suppress(DeltaError, OSError, ValueError, ZeroDivisionError):
+            if (version + 1) % int(configuration.get("delta.checkpointInterval", _CHECKPOINT_INTERVAL)):
+                return
+            delta = self._open(version)
+            delta.create_checkpoint()
+            checkpoint = delta_log.entry_url(self.location, version, "checkpoint.parquet")
+            self.storage.at(self.location).sync([checkpoint, f"{self.location}/_delta_log/_last_checkpoint"])
+            if configuration.get("delta.enableExpiredLogCleanup", "true").lower() == "true":
+                delta.cleanup_metadata()
+
+    def _open(self, version: int | None = None) -> DeltaTable:
+        try:
+            return DeltaTable(self._uri, version=version, storage_options=self._options)
+        except TableNotFoundError:
+            raise Refused(f"There is no Delta log for table {self.table.name} at {self.location}.") from None
+
+    def _require_understood(self, delta: DeltaTable) -> None:
+        protocol, where = delta.protocol(), f"The Delta table at {self.location}"
+        features = {*(protocol.reader_features or ()), *(protocol.writer_features or ())}
+        # Before table features, a protocol version only allowed these. The table itself says which it uses.
+        marks = [
+            *delta.metadata().configuration.items(),
+            *(pair for field in delta.schema().fields for pair in field.metadata.items()),
+        ]
+        used = [key for key, value in marks if str(value).lower() not in ("false", "none")]
+        features |= {name for prefix, name in _MARKED_FEATURES.items() if any(key.startswith(prefix) for key in used)}
+        if unknown := sorted(name for name in features if name.lower() not in _HARMLESS_FEATURES):
+            raise Refused(f"{where} uses {', '.join(unknown)}, which bulkfence cannot honour.")
+        found = {field.name: field for field in delta.schema().fields}
+        for field in _delta_schema(self.table.columns).fields:
+            other = found.pop(field.name, None)
+            if other is None or (other.type, other.nullable) != (field.type, field.nullable):
+                raise Refused(f"{where} does not have column {field.name} as table {self.table.name} defines it.")
+        if required := [name for name, field in found.items() if not field.nullable]:
+            raise Refused(f"{where} has a NOT NULL column {required[0]} that table {self.table.name} lacks.")
+        if tuple(delta.metadata().partition_columns) != self.table.partitioned_by:
+            raise Refused(f"{where} is not partitioned as table {self.table.name} is.")
+
+    @property
+    def _uri(self) -> str:
+        return ("file://" + quote(self.location)) if is_local(self.location) else quote(self.location, ":/")
+
+    @property
+    def _options(self) -> dict[str, str] | None:
+        if is_local(self.location):
+            return None
+        options = dict(self.storage.variables)
+        if endpoint := options.pop("AWS_ENDPOINT_URL_S3", None) or options.get("AWS_ENDPOINT_URL"):
+            options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()}
+            options.setdefault("AWS_REGION", options.get("AWS_DEFAULT_REGION", "us-east-1"))
+        return options
+
+
+class DeltaSnapshot:
+    def __init__(self, target: DeltaTarget, delta: DeltaTable) -> None:
+        self._target, self._delta, self.version = target, delta, delta.version()
+
+    def history(self) -> History:
+        location = self._target.location
+        with _as_os_error(location):
+            head = self._delta.transaction_version(_APPLICATION)
+        return History(self._target.storage.at(location), f"{location}/_bulkfence/history", head)
+
+    def files(self) -> list[TableFile]:
+        return [file for _, file in self._listing]
+
+    @functools.cached_property
+    def _listing(self) -> list[tuple[str, TableFile]]:
+        """Oldest first, each with its path as the log spells it."""
+        location, table = self._target.location, self._target.table
+        with _as_os_error(location):
+            adds = pa.table(self._delta.get_add_actions(flatten=False))
+        if not len(adds):
+            return []
+        adds = adds.sort_by([("modification_time", "ascending"), ("path", "ascending")])
+        facts = adds.select([name for name in ("path", "size_bytes", "partition") if name in adds.column_names])
+        listing = []
+        for add, bounds in zip(facts.to_pylist(), logged_bounds(adds, table.columns), strict=True):
+            file = FileInfo(delta_log.file_url(location, add["path"]), add["size_bytes"], "")
+            partition = {name: partition_text(pa.scalar(add["partition"][name])) for name in table.partitioned_by}
+            listing.append((add["path"], TableFile(file, partition, bounds)))
+        return listing
+
+    def commit(self, change: Change) -> bool:
+        target, configuration = self._target, self._delta.metadata().configuration
+        if (change.replaces or change.removed) and configuration.get("delta.appendOnly", "").lower() == "true":
+            raise Refused(f"Table {target.table.name} is marked delta.appendOnly, so its rows cannot change.")
+        if not target.create_entry(self.version + 1, self._actions(change, configuration)):
+            return False
+        target.checkpoint_if_due(self.version + 1, configuration)
+        return True
+
+    def _actions(self, change: Change, configuration: Mapping[str, str]) -> Iterator[delta_log.Action]:
+        now = int(time.time() * 1000)
+        yield delta_log.commit_info(now=now, read_version=self.version, overwrites=change.replaces)
+        for added in change.added:
+            yield delta_log.add(_data_folder(change.generation), added, now=now)
+        if change.replaces or change.removed:
+            removed = set(change.removed)
+            for logged_path, stored in self._listing:
+                if change.replaces or stored.file.url in removed:
+                    yield delta_log.remove(logged_path, stored, now=now)
+        if change.head is not None:
+            yield delta_log.lasting_transaction(_APPLICATION, change.head, configuration)
+
+
+def _data_folder(generation: str) -> str:
+    return f"data-{generation}"
+
+
+def _delta_schema(columns: Iterable[Column]) -> Schema:
+    return Schema.from_arrow(arrow_schema(columns))
+
+
+@contextmanager
+def _as_os_error(location: str) -> Iterator[None]:
+    try:
+        yield
+    except DeltaError as error:
+        raise OSError(0, str(error), location) from error

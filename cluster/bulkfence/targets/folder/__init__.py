@@ -1,0 +1,1 @@
+"""External tables: plain folders of files."""

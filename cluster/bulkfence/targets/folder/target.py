@@ -1,0 +1,168 @@
+"""A plain folder of files, or one file: an external table.
+
+A folder has no atomic commit, so a write is staged out of sight and then published under a journal. Creating the
+journal's next entry is the commit. Whoever finds an entry that is not yet carried out finishes it.
+"""
+
+from contextlib import suppress
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from bulkfence import failpoints
+from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.source import compression_of
+from bulkfence.ledger import codec
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.storage import FileInfo, natural_order, require_lasting
+from bulkfence.tables.definition import Column, Table
+from bulkfence.targets.base import Change
+from bulkfence.targets.ownership import delete_own_files, is_document, require_own_folder, require_removable
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import HiveStyleWriter
+from bulkfence.work.write.partitions import partition_in
+
+
+class _Entry(Struct, frozen=True):
+    generation: str = ""
+    added: tuple[str, ...] = ()
+    removed: tuple[str, ...] = ()
+    head: int | None = None
+
+
+class FolderTarget:
+    def __init__(self, home: Home, table: Table) -> None:
+        location = Catalog(home).location(table)
+        self.table, self.location, self.store = table, location, home.storage.at(location)
+        self.home, self.own_folder = home, f"{location}/_bulkfence"
+
+    def exists(self) -> bool:
+        """A folder needs no making."""
+        return True
+
+    def create(self) -> Table:
+        self.store.is_folder(self.location)  # fails now if the bucket cannot be read
+        return self.table
+
+    def add_column(self, column: Column) -> Table:
+        """Files are matched by name, and those that lack the column give NULL."""
+        table, parse_options = self.table, self.table.parse_options
+        if parse_options.format == "csv" and parse_options.header is not True:
+            # Files without a header go by position, and the old ones now end a field early.
+            parse_options = replace(parse_options, least_fields=parse_options.least_fields or len(table.stored_columns))
+        return replace(table, columns=(*table.columns, column), parse_options=parse_options)
+
+    def require_writable(self) -> None:
+        require_lasting(self.location, f"What is written to {self.table.name}")
+        if self.store.stat(self.location):
+            raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
+        require_own_folder(self.home, self.table, self.location)
+
+    def snapshot(self) -> "FolderSnapshot":
+        version = self.latest_version()
+        entry = codec.load(self.store, self.entry_url(version), _Entry) if version else _Entry()
+        if version and not self.store.stat(self._done_url(version)):
+            self.publish(version, entry)
+        return FolderSnapshot(self, version, entry.head)
+
+    def writer(self) -> HiveStyleWriter:
+        return HiveStyleWriter(self.table)
+
+    def drop(self) -> None:
+        delete_own_files(self.store, self.table, self.location)
+
+    def data_folder(self, generation: str) -> str:
+        return f"{self.own_folder}/staging/{generation}"
+
+    def latest_version(self) -> int:
+        names = self.store.names(f"{self.own_folder}/journal")
+        return int(names[-1].partition(".")[0]) if names else 0
+
+    def publish(self, version: int, entry: _Entry) -> None:
+        """Any number of processes may do this at once, and any may die midway."""
+        moved = []
+        for path in entry.added:
+            try:
+                self.store.move(f"{self.data_folder(entry.generation)}/{path}", f"{self.location}/{path}")
+            except FileNotFoundError:
+                if not self.store.stat(f"{self.location}/{path}") and not self.store.stat(self._done_url(version)):
+                    raise
+                continue
+            moved.append(f"{self.location}/{path}")
+            failpoints.reach("while-publishing")
+        with suppress(FileNotFoundError):  # only a later entry deletes them, after someone else has finished this one
+            self.store.sync(moved)
+        self.store.delete(f"{self.location}/{path}" for path in entry.removed)
+        self.store.write(self._done_url(version), b"")
+        if entry.generation:
+            self.store.delete_folder(self.data_folder(entry.generation))
+
+    def list_files(self) -> list[FileInfo]:
+        if single := self.store.stat(self.location):
+            return [single]
+        files = (file for file in self.store.walk(self.location) if not is_document(file.url, self.table))
+        return sorted(files, key=lambda file: natural_order(file.url))
+
+    def entry_url(self, version: int) -> str:
+        return f"{self.own_folder}/journal/{version:012}.json"
+
+    def _done_url(self, version: int) -> str:
+        return f"{self.own_folder}/published/{version:012}"
+
+
+class FolderSnapshot:
+    def __init__(self, target: FolderTarget, version: int, head: int | None) -> None:
+        self._target, self.version, self._head = target, version, head
+
+    def history(self) -> History:
+        return History(self._target.store, f"{self._target.own_folder}/history", self._head)
+
+    def files(self) -> list[TableFile]:
+        files, table = [], self._target.table
+        for file in self._listing():
+            partition = self._partition(file)
+            if missing := [name for name in table.partitioned_by if name not in partition]:
+                raise DataMismatch(
+                    f"{file.url} is in no folder {missing[0]}=..., though {table.name} is partitioned by it."
+                )
+            files.append(TableFile(file, partition))
+        return files
+
+    def candidates(self) -> list[FileInfo]:
+        """The files that may be the table's, going by their names and folders alone."""
+        wanted = len(self._target.table.partitioned_by)
+        return [file for file in self._listing() if len(self._partition(file)) == wanted]
+
+    def _listing(self) -> list[FileInfo]:
+        target, version = self._target, self.version
+        files = target.list_files()
+        while target.latest_version() != version:  # the listing may hold part of that write
+            version, files = target.snapshot().version, target.list_files()
+        # Hive and Spark leave empty files for tasks that had no rows.
+        return [file for file in files if file.size or compression_of(file.url)]
+
+    def _partition(self, file: FileInfo) -> dict[str, str | None]:
+        names = self._target.table.partitioned_by
+        if not names:
+            return {}
+        folders = partition_in(file.url.removeprefix(self._target.location))
+        found = {name.lower(): text for name, text in folders.items()}
+        return {name: found[name.lower()] for name in names if name.lower() in found}
+
+    def commit(self, change: Change) -> bool:
+        """Deletes only the files that the change names, also in a replace."""
+        target = self._target
+        if change.removed:
+            target.require_writable()
+            everything = target.store.walk(target.location, hidden=True)
+            require_removable(target.table, target.location, change.removed, everything)
+        removed = [url.removeprefix(f"{target.location}/") for url in change.removed]
+        head = self._head if change.head is None else change.head
+        entry = _Entry(change.generation, tuple(file.path for file in change.added), tuple(removed), head)
+        if not target.store.create(target.entry_url(self.version + 1), codec.encode(entry)):
+            return False
+        failpoints.reach("before-publishing")
+        target.publish(self.version + 1, entry)
+        return True

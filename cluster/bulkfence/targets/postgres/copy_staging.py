@@ -1,0 +1,80 @@
+"""The first reading of a load into PostgreSQL: each record's fields are staged as a tuple of binary COPY."""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.dml.compiled import ORDINAL
+from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.shapes import plain
+from bulkfence.ledger.records import Segment
+from bulkfence.work.keys.staging import Staging
+from bulkfence.work.request import Context
+
+TUPLES = pa.schema([(ORDINAL, pa.int64()), ("tuple", pa.binary())])
+_DAYS_TO_2000 = 10_957
+_ROWS_AT_ONCE = 8192  # so that the tuples stay in the cache while each column is added to them
+
+
+@dataclass(frozen=True)
+class CopyStaging(Staging):
+    def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
+        segments = []
+        for rows in tables:
+            parts = (
+                pa.record_batch([each[ORDINAL], tuples_of(each.columns[:-1], len(each))], TUPLES)
+                for each in rows.to_batches(_ROWS_AT_ONCE)
+            )
+            segments += self.folder.write_batches(context.storage, ((0, part) for part in parts))
+        return segments
+
+
+def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
+    sizes, writers = np.full(count, 2 + 4 * len(columns)), []
+    for values in columns:
+        valid = np.asarray(values.is_valid()).view(np.uint8) if values.null_count else np.ones(count, np.uint8)
+        size, put = _encoder(plain(values))
+        sizes += size * valid.astype(np.int64)
+        writers.append((put, valid))
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    target, ends = np.empty(offsets[-1], np.uint8), offsets[:-1] + 2
+    target[ends - 2], target[ends - 1] = divmod(len(columns), 256)
+    for put, valid in writers:
+        put(target, ends, valid)
+    return pa.Array.from_buffers(
+        pa.binary(), count, [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(target)]
+    )
+
+
+def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
+    """(the size of each value, what writes them). targets/postgres/columns.py says which type each is sent as."""
+    from bulkfence.targets.postgres import copy_kernels as kernels  # the driver imports this module too
+
+    is_a, type_ = pa.types, values.type
+    if is_a.is_nested(type_) or (is_a.is_decimal(type_) and type_.precision > 18):
+        values = to_text(values)
+    if is_a.is_string(values.type) or is_a.is_binary(values.type):
+        offsets = _numbers(values, np.int32, len(values) + 1).copy()
+        data = np.frombuffer(memoryview(values.buffers()[2] or b"").toreadonly(), np.uint8)
+        return np.diff(offsets), functools.partial(kernels.put_bytes, offsets=offsets, data=data)
+    if is_a.is_decimal(type_):
+        whole, places = -(-(type_.precision - type_.scale) // 4), -(-type_.scale // 4)
+        words = np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :][: 2 * len(values) : 2].copy()
+        return 8 + 2 * (whole + places), functools.partial(
+            kernels.put_numerics, words=words, scale=type_.scale, whole=whole, places=places
+        )
+    if is_a.is_boolean(type_):
+        values = values.cast(pa.int8())
+    width = 2 if is_a.is_int8(type_) else values.type.byte_width
+    words = _numbers(values, np.dtype(f"i{values.type.byte_width}"), len(values)).astype(np.int64)
+    if is_a.is_temporal(type_):
+        words -= _DAYS_TO_2000 * (1 if is_a.is_date(type_) else 86_400_000_000)
+    return width, functools.partial(kernels.put_words, words=words, width=width)
+
+
+def _numbers(values: pa.Array, kind: Any, count: int) -> np.ndarray:
+    return np.frombuffer(values.buffers()[1], kind)[values.offset :][:count]

@@ -1,0 +1,1 @@
+"""Reading sources and a table's stored files."""

@@ -1,0 +1,96 @@
+"""From a piece of a source to batches that fit the table."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence import liveness
+from bulkfence.errors import KeysDiffer
+from bulkfence.formats.batch import Batch, ReadSpec, table_of
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import open_content
+from bulkfence.formats.registry import format_of
+from bulkfence.formats.source import Extent, Piece, Source
+from bulkfence.tables.arrow import constant
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.filters import Check
+from bulkfence.tables.key_fields import column_behind
+
+
+class PieceRows:
+    """Batches with exactly the wanted columns, less the rows that break a rule of the table.
+
+    `constants` fill the columns that the source lacks. A fault in place of one rejects every row.
+    """
+
+    extent: Extent
+
+    def __init__(
+        self, stored: StoredContent, source: Source, piece: Piece, read_spec: ReadSpec,
+        constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...], checks: Sequence[Check] = (),
+    ) -> None:  # fmt: skip
+        self._stored, self.source, self._piece, self._read_spec = (
+            stored,
+            source,
+            piece,
+            replace(read_spec, left_out=set()),
+        )
+        self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
+
+    def __iter__(self) -> Iterator[Batch]:
+        source, piece = self.source, self._piece
+        if source.layout.format not in ("parquet", "orc"):
+            start, end = (0, None) if source.is_stream else (piece.low, piece.high)
+            self._stored.expect(range(start, end or source.file.size), self._read_spec.batch_bytes)
+        with open_content(self._stored, piece.low, source.layout.encoding) as content:
+            reader = format_of(source.layout.format).reader(content, source, piece, self._read_spec)
+            self.extent = reader.extent
+            for batch in reader.batches():
+                self._require_same_keys(batch)
+                self._complete(batch)
+                self._check(batch)
+                batch.left_out = self._read_spec.left_out
+                liveness.beat()
+                yield batch
+            self.extent.left_out = tuple(sorted(self._read_spec.left_out))
+        self._stored.require_unchanged()
+
+    def _require_same_keys(self, batch: Batch) -> None:
+        layout = self.source.layout
+        if layout.same_keys and batch.has_keys:
+            expected = np.array([name not in (layout.absent or ()) for name in layout.fields])
+            if (batch.has_keys(batch.seqs) != expected[:, None]).any():
+                raise KeysDiffer(f"The records of {self.source.file.url} differ in their keys.")
+
+    def _complete(self, batch: Batch) -> None:
+        rows, columns = batch.rows, self._read_spec.columns
+        absent = self.source.layout.absent or ()  # these are read only to reject the records that have them
+        if rows.num_columns < len(columns) or absent:
+            read = {
+                name: values for name, values in zip(rows.column_names, rows.columns, strict=True) if name not in absent
+            }
+            lacking = {column: self._constants[column.name] for column in columns if column.name not in read}
+            for column, value in lacking.items():
+                read[column.name] = pa.repeat(
+                    constant(None, column.type) if isinstance(value, Fault) else value, len(rows)
+                )
+                if batch.has_keys and (name := column_behind(column)):
+                    read[column.name] = pa.array(batch.has_keys(batch.seqs)[self.source.layout.fields.index(name)])
+            batch.rows = table_of([read[column.name] for column in columns], columns, len(rows))
+            for column, value in lacking.items():
+                if isinstance(value, Fault):
+                    batch.reject(np.ones(len(batch.seqs), bool), value, column)
+
+    def _check(self, batch: Batch) -> None:
+        for index, column in enumerate(self._read_spec.columns):
+            if not column.nullable and batch.rows.column(index).null_count:
+                batch.reject(batch.rows.column(index).is_null(), Fault.NOT_NULL, column)
+        for index, column in enumerate(self._read_spec.columns):
+            if column.name in self._partitioned_by and column.type.is_text:
+                empty = pc.equal(batch.rows.column(index), "").fill_null(False)
+                batch.reject(empty, Fault.EMPTY_PARTITION_VALUE, column)
+        for check in self._checks:
+            batch.refuse(~np.asarray(check.filter.keeps(batch.rows)), Fault.CHECK, check.message)

@@ -1,0 +1,46 @@
+"""Tells an external table's data files from other files that lie in its folder."""
+
+from dataclasses import dataclass
+
+from bulkfence.errors import AccessFailed
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import open_content
+from bulkfence.formats.registry import encoding_of, format_name, format_of
+from bulkfence.formats.source import Piece
+from bulkfence.sizes import MIB
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+from bulkfence.work.request import Context
+
+
+@dataclass(frozen=True)
+class RecogniseFiles:
+    table: Table
+    files: list[FileInfo]
+
+    def describe(self) -> str:
+        return f"looking at the files of table {self.table.name}"
+
+    def run(self, context: Context) -> list[str]:
+        """The URLs of those that are not the table's."""
+        return [file.url for file in self.files if not self._is_data(context, file)]
+
+    def _is_data(self, context: Context, file: FileInfo) -> bool:
+        """A record near its start must have the table's fields. Whether their values fit is another matter."""
+        parse_options = self.table.parse_options
+        format_ = format_of(format_name(file.url, parse_options))
+        try:
+            with open_content(StoredContent(context.storage, file), 0, encoding_of(file.url, parse_options)) as content:
+                source = format_.detect_layout(content, file, self.table.stored_columns, parse_options)
+                if source.layout.matches_nothing:
+                    return False
+                read_spec = ReadSpec((), parse_options, batch_bytes=MIB)
+                first = next(format_.reader(content, source, Piece(source.begin.offset), read_spec).batches(), None)
+                return first is None or len(first.seqs) > 0
+        except MemoryError:
+            raise
+        except Exception as error:  # each library has its own for a file of another format
+            if isinstance(error, OSError) and error.filename:
+                raise AccessFailed(f"Cannot read {file.url}: {error.strerror}.") from error
+            return False

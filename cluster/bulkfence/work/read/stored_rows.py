@@ -1,0 +1,95 @@
+"""Reading the files that a table already has."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.batch import Batch, ReadSpec
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import Content, open_content
+from bulkfence.formats.registry import detect_layout, encoding_of
+from bulkfence.formats.source import Piece, Source
+from bulkfence.storage import FileInfo
+from bulkfence.tables.arrow import constant
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.filters import Filter
+from bulkfence.work.read.piece_rows import PieceRows
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.request import Context
+
+_WHOLE = Piece(0)
+
+
+def table_file_rows(
+    context: Context,
+    table: Table,
+    file: FileInfo,
+    partition: Mapping[str, str | None],
+    read_spec: ReadSpec,
+    piece: Piece = _WHOLE,
+) -> PieceRows:
+    stored = StoredContent(context.storage, file)
+    with open_content(stored, encoding=encoding_of(file.url, table.parse_options)) as content:
+        try:
+            source = detect_layout(content, file, table.stored_columns, table.parse_options)
+        except Refused as error:
+            raise DataMismatch(error.message) from None
+        if table.kind == "folder" and _matches_nothing(content, source, table):
+            names = ", ".join(source.layout.left_out[:10])
+            raise DataMismatch(f"{file.url} has no field for any column of {table.name}. Its fields are {names}.")
+    lacking = (column for column in read_spec.columns if column.name not in source.layout.fields)
+    constants = {column.name: _constant(column, partition.get(column.name)) for column in lacking}
+    return PieceRows(stored, source, piece, read_spec, constants, table.partitioned_by)
+
+
+def _matches_nothing(content: Content, source: Source, table: Table) -> bool:
+    if not source.layout.matches_nothing or source.layout.format != "jsonl":
+        return source.layout.matches_nothing
+    from bulkfence.formats.jsonl import lacking_keys  # the driver imports this module too, and needs no kernels
+
+    names = source.layout.present
+    return len(
+        lacking_keys(content, source, ReadSpec(table.stored_columns, table.parse_options), names).from_all_records
+    ) == len(names)
+
+
+def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:
+    try:
+        return constant(text, column.type) if text != "" else Fault.EMPTY_PARTITION_VALUE
+    except ValueError:
+        return Fault.STRING_TOO_LONG if column.type.is_text else Fault.BAD_CHARACTER
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A table's rows as of one version."""
+
+    table: Table
+    files: Sequence[TableFile]
+    without: Filter | None = None
+    """Rows that the load is about to replace."""
+
+    def read(self, context: Context, index: int, names: Sequence[str], compact: bool = False) -> Iterator[Batch]:
+        """One file's batches, whose `seqs` say where in it each row is."""
+        table, file = self.table, self.files[index]
+        extra = self.without.columns if self.without else ()
+        columns = tuple(dict.fromkeys((*map(table.column, names), *extra)))
+        read_spec = ReadSpec(
+            columns,
+            table.parse_options,
+            compact=compact,
+            batch_bytes=context.batch_bytes,
+            trusted=table.kind != "folder",
+            nested_fields=file.nested_fields,
+        )
+        for batch in table_file_rows(context, table, file.file, file.partition, read_spec):
+            for reject in batch.sorted_rejects().slice(0, 1).to_pylist():
+                raise DataMismatch(f"{file.file.url}, record {reject['seq'] + 1}: {reject['message']}.")
+            if self.without:
+                batch.remove(np.asarray(self.without.keeps(batch.rows)))
+            batch.rows = batch.rows.select(list(names))
+            yield batch

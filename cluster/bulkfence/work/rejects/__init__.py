@@ -1,0 +1,1 @@
+"""Turning stored rejects into bad files and error tables."""

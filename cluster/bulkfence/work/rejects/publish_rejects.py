@@ -1,0 +1,149 @@
+"""Turns the chained splits' rejects into what users see: bad files, an error table's file, and a summary."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence import liveness
+from bulkfence.formats.binary.parquet_writer import write_parquet
+from bulkfence.formats.source import Position, Source
+from bulkfence.ledger.records import Cause, Example
+from bulkfence.storage import FileInfo
+from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, error_columns
+from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault
+from bulkfence.work.rejects.bad_files import BadFileWriter
+from bulkfence.work.request import Context
+from bulkfence.work.work_files import read_checked
+
+LOGGED_REJECTS = 100
+_EXAMPLES = 3
+FAULT_NAMES = pa.array(["", *(fault.name for fault in Fault)])
+_ERROR_CODES = pa.array([None, *(CODES[fault].error_code for fault in Fault)], pa.int32())
+_SQL_CODES = pa.array([None, *(CODES[fault].sql_code for fault in Fault)], pa.int32())
+
+
+@dataclass(frozen=True)
+class StagedRejects:
+    url: str
+    bases: dict[int, Position]
+    """Where the piece of each source in this file begins."""
+
+
+@dataclass
+class Published:
+    error_file: FileInfo | None = None
+    bad_files: dict[int, str] = field(default_factory=dict)
+    causes: dict[tuple[int, str | None], Cause] = field(default_factory=dict)
+    log: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class PublishRejects:
+    """For one error table, which must have rejects among `staged`."""
+
+    error_table: int
+    load_id: str
+    generation: str
+    folder: str
+    sources: dict[int, Source]
+    bad_folders: dict[int, str]
+    staged: list[StagedRejects]
+
+    def describe(self) -> str:
+        return f"writing the bad files of load {self.load_id}"
+
+    def run(self, context: Context) -> Published:
+        store, result = context.storage.at(self.folder), Published()
+        name = f"errors/{self.generation}/e{self.error_table}-{secrets.token_hex(6)}.parquet"
+        with store.staged(f"{self.folder}/{name}") as draft:
+            write_parquet(draft, self._error_rows(context, result), error_columns(self.error_table))
+            result.error_file = FileInfo(name, os.path.getsize(draft), "")
+        store.sync([f"{self.folder}/{name}", *result.bad_files.values()])
+        return result
+
+    def _error_rows(self, context: Context, result: Published) -> Iterator[pa.Table]:
+        total, last = 0, None
+        with BadFileWriter(context.storage) as bad_files:
+            for number, rejects in self._rejects(context):
+                source = self.sources[number]
+                url = f"{self.bad_folders[number]}/{'input' if self.error_table == 1 else 'sql'}.bad"
+                result.bad_files[number] = url
+                before = bad_files.append(url, source, rejects)
+                rows = self._rows(source, rejects, before)
+                _count_causes(result.causes, source, rejects)
+                result.log += _log_lines(url, rows.slice(0, max(LOGGED_REJECTS - total, 0)))
+                total, last = total + len(rows), (url, rows.slice(len(rows) - 1))
+                yield rows
+        if last and total > LOGGED_REJECTS:
+            result.log += [f"({total - LOGGED_REJECTS - 1:,} more are not listed)", *_log_lines(*last)]
+
+    def _rejects(self, context: Context) -> Iterator[tuple[int, pa.Table]]:
+        """Runs of one source's rejects, in source order, numbered within their file."""
+        for staged in self.staged:
+            rejects = read_checked(context.storage, staged.url)
+            ours = (rejects["fault"].to_numpy() >= FIRST_APPLICATION_FAULT) == (self.error_table == 2)
+            rejects = rejects if ours.all() else rejects.filter(ours)
+            numbers, firsts, counts = np.unique(rejects["source"], return_index=True, return_counts=True)
+            for number, first, count in zip(numbers.tolist(), firsts, counts, strict=True):
+                yield number, rebased(rejects.slice(first, count), staged.bases[number])
+            liveness.beat()
+
+    def _rows(self, source: Source, rejects: pa.Table, before: int) -> pa.Table:
+        count, faults = len(rejects), rejects["fault"]
+        columns = [
+            _coded([self.load_id], pa.repeat(pa.scalar(0, pa.int32()), count)),
+            _coded([source.file.url], pa.repeat(pa.scalar(0, pa.int32()), count)),
+            rejects["seq"],
+            rejects["line"],
+            rejects["offset"],
+            _ERROR_CODES.take(faults),
+            _SQL_CODES.take(faults),
+            _coded(FAULT_NAMES, faults.combine_chunks().cast(pa.int32())),
+            pc.utf8_slice_codeunits(rejects["field"], 0, ERROR_FIELD_LENGTH),
+            rejects["group"],
+            rejects["statement"],
+            np.arange(before + 1, before + count + 1),
+            rejects["message"],
+            rejects["record"],
+        ]
+        return pa.table(columns, names=[column.name for column in error_columns(self.error_table)])
+
+
+def rebased(rejects: pa.Table, base: Position) -> pa.Table:
+    """From numbers within a piece, counted from 0, to numbers within its file, counted from 1."""
+    for name, before in (("seq", base.records), ("line", base.lines)):
+        rejects = rejects.set_column(rejects.schema.get_field_index(name), name, pc.add(rejects[name], before + 1))
+    return rejects
+
+
+def _coded(values: list[str] | pa.Array, codes: pa.Array) -> pa.Array:
+    return pa.DictionaryArray.from_arrays(codes, values, safe=False)
+
+
+def _count_causes(causes: dict[tuple[int, str | None], Cause], source: Source, rejects: pa.Table) -> None:
+    fields = rejects["field"].combine_chunks().dictionary_encode(null_encoding="encode")
+    keys = fields.indices.to_numpy().astype(np.int64) << 8 | rejects["fault"].to_numpy()
+    for key, count in zip(*(each.tolist() for each in np.unique(keys, return_counts=True)), strict=True):
+        fault, name = Fault(key & 255), fields.dictionary[key >> 8].as_py()
+        cause = causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
+        cause.count += count
+        if wanted := _EXAMPLES - len(cause.examples):
+            for row in rejects.take(np.flatnonzero(keys == key)[:wanted]).to_pylist():
+                cause.examples.append(Example(source.file.url, row["seq"], row["line"], row["value"], row["message"]))
+
+
+def _log_lines(bad_file: str, rows: pa.Table) -> list[str]:
+    lines = []
+    for row in rows.to_pylist():
+        code = row.get("ErrorCode") or row["DBCErrorCode"]
+        sql_code = f" SQLCODE {row['SQLCode']}" if row["SQLCode"] else ""
+        lines.append(
+            f"ERROR {code}{sql_code} {row['ErrorName']}: record {row['BadRecNo']} in {bad_file} "
+            f"is record {row['SourceSeq']} of {row['SourceFile']}"
+        )
+    return lines

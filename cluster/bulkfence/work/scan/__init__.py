@@ -1,0 +1,1 @@
+"""The request that scans one split."""

@@ -1,0 +1,164 @@
+"""One call of a scan: read on from where the last call stopped, until there is enough to send."""
+
+import threading
+import time
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.formats.batch import Batch, ReadSpec
+from bulkfence.formats.nested_fields import TableField
+from bulkfence.formats.source import Extent, Piece, Position
+from bulkfence.storage import FileInfo
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.filters import Filter
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.work.read.stored_rows import table_file_rows
+from bulkfence.work.request import Context, WithRows
+from bulkfence.work.scan.row_size import oversized_row
+
+_BATCHES_PER_REPLY = 8
+_PAUSED_SCANS = 4
+_PAUSED_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class ScanPart:
+    file: FileInfo
+    partition: dict[str, str | None]
+    piece: Piece
+    nested_fields: Mapping[str, TableField] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, order=True)
+class Bookmark:
+    """How far the replies so far reach: a part, and a number of its records."""
+
+    part: int = 0
+    records: int = 0
+
+
+@dataclass
+class PartNews:
+    part: int
+    begin: Position
+    """Where the file's records begin."""
+    extent: Extent
+    is_done: bool = False
+    rejects: list[pa.Table] = field(default_factory=list)
+    too_large: tuple[int, int] | None = None
+    """The number and size of a row that is larger than the buffer."""
+
+
+@dataclass(frozen=True)
+class ScanReply:
+    rows: int
+    news: list[PartNews]
+    bookmark: Bookmark | None
+    """None once the split is used up."""
+
+
+_Step = tuple[PartNews, Batch | None]
+
+
+@dataclass(frozen=True)
+class ScanSplit:
+    token: str
+    """Lets an engine go on with what it has open. Any other reads up to the bookmark again."""
+    table: Table
+    parse_options: ParseOptions
+    output: tuple[Column, ...]
+    filter: Filter | None
+    parts: tuple[ScanPart, ...]
+    trusted: bool
+    buffer_size: int
+    limit: int | None = None
+    bookmark: Bookmark = Bookmark()
+
+    def describe(self) -> str:
+        return f"scanning {self.parts[self.bookmark.part].file.url}" + " and the files after it" * (len(self.parts) > 1)
+
+    def run(self, context: Context) -> WithRows[ScanReply]:
+        steps = _paused.take(self.token, self.bookmark) or self._steps(context)
+        schema, tables, news = arrow_schema(self.output), [], dict[int, PartNews]()
+        bookmark: Bookmark | None = None
+        size = rows = 0
+        for latest, batch in steps:
+            entry = news.setdefault(latest.part, PartNews(latest.part, latest.begin, latest.extent))
+            entry.is_done = batch is None
+            if batch is None:
+                continue
+            table = self._finish(batch, entry)
+            tables += [table] if len(table) else []
+            rows += len(table)
+            size += table.get_total_buffer_size() + sum(each.get_total_buffer_size() for each in batch.rejects)
+            is_enough = size >= _BATCHES_PER_REPLY * context.batch_bytes or (self.limit and rows >= self.limit)
+            if (is_enough or entry.too_large) and Bookmark(latest.part, batch.reach) > self.bookmark:
+                bookmark = Bookmark(latest.part, batch.reach)
+                _paused.put(self.token, bookmark, steps)
+                break
+        table = _joined(tables, schema, rows).slice(0, self.limit)
+        return WithRows(ScanReply(min(rows, self.limit or rows), list(news.values()), bookmark), table)
+
+    def _finish(self, batch: Batch, news: PartNews) -> pa.Table:
+        if batch.rejects:
+            news.rejects.append(batch.sorted_rejects())
+        if self.filter and len(batch.rows):
+            keeps = np.asarray(self.filter.keeps(batch.rows))
+            batch.rows = batch.rows.select(range(len(self.output)))
+            if not keeps.all():
+                batch.remove(~keeps)
+        if found := oversized_row(batch.rows, self.buffer_size):
+            news.too_large = int(batch.seqs[found[0]]), found[1]
+        return batch.rows
+
+    def _steps(self, context: Context) -> Generator[_Step, None, None]:
+        columns = tuple(dict.fromkeys((*self.output, *(self.filter.columns if self.filter else ()))))
+        read_spec = ReadSpec(columns, self.parse_options, False, context.batch_bytes, self.filter, trusted=self.trusted)
+        for number, part in list(enumerate(self.parts))[self.bookmark.part :]:
+            read_spec = replace(read_spec, nested_fields=part.nested_fields)
+            rows = table_file_rows(context, self.table, part.file, part.partition, read_spec, part.piece)
+            sent = self.bookmark.records if number == self.bookmark.part else 0
+            for batch in rows:
+                if sent:
+                    batch.remove(batch.seqs < sent)
+                    later = (each.filter(pc.greater_equal(each["seq"], sent)) for each in batch.rejects)
+                    batch.rejects = [each for each in later if len(each)]
+                yield PartNews(number, rows.source.begin, rows.extent), batch
+            yield PartNews(number, rows.source.begin, rows.extent), None
+
+
+def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:
+    if not len(schema):  # a table without columns loses its length on the way
+        return pa.table([pa.nulls(rows)], names=["_"])
+    return pa.concat_tables(
+        [schema.empty_table(), *(pa.Table.from_arrays(each.columns, schema=schema) for each in tables)][bool(tables) :]
+    )
+
+
+class _PausedScans:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._open: dict[tuple[str, Bookmark], tuple[float, Generator[_Step, None, None]]] = {}
+
+    def take(self, token: str, bookmark: Bookmark) -> Generator[_Step, None, None] | None:
+        with self._lock:
+            return self._open.pop((token, bookmark), (0, None))[1]
+
+    def put(self, token: str, bookmark: Bookmark, steps: Generator[_Step, None, None]) -> None:
+        with self._lock:
+            self._open[token, bookmark] = time.monotonic(), steps
+            self._open = dict(list(self._open.items())[-_PAUSED_SCANS:])
+
+    def expire(self) -> None:
+        with self._lock:
+            now = time.monotonic()
+            self._open = {key: held for key, held in self._open.items() if now - held[0] < _PAUSED_SECONDS}
+
+
+_paused = _PausedScans()
+forget_dropped_scans = _paused.expire

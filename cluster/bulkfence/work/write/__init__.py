@@ -1,0 +1,1 @@
+"""Writing a table's data files."""

@@ -1,0 +1,79 @@
+"""How engines write a table's data files."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.formats.binary.parquet_writer import write_parquet
+from bulkfence.formats.registry import file_suffix, format_of
+from bulkfence.tables.arrow import arrow_type
+from bulkfence.tables.definition import Table
+from bulkfence.work.write.partitions import partition_text
+from bulkfence.work.write.statistics import delta_statistics
+
+Partition = dict[str, str | None]
+
+
+class FileWriter(Protocol):
+    @property
+    def suffix(self) -> str: ...
+
+    @property
+    def is_partitioned(self) -> bool: ...
+
+    @property
+    def takes_compact(self) -> bool:
+        """Whether columns may come as dictionaries and 64-bit decimals."""
+
+    def partition_keys(self, rows: pa.Table) -> pa.Table:
+        """What decides each row's partition."""
+
+    def partition(self, keys: pa.Table, row: int) -> Partition: ...
+
+    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
+        """Write one local file from rows with all of the table's columns. Returns its statistics."""
+
+
+@dataclass(frozen=True)
+class HiveStyleWriter:
+    """For Delta and plain folders, where partition columns are kept out of the files."""
+
+    table: Table
+
+    @property
+    def suffix(self) -> str:
+        return file_suffix(self.table)
+
+    @property
+    def is_partitioned(self) -> bool:
+        return bool(self.table.partitioned_by)
+
+    @property
+    def takes_compact(self) -> bool:
+        return self.table.parse_options.format == "parquet"
+
+    def partition_keys(self, rows: pa.Table) -> pa.Table:
+        types = pa.schema((column.name, arrow_type(column.type)) for column in self.table.partition_columns)
+        return rows.select(types.names).cast(types)
+
+    def partition(self, keys: pa.Table, row: int) -> Partition:
+        return {name: partition_text(keys[name][row]) for name in keys.column_names}
+
+    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
+        columns, with_nan = self.table.stored_columns, set[str]()
+        stored = (rows.drop_columns(list(self.table.partitioned_by)) for rows in tables)
+        if self.table.kind == "folder":
+            format_of(str(self.table.parse_options.format)).write(path, stored, self.table)
+            return ""
+        return delta_statistics(write_parquet(path, noting_nan(stored, with_nan), columns), columns, with_nan)
+
+
+def noting_nan(tables: Iterable[pa.Table], with_nan: set[str]) -> Iterator[pa.Table]:
+    """Parquet's bounds leave NaN out, so the table's log must not trust them for these columns."""
+    for rows in tables:
+        floats = (field.name for field in rows.schema if pa.types.is_floating(field.type))
+        with_nan.update(name for name in floats if pc.any(pc.is_nan(rows[name])).as_py())
+        yield rows

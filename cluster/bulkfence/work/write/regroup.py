@@ -1,0 +1,27 @@
+"""Writes the rows that splits put on shelves, so that a partition gets one file from all of them."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from bulkfence.ledger.records import Decision, Segment
+from bulkfence.tables.arrow import arrow_schema
+from bulkfence.work.request import Context
+from bulkfence.work.write.data_files import Destination
+
+
+@dataclass(frozen=True)
+class RegroupSpill:
+    number: int
+    segments: list[Segment]
+    destination: Destination
+
+    def describe(self) -> str:
+        return f"writing the partitions of {self.destination.table.name}"
+
+    def run(self, context: Context) -> Decision:
+        batches = self.destination.shelves.read(
+            context.storage, self.segments, arrow_schema(self.destination.table.columns)
+        )
+        tables = (pa.Table.from_batches([batch]) for batch in batches)
+        return Decision(data_files=tuple(self.destination.write(context, tables, f"shelf-{self.number:03}")))
