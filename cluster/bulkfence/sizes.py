@@ -9,6 +9,11 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 _SIZE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?b)?|b)?\s*", re.IGNORECASE)
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    """Divides and rounds up, exactly: `math.ceil` would pass through a float."""
+    return (dividend + divisor - 1) // divisor
+
+
 def parse_size(value: int | str, name: str) -> int:
     """`64MiB` and `64M` count in 1024s, `64MB` in 1000s."""
     match = _SIZE.fullmatch(str(value))
