@@ -11,7 +11,7 @@ from bulkfence.dml.statements import CompiledGroup, Statement, groups_of
 from bulkfence.kernels.outcomes import DELETED, MISSED, NO_GROUP, OLDER, PASSED_OVER, SKIPPED, WROTE
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.tables.definition import Table, constrained_columns
-from bulkfence.tables.faults import Fault
+from bulkfence.tables.faults import Fault, pack_fault
 
 
 def compile_dml(
@@ -138,7 +138,7 @@ class _Writer:
         self._places = {column.name: index for index, column in enumerate(table.columns)}
         self._keys = [self._places[name] for name in table.primary_key]
         self._copied, self._columns = copied, [index for index in range(len(table.columns)) if index not in copied]
-        self._unknown = Fault.BAD_EXPRESSION | len(table.columns) << 8
+        self._unknown = pack_fault(Fault.BAD_EXPRESSION, len(table.columns))
         self.read = sorted({index for group in groups for one in group.statements for index in self.action(one).reads})
 
     def action(self, statement: Statement) -> Action:
@@ -320,27 +320,28 @@ class _Writer:
     def _faults_of_new_row(self, statement: Statement) -> list[tuple[str, int]]:
         assigned = [(index, self._table.columns[index]) for index in sorted(statement.values)]
         faults = [
-            (f"NOT coalesce(try{index}.ok, false)", Fault.BAD_EXPRESSION | index << 8)
+            (f"NOT coalesce(try{index}.ok, false)", pack_fault(Fault.BAD_EXPRESSION, index))
             for index, _ in assigned
             if statement.values[index].can_fail
         ]
         faults += [
-            (f"{self._copied.get(index, f'c{index}')} IS NULL", Fault.NOT_NULL | index << 8)
+            (f"{self._copied.get(index, f'c{index}')} IS NULL", pack_fault(Fault.NOT_NULL, index))
             for index, column in assigned
             if not column.nullable
         ]
         faults += [
-            (f"c{index} = ''", Fault.EMPTY_PARTITION_VALUE | index << 8)
+            (f"c{index} = ''", pack_fault(Fault.EMPTY_PARTITION_VALUE, index))
             for index, column in assigned
             if column.name in self._table.partitioned_by and column.type.is_text
         ]
         faults += [
-            (f"NOT coalesce({check}, false)", Fault.CHECK | number << 8) for number, check in enumerate(self._checks)
+            (f"NOT coalesce({check}, false)", pack_fault(Fault.CHECK, number))
+            for number, check in enumerate(self._checks)
         ]
         if statement.kind == "insert":
             # After a missed update, the insert must be of the very row that was looked for.
             faults += [
-                (f"c{index} IS DISTINCT FROM k{part}", Fault.BAD_EXPRESSION | index << 8)
+                (f"c{index} IS DISTINCT FROM k{part}", pack_fault(Fault.BAD_EXPRESSION, index))
                 for part, index in enumerate(self._keys)
             ]
         return faults

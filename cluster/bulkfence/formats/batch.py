@@ -14,7 +14,7 @@ from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import BATCH_BYTES, MOST_LEFT_OUT, Extent
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.tables.definition import Column
-from bulkfence.tables.faults import Fault
+from bulkfence.tables.faults import Fault, detail_of, fault_of, pack_fault
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.parse_options import ParseOptions
 
@@ -133,11 +133,11 @@ def make_rejects(
     explain_record: Callable[[Fault, int], str] | None = None,
 ) -> pa.RecordBatch:
     """`culprits` holds the index of each faulty column or, below zero, ~detail for `explain_record`."""
-    causes, cause_of = np.unique(culprits << 8 | faults, return_inverse=True)
+    causes, cause_of = np.unique(pack_fault(faults, culprits), return_inverse=True)
     fields: list[str | None] = []
     messages = []
     for cause in causes.tolist():
-        fault, culprit = Fault(cause & 255), cause >> 8
+        fault, culprit = Fault(fault_of(cause)), detail_of(cause)
         if culprit >= 0:
             fields.append(columns[culprit].name)
             messages.append(explain_value(fault, columns[culprit]))

@@ -10,8 +10,9 @@ from bulkfence.kernels.compiler import kernel
 
 @kernel
 def carry_errors(writers: Int32s, adds: Bytes, errors: NDArray[Any], drifts: NDArray[Any]) -> None:
-    """A statement that adds to a value which was off by some amount leaves one that is off by as much.
+    """Work out in `drifts` how far the value that each statement found is from the one that it should have found.
 
+    A statement that adds to a value which was off by some amount leaves one that is off by as much.
     `writers` says which statement left the value that each one found, or is negative. The others are flat.
     """
     positions, records = writers.shape
@@ -24,13 +25,20 @@ def carry_errors(writers: Int32s, adds: Bytes, errors: NDArray[Any], drifts: NDA
 
 @kernel
 def link(
-    rows: Int64s, is_step: Bytes, latest: Int64s, lasts: Int64s, sources: Int64s, closings: Int64s, after: Int64s,
+    rows: Int64s,
+    is_step: Bytes,
+    latest: Int64s,
+    lasts: Int64s,
+    sources: Int64s,
+    closings: Int64s,
+    after: Int64s,
     steps: Int64s,
-) -> None:  # fmt: skip
+) -> None:
     """Find what each statement has to wait for, and in which step each record is done.
 
-    A statement is known by its flat index, and the start of the row that it is the first to name by -1 less that.
-    `latest` gets the last statement for each row, and starts as -1. `lasts` gets the last of each record.
+    A statement is known by its flat index. If it is the first to name its row, then -1 less that index stands for the
+    row as it is at the start. `latest` gets the last statement for each row, and starts as -1. `lasts` gets the last
+    of each record. The other four are filled in as `Links` in work/keys/stepping.py describes them.
     """
     positions, records = rows.shape
     for record in range(records):

@@ -19,7 +19,7 @@ def _mixed(hash_: int, word: int) -> int:
 
 @kernel
 def hash_words(words: Int64s, hashes: Int64s) -> None:
-    """Mix each row of `words` into its hash. Staged keys are shelved by these, so they must never change."""
+    """Mix each row of `words` into its hash. Staged records are sharded by these, so they must never change."""
     for row in range(len(hashes)):
         for index in range(words.shape[1]):
             hashes[row] = _mixed(_mixed(hashes[row], words[row, index]), 1)
@@ -27,8 +27,9 @@ def hash_words(words: Int64s, hashes: Int64s) -> None:
 
 @kernel
 def hash_bytes(data: Bytes, offsets: Int32s, hashes: Int64s) -> None:
+    """Mix each text into its hash."""
     for row in range(len(hashes)):
-        hashes[row] = _mixed_with_bytes(hashes[row], data, offsets[row] + 0, offsets[row + 1] + 0)
+        hashes[row] = _mixed_with_bytes(hashes[row], data, offsets[row] + 0, offsets[row + 1] + 0)  # + 0 widens
 
 
 @inlined
@@ -52,15 +53,23 @@ def mark(hashes: Int64s, seen: Bytes, seen_twice: Bytes) -> None:
 
 @kernel
 def look_up(hashes: Int64s, bits: Bytes, found: Bytes) -> None:
+    """Whether each hash's bit is set, as `mark` sets it."""
     for row in range(len(hashes)):
         found[row] = bits[shift_right(hashes[row], 24) & len(bits) - 1] >> shift_right(hashes[row], 61) & 1
 
 
 @kernel
 def number(
-    data: Bytes, offsets: Int64s, is_valid: Bytes, table: Int64s, known: Bytes, edges: Int64s, count: int, adds: bool,
+    data: Bytes,
+    offsets: Int64s,
+    is_valid: Bytes,
+    table: Int64s,
+    known: Bytes,
+    edges: Int64s,
+    count: int,
+    adds: bool,
     numbers: Int32s,
-) -> int:  # fmt: skip
+) -> int:
     """Give each of the valid values in `data` its number, and return how many numbers there then are.
 
     `known` has the numbered values end to end, between their `edges`. All three must have room for the new ones.
@@ -69,7 +78,8 @@ def number(
     for row in range(len(numbers)):
         numbers[row] = shift_right(_mixed_with_bytes(0, data, offsets[row], offsets[row + 1]), 33)
     for row in range(len(numbers)):
-        hash_, start, size = numbers[row] + 0, offsets[row], offsets[row + 1] - offsets[row]
+        hash_ = numbers[row] + 0  # widened to 64 bits
+        start, size = offsets[row], offsets[row + 1] - offsets[row]
         numbers[row] = NO_VALUE
         if not is_valid[row]:
             continue
@@ -101,6 +111,7 @@ def _are_equal(left: Bytes, left_at: int, right: Bytes, right_at: int, size: int
 
 @kernel
 def rehash(table: Int64s, larger: Int64s) -> None:
+    """Copy the entries of the hash table into a larger one that is empty."""
     for entry in table:
         if entry != EMPTY:
             place = entry >> 32 & len(larger) - 1

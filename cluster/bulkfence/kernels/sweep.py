@@ -1,8 +1,13 @@
 """The one part of applying records that depends on order: which rows exist and who holds which value, record by record.
 
 Every row has been given a number, and so has every value of every constraint. A row is a line of slots in `current`:
-first the values that it claims, then those that it needs someone to hold, then the versions of its columns. The first
-version is NO_VALUE if there is no such row. Other arrays are by position of the statement, then by record.
+
+    slots below `keys`         for each primary or unique key, the value that the row holds
+    then, below `constraints`  for each reference, the value that the row needs some row to hold
+    the rest                   the versions of its columns; the first is NO_VALUE if there is no such row
+
+`holder` has the row that holds each value, and `referrers` how many rows need it. Other arrays are by position of the
+statement in its group, then by record.
 """
 
 from bulkfence.kernels.arrays import Bytes, Int32s, Int64s
@@ -21,19 +26,37 @@ from bulkfence.kernels.outcomes import (
     STILL_REFERRED_TO,
     WROTE,
 )
-from bulkfence.tables.faults import Fault
+from bulkfence.tables.faults import Fault, fault_of, pack_fault
 
-FREE, ELSEWHERE = -1, -2
-"""Who holds a value, if not one of the numbered rows."""
+# Who holds a value, if not one of the numbered rows.
+FREE = -1
+ELSEWHERE = -2
+"""A stored row that no statement names."""
+
+_pack_fault, _fault_of = inlined(pack_fault), inlined(fault_of)
 
 
 @kernel
 def sweep(
-    rows: Int64s, if_absent: Int32s, if_present: Int32s, values: Int32s, ignores_duplicates: Bytes,
-    only_if_first_missed: Bytes, keys: int, constraints: int, current: Int32s, holder: Int32s, referrers: Int64s,
-    found: Int32s, results: Int32s, verdicts: Int32s,
-) -> None:  # fmt: skip
-    """Apply the records in turn. `found` gets the slots of each statement's row as they were before it."""
+    rows: Int64s,
+    if_absent: Int32s,
+    if_present: Int32s,
+    values: Int32s,
+    ignores_duplicates: Bytes,
+    only_if_first_missed: Bytes,
+    keys: int,
+    constraints: int,
+    current: Int32s,
+    holder: Int32s,
+    referrers: Int64s,
+    found: Int32s,
+    results: Int32s,
+    fates: Int32s,
+) -> None:
+    """Apply the records in turn, each wholly or not at all. work/keys/checker.py describes the arrays.
+
+    The last three are filled in. `found` gets the slots of each statement's row as they were before it.
+    """
     for record in range(rows.shape[1]):
         fault, statement, applied = 0, len(rows) - 1, False
         for position in range(len(rows)):
@@ -50,7 +73,7 @@ def sweep(
                 refusal = _try_move(row, old, new, keys, constraints, current, holder, referrers)
                 if not refusal:
                     applied = True
-                elif refusal & 255 == Fault.DUPLICATE_KEY.value and ignores_duplicates[position, record]:
+                elif _fault_of(refusal) == Fault.DUPLICATE_KEY.value and ignores_duplicates[position, record]:
                     result = PASSED_OVER
                 else:
                     result = refusal
@@ -59,26 +82,41 @@ def sweep(
                 fault, statement = result, position
         if fault:
             _undo(record, rows, found, results, keys, constraints, current, holder, referrers)
-        verdicts[FAULT, record], verdicts[STATEMENT, record] = fault, statement
-        verdicts[APPLIED, record] = applied and not fault
+        fates[FAULT, record], fates[STATEMENT, record] = fault, statement
+        fates[APPLIED, record] = applied and not fault
 
 
 @kernel
 def take_back(
-    first: int, rows: Int64s, found: Int32s, results: Int32s, verdicts: Int32s, keys: int, constraints: int,
-    current: Int32s, holder: Int32s, referrers: Int64s,
-) -> None:  # fmt: skip
+    first: int,
+    rows: Int64s,
+    found: Int32s,
+    results: Int32s,
+    fates: Int32s,
+    keys: int,
+    constraints: int,
+    current: Int32s,
+    holder: Int32s,
+    referrers: Int64s,
+) -> None:
     """Undo a sweep from its last record back to `first`."""
     for record in range(rows.shape[1] - 1, first - 1, -1):
-        if verdicts[APPLIED, record]:
+        if fates[APPLIED, record]:
             _undo(record, rows, found, results, keys, constraints, current, holder, referrers)
 
 
 @inlined
 def _undo(
-    record: int, rows: Int64s, found: Int32s, results: Int32s, keys: int, constraints: int, current: Int32s,
-    holder: Int32s, referrers: Int64s,
-) -> None:  # fmt: skip
+    record: int,
+    rows: Int64s,
+    found: Int32s,
+    results: Int32s,
+    keys: int,
+    constraints: int,
+    current: Int32s,
+    holder: Int32s,
+    referrers: Int64s,
+) -> None:
     for position in range(len(rows) - 1, -1, -1):
         if results[position, record] == WROTE or results[position, record] == DELETED:
             _move(rows[position, record], found[position, record], keys, constraints, current, holder, referrers)
@@ -91,17 +129,18 @@ def _try_move(
     """Give the row its new values and return 0, or leave it and return the fault."""
     for slot in range(keys):
         if new[slot] >= 0 and holder[new[slot]] != FREE and holder[new[slot]] != row:
-            return Fault.DUPLICATE_KEY.value | slot << 8
+            return _pack_fault(Fault.DUPLICATE_KEY.value, slot)
     _move(row, new, keys, constraints, current, holder, referrers)
     broken = _broken_reference(old, new, keys, constraints, holder, referrers)
     if broken < 0:
         return 0
     _move(row, old, keys, constraints, current, holder, referrers)
-    return Fault.FOREIGN_KEY.value | broken << 8
+    return _pack_fault(Fault.FOREIGN_KEY.value, broken)
 
 
 @inlined
 def _broken_reference(old: Int32s, new: Int32s, keys: int, constraints: int, holder: Int32s, referrers: Int64s) -> int:
+    """The constraint that a row has broken by moving from the old values to the new, or -1."""
     for slot in range(keys):
         if old[slot] >= 0 and holder[old[slot]] == FREE and referrers[old[slot]] > 0:
             return slot + STILL_REFERRED_TO
@@ -116,6 +155,7 @@ def _broken_reference(old: Int32s, new: Int32s, keys: int, constraints: int, hol
 def _move(
     row: int, new: Int32s, keys: int, constraints: int, current: Int32s, holder: Int32s, referrers: Int64s
 ) -> None:
+    """Give the row its new values, and keep `holder` and `referrers` in step."""
     for slot in range(len(new)):
         if new[slot] == KEPT or new[slot] == current[row, slot]:
             continue

@@ -1,7 +1,11 @@
 """Why a record is rejected. Kernels report a fault by its number; rejects are stored by its name."""
 
 from enum import IntEnum
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class Fault(IntEnum):
@@ -54,3 +58,22 @@ CODES = {
     Fault.NO_GROUP: Codes(2, 9010),
 }
 FIRST_APPLICATION_FAULT = min(fault for fault, codes in CODES.items() if codes.error_table == 2)
+
+_FAULT_BITS = 8
+_Numbers = TypeVar("_Numbers", int, "NDArray[np.int64]")
+
+
+def pack_fault(fault: _Numbers, detail: _Numbers) -> _Numbers:
+    """One number for a fault and the index of the column or constraint at fault.
+
+    This and its two inverses also take arrays, and are simple enough for kernels to compile.
+    """
+    return fault | detail << _FAULT_BITS
+
+
+def fault_of(packed: _Numbers) -> _Numbers:
+    return packed & (1 << _FAULT_BITS) - 1
+
+
+def detail_of(packed: _Numbers) -> _Numbers:
+    return packed >> _FAULT_BITS

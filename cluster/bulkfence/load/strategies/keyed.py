@@ -24,7 +24,7 @@ from bulkfence.targets import open_target
 from bulkfence.targets.base import Decided, Snapshot, Stopped
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.decide import DecideBucket, FindOrphan, RewriteFile, bucket_bytes
-from bulkfence.work.keys.staging import SHELVES, Staging
+from bulkfence.work.keys.staging import SHARDS, Staging
 from bulkfence.work.load.load_split import LoadSplit, RejectSink, SplitExclusions
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.read.table_file import TableFile
@@ -130,13 +130,13 @@ class Decider:
         size = sum(each.end - each.start for point in points for each in point.staged)
         room = bucket_bytes(self._staging, self._batch_bytes())
         engines = min(self._engines.engines, size // _LEAST_BUCKET_BYTES + 1)
-        count = min(-(-size // (room * engines)) * engines, SHELVES) if self._staging.is_divisible else min(size, 1)
+        count = min(-(-size // (room * engines)) * engines, SHARDS) if self._staging.is_divisible else min(size, 1)
         messages, bases = [check.message for check in self._method.checks], split_bases(points)
         buckets = {}
         for number in range(count):
-            shelves = range(number * SHELVES // count, (number + 1) * SHELVES // count)
+            shards = range(number * SHARDS // count, (number + 1) * SHARDS // count)
             splits = [
-                (base, [each for each in point.staged if each.key in shelves])
+                (base, [each for each in point.staged if each.key in shards])
                 for base, point in zip(bases, points, strict=True)
             ]
             request = DecideBucket(number, self._staging, splits, related, messages, self._destination)

@@ -18,7 +18,6 @@ from bulkfence import failpoints
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.records import Plan, RecoveryPoint
-from bulkfence.tables.types import quoted
 from bulkfence.targets.base import Decided, Stopped
 from bulkfence.targets.postgres.copy_staging import TUPLES
 from bulkfence.targets.postgres.plpgsql import RECORDS, SERVER_TROUBLE, VERDICTS, PlpgsqlDml
@@ -72,8 +71,6 @@ class _Application:
         self._connection, self._target, self._plan, self._dml = connection, target, plan, dml
         self._folder, self._go_on, self._storage = folder, should_continue, target.home.storage
         self._decided, self._bases = Decided(defaultdict(list), [], []), [0]
-        staged = [*(f"f{index}" for index in range(len(dml.fields))), *map(quoted, dml.extras)]
-        self._records = f"{RECORDS} ({', '.join(staged)})"
 
     def run(self, points: Iterator[RecoveryPoint], alone: bool) -> Decided:
         execute, spec, table = self._connection.execute, self._plan.spec, self._target.qualified
@@ -144,7 +141,7 @@ class _Application:
 
     def _emptied(self) -> str:
         self._connection.execute(f"TRUNCATE {RECORDS}, {VERDICTS} RESTART IDENTITY")
-        return self._records
+        return self._dml.copy_records
 
     def _copy(self, into: str, chunk: _Chunk) -> int:
         cursor = self._connection.cursor()

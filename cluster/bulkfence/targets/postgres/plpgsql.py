@@ -45,6 +45,8 @@ class PlpgsqlDml:
     fields: tuple[Column, ...]
     extras: tuple[str, ...]
     create_records: str
+    copy_records: str
+    """What COPY fills with the staged records: that table and its columns."""
     one_by_one: str
     """Applies the staged records in order, each in a subtransaction, and notes those that do not simply land."""
     copy_into: str | None
@@ -205,6 +207,7 @@ def compile_plpgsql(
         tuple(scope.used),
         extras,
         f"CREATE TABLE {RECORDS} ({', '.join([*columns, 'place bigint GENERATED ALWAYS AS IDENTITY'])})",
+        f"{RECORDS} ({', '.join([*(f'f{index}' for index in range(len(scope.used))), *map(quoted, extras)])})",
         f"DO {exp.Literal.string(loop).sql('postgres')}",
         copy_into,
         all_at_once,

@@ -18,7 +18,7 @@ from bulkfence.work.keys.inserts import check_inserts
 from bulkfence.work.keys.named_rows import PLACES
 from bulkfence.work.keys.numbering import Numbering
 from bulkfence.work.keys.search import matching
-from bulkfence.work.keys.staging import SHELVES, Staging
+from bulkfence.work.keys.staging import SHARDS, Staging
 from bulkfence.work.keys.statements import run_statements
 from bulkfence.work.read.stored_rows import StoredRows, table_file_rows
 from bulkfence.work.request import Context
@@ -37,7 +37,7 @@ class DecideBucket:
     number: int
     staging: Staging
     splits: list[tuple[int, list[Segment]]]
-    """For each split in order, how many records precede it, and its segments on this bucket's shelves."""
+    """For each split in order, how many records precede it, and its segments on this bucket's shards."""
     related: RelatedRows
     checks: list[str]
     destination: Destination
@@ -74,7 +74,7 @@ class DecideBucket:
         for base, segments in self.splits:
             rows = pa.Table.from_batches(list(self.staging.folder.read(context.storage, segments, schema)), schema)
             if passes > 1 and len(rows):
-                rows = rows.filter(self.staging.hashes(rows).view(np.uint64) // SHELVES % passes == part)
+                rows = rows.filter(self.staging.hashes(rows).view(np.uint64) // SHARDS % passes == part)
             tables.append(rows.set_column(len(schema) - 1, ORDINAL, pc.add(rows[ORDINAL], base)))
         return pa.concat_tables(tables).combine_chunks()
 

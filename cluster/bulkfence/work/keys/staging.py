@@ -1,4 +1,4 @@
-"""The first reading of a keyed load: its keys or fields are put on shelves by the hash of the key."""
+"""The first reading of a keyed load: its keys or fields are put on shards by the hash of the key."""
 
 import functools
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from bulkfence.work.request import Context
 from bulkfence.work.work_files import WorkFolder
 from bulkfence.work.write.data_files import up_to
 
-SHELVES = 64
+SHARDS = 64
 _BATCHES_PER_FILE = 2
 
 
@@ -47,7 +47,7 @@ class Staging:
 
     @property
     def is_divisible(self) -> bool:
-        """Whether shelves can be judged apart."""
+        """Whether shards can be judged apart."""
         return not needs_single_bucket(self.table) and (self.dml is None or len(self.dml.routes) == 1)
 
     def staged(self, batch: Batch, before: int, source: int, url: str) -> pa.Table:
@@ -76,6 +76,6 @@ class Staging:
         segments, rest = [], iter(tables)
         while held := list(up_to(rest, _BATCHES_PER_FILE * context.batch_bytes)):
             rows = pa.concat_tables(held)
-            shelves = self.hashes(rows) & SHELVES - 1 if self.is_divisible else np.zeros(len(rows), np.int64)
-            segments += self.folder.write(context.storage, rows, shelves)
+            shards = self.hashes(rows) & SHARDS - 1 if self.is_divisible else np.zeros(len(rows), np.int64)
+            segments += self.folder.write(context.storage, rows, shards)
         return segments

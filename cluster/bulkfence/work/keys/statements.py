@@ -19,7 +19,7 @@ from bulkfence import liveness
 from bulkfence.dml.compiled import ORDINAL, CompiledDml
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import APPLIED, FAULT, NO_GROUP, STATEMENT
-from bulkfence.tables.faults import Fault
+from bulkfence.tables.faults import Fault, pack_fault
 from bulkfence.work.keys.bucket import Bucket
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.guesses import Links, extrapolated, links_of, stepped, vetoes_of
@@ -147,7 +147,7 @@ def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, p
     for start in range(0, len(keys), _VERDICTS_AT_ONCE):
         ordinals, groups, faults, positions = numbers[:, start : start + _VERDICTS_AT_ONCE]
         faults = np.where(groups == NO_GROUP, Fault.NO_GROUP, faults)
-        faults = np.where(groups < NO_GROUP, Fault.BAD_EXPRESSION | len(bucket.table.columns) << 8, faults)
+        faults = np.where(groups < NO_GROUP, pack_fault(Fault.BAD_EXPRESSION, len(bucket.table.columns)), faults)
         yield make_verdicts(
             table=bucket.table,
             checks=checks,

@@ -11,7 +11,7 @@ from bulkfence.formats.convert.json_text import to_text
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import STILL_REFERRED_TO
 from bulkfence.tables.definition import Table
-from bulkfence.tables.faults import Fault
+from bulkfence.tables.faults import Fault, detail_of, fault_of
 
 IGNORED = 0
 VERDICTS = pa.schema(
@@ -48,12 +48,12 @@ def make_verdicts(
             for each in (field, message)
         ]
         dml = [pa.array(each[picked], pa.int32(), mask=each[picked] == 0) for each in (groups, statements)]
-        parts.append(pa.table([ordinals[picked], np.full(len(picked), code & 255), *told, *dml], schema=VERDICTS))
+        parts.append(pa.table([ordinals[picked], np.full(len(picked), fault_of(code)), *told, *dml], schema=VERDICTS))
     return pa.concat_tables(parts).sort_by("ordinal")
 
 
 def _explain(table: Table, checks: Sequence[str], code: int, keys: pa.Table) -> tuple[str | None, pa.Array | str]:
-    fault, detail = Fault(code & 255), code >> 8
+    fault, detail = Fault(fault_of(code)), detail_of(code)
     match fault:
         case Fault.NO_GROUP:
             return None, "No group takes the record"

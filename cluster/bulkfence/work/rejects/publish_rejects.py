@@ -15,7 +15,7 @@ from bulkfence.formats.source import Position, Source
 from bulkfence.ledger.records import Cause, Example
 from bulkfence.storage import FileInfo
 from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, error_columns
-from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault
+from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault, detail_of, fault_of, pack_fault
 from bulkfence.work.rejects.bad_files import BadFileWriter
 from bulkfence.work.request import Context
 from bulkfence.work.work_files import read_checked
@@ -127,9 +127,9 @@ def _coded(values: list[str] | pa.Array, codes: pa.Array) -> pa.Array:
 
 def _count_causes(causes: dict[tuple[int, str | None], Cause], source: Source, rejects: pa.Table) -> None:
     fields = rejects["field"].combine_chunks().dictionary_encode(null_encoding="encode")
-    keys = fields.indices.to_numpy().astype(np.int64) << 8 | rejects["fault"].to_numpy()
+    keys = pack_fault(rejects["fault"].to_numpy(), fields.indices.to_numpy().astype(np.int64))
     for key, count in zip(*(each.tolist() for each in np.unique(keys, return_counts=True)), strict=True):
-        fault, name = Fault(key & 255), fields.dictionary[key >> 8].as_py()
+        fault, name = Fault(fault_of(key)), fields.dictionary[detail_of(key)].as_py()
         cause = causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
         cause.count += count
         if wanted := _EXAMPLES - len(cause.examples):
