@@ -1,51 +1,95 @@
-"""Random records and groups, through us all at once and through PostgreSQL one at a time."""
+"""Random records and groups, through a load all at once and through PostgreSQL, the oracle, one at a time."""
 
+import itertools
 import random
 import re
+from collections import Counter
+from dataclasses import dataclass
 
 import psycopg
 import pytest
 
 from bulkfence.work.keys import holders, statements
-from support.judging import judge_here
+from support.judging import divide_keys, judge_here
 
 FIELDS = {"op": "VARCHAR", "id": "INT", "other": "INT", "code": "VARCHAR", "amount": "VARCHAR", "kind": "INT"}
 AMOUNT = "CAST(:amount AS DECIMAL(6,2))"
 INSERT = f"INSERT INTO t (id, code, balance, kind, boss) VALUES (:id, :code, {AMOUNT}, :kind, :other)"
 ADD = f"UPDATE t SET balance = balance + {AMOUNT} WHERE id = :id"
-GROUPS = [
+OVERWRITE = f"UPDATE t SET code = :code, balance = {AMOUNT}, kind = :kind, boss = :other WHERE id = :id"
+GROUPS_ON_ONE_ROW = [
     {"statements": [INSERT]},
     {"statements": [ADD]},
     {"statements": [ADD, INSERT], "insert_for_missing_update": True},
     {"statements": ["UPDATE t SET code = :code, kind = :kind, boss = :other WHERE id = :id AND balance < 7"]},
     {"statements": ["DELETE FROM t WHERE id = :id"]},
     {"statements": ["DELETE FROM t WHERE id = :id", INSERT]},
-    {"statements": [ADD.replace("+", "-"), ADD.replace(":id", ":other")]},
-    {"statements": [INSERT, "UPDATE t SET code = code || 'x' WHERE id = :other"]},
     {"statements": ["UPDATE t SET kind = mod(kind, 4) + 1, boss = boss + 1 WHERE id = :id"]},
-    {"statements": ["UPDATE t SET code = :code WHERE id = :id", "DELETE FROM t WHERE id = :other AND balance > 3"]},
-    {"statements": [f"{ADD} AND kind < 3", INSERT, ADD.replace(":id", ":other")], "insert_for_missing_update": True},
     {"statements": []},
 ]
+GROUPS = [
+    *GROUPS_ON_ONE_ROW,
+    {"statements": [ADD.replace("+", "-"), ADD.replace(":id", ":other")]},
+    {"statements": [INSERT, "UPDATE t SET code = code || 'x' WHERE id = :other"]},
+    {"statements": ["UPDATE t SET code = :code WHERE id = :id", "DELETE FROM t WHERE id = :other AND balance > 3"]},
+    {"statements": [f"{ADD} AND kind < 3", INSERT, ADD.replace(":id", ":other")], "insert_for_missing_update": True},
+]
+GROUP_OF_MODE = {
+    "insert": {"statements": [INSERT]},
+    "upsert": {"statements": [OVERWRITE, INSERT], "insert_for_missing_update": True},
+}
+WAYS_TO_LOAD = ["insert", "groups", "upsert", "groups", "groups"]
 SQLSTATES = {"23505": "DUPLICATE_KEY", "23503": "FOREIGN_KEY", "23502": "NOT_NULL", "23514": "CHECK"}
 
 
-def schema(draw):
-    def maybe(clause):
-        return clause if draw.random() < 0.5 else ""
-
-    return f"""CREATE TABLE kinds (kind INT PRIMARY KEY); INSERT INTO kinds VALUES (1), (2), (3);
-        CREATE TABLE t (id INT PRIMARY KEY, code VARCHAR(3) {maybe("UNIQUE")},
-            balance DECIMAL(6,2) {maybe("NOT NULL")} {maybe("CHECK (balance >= 0)")},
-            kind INT {maybe("REFERENCES kinds (kind)")}, boss INT {maybe("REFERENCES t (id)")}
-            {maybe(", UNIQUE (kind, boss, code)")});
-        INSERT INTO t VALUES (1, 'a', 5, 1, NULL), (2, 'b', 0, 2, 1);
-        CREATE TABLE children (parent INT REFERENCES t (id)); INSERT INTO children VALUES (2)"""
+def any_columns(draw):
+    return f"""id INT PRIMARY KEY, code VARCHAR(3) {maybe(draw, "UNIQUE")}, {unkeyed_columns(draw)},
+        boss INT {maybe(draw, "REFERENCES t (id)")} {maybe(draw, ", UNIQUE (kind, boss, code)")}"""
 
 
-def records(draw, groups):
-    keys = draw.choice([4, 12, 60])
+def unkeyed_columns(draw):
+    return f"""balance DECIMAL(6,2) {maybe(draw, "NOT NULL")} {maybe(draw, "CHECK (balance >= 0)")},
+        kind INT {maybe(draw, "REFERENCES kinds (kind)")}"""
 
+
+def maybe(draw, clause):
+    return clause if draw.random() < 0.5 else ""
+
+
+def script_for(columns, *, has_children=True, clause=lambda table: ""):
+    """Makes the table t and those that it has to do with. `clause` says where a table is to be."""
+    script = f"""CREATE TABLE kinds (kind INT PRIMARY KEY) {clause("kinds")}; INSERT INTO kinds VALUES (1), (2), (3);
+        CREATE TABLE t ({columns}) {clause("t")}; INSERT INTO t VALUES (1, 'a', 5, 1, NULL), (2, 'b', 0, 2, 1);"""
+    if has_children:
+        script += f"""CREATE TABLE children (parent INT REFERENCES t (id)) {clause("children")};
+            INSERT INTO children VALUES (2)"""
+    return script
+
+
+@dataclass
+class Job:
+    records: list[dict]
+    options: dict
+    groups: list[dict]
+    """What the options come to."""
+
+
+def draw_job(draw, way, choices, keys):
+    """`way` is a mode, or "groups" for some of the `choices`. `keys` is how many ids there are."""
+    if way in GROUP_OF_MODE:
+        records = [record for record in draw_records(draw, 1, keys) if record["amount"] != "lots"]
+        options = {"mode": way, "map": {"amount": "balance", "other": "boss"}}
+        group = {**GROUP_OF_MODE[way], "duplicate_rows": "mark", "missing_rows": "mark"}
+        return Job([{**record, "op": "0"} for record in records], options, [group])
+    groups = []
+    for number, group in enumerate([GROUPS[0], *draw.sample(choices, draw.randint(1, 4))]):
+        leniency = {name: draw.choice(["mark", "mark", "ignore"]) for name in ("missing_rows", "duplicate_rows")}
+        groups.append({"when": f"op = '{number}'", **group, **leniency})
+    options = {"groups": groups, "fields": ", ".join(map(" ".join, FIELDS.items()))}
+    return Job(draw_records(draw, len(groups), keys), options, groups)
+
+
+def draw_records(draw, groups, keys):
     def sometimes(value, otherwise=None):
         return value if draw.random() < 0.93 else otherwise
 
@@ -66,23 +110,24 @@ class Missing(Exception):
     pass
 
 
-def apply_in_postgres(connection, group, record):
+def apply_in_oracle(oracle, groups, record):
     """The record's fate: "affected", "ignored", or an error's name and statement."""
-    if group is None:
+    if not record["op"].isdigit():
         return "NO_GROUP", None
-    changed, number = False, 0
+    group, changed, number = groups[int(record["op"])], False, 0
     try:
-        with connection.transaction():
+        with oracle.transaction():
             for number, text in enumerate(group["statements"], 1):
                 if number == 2 and changed and group.get("insert_for_missing_update"):
                     continue
                 # Read from a row, a field is not folded as a constant before the statement has found its row.
-                connection.execute("SELECT set_config('test.amount', %s, true)", [record["amount"] or ""])
+                oracle.execute("SELECT set_config('test.amount', %s, true)", [record["amount"] or ""])
                 text = text.replace(":amount", "(SELECT nullif(current_setting('test.amount'), ''))")
                 text = re.sub(r":(\w+)", lambda name: f"CAST(%({name[1]})s AS {FIELDS[name[1]]})", text)
                 is_insert = text.startswith("INSERT")
-                lenient = " ON CONFLICT DO NOTHING" * (is_insert and group["duplicate_rows"] == "ignore")
-                count = connection.execute(text + lenient, record).rowcount
+                if is_insert and group["duplicate_rows"] == "ignore":
+                    text += " ON CONFLICT DO NOTHING"
+                count = oracle.execute(text, record).rowcount
                 may_miss = group["missing_rows"] == "ignore" or (number == 1 and group.get("insert_for_missing_update"))
                 if not (count or is_insert or may_miss):
                     raise Missing
@@ -94,16 +139,39 @@ def apply_in_postgres(connection, group, record):
     return "affected" if changed else "ignored"
 
 
-def pytest_generate_tests(metafunc):
-    metafunc.parametrize("seed", range(24 * metafunc.config.getoption("--effort")))
-
-
 @pytest.fixture
 def oracle(postgres):
     with postgres.connect() as connection:
         connection.execute("DROP SCHEMA IF EXISTS oracle CASCADE; CREATE SCHEMA oracle")
         connection.execute("SET search_path = oracle; SET synchronous_commit = off")
         yield connection
+
+
+@pytest.fixture
+def load_and_compare(db, oracle, write):
+    numbers = itertools.count()
+
+    def load(job, split_size):
+        lines = [FIELDS, *(["" if value is None else str(value) for value in row.values()] for row in job.records)]
+        source = write(f"{next(numbers)}.csv", "".join(",".join(line) + "\n" for line in lines))
+        report = db.load(source, into="t", max_rejects="unlimited", split_size=split_size, **job.options)
+
+        fates = [apply_in_oracle(oracle, job.groups, record) for record in job.records]
+        rejects = db.sql(f"SELECT SourceSeq, ErrorName, DMLSeq FROM t_e2 WHERE LoadId = '{report.load_id}'")
+        assert tuples(rejects) == [(seq, *fate) for seq, fate in enumerate(fates, 1) if isinstance(fate, tuple)]
+        assert (report.affected, report.ignored) == (fates.count("affected"), fates.count("ignored"))
+        assert Counter(tuples(db.sql("FROM t"))) == Counter(oracle.execute("SELECT * FROM t").fetchall())
+
+    return load
+
+
+def tuples(rows):
+    return [tuple(row.values()) for row in rows.to_pylist()]
+
+
+def pytest_generate_tests(metafunc):
+    seeds = 20 if metafunc.function is test_rows_and_rejects_agree else 10
+    metafunc.parametrize("seed", range(seeds * metafunc.config.getoption("--effort")))
 
 
 def shrink_limits(monkeypatch, draw):
@@ -116,43 +184,43 @@ def shrink_limits(monkeypatch, draw):
     monkeypatch.setattr(holders, "BATCHES_KEPT", draw.choice([0, 1, 1]))
 
 
-def test_rows_and_rejects_agree(db, oracle, write, monkeypatch, seed):
+def test_rows_and_rejects_agree(db, oracle, load_and_compare, monkeypatch, seed):
     draw = random.Random(seed)
     if seed % 2:
         shrink_limits(monkeypatch, draw)
-    script = schema(draw)
+    script = script_for(any_columns(draw))
     db.sql(script)
     oracle.execute(script)
-    for round_ in range(2):
-        groups = [
-            {
-                "when": f"op = '{number}'",
-                **group,
-                **{key: draw.choice(["mark", "mark", "ignore"]) for key in ("missing_rows", "duplicate_rows")},
-            }
-            for number, group in enumerate([GROUPS[0], *draw.sample(GROUPS, draw.randint(1, 4))])
-        ]
-        rows, options = (
-            records(draw, len(groups)),
-            {"groups": groups, "fields": ", ".join(map(" ".join, FIELDS.items()))},
-        )
-        if seed % 4 == 0:  # a plain insert takes another path
-            groups, options = (
-                [{**GROUPS[0], "duplicate_rows": "mark", "missing_rows": "mark"}],
-                {"map": {"amount": "balance", "other": "boss"}},
-            )
-            rows = [{**row, "op": "0"} for row in rows if row["amount"] != "lots"]
-        text = "".join(",".join("" if value is None else str(value) for value in row.values()) + "\n" for row in rows)
-        source = write(f"{round_}.csv", ",".join(FIELDS) + "\n" + text)
-        report = db.load(source, into="t", max_rejects="unlimited", split_size=draw.choice([None, 700]), **options)
+    for _ in range(2):
+        job = draw_job(draw, WAYS_TO_LOAD[seed % 5], GROUPS, keys=draw.choice([4, 12, 60]))
+        load_and_compare(job, split_size=draw.choice([None, 700]))
 
-        fates = [
-            apply_in_postgres(oracle, groups[int(row["op"])] if row["op"].isdigit() else None, row) for row in rows
-        ]
-        rejects = db.sql(f"SELECT SourceSeq, ErrorName, DMLSeq FROM t_e2 WHERE LoadId = '{report.load_id}'").to_pylist()
-        assert [tuple(each.values()) for each in rejects] == [
-            (seq, *fate) for seq, fate in enumerate(fates, 1) if isinstance(fate, tuple)
-        ]
-        assert (report.affected, report.ignored) == (fates.count("affected"), fates.count("ignored"))
-        ours = [tuple(row.values()) for row in db.sql("FROM t ORDER BY id").to_pylist()]
-        assert ours == oracle.execute("SELECT * FROM t ORDER BY id").fetchall()
+
+def test_they_agree_in_many_buckets_and_passes(db, oracle, load_and_compare, monkeypatch, seed):
+    draw, way = random.Random(seed), ["insert", "groups", "insert", "upsert", "groups"][seed % 5]
+    key = "PRIMARY KEY (id)"
+    if way == "insert":
+        key = [key, "UNIQUE (id)", "PRIMARY KEY (code, id)", "UNIQUE (kind, code)"][seed % 4]
+    columns = f"id INT, code VARCHAR(3), {unkeyed_columns(draw)}, boss INT, {key}"
+    script = script_for(columns, has_children=key.endswith("(id)"))
+    db.sql(script)
+    oracle.execute(script)
+    size = 2000 if way == "insert" else 6000  # of an insert, only the keys are staged
+    passes = divide_keys(monkeypatch, bucket_bytes=size, pass_bytes=size // draw.randint(2, 3))
+    for _ in range(2):
+        passes.clear()
+        load_and_compare(draw_job(draw, way, GROUPS_ON_ONE_ROW, keys=60), split_size=draw.choice([None, 2000]))
+        assert len(passes) >= 3, "buckets"
+        assert max(passes.values()) >= 2, "passes"
+
+
+def test_they_agree_with_postgres_as_the_target(db, postgres, oracle, load_and_compare, monkeypatch, seed):
+    monkeypatch.setenv("PGPASSWORD", postgres.password)
+    draw = random.Random(seed)
+    columns = any_columns(draw)
+    oracle.execute("DROP SCHEMA IF EXISTS target CASCADE; CREATE SCHEMA target")
+    db.sql(script_for(columns, clause=lambda table: f"USING postgres LOCATION '{postgres.url}?table=target.{table}'"))
+    oracle.execute(script_for(columns))
+    for _ in range(2):
+        job = draw_job(draw, WAYS_TO_LOAD[seed % 5], GROUPS, keys=draw.choice([4, 12, 60]))
+        load_and_compare(job, split_size=draw.choice([None, 700]))

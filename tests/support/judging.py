@@ -1,11 +1,14 @@
 """Has keys judged in the test's own process, where their limits can be changed and their work can be counted."""
 
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 
 from bulkfence import liveness
 from bulkfence.engines.client import Answer, EngineClient
+from bulkfence.load.strategies import keyed
 from bulkfence.tables import filters
+from bulkfence.work.keys import decide
 from bulkfence.work.keys.decide import DecideBucket
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.request import Context
@@ -21,6 +24,23 @@ def judge_here(monkeypatch, **context):
         return on_an_engine(engines, request, *arguments, **options)
 
     monkeypatch.setattr(EngineClient, "call", call)
+
+
+def divide_keys(monkeypatch, *, bucket_bytes, pass_bytes):
+    """Make buckets and passes this small. Returns a count, by bucket, of the passes that had records."""
+    passes, read = Counter(), DecideBucket._records
+
+    def counting_read(bucket, *arguments):
+        records = read(bucket, *arguments)
+        if len(records):
+            passes[bucket.number] += 1
+        return records
+
+    judge_here(monkeypatch)
+    monkeypatch.setattr(keyed, "bucket_bytes", lambda *_: bucket_bytes)
+    monkeypatch.setattr(decide, "bucket_bytes", lambda *_: pass_bytes)
+    monkeypatch.setattr(DecideBucket, "_records", counting_read)
+    return passes
 
 
 @dataclass
