@@ -8,10 +8,10 @@ import psutil
 
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, seconds_of, size_of
+from bulkfence.formats.base import detect_source
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.registry import detect_layout
 from bulkfence.formats.source import Piece
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.storage import Storage
@@ -47,7 +47,7 @@ def floor(bench: Bench) -> None:
     with bench.connect() as db, ThreadPoolExecutor(threads) as pool:
         columns, file = Catalog(db._home).get(_fresh(db)).columns, storage.at(str(source)).stat(str(source))
         stored = StoredContent(storage, file)
-        found = detect_layout(stored, file, columns, parse_options)
+        found = detect_source(stored, file, columns, parse_options)
         batches = PieceRows(
             stored, found, Piece(found.begin.offset), ReadSpec(columns, parse_options, compact=True), {}, ()
         )

@@ -8,10 +8,10 @@ import pytest
 from pyarrow import orc
 
 import bulkfence
+from bulkfence.formats.base import format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.binary.decoded_size import row_sizes
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Piece
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, type_of

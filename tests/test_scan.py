@@ -14,10 +14,10 @@ import pytest
 from pyarrow import orc
 
 import bulkfence
+from bulkfence.formats.base import format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
-from bulkfence.formats.registry import format_of
 from bulkfence.formats.source import Piece
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.sql.pushdown import Need, Query

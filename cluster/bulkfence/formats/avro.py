@@ -9,6 +9,7 @@ import fastavro
 import pyarrow as pa
 from fastavro.write import Writer
 
+from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.batch import Reader, ReadSpec
 from bulkfence.formats.binary.avro_flat import flat_block, flat_reader
 from bulkfence.formats.binary.avro_types import arrow_fields, avro_record, for_avro
@@ -31,18 +32,33 @@ def _open(content: Content) -> tuple[io.BufferedIOBase, Any]:
     return stream, fastavro.block_reader(stream)
 
 
-def schema(content: Content, file: FileInfo) -> pa.Schema:
-    return pa.schema(arrow_fields(_open(content)[1].writer_schema))
+class Avro(FindsColumns, WritesFiles):
+    def detect_layout(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        fields = _open(content)[1].writer_schema["fields"]
+        names = [field.get("columnName", field["name"]) for field in fields]
+        return typed_source(self.spec, file, names, columns, parse_options)
 
+    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+        return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
-def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    fields = _open(content)[1].writer_schema["fields"]
-    names = [field.get("columnName", field["name"]) for field in fields]
-    return typed_source("avro", file, names, columns, parse_options)
+    def find_columns(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> pa.Schema:
+        return pa.schema(arrow_fields(_open(content)[1].writer_schema))
 
-
-def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
+    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
+        record = avro_record("row", [(column.name, column.type, column.nullable) for column in table.stored_columns])
+        names, columns = [field["name"] for field in record["fields"]], table.stored_columns
+        with open(path, "wb") as file:
+            writer = Writer(file, record, _CODECS.get(table.codec, table.codec), 256 * KIB, compression_level=1)
+            for batch in (batch for each in tables for batch in each.to_batches(_rows_in_a_block(each)) if len(batch)):
+                arrays = [for_avro(values) for values in batch.columns]
+                if any(column.type.is_nested for column in columns):
+                    for row in pa.record_batch(arrays, names).to_pylist(maps_as_pydicts="strict"):
+                        writer.write(row)
+                else:
+                    writer.write_block(flat_block(arrays, [column.nullable for column in columns]))
+            writer.flush()
 
 
 def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
@@ -80,18 +96,3 @@ def _after_marker(content: Content, low: int, marker: bytes) -> int | None:
 
 def _rows_in_a_block(rows: pa.Table) -> int:
     return max(len(rows) * MIB // max(int(rows.nbytes), 1), 1)
-
-
-def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    record = avro_record("row", [(column.name, column.type, column.nullable) for column in table.stored_columns])
-    names, columns = [field["name"] for field in record["fields"]], table.stored_columns
-    with open(path, "wb") as file:
-        writer = Writer(file, record, _CODECS.get(table.codec, table.codec), 256 * KIB, compression_level=1)
-        for batch in (batch for each in tables for batch in each.to_batches(_rows_in_a_block(each)) if len(batch)):
-            arrays = [for_avro(values) for values in batch.columns]
-            if any(column.type.is_nested for column in columns):
-                for row in pa.record_batch(arrays, names).to_pylist(maps_as_pydicts="strict"):
-                    writer.write(row)
-            else:
-                writer.write_block(flat_block(arrays, [column.nullable for column in columns]))
-        writer.flush()

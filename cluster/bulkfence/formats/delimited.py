@@ -1,54 +1,52 @@
 """Delimited text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.detect.header_guess import guess_layout
 from bulkfence.formats.detect.inference import count_all_values
-from bulkfence.formats.detect.layout import find_layout as detect_layout
+from bulkfence.formats.detect.layout import find_layout
 from bulkfence.formats.io.streams import Content
 from bulkfence.formats.shapes import holding
-from bulkfence.formats.source import Piece, Source
-from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.source import Source
 from bulkfence.formats.text.scanner import DelimitedScanner
 from bulkfence.formats.text.writer import as_field, cannot_write, field_names, require_none, write_lines
+from bulkfence.formats.text_format import TextFormat
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
-__all__ = ["detect_layout", "examine", "reader", "scanner", "write"]
 
+class Delimited(TextFormat, FindsColumns, WritesFiles):
+    def detect_layout(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        return find_layout(content, file, columns, parse_options)
 
-def scanner(source: Source, parse_options: ParseOptions) -> DelimitedScanner:
-    return DelimitedScanner(source.layout.delimiter, len(source.layout.fields), parse_options)
+    def scanner(self, source: Source, parse_options: ParseOptions) -> DelimitedScanner:
+        return DelimitedScanner(source.layout.delimiter, len(source.layout.fields), parse_options)
 
+    def find_columns(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
+        source = guess_layout(content, file, parse_options)
+        return count_all_values(content, source, self.scanner(source, parse_options), parse_options)
 
-def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-    return TextReader(content, source, piece, read_spec, scanner(source, read_spec.parse_options))
-
-
-def examine(content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
-    source = guess_layout(content, file, parse_options)
-    return count_all_values(content, source, scanner(source, parse_options), parse_options)
-
-
-def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    speller, parse_options = _Speller(table), table.parse_options
-    header = b""
-    if parse_options.header or (parse_options.header is None and not parse_options.hive):
-        names = speller.protected(
-            as_field(pa.array(field_names(table)), parse_options), Column("names", Type("VARCHAR"))
-        )
-        header = speller.delimiter.join(names.to_pylist()) + b"\n"
-    write_lines(path, tables, table, header, speller.lines)
-    if speller.ends_blank:
-        speller.refuse_empty_row()
+    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
+        speller, parse_options = _Speller(table), table.parse_options
+        header = b""
+        if parse_options.header or (parse_options.header is None and not parse_options.hive):
+            names = speller.protected(
+                as_field(pa.array(field_names(table)), parse_options), Column("names", Type("VARCHAR"))
+            )
+            header = speller.delimiter.join(names.to_pylist()) + b"\n"
+        write_lines(path, tables, table, header, speller.lines)
+        if speller.ends_blank:
+            speller.refuse_empty_row()
 
 
 class _Speller:

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import orc
 
+from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.batch import Reader, ReadSpec
 from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.convert.typed import Part, TypedReader, places_in, typed_source, wanted_fields
@@ -24,17 +25,33 @@ _EXPANSION = 8
 _CODECS = {"none": "uncompressed", "gzip": "zlib"}
 
 
-def schema(content: Content, file: FileInfo) -> pa.Schema:
-    return orc.ORCFile(seekable(content, file)).schema
+class Orc(FindsColumns, WritesFiles):
+    def detect_layout(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        names = self.find_columns(content, file, parse_options).names
+        known = {name.lower() for name in (*parse_options.map, *(column.name for column in columns))}
+        if _are_placeholders(names) and known.isdisjoint(names):
+            by_position = [_field_name(column, parse_options) for column in columns]
+            names = [*by_position[: len(names)], *names[len(columns) :]]
+        return typed_source(self.spec, file, names, columns, parse_options)
 
+    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+        return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
-def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    names = schema(content, file).names
-    known = {name.lower() for name in (*parse_options.map, *(column.name for column in columns))}
-    if _are_placeholders(names) and known.isdisjoint(names):
-        by_position = [_field_name(column, parse_options) for column in columns]
-        names = [*by_position[: len(names)], *names[len(columns) :]]
-    return typed_source("orc", file, names, columns, parse_options)
+    def find_columns(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> pa.Schema:
+        return orc.ORCFile(seekable(content, file)).schema
+
+    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
+        columns = table.stored_columns
+        with orc.ORCWriter(
+            path, compression=_CODECS.get(table.codec, table.codec), dictionary_key_size_threshold=0.5
+        ) as writer:
+            for rows in tables:
+                for values, column in zip(rows.columns, columns, strict=True):
+                    for chunk in values.chunks:
+                        _require_readable_times(chunk, column)
+                writer.write(rows.cast(arrow_schema(columns)))
 
 
 def _are_placeholders(names: Sequence[str]) -> bool:
@@ -47,10 +64,6 @@ def _field_name(column: Column, parse_options: ParseOptions) -> str:
     return next(
         (field for field, target in parse_options.map.items() if target.lower() == column.name.lower()), column.name
     )
-
-
-def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
 
 def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
@@ -116,18 +129,6 @@ def _can_test_first(filter_: Filter, found: pa.Schema, places: dict[str, int]) -
         column.name in places and found.field(places[column.name]).type == arrow_type(column.type)
         for column in filter_.columns
     )
-
-
-def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    columns = table.stored_columns
-    with orc.ORCWriter(
-        path, compression=_CODECS.get(table.codec, table.codec), dictionary_key_size_threshold=0.5
-    ) as writer:
-        for rows in tables:
-            for values, column in zip(rows.columns, columns, strict=True):
-                for chunk in values.chunks:
-                    _require_readable_times(chunk, column)
-            writer.write(rows.cast(arrow_schema(columns)))
 
 
 def _require_readable_times(values: pa.Array, column: Column) -> None:

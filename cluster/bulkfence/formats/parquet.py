@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.batch import Reader, ReadSpec
 from bulkfence.formats.binary.decoded_size import LEEWAY, row_sizes, sliced_to_fit
 from bulkfence.formats.binary.parquet_chunks import FetchedChunks, has_dictionary, is_small_dictionary, shares_bytes
@@ -52,29 +53,29 @@ def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: A
     return opened
 
 
-def schema(content: Content, file: FileInfo) -> pa.Schema:
-    return _open(content, file).schema_arrow
+class Parquet(FindsColumns, WritesFiles):
+    def detect_layout(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        fields = self.find_columns(content, file, parse_options)
+        ids = [stored_id(field) for field in fields]
+        if None in ids and parse_options.mapped_ids:
+            known = parse_options.field_ids | parse_options.mapped_ids
+            ids = [known.get(name, -place) for place, name in enumerate(fields.names, 1)]
+        if None in ids or not parse_options.field_ids:
+            return typed_source(self.spec, file, fields.names, columns, parse_options)
+        names = {number: name for name, number in parse_options.field_ids.items()}
+        current_names = [names.get(number or 0, f"with the id {number}") for number in ids]
+        return typed_source(self.spec, file, current_names, columns, parse_options)
 
+    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+        return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
 
-def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    fields = schema(content, file)
-    ids = [stored_id(field) for field in fields]
-    if None in ids and parse_options.mapped_ids:
-        known = parse_options.field_ids | parse_options.mapped_ids
-        ids = [known.get(name, -place) for place, name in enumerate(fields.names, 1)]
-    if None in ids or not parse_options.field_ids:
-        return typed_source("parquet", file, fields.names, columns, parse_options)
-    names = {number: name for name, number in parse_options.field_ids.items()}
-    current_names = [names.get(number or 0, f"with the id {number}") for number in ids]
-    return typed_source("parquet", file, current_names, columns, parse_options)
+    def find_columns(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> pa.Schema:
+        return _open(content, file).schema_arrow
 
-
-def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-    return TypedReader(content, source, piece, read_spec, _parts(content, source, piece, read_spec))
-
-
-def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    write_parquet(path, tables, table.stored_columns, table.codec)
+    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
+        write_parquet(path, tables, table.stored_columns, table.codec)
 
 
 @dataclass(frozen=True)

@@ -1,89 +1,152 @@
-"""The formats by name. Each is a module that is imported on first use, which happens only in engines."""
+"""Every file format, declared once.
 
-import functools
-import importlib
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol, cast
+To add one, write a subclass of `formats.base.Format` in a module of its own, and give it a line in `FORMATS`.
+The driver reads these declarations, so they import no format. Engines do that, through `formats.base.format_of`.
+"""
 
-import pyarrow as pa
-from msgspec.structs import replace
+import dataclasses
+from dataclasses import KW_ONLY, dataclass
 
-from bulkfence.formats.batch import Reader, ReadSpec
-from bulkfence.formats.io.streams import Content
-from bulkfence.formats.source import COMPRESSIONS, Piece, Source, compression_of
-from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.parse_options import SELF_DESCRIBING, TEXT_FORMATS, ParseOptions
-
-if TYPE_CHECKING:
-    from bulkfence.formats.text.scanner import Scanner
-
-_SUFFIXES = {
-    "parquet": "parquet", "parq": "parquet", "pq": "parquet", "orc": "orc", "avro": "avro",
-    "jsonl": "jsonl", "ndjson": "jsonl", "json": "jsonl", "fwf": "fixed", "csv": "csv", "tsv": "csv",
-}  # fmt: skip
+from bulkfence.formats.source import COMPRESSIONS, compression_of
+from bulkfence.tables.definition import Table
+from bulkfence.tables.parse_options import ParseOptions
 
 
-class Format(Protocol):
-    def detect_layout(
-        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
-    ) -> Source:
-        """Find how a file is laid out, and which of its fields fill the columns."""
+@dataclass(frozen=True)
+class FormatSpec:
+    """What can be known of a format without importing it."""
 
-    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-        """Its batches hold those of the wanted columns that the source has."""
+    name: str
+    implementation: str
+    """Its subclass of `Format`, as module:Class."""
+    _: KW_ONLY
+    suffixes: tuple[str, ...] = ()
+    """What the names of its files end in. Those that we write get the first."""
+    aliases: tuple[str, ...] = ()
+    """What else users may call it."""
+    codecs: tuple[str, ...] = ("none", "gzip", "zstd", "bz2")
+    """How the files that we write may be compressed. The first is the default."""
+    is_text: bool = False
+    """Whether its files have an encoding, and spell their numbers and dates."""
+    has_header: bool = False
+    """Whether a first line may name the fields. Without one they go by position."""
+    describes_itself: bool = False
+    """Whether a file holds its own schema, and is compressed inside and not as a whole."""
+    is_columnar: bool = False
+    """Whether a reader jumps about in a file, so that fetching the next bytes early would be a waste."""
+    can_split: bool = True
+    """Whether several engines can each read a byte range of one file."""
+    can_write: bool = True
+    takes_compact: bool = False
+    """Whether its writer takes dictionaries and 64-bit decimals."""
+    is_internal: bool = False
+    """Whether it only carries bulkfence's own rows to the engines, so that users cannot ask for it."""
 
-    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
-        """Write one local file, or raise if a value would not read back the same."""
 
-    def scanner(self, source: Source, parse_options: ParseOptions) -> "Scanner":
-        """Only the formats that run on the converters have this, and `examine`."""
+FORMATS = [
+    FormatSpec(
+        "csv",
+        "bulkfence.formats.delimited:Delimited",
+        suffixes=(".csv", ".tsv"),
+        aliases=("tsv", "textfile"),
+        is_text=True,
+        has_header=True,
+    ),
+    FormatSpec("fixed", "bulkfence.formats.fixed:FixedWidth", suffixes=(".fwf",), is_text=True),
+    FormatSpec(
+        "jsonl",
+        "bulkfence.formats.jsonl:JsonLines",
+        suffixes=(".jsonl", ".ndjson", ".json"),
+        aliases=("json", "jsonfile", "ndjson"),
+        is_text=True,
+    ),
+    FormatSpec(
+        "parquet",
+        "bulkfence.formats.parquet:Parquet",
+        suffixes=(".parquet", ".parq", ".pq"),
+        aliases=("parquetfile",),
+        codecs=("zstd", "snappy", "gzip", "lz4", "brotli", "none"),
+        describes_itself=True,
+        is_columnar=True,
+        takes_compact=True,
+    ),
+    FormatSpec(
+        "orc",
+        "bulkfence.formats.orc:Orc",
+        suffixes=(".orc",),
+        codecs=("zstd", "snappy", "gzip", "lz4", "none"),
+        describes_itself=True,
+        is_columnar=True,
+    ),
+    FormatSpec(
+        "avro",
+        "bulkfence.formats.avro:Avro",
+        suffixes=(".avro",),
+        codecs=("gzip", "snappy", "zstd", "bz2", "none"),
+        describes_itself=True,
+    ),
+    FormatSpec("arrow", "bulkfence.formats.arrow:ArrowStream", can_split=False, can_write=False, is_internal=True),
+]
+_SERDE = FormatSpec("module:Class", "bulkfence.formats.serde:UserFormat")
 
-    def examine(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> dict[str, Evidence]:
-        """What all of a file's values show about its columns."""
 
-    def schema(self, content: Content, file: FileInfo) -> pa.Schema:
-        """Only the self-describing formats have this."""
+def is_serde(name: str) -> bool:
+    """Whether a format's name is that of a user's class."""
+    return ":" in name
+
+
+def spec_of(name: str) -> FormatSpec:
+    for spec in FORMATS:
+        if spec.name == name:
+            return spec
+    if is_serde(name):
+        return dataclasses.replace(_SERDE, name=name)
+    raise KeyError(name)
+
+
+def spec_of_table(table: Table) -> FormatSpec:
+    """The format of a table's data files."""
+    return spec_of(str(table.parse_options.format))
+
+
+def spec_of_file(url: str, parse_options: ParseOptions) -> FormatSpec:
+    """The format that a file is read in: the one that the options give or imply, or else that of its suffix."""
+    if parse_options.format:
+        return spec_of(parse_options.format)
+    return spec_of("fixed" if parse_options.positions else named_format(url) or "csv")
+
+
+def format_names() -> list[str]:
+    """The formats that users can ask for."""
+    return [spec.name for spec in FORMATS if not spec.is_internal]
+
+
+def format_called(word: str) -> str | None:
+    """The format that a user means by a name or an alias, if any."""
+    return next((spec.name for spec in FORMATS if word in (spec.name, *spec.aliases) and not spec.is_internal), None)
 
 
 def named_format(url: str) -> str | None:
     """The format that a file's suffix stands for, if any."""
     name = url.rpartition(".")[0] if compression_of(url) else url
-    return _SUFFIXES.get(name.rpartition(".")[2].lower())
-
-
-def format_name(url: str, parse_options: ParseOptions) -> str:
-    return parse_options.format or ("fixed" if parse_options.positions else named_format(url) or "csv")
-
-
-@functools.cache
-def format_of(name: str) -> Format:
-    module = "serde" if ":" in name else "delimited" if name == "csv" else name
-    return cast(Format, importlib.import_module(f"bulkfence.formats.{module}"))
+    suffix = "." + name.rpartition(".")[2].lower()
+    for spec in FORMATS:
+        if suffix in spec.suffixes:
+            return spec.name
+    return None
 
 
 def encoding_of(url: str, parse_options: ParseOptions) -> str | None:
-    return parse_options.encoding if format_name(url, parse_options) in TEXT_FORMATS else None
-
-
-def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    """All that must be known of a file before any piece of it is read."""
-    name = format_name(file.url, parse_options)
-    source = format_of(name).detect_layout(content, file, columns, parse_options)
-    if name not in TEXT_FORMATS:
-        return source
-    from bulkfence.formats.detect.spellings import with_spellings
-
-    if parse_options.encoding:
-        source = replace(source, layout=replace(source.layout, encoding=parse_options.encoding))
-    return with_spellings(content, source, format_of(name).scanner(source, parse_options), columns, parse_options)
+    """The encoding that a file is decoded from. None for UTF-8, and for a file that is not text."""
+    if parse_options.encoding and spec_of_file(url, parse_options).is_text:
+        return parse_options.encoding
+    return None
 
 
 def file_suffix(table: Table) -> str:
-    """For the files that we write."""
-    name = str(table.parse_options.format)
-    if name in SELF_DESCRIBING:
-        return f".{name}"
-    packed = next((suffix for suffix, codec in COMPRESSIONS.items() if codec == table.codec), "")
-    return {"csv": ".csv", "jsonl": ".jsonl", "fixed": ".fwf"}.get(name, ".dat") + packed
+    """What the names of the data files that we write for a table end in."""
+    spec = spec_of_table(table)
+    suffix = spec.suffixes[0] if spec.suffixes else ".dat"
+    if spec.describes_itself:
+        return suffix
+    return suffix + next((ending for ending, codec in COMPRESSIONS.items() if codec == table.codec), "")

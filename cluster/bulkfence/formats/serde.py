@@ -11,6 +11,7 @@ from msgspec import structs
 
 from bulkfence import liveness
 from bulkfence.formats import user_code
+from bulkfence.formats.base import WritesFiles
 from bulkfence.formats.batch import Batch, Reader, ReadSpec
 from bulkfence.formats.convert.typed import Part, TypedReader, fill_from_objects, wanted_fields, without_columns
 from bulkfence.formats.detect.preamble import read_preamble
@@ -41,29 +42,52 @@ def _instance(columns: Sequence[Column], parse_options: ParseOptions) -> SerDe:
     return found(arrow_schema(columns), dict(parse_options.serde_options))
 
 
-def detect_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    layout = Layout(
-        str(parse_options.format), fields=tuple(column.name for column in columns), serde_columns=tuple(columns)
-    )
-    if type(_instance(columns, parse_options)).read is not SerDe.read:
-        return Source(file, structs.replace(layout, is_text=False, can_split=False))
-    head = read_preamble(content, file.url, parse_options)
-    rest = head.without_first_line() if parse_options.header else head
-    layout = structs.replace(layout, header=head.data[: len(head.data) - len(rest.data)])
-    return Source(file, layout, rest.begin, title_lines=head.begin.lines)
+class UserFormat(WritesFiles):
+    def detect_layout(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        layout = Layout(
+            str(parse_options.format), fields=tuple(column.name for column in columns), serde_columns=tuple(columns)
+        )
+        if type(_instance(columns, parse_options)).read is not SerDe.read:
+            return Source(file, structs.replace(layout, is_text=False, can_split=False))
+        head = read_preamble(content, file.url, parse_options)
+        rest = head.without_first_line() if parse_options.header else head
+        layout = structs.replace(layout, header=head.data[: len(head.data) - len(rest.data)])
+        return Source(file, layout, rest.begin, title_lines=head.begin.lines)
 
+    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+        serde, columns = (
+            _instance(source.layout.serde_columns, read_spec.parse_options),
+            wanted_fields(source, read_spec)[0],
+        )
+        if source.layout.is_text:
+            return _LineReader(content, source, piece, read_spec, serde)
+        # A scan is planned without the SerDe, and so may have cut the file. Its first piece then reads all of it.
+        stream = io.BufferedReader(ContentFile(content, source.file.size))
+        parts = _parts(serde.read(stream), columns, read_spec) if piece.low == 0 else ()
+        return TypedReader(content, source, piece, read_spec, parts)
 
-def reader(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-    serde, columns = (
-        _instance(source.layout.serde_columns, read_spec.parse_options),
-        wanted_fields(source, read_spec)[0],
-    )
-    if source.layout.is_text:
-        return _LineReader(content, source, piece, read_spec, serde)
-    # A scan is planned without the SerDe, and so may have cut the file. Its first piece then reads all of it.
-    stream = io.BufferedReader(ContentFile(content, source.file.size))
-    parts = _parts(serde.read(stream), columns, read_spec) if piece.low == 0 else ()
-    return TypedReader(content, source, piece, read_spec, parts)
+    def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
+        serde, schema = _instance(table.stored_columns, table.parse_options), arrow_schema(table.stored_columns)
+        tables = (rows.cast(schema) for rows in tables)
+        if type(serde).write is not SerDe.write:
+            batches = (batch for rows in tables for batch in rows.to_batches())
+            with open_output(path, table.codec) as stream:
+                serde.write(stream, batches)
+            if next(batches, None) is not None:
+                raise RuntimeError("the SerDe's write returned before it had taken every batch")
+            return
+
+        def line(row: dict[str, Any]) -> bytes:
+            liveness.beat()
+            written = serde.serialize(row)
+            if not isinstance(written, bytes) or not written or b"\n" in written or b"\r" in written:
+                raise TypeError(f"serialize must give the bytes of one line, without a line end, not {written!r:.60}")
+            return written
+
+        header = b"\n" * bool(table.parse_options.header)
+        write_lines(path, tables, table, header, lambda batch: pa.array(map(line, batch.to_pylist()), pa.binary()))
 
 
 def _parts(items: Iterable[Any], columns: list[Column], read_spec: ReadSpec) -> Iterator[Part]:
@@ -120,25 +144,3 @@ class _LineReader:
             refused = np.isin(np.arange(len(batch.seqs)), list(messages))
             batch.refuse(refused, Fault.BAD_RECORD, pa.array(messages.values(), pa.string()))
             yield fill_from_objects(batch, rows, self._source, self._read_spec)
-
-
-def write(path: str, tables: Iterable[pa.Table], table: Table) -> None:
-    serde, schema = _instance(table.stored_columns, table.parse_options), arrow_schema(table.stored_columns)
-    tables = (rows.cast(schema) for rows in tables)
-    if type(serde).write is not SerDe.write:
-        batches = (batch for rows in tables for batch in rows.to_batches())
-        with open_output(path, table.codec) as stream:
-            serde.write(stream, batches)
-        if next(batches, None) is not None:
-            raise RuntimeError("the SerDe's write returned before it had taken every batch")
-        return
-
-    def line(row: dict[str, Any]) -> bytes:
-        liveness.beat()
-        written = serde.serialize(row)
-        if not isinstance(written, bytes) or not written or b"\n" in written or b"\r" in written:
-            raise TypeError(f"serialize must give the bytes of one line, without a line end, not {written!r:.60}")
-        return written
-
-    header = b"\n" * bool(table.parse_options.header)
-    write_lines(path, tables, table, header, lambda batch: pa.array(map(line, batch.to_pylist()), pa.binary()))

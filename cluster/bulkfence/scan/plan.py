@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import pyarrow as pa
 
-from bulkfence.formats.registry import encoding_of, format_name
+from bulkfence.formats.registry import encoding_of, spec_of_file
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
@@ -17,7 +17,7 @@ from bulkfence.tables.arrow import arrow_type, constant
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of
 from bulkfence.tables.filters import Filter, holds
-from bulkfence.tables.parse_options import SELF_DESCRIBING, ParseOptions
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.targets import open_target
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.scan.scan_split import ScanPart
@@ -100,14 +100,14 @@ def splits(
     small: list[ScanPart] = []
     filled = 0.0
     for each in files:
-        file, name = each.file, format_name(each.file.url, parse_options)
-        is_packed = name in SELF_DESCRIBING or compression_of(file.url)
+        file, spec = each.file, spec_of_file(each.file.url, parse_options)
+        is_packed = spec.describes_itself or compression_of(file.url)
         size = split_size or (_PACKED_SPLIT if is_packed else _TEXT_SPLIT)
         share = file.size / size
         if small and (filled + share > 1 or len(small) == _MOST_FILES_IN_A_SPLIT):
             yield tuple(small)
             small, filled = [], 0
-        if share <= 1 or compression_of(file.url) or encoding_of(file.url, parse_options):
+        if share <= 1 or not spec.can_split or compression_of(file.url) or encoding_of(file.url, parse_options):
             small.append(ScanPart(file, each.partition, Piece(0), each.nested_fields))
             filled += share
             continue

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from sqlglot import exp
 
 from bulkfence.errors import Refused
+from bulkfence.formats.registry import spec_of
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.sql.definitions import delete_data
@@ -26,13 +27,6 @@ _TABLE_FORMATS: dict[str, TableKind] = {
     "iceberg": "iceberg",
     "postgres": "postgres",
     "postgresql": "postgres",
-}
-_TEXT_CODECS = ("none", "gzip", "zstd", "bz2")
-# The first of each is the default.
-_CODECS = {
-    "parquet": ("zstd", "snappy", "gzip", "lz4", "brotli", "none"),
-    "orc": ("zstd", "snappy", "gzip", "lz4", "none"),
-    "avro": ("gzip", "snappy", "zstd", "bz2", "none"),
 }
 _CODEC_ALIASES = {"zlib": "gzip", "deflate": "gzip", "bzip2": "bz2", "zstandard": "zstd", "uncompressed": "none"}
 _HIVE_PROPERTIES = {
@@ -126,7 +120,7 @@ def _parse_options(draft: ddl.Draft) -> tuple[ParseOptions, str]:
     )
     if parse_options.format == "fixed" and not parse_options.positions:
         raise Refused("A fixed-width table needs TBLPROPERTIES ('positions' = 'id=1-6,name=7-26').")
-    codecs = _CODECS.get(str(parse_options.format), _TEXT_CODECS)
+    codecs = spec_of(str(parse_options.format)).codecs
     codec = _CODEC_ALIASES.get(codec, codec) or codecs[0]
     if codec not in codecs:
         raise Refused(f"The compression of {parse_options.format} files is one of {', '.join(codecs)}, not {codec}.")

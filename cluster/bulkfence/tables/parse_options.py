@@ -6,10 +6,6 @@ from msgspec import Struct
 
 from bulkfence.tables.spelling import Precedent
 
-SELF_DESCRIBING = ("parquet", "orc", "avro")
-TEXT_FORMATS = ("csv", "fixed", "jsonl")
-FORMATS = (*TEXT_FORMATS, *SELF_DESCRIBING)
-
 
 class ParseOptions(Struct, frozen=True, omit_defaults=True):
     """None leaves a thing to be found out."""

@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterable, Sequence
 
 from bulkfence.errors import Refused
-from bulkfence.formats.registry import named_format
+from bulkfence.formats.registry import is_serde, named_format, spec_of_table
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, Store
 from bulkfence.storage.base import is_hidden
 from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables.definition import Table
-from bulkfence.tables.parse_options import FORMATS, SELF_DESCRIBING
 
 _OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}(-w\d+)?\.[\w.]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -35,9 +34,9 @@ def has_own_suffix(url: str, table: Table) -> bool:
 
 def is_document(url: str, table: Table) -> bool:
     """Whether its name shows that it is no data file of an external table. A SerDe may read anything."""
-    name, format_ = url.rpartition("/")[2], table.parse_options.format
-    is_note = format_ in SELF_DESCRIBING and name.lower().endswith((".txt", ".log"))
-    return format_ in FORMATS and (is_note or bool(_DOCUMENT.fullmatch(name)))
+    name, spec = url.rpartition("/")[2], spec_of_table(table)
+    is_note = spec.describes_itself and name.lower().endswith((".txt", ".log"))
+    return not is_serde(spec.name) and (is_note or bool(_DOCUMENT.fullmatch(name)))
 
 
 def holds(folder: str, url: str) -> bool:

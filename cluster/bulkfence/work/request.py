@@ -12,6 +12,8 @@ Result_co = TypeVar("Result_co", covariant=True)
 
 @dataclass(frozen=True)
 class Context:
+    """What the engine gives a request to run with."""
+
     storage: Storage
     code: dict[str, bytes] = field(default_factory=dict)
     """The source of the request's SerDe."""
@@ -22,21 +24,29 @@ class Context:
 
     @property
     def batch_bytes(self) -> int:
-        """Two requests share an engine, and each holds several batches and their Arrow form at once."""
-        return min(BATCH_BYTES, self.memory // 128) >> 3 * min(self.shrink, 3)
+        """The size of a batch. Two requests share an engine, and each holds several batches at once."""
+        usual = min(BATCH_BYTES, self.memory // 128)
+        return usual >> 3 * min(self.shrink, 3)  # an eighth for each time that memory ran out
 
 
 @dataclass(frozen=True)
 class WithRows(Generic[Result_co]):
-    """Rows travel apart from the rest of a result, so that they can stay in the cluster."""
+    """A result and its rows, which travel apart so that the rows can stay in the cluster."""
 
     value: Result_co
     rows: Any
 
 
 class Request(Protocol[Result_co]):
+    """A unit of work that is sent to an engine."""
+
     def run(self, context: Context) -> Result_co | WithRows[Result_co]:
-        """Running it again, even while an earlier run goes on, must be harmless."""
+        """Does the work. Running it again, even while an earlier run goes on, must be harmless."""
 
     def describe(self) -> str:
         """What it was doing, to finish the sentence "... while"."""
+
+
+def and_later_files(files: int) -> str:
+    """How a request's description ends, when it has named only the first of its files."""
+    return " and the files after it" if files > 1 else ""

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.dml.compiled import ORDINAL
+from bulkfence.formats.base import detect_source, format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.columns import dictionary_if_few
 from bulkfence.formats.detect.preamble import Preamble
-from bulkfence.formats.registry import detect_layout, format_of
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
 from bulkfence.kernels.cache import cache_folder, is_compiled, note_compiled
@@ -58,7 +58,7 @@ def _read(format_: str, text: bytes) -> None:
         Preamble(text, Position(), True),
         ParseOptions(format=format_, positions={"a": (1, 1), "b": (3, 3)}),
     )
-    source = detect_layout(content, FileInfo("", len(text), ""), _COLUMNS, parse_options)
+    source = detect_source(content, FileInfo("", len(text), ""), _COLUMNS, parse_options)
     list(
         format_of(format_)
         .reader(content, source, Piece(source.begin.offset), ReadSpec(_COLUMNS, parse_options))

@@ -15,6 +15,7 @@ from bulkfence.formats.convert.conform import Conformed, Incompatible, conform
 from bulkfence.formats.convert.objects import by_column, from_json, from_objects
 from bulkfence.formats.io.streams import Content, blocks, checksum
 from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.registry import FormatSpec
 from bulkfence.formats.shapes import plain, taken
 from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
 from bulkfence.kernels.arrays import Int64s
@@ -28,21 +29,13 @@ Part: TypeAlias = pa.RecordBatch | list[Any] | int
 
 
 def typed_source(
-    name: str,
-    file: FileInfo,
-    fields: list[str],
-    columns: Sequence[Column],
-    parse_options: ParseOptions,
-    can_split: bool = True,
+    spec: FormatSpec, file: FileInfo, fields: list[str], columns: Sequence[Column], parse_options: ParseOptions
 ) -> Source:
+    """The layout of a file whose fields have these names."""
     filled = NameMatcher(columns, parse_options.map).match(fields, file.url)
     left_out = tuple(field for field, column in zip(fields, filled, strict=True) if column is None)
-    return Source(
-        file,
-        Layout(
-            name, fields=filled, left_out=left_out, is_text=False, can_split=can_split and not compression_of(file.url)
-        ),
-    )
+    can_split = spec.can_split and not compression_of(file.url)
+    return Source(file, Layout(spec.name, fields=filled, left_out=left_out, is_text=False, can_split=can_split))
 
 
 def wanted_fields(source: Source, read_spec: ReadSpec) -> tuple[list[Column], list[int]]:

@@ -39,7 +39,7 @@ class ValueCounts:
 
     def steps(self) -> Iterator[int]:
         """Each covers more than the last, and gives how many bytes have been seen. The file's end gives none."""
-        workspace, is_json = np.empty(RESPELLED_BYTES, np.uint8), self._source.layout.format == "jsonl"
+        workspace, is_json = np.empty(RESPELLED_BYTES, np.uint8), self._scanner.is_json
         for block in scan_ahead(self._content, self._source.begin.offset, self._scanner):
             buffer, shown = block.window.buffer, np.zeros(block.size, np.uint8)
             k.count_block(

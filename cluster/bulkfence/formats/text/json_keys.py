@@ -50,6 +50,8 @@ def layout_from(shapes: Counter[tuple[str, ...]], columns: Sequence[Column], par
 
 
 class JsonScanner(LineScanner):
+    is_json = True
+
     def __init__(self, layout: Layout, parse_options: ParseOptions) -> None:
         self.fields = len(layout.fields)
         self._matches_by_hash = _matches_by_hash(layout, parse_options)

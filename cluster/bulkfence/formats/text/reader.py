@@ -42,7 +42,7 @@ class TextReader:
         self._columns = columns = [column for column in read_spec.columns if column.name in fields]
         self._read_spec = read_spec
         self._high = piece.high if piece.high is not None else 1 << 62
-        is_json = source.layout.format == "jsonl"
+        is_json = scanner.is_json
         self._notes_keys = is_json and read_spec.notes_keys
         is_base64 = is_json or read_spec.parse_options.base64
         self._as_json = [each.type.is_nested or (is_base64 and each.type.kind == "VARBINARY") for each in columns]

@@ -29,6 +29,8 @@ class Oversized(NamedTuple):
 
 class Scanner(Protocol):
     fields: int
+    is_json: bool = False
+    """Whether values are JSON's: each has a key, a bare number is always plain, and bytes are in base64."""
 
     def scan(
         self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int

@@ -10,9 +10,10 @@ import pyarrow.compute as pc
 
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.registry import spec_of_table
 from bulkfence.formats.shapes import plain, value_bytes
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.parse_options import TEXT_FORMATS, ParseOptions
+from bulkfence.tables.parse_options import ParseOptions
 
 _ROWS_AT_ONCE = 1 << 15
 
@@ -25,9 +26,7 @@ def write_lines(
     path: str, tables: Iterable[pa.Table], table: Table, header: bytes, lines: Callable[[pa.RecordBatch], pa.Array]
 ) -> None:
     with open_output(path, table.codec) as output:
-        write = transcoding(
-            output.write, table.parse_options.encoding if table.parse_options.format in TEXT_FORMATS else None
-        )
+        write = transcoding(output.write, table.parse_options.encoding if spec_of_table(table).is_text else None)
         write(b"\n" * table.parse_options.skip + header)
         for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
             write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n"))[0].data)

@@ -9,24 +9,15 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, field_validator
 
 from bulkfence.errors import Refused
+from bulkfence.formats.registry import format_called, format_names
 from bulkfence.ledger.records import LoadSpec, Mode
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.sizes import parse_size
 from bulkfence.storage.paths import as_url
-from bulkfence.tables.parse_options import FORMATS, ParseOptions
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import from_format
 
 _NAMED_CHARACTERS = {"\\t": "\t", "tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|", "space": " ", "none": ""}
-
-
-_FORMAT_ALIASES = {
-    "tsv": "csv",
-    "textfile": "csv",
-    "json": "jsonl",
-    "jsonfile": "jsonl",
-    "ndjson": "jsonl",
-    "parquetfile": "parquet",
-}
 
 
 def _character(value: Any) -> Any:
@@ -75,7 +66,8 @@ class ReadOptions(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
 
     format: str | None = Field(
-        default=None, description=f"{', '.join(FORMATS)}, or a SerDe as module:Class. Default: by suffix, else csv."
+        default=None,
+        description=f"{', '.join(format_names())}, or a SerDe as module:Class. Default: by suffix, else csv.",
     )
     delimiter: Character | None = Field(
         default=None, description="Between fields. Default: found from the column names."
@@ -138,9 +130,9 @@ class ReadOptions(BaseModel):
     def _known_format(cls, value: str | None) -> str | None:
         if value is None or re.fullmatch(r"(\w+\.)*\w+:\w+", value):
             return value
-        name = _FORMAT_ALIASES.get(value.lower(), value.lower())
-        if name not in FORMATS:
-            raise ValueError(f"give {', '.join(FORMATS)}, or a SerDe as module:Class")
+        name = format_called(value.lower())
+        if name is None:
+            raise ValueError(f"give {', '.join(format_names())}, or a SerDe as module:Class")
         return name
 
     @field_validator("positions")

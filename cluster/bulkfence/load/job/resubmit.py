@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
+from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Layout, Source
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import LoadSpec, Plan, Report
@@ -58,6 +59,6 @@ def _require_alike(file: FileInfo, sources: Sequence[Source], plan: Plan, folder
 
 def _shape(layout: Layout) -> tuple[object, ...]:
     """All that a bad file does not show by itself."""
-    if layout.header and layout.format == "csv":
+    if layout.header and spec_of(layout.format).has_header:
         return layout.format, layout.encoding
     return layout.format, layout.encoding, bool(layout.header), layout.delimiter, tuple(layout.present)

@@ -22,7 +22,7 @@ def _run_split(
         output, began = answer.value, time.perf_counter()
         if isinstance(request.output, Destination):
             request.output.sync(engines.home.storage, output.data_files)
-            request.output.shelves.sync(engines.home.storage, output.staged)
+            request.output.spill.sync(engines.home.storage, output.staged)
         elif request.output:
             request.output.folder.sync(engines.home.storage, output.staged)
         if output.unsent:

@@ -25,7 +25,9 @@ from bulkfence.targets.base import Decided, Snapshot, Stopped
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.decide import DecideBucket, FindOrphan, RewriteFile, bucket_bytes
 from bulkfence.work.keys.staging import SHARDS, Staging
-from bulkfence.work.load.load_split import LoadSplit, RejectSink, SplitExclusions
+from bulkfence.work.load.exclusions import SplitExclusions
+from bulkfence.work.load.load_split import LoadSplit
+from bulkfence.work.load.reject_files import RejectSink
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.request import Context, Request

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from bulkfence import failpoints
 from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.registry import spec_of_table
 from bulkfence.formats.source import compression_of
 from bulkfence.ledger import codec
 from bulkfence.ledger.catalog import Catalog
@@ -49,13 +50,15 @@ class FolderTarget:
     def add_column(self, column: Column) -> Table:
         """Files are matched by name, and those that lack the column give NULL."""
         table, parse_options = self.table, self.table.parse_options
-        if parse_options.format == "csv" and parse_options.header is not True:
+        if spec_of_table(table).has_header and parse_options.header is not True:
             # Files without a header go by position, and the old ones now end a field early.
             parse_options = replace(parse_options, least_fields=parse_options.least_fields or len(table.stored_columns))
         return replace(table, columns=(*table.columns, column), parse_options=parse_options)
 
     def require_writable(self) -> None:
         require_lasting(self.location, f"What is written to {self.table.name}")
+        if not (spec := spec_of_table(self.table)).can_write:
+            raise Refused(f"Table {self.table.name} cannot be written, because {spec.name} files can only be read.")
         if self.store.stat(self.location):
             raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
         require_own_folder(self.home, self.table, self.location)

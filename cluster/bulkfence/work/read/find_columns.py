@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bulkfence.errors import Refused
+from bulkfence.formats.base import FindsColumns, FoundColumns, format_of_file
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
-from bulkfence.formats.registry import encoding_of, format_name, format_of
+from bulkfence.formats.registry import encoding_of, is_serde
 from bulkfence.storage import FileInfo
-from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.parse_options import FORMATS, SELF_DESCRIBING, ParseOptions
-from bulkfence.work.request import Context
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.work.request import Context, and_later_files
 
 
 @dataclass(frozen=True)
@@ -20,19 +20,18 @@ class FindColumns:
     parse_options: ParseOptions
 
     def describe(self) -> str:
-        return f"reading the columns of {self.files[0].url}" + " and the files after it" * (len(self.files) > 1)
+        return f"reading the columns of {self.files[0].url}{and_later_files(len(self.files))}"
 
-    def run(self, context: Context) -> list[pa.Schema | dict[str, Evidence]]:
-        found: list[pa.Schema | dict[str, Evidence]] = []
-        for file in self.files:
-            name = format_name(file.url, self.parse_options)
-            if name not in FORMATS:
-                raise Refused(f"A SerDe such as {name} is told its columns, so the table needs a column list.")
-            with open_content(
-                StoredContent(context.storage, file), encoding=encoding_of(file.url, self.parse_options)
-            ) as content:
-                if name in SELF_DESCRIBING:
-                    found.append(format_of(name).schema(content, file).remove_metadata())
-                else:
-                    found.append(format_of(name).examine(content, file, self.parse_options))
-        return found
+    def run(self, context: Context) -> list[FoundColumns]:
+        return [self._columns_of(context, file) for file in self.files]
+
+    def _columns_of(self, context: Context, file: FileInfo) -> FoundColumns:
+        format_ = format_of_file(file.url, self.parse_options)
+        if not isinstance(format_, FindsColumns):
+            name = format_.spec.name
+            what = f"A SerDe such as {name}" if is_serde(name) else f"The format {name}"
+            raise Refused(f"{what} is told its columns, so the table needs a column list.")
+        encoding = encoding_of(file.url, self.parse_options)
+        with open_content(StoredContent(context.storage, file), encoding=encoding) as content:
+            found = format_.find_columns(content, file, self.parse_options)
+        return found.remove_metadata() if isinstance(found, pa.Schema) else found

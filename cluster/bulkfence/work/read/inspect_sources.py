@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
+from bulkfence.formats.base import HasKeysInRecords, detect_source, format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.io.stored_bytes import in_turn
 from bulkfence.formats.io.streams import Content, checksum, open_content, read_at
-from bulkfence.formats.registry import detect_layout, encoding_of
+from bulkfence.formats.registry import encoding_of
 from bulkfence.formats.source import Layout, Position, Source, Span
 from bulkfence.ledger.records import Loaded
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Precedent, Spelling
-from bulkfence.work.request import Context
+from bulkfence.work.request import Context, and_later_files
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class InspectSources:
     json_columns: tuple[str, ...] = ()
 
     def describe(self) -> str:
-        return f"opening {self.files[0][0].url}" + " and the files after it" * (len(self.files) > 1)
+        return f"opening {self.files[0][0].url}{and_later_files(len(self.files))}"
 
     def run(self, context: Context) -> list[Finding]:
         findings = []
@@ -87,28 +88,28 @@ class InspectSources:
     def _source(self, content: Content, file: FileInfo) -> Source:
         parse_options, original = self._parse_options(file), self.originals.get(file.url)
         try:
-            source = detect_layout(content, file, self.columns, parse_options)
+            source = detect_source(content, file, self.columns, parse_options)
         except Refused:
             if not self.fewer:
                 raise
-            source = detect_layout(content, file, self.fewer, parse_options)
+            source = detect_source(content, file, self.fewer, parse_options)
         return replace(source, corrects=original.known_as if original else None)
 
     def _examine(self, content: Content, file: FileInfo, loaded: Loaded | None) -> Finding:
         source = self._source(content, file)
         finding = self._against_table(content, source, loaded)
-        if finding.source is None or source.layout.format != "jsonl":
+        format_ = format_of(source.layout.format)
+        if finding.source is None or not isinstance(format_, HasKeysInRecords):
             return finding
-        from bulkfence.formats import jsonl  # the driver imports this module too, and needs no kernels
 
         original, read_spec = self.originals.get(file.url), ReadSpec(self.columns, self._parse_options(file))
         verbatim = original.layout.verbatim if original else self.json_columns
         source = replace(source, layout=replace(source.layout, verbatim=verbatim))
         if self.same_keys and any(source.layout.keys):
-            absent = jsonl.lacking_in_first(content, source, read_spec)
+            absent = format_.lacking_in_first(content, source, read_spec)
             unmentioned: tuple[str, ...] = ()
         elif sought := self._sought(source, original):
-            absent, unmentioned = jsonl.lacking_keys(content, source, read_spec, sought)
+            absent, unmentioned = format_.lacking_keys(content, source, read_spec, sought)
         else:
             absent = unmentioned = ()
         layout = replace(source.layout, absent=absent, same_keys=self.same_keys)

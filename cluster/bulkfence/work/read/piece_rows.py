@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 
 from bulkfence import liveness
 from bulkfence.errors import KeysDiffer
+from bulkfence.formats.base import format_of
 from bulkfence.formats.batch import Batch, ReadSpec, table_of
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
-from bulkfence.formats.registry import format_of
+from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.tables.arrow import constant
 from bulkfence.tables.faults import Fault
@@ -42,7 +43,7 @@ class PieceRows:
 
     def __iter__(self) -> Iterator[Batch]:
         source, piece = self.source, self._piece
-        if source.layout.format not in ("parquet", "orc"):
+        if not spec_of(source.layout.format).is_columnar:
             start, end = (0, None) if source.is_stream else (piece.low, piece.high)
             self._stored.expect(range(start, end or source.file.size), self._read_spec.batch_bytes)
         with open_content(self._stored, piece.low, source.layout.encoding) as content:

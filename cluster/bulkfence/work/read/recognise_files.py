@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 
 from bulkfence.errors import AccessFailed
+from bulkfence.formats.base import format_of_file
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
-from bulkfence.formats.registry import encoding_of, format_name, format_of
+from bulkfence.formats.registry import encoding_of
 from bulkfence.formats.source import Piece
 from bulkfence.sizes import MIB
 from bulkfence.storage import FileInfo
@@ -29,7 +30,7 @@ class RecogniseFiles:
     def _is_data(self, context: Context, file: FileInfo) -> bool:
         """A record near its start must have the table's fields. Whether their values fit is another matter."""
         parse_options = self.table.parse_options
-        format_ = format_of(format_name(file.url, parse_options))
+        format_ = format_of_file(file.url, parse_options)
         try:
             with open_content(StoredContent(context.storage, file), 0, encoding_of(file.url, parse_options)) as content:
                 source = format_.detect_layout(content, file, self.table.stored_columns, parse_options)

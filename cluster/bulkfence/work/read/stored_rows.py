@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.errors import DataMismatch, Refused
+from bulkfence.formats.base import HasKeysInRecords, detect_source, format_of
 from bulkfence.formats.batch import Batch, ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import Content, open_content
-from bulkfence.formats.registry import detect_layout, encoding_of
+from bulkfence.formats.registry import encoding_of
 from bulkfence.formats.source import Piece, Source
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import constant
@@ -35,7 +36,7 @@ def table_file_rows(
     stored = StoredContent(context.storage, file)
     with open_content(stored, encoding=encoding_of(file.url, table.parse_options)) as content:
         try:
-            source = detect_layout(content, file, table.stored_columns, table.parse_options)
+            source = detect_source(content, file, table.stored_columns, table.parse_options)
         except Refused as error:
             raise DataMismatch(error.message) from None
         if table.kind == "folder" and _matches_nothing(content, source, table):
@@ -47,14 +48,13 @@ def table_file_rows(
 
 
 def _matches_nothing(content: Content, source: Source, table: Table) -> bool:
-    if not source.layout.matches_nothing or source.layout.format != "jsonl":
+    """Whether the file has named fields, and none of them is for any of the table's columns."""
+    format_ = format_of(source.layout.format)
+    if not source.layout.matches_nothing or not isinstance(format_, HasKeysInRecords):
         return source.layout.matches_nothing
-    from bulkfence.formats.jsonl import lacking_keys  # the driver imports this module too, and needs no kernels
-
     names = source.layout.present
-    return len(
-        lacking_keys(content, source, ReadSpec(table.stored_columns, table.parse_options), names).from_all_records
-    ) == len(names)
+    lacking = format_.lacking_keys(content, source, ReadSpec(table.stored_columns, table.parse_options), names)
+    return len(lacking.from_all_records) == len(names)
 
 
 def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:

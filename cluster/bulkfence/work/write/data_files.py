@@ -23,40 +23,49 @@ from bulkfence.work.write.partitions import partition_folders
 
 BATCHES_SORTED_TOGETHER = 8
 SMALL_BYTES = 1 << 18
-_SHELVES = 256
+_SPILL_RANGES = 256
+"""Spilled rows are kept by the hash of their partition, in this many ranges."""
 _MOST_PARTITIONS_AT_ONCE = 16
 _BATCHES_PER_FILE = 64
 _Run = tuple[Partition, Iterable[pa.Table]]
+"""The rows of one data file."""
 
 
 @dataclass(frozen=True)
 class Destination:
+    """Where a load's rows go, and how they are written there."""
+
     table: Table
     writer: FileWriter
     folder: str
-    shelves: WorkFolder
+    spill: WorkFolder
     is_dry: bool = False
 
-    def write_or_shelve(
+    def write_or_spill(
         self, context: Context, tables: Iterable[pa.Table], order: str
     ) -> tuple[list[DataFile], list[Segment]]:
-        """Rows that are scattered over many partitions go on shelves, since each split would make a tiny file in each."""
+        """Writes data files, but spills rows that are scattered over many partitions.
+
+        Each split would make a tiny file in each of those. `RegroupSpill` later writes one from all the splits.
+        """
         if self.is_dry or not self.writer.is_partitioned:
             return self.write(context, tables, order), []
-        files, segments, rest = list[DataFile](), list[Segment](), (table for table in tables if len(table))
+        files: list[DataFile] = []
+        spilled: list[Segment] = []
+        rest = (table for table in tables if len(table))
         while held := _to_sort(rest, context.batch_bytes):
             rows = self._together(held)
-
             keys = self.writer.partition_keys(rows)
-            shelves = hashes_of(keys_of(keys, keys.column_names)) & _SHELVES - 1
-            if (used := len(np.bincount(shelves).nonzero()[0])) > _MOST_PARTITIONS_AT_ONCE:
-                segments += self.shelves.write(context.storage, _divisible(rows, used), shelves, with_schema=True)
+            ranges = hashes_of(keys_of(keys, keys.column_names)) & (_SPILL_RANGES - 1)
+            ranges_used = int(np.count_nonzero(np.bincount(ranges)))
+            if ranges_used > _MOST_PARTITIONS_AT_ONCE:
+                spilled += self.spill.write(context.storage, _divisible(rows, ranges_used), ranges, with_schema=True)
             else:
                 files += self._write_runs(context, self._by_partition(rows, keys), f"{order}-{len(files):04}")
-        return files, segments
+        return files, spilled
 
     def write(self, context: Context, tables: Iterable[pa.Table], order: str) -> list[DataFile]:
-        """`order` starts each name, so that names sort as the source does."""
+        """Writes the rows as data files. `order` starts each name, so that names sort as the source does."""
         filled = _joined(table for table in tables if len(table) and not self.is_dry)
         return self._write_runs(context, self._runs(filled, context.batch_bytes), order)
 
@@ -70,7 +79,7 @@ class Destination:
         return files
 
     def sync(self, storage: Storage, files: Iterable[DataFile]) -> None:
-        """Left to the caller, so that no engine waits for the disk."""
+        """Makes the files durable. That is left to the caller, so that no engine waits for the disk."""
         storage.at(self.folder).sync(f"{self.folder}/{file.path}" for file in files)
 
     def _runs(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[_Run]:
@@ -83,7 +92,7 @@ class Destination:
                 yield from self._by_partition(rows, self.writer.partition_keys(rows))
 
     def _together(self, tables: list[pa.Table]) -> pa.Table:
-        """Empties the list. A column stays compact if it is so in all of the tables."""
+        """Joins the tables into one, and empties the list to free them. A column stays compact if it is so in all."""
         shared = zip(*{tuple(table.schema.types) for table in tables}, strict=True)
         schema = pa.schema(
             field.with_type(types[0]) if len(set(types)) == 1 and is_compact(types[0]) else field
@@ -123,10 +132,13 @@ def _recast(rows: pa.Table, schema: pa.Schema) -> pa.Table:
 
 
 def _to_sort(tables: Iterator[pa.Table], batch_bytes: int) -> list[pa.Table]:
-    """Dictionaries may have to be decoded, which is allowed to double the memory."""
+    """As many of the next tables as may be sorted by partition at once.
+
+    Dictionaries may have to be decoded, which is allowed to double the memory.
+    """
 
     def weight(rows: pa.Table) -> int:
-        coded = (chunk for each in rows.columns if pa.types.is_dictionary(each.type) for chunk in each.chunks)
+        coded = (chunk for values in rows.columns if pa.types.is_dictionary(values.type) for chunk in values.chunks)
         decoded = sum(len(chunk) * int(np.diff(value_bytes(chunk.dictionary)[1]).max(initial=0)) for chunk in coded)
         size: int = rows.get_total_buffer_size()
         return max(size, (size + decoded) // 2)
@@ -135,7 +147,7 @@ def _to_sort(tables: Iterator[pa.Table], batch_bytes: int) -> list[pa.Table]:
 
 
 def _divisible(rows: pa.Table, parts: int) -> pa.Table:
-    """Each part would carry the whole of a dictionary, so only small ones stay."""
+    """The rows, ready to be cut into parts. Each part would carry a whole dictionary, so only small ones stay."""
     for index, (field, values) in enumerate(zip(rows.schema, rows.columns, strict=True)):
         if pa.types.is_dictionary(field.type) and values.chunk(0).dictionary.nbytes * parts > len(rows):
             rows = rows.set_column(index, field.with_type(field.type.value_type), recast(values, field.type.value_type))
@@ -143,7 +155,7 @@ def _divisible(rows: pa.Table, parts: int) -> pa.Table:
 
 
 def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
-    """Small files give small tables, for each of which a writer would pay as for a large one."""
+    """Joins small tables, for each of which a writer would pay as for a large one."""
     for _, alike in itertools.groupby(tables, lambda table: table.schema):
         while held := list(up_to(alike, SMALL_BYTES)):
             yield pa.concat_tables(held).combine_chunks() if len(held) > 1 else held.pop()
@@ -152,6 +164,7 @@ def _joined(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
 def up_to(
     tables: Iterator[pa.Table], size: int, weight: Callable[[pa.Table], int] = pa.Table.get_total_buffer_size
 ) -> Iterator[pa.Table]:
+    """Takes tables from the iterator until they weigh `size`."""
     for table in tables:
         size -= weight(table)
         yield table

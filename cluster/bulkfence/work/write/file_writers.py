@@ -7,8 +7,9 @@ from typing import Protocol
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from bulkfence.formats.base import WritesFiles, format_of
 from bulkfence.formats.binary.parquet_writer import write_parquet
-from bulkfence.formats.registry import file_suffix, format_of
+from bulkfence.formats.registry import file_suffix, spec_of_table
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Table
 from bulkfence.work.write.partitions import partition_text
@@ -53,7 +54,7 @@ class HiveStyleWriter:
 
     @property
     def takes_compact(self) -> bool:
-        return self.table.parse_options.format == "parquet"
+        return spec_of_table(self.table).takes_compact
 
     def partition_keys(self, rows: pa.Table) -> pa.Table:
         types = pa.schema((column.name, arrow_type(column.type)) for column in self.table.partition_columns)
@@ -66,7 +67,9 @@ class HiveStyleWriter:
         columns, with_nan = self.table.stored_columns, set[str]()
         stored = (rows.drop_columns(list(self.table.partitioned_by)) for rows in tables)
         if self.table.kind == "folder":
-            format_of(str(self.table.parse_options.format)).write(path, stored, self.table)
+            format_ = format_of(str(self.table.parse_options.format))
+            assert isinstance(format_, WritesFiles), "the folder target refuses to write any other"
+            format_.write(path, stored, self.table)
             return ""
         return delta_statistics(write_parquet(path, noting_nan(stored, with_nan), columns), columns, with_nan)
 

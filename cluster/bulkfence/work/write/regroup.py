@@ -1,4 +1,4 @@
-"""Writes the rows that splits put on shelves, so that a partition gets one file from all of them."""
+"""Writes the rows that splits have spilled, so that a partition gets one file from all of them."""
 
 from dataclasses import dataclass
 
@@ -12,6 +12,8 @@ from bulkfence.work.write.data_files import Destination
 
 @dataclass(frozen=True)
 class RegroupSpill:
+    """The request that writes data files from some hash ranges of the spill."""
+
     number: int
     segments: list[Segment]
     destination: Destination
@@ -20,7 +22,7 @@ class RegroupSpill:
         return f"writing the partitions of {self.destination.table.name}"
 
     def run(self, context: Context) -> Decision:
-        batches = self.destination.shelves.read(
+        batches = self.destination.spill.read(
             context.storage, self.segments, arrow_schema(self.destination.table.columns)
         )
         tables = (pa.Table.from_batches([batch]) for batch in batches)

@@ -1,0 +1,35 @@
+"""The base of the formats in which a scanner finds each record's fields, and the converters type them."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from bulkfence.formats.base import Format
+from bulkfence.formats.batch import Reader, ReadSpec
+from bulkfence.formats.detect.spellings import with_spellings
+from bulkfence.formats.io.streams import Content
+from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.text.reader import TextReader
+from bulkfence.formats.text.scanner import Scanner
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Column
+from bulkfence.tables.parse_options import ParseOptions
+
+
+class TextFormat(Format):
+    """A subclass gives `detect_layout` and `scanner`, and gets splits, encodings and spellings from here."""
+
+    @abstractmethod
+    def scanner(self, source: Source, parse_options: ParseOptions) -> Scanner: ...
+
+    def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
+        return TextReader(content, source, piece, read_spec, self.scanner(source, read_spec.parse_options))
+
+    def detect_source(
+        self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
+    ) -> Source:
+        source = self.detect_layout(content, file, columns, parse_options)
+        if parse_options.encoding:
+            source = replace(source, layout=replace(source.layout, encoding=parse_options.encoding))
+        return with_spellings(content, source, self.scanner(source, parse_options), columns, parse_options)
