@@ -24,6 +24,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
+from bulkfence.targets.postgres.commits import PostgresTransaction
 from support.crashes import Failpoint
 from test_delta import ALL_TYPES, ROWS, SOURCE
 
@@ -205,14 +206,15 @@ def test_a_driver_that_dies_or_pauses(db, shell, tables, write, point, how):
 
 def test_a_lost_reply_to_the_commit(db, tables, write, monkeypatch):
     tables.create("id INT PRIMARY KEY")
-    snapshot = type(open_target(db._home, Catalog(db._home).get("t")).snapshot())
-    commit = snapshot.commit
+    target = open_target(db._home, Catalog(db._home).get("t"))
+    committer = PostgresTransaction if target.table.is_database else type(target.snapshot())
+    commit = committer.commit
 
-    def commit_unheard(self, change):
-        assert commit(self, change)
+    def commit_unheard(self, *arguments, **keywords):
+        assert commit(self, *arguments, **keywords)
         raise ConnectionResetError
 
-    monkeypatch.setattr(snapshot, "commit", commit_unheard)
+    monkeypatch.setattr(committer, "commit", commit_unheard)
     assert db.load(write("in.csv", NUMBERS), into="t").state == "committed"
     assert_loaded_once(tables)
 
@@ -320,15 +322,14 @@ def test_the_server_neither_cuts_nor_cascades(db, pg, write):
 
 def test_a_commit_that_the_server_takes_back_is_not_a_commit(db, pg, write, monkeypatch):
     pg.create("id INT PRIMARY KEY")
-    snapshot, source = type(open_target(db._home, Catalog(db._home).get("t")).snapshot()), write("in.csv", NUMBERS)
+    source, commit = write("in.csv", NUMBERS), PostgresTransaction.commit
 
-    def fail_once(self, change):
-        monkeypatch.setattr(snapshot, "commit", commit)
-        self._target.transaction.execute("ROLLBACK")
+    def fail_once(self, **keywords):
+        monkeypatch.setattr(PostgresTransaction, "commit", commit)
+        self.connection.execute("ROLLBACK")
         raise OSError(0, "canceled")
 
-    commit = snapshot.commit
-    monkeypatch.setattr(snapshot, "commit", fail_once)
+    monkeypatch.setattr(PostgresTransaction, "commit", fail_once)
     with pytest.raises(bulkfence.Error, match="was lost"):
         db.load(source, into="t")
     db.load(source, into="t")

@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.records import DataFile
 from bulkfence.targets import open_target
-from bulkfence.targets.base import Change
+from bulkfence.targets.files import Change
 from support.delta_logs import append_entry, read_entry
 
 CITY_FOLDERS = {

@@ -53,7 +53,7 @@ def test_a_plan_of_version_1_resumes_with_its_own_splits(db, write, monkeypatch)
     paths = [write(f"many/{number}.csv", f"id,v\n{number},x\n") for number in range(2000)]
     watch = bulkfence.Watch(lambda report: report.read and watch.stop.set())
     with monkeypatch.context() as patch:
-        patch.setattr("bulkfence.load.plan.planning._MOST_FILES", 256)
+        patch.setattr("bulkfence.load.plan.sizing._MOST_FILES", 256)
         stopped = db.load(paths, into="t", watch=watch)
     (path,) = Path(db.home).rglob("plans/*.json")
     plan = json.loads(path.read_text())

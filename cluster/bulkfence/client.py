@@ -102,9 +102,13 @@ class Database:
 
     @_reporting_storage_errors
     def load(
-        self, *sources: Location | Iterable[Location], into: str | None = None, job: Location | None = None,
-        watch: Watch | None = None, **options: Any,
-    ) -> Report:  # fmt: skip
+        self,
+        *sources: Location | Iterable[Location],
+        into: str | None = None,
+        job: Location | None = None,
+        watch: Watch | None = None,
+        **options: Any,
+    ) -> Report:
         """Load files, folders or globs. The keywords are the load options, and override a job file's keys."""
         from bulkfence.load.job.job_file import Job, read_job
         from bulkfence.load.job.options import validated
@@ -134,24 +138,27 @@ class Database:
 
             create_from_file(home, self._pool, job.into, read_text(job.ddl), job.ddl)
         if job.infer:
-            from bulkfence.sql.discover import infer_table
+            from bulkfence.sql.infer import infer_table
 
             return infer_table(home, self._pool(), job.into, files(), job.parse_options(), create=not job.dry_run)
         return None
 
     @_reporting_storage_errors
     def resubmit(
-        self, load_id: str, *files: Location | Iterable[Location], max_rejects: int | str | None = None,
-        absent: str | None = None, dry_run: bool = False, watch: Watch | None = None,
-    ) -> Report:  # fmt: skip
+        self,
+        load_id: str,
+        *files: Location | Iterable[Location],
+        max_rejects: int | str | None = None,
+        absent: str | None = None,
+        dry_run: bool = False,
+        watch: Watch | None = None,
+    ) -> Report:
         """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
         from bulkfence.load.job.options import LoadOptions, validated
 
-        folder, options = (
-            LoadFolder(self._home, load_id),
-            validated(LoadOptions, {"max_rejects": max_rejects, "absent": absent, "dry_run": dry_run}),
-        )
-        status.last_entry(folder)
+        folder = LoadFolder(self._home, load_id)
+        options = validated(LoadOptions, {"max_rejects": max_rejects, "absent": absent, "dry_run": dry_run})
+        status.last_entry(folder)  # refuses an unknown id before Ray is started
         found = list_sources(self._home.storage, _flat(files))
         return self._loader(watch).resubmit(folder, found, options)
 
@@ -161,8 +168,8 @@ class Database:
     ) -> Report:
         """Go on from a load's recovery points. With `force`, a replace may remove rows that came after it began."""
         folder = LoadFolder(self._home, load_id)
-        status.last_entry(folder)
-        return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects), force)
+        status.last_entry(folder)  # refuses an unknown id before Ray is started
+        return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects), force=force)
 
     @overload
     def status(self) -> list[Report]: ...
@@ -173,7 +180,7 @@ class Database:
         """One load's report, or all of them, newest first."""
         if load_id is None:
             return status.all_reports(self._home)
-        return status.status(LoadFolder(self._home, load_id), wait)
+        return status.status(LoadFolder(self._home, load_id), wait=wait)
 
     def rejects(self, load_id: str) -> list[Cause]:
         """A load's rejects by cause and column, with examples."""
@@ -201,9 +208,14 @@ class Database:
 
     @_reporting_storage_errors
     def scan(
-        self, table: str, columns: Sequence[str] | None = None, where: str | None = None, limit: int | None = None,
-        on_error: OnError = "raise", split_size: int | str | None = None,
-    ) -> Scan:  # fmt: skip
+        self,
+        table: str,
+        columns: Sequence[str] | None = None,
+        where: str | None = None,
+        limit: int | None = None,
+        on_error: OnError = "raise",
+        split_size: int | str | None = None,
+    ) -> Scan:
         """A table's rows, streamed from the engines."""
         runtime.prepare(self._address)
         from bulkfence.scan.plan import find_relation
@@ -219,7 +231,7 @@ class Database:
         runtime.prepare(self._address)
         from bulkfence.sql.insert import insert_data
 
-        return insert_data(self._home, self._pool, table, data, overwrite)
+        return insert_data(self._home, self._pool, table, data, overwrite=overwrite)
 
     def engines(self) -> list[EngineInfo]:
         """The pool's engines. On the pool's first use, this waits for them to start."""
@@ -271,7 +283,13 @@ class Database:
 
 
 def _flat(sources: Iterable[Location | Iterable[Location]]) -> list[Location]:
-    return [each for source in sources for each in ([source] if isinstance(source, str | os.PathLike) else source)]
+    flat: list[Location] = []
+    for source in sources:
+        if isinstance(source, str | os.PathLike):
+            flat.append(source)
+        else:
+            flat.extend(source)
+    return flat
 
 
 def read_text(path: Location) -> str:

@@ -26,14 +26,14 @@ class Catalog:
 
     def tables(self) -> list[Table]:
         urls = [f"{self._folder}/{name}" for name in self._home.store.names(self._folder)]
-        stored = filter(None, self._home.each(self._read, urls))
+        stored = filter(None, self._home.read_all(self._read, urls))
         return sorted([*stored, *(self._home.drafts or ())], key=lambda table: table.name.lower())
 
     def referring_to(self, table: Table) -> list[tuple[Table, Reference]]:
         """Every foreign key that names the table, its own included."""
         if not table.keys:
             return []
-        return [(child, each) for child in self.tables() for each in child.references if each.table == table.name]
+        return [(child, key) for child in self.tables() for key in child.references if key.table == table.name]
 
     def add(self, table: Table) -> bool:
         if self._home.drafts is not None:

@@ -21,6 +21,8 @@ _NO_FILES_DELIMITER = "\n"
 
 
 class Commit(Struct, frozen=True, omit_defaults=True):
+    """What a table remembers of one load."""
+
     load_id: str
     generation: str
     manifest: str
@@ -40,6 +42,8 @@ class _Segment(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Known:
+    """A file that the table has rows of, and the load that last took it."""
+
     load_id: str
     loaded: Loaded
 

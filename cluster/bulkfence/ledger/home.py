@@ -26,8 +26,8 @@ class Home:
     def store(self) -> Store:
         return self.storage.at(self.url)
 
-    def each(self, read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-        """Many small reads. On S3 they overlap."""
+    def read_all(self, read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+        """Make one small read for each item. On S3 they overlap."""
         if is_local(self.url):
             return [read(item) for item in items]
         with ThreadPoolExecutor(_S3_REQUESTS_AT_ONCE) as threads:

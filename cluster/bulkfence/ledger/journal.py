@@ -5,13 +5,14 @@ import secrets
 import socket
 import time
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, Self
 
 import psutil
 from msgspec.structs import replace
 
-from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Entry, Owner
+from bulkfence.ledger import states
+from bulkfence.ledger.loads import LastEntry, LoadFolder
+from bulkfence.ledger.records import Entry, Owner, Report
 
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 30
@@ -23,25 +24,58 @@ class Superseded(Exception):
 
 
 class Journal:
-    """One driver's hold on a load."""
+    """One driver's hold on a load. Each move raises Superseded if someone else has moved first."""
 
     def __init__(self, folder: LoadFolder, number: int, entry: Entry) -> None:
         self.folder, self._number, self.entry = folder, number, entry
         self._last_beat = time.monotonic()
 
     @classmethod
-    def claim(cls, folder: LoadFolder, last: tuple[int, Entry] | None, **fields: Any) -> "Journal":
-        """Take a load over from its `last` entry, or begin it."""
-        me = Owner(_machine(), os.getpid(), psutil.Process().create_time(), secrets.token_hex(6))
-        number, entry = last or (0, Entry("running", "", me, datetime.now(UTC)))
-        journal = cls(folder, number, entry)
-        journal.append(state="running", owner=me, report=None, **fields)
+    def begin(cls, folder: LoadFolder, last: LastEntry | None, *, generation: str, max_rejects: str | None) -> Self:
+        """Begin a load. `last` is the end of an earlier one that had the same id."""
+        state = states.after(last.entry.state if last else None, "begin")
+        earlier = (*last.entry.earlier_generations, last.entry.generation) if last else ()
+        entry = Entry(state, generation, _new_owner(), datetime.now(UTC), max_rejects, earlier_generations=earlier)
+        journal = cls(folder, last.number if last else 0, entry)
+        journal._create(entry)
         return journal
 
-    def append(self, **changes: Any) -> None:
-        entry = replace(self.entry, at=datetime.now(UTC), **changes)
-        if self.entry.generation not in ("", entry.generation):
-            entry = replace(entry, earlier_generations=(*entry.earlier_generations, self.entry.generation))
+    @classmethod
+    def take_over(cls, folder: LoadFolder, last: LastEntry, *, max_rejects: str | None = None) -> Self:
+        """Take an unfinished load from whoever has it, to resume or abort it."""
+        journal = cls(folder, last.number, last.entry)
+        journal._move("take over", owner=_new_owner(), report=None, max_rejects=max_rejects or last.entry.max_rejects)
+        return journal
+
+    def note_resumed(self, resumed_bytes: int) -> None:
+        self._move("go on", resumed_bytes=resumed_bytes)
+
+    def start_over(self, generation: str) -> None:
+        """Go on under a new plan."""
+        earlier = (*self.entry.earlier_generations, self.entry.generation)
+        self._move("go on", generation=generation, earlier_generations=earlier, resumed_bytes=0)
+
+    def announce_commit(self, version: int) -> None:
+        """Say which version of the table the load is about to write."""
+        self._move("go on", committing=version)
+
+    def withdraw_commit(self) -> None:
+        """Say that the announced version, if there is one, is certain not to hold the load."""
+        if self.entry.committing is not None:
+            self._move("go on", committing=None)
+
+    def pause(self, report: Report) -> None:
+        """Leave the load stopped or failed, as the report says, for someone to take over."""
+        self._move(states.move_to(report.state), report=report)
+
+    def end(self, report: Report) -> None:
+        """End the load as the report says."""
+        self._move(states.move_to(report.state), report=report, committing=None)
+
+    def _move(self, move: states.Move, **changes: Any) -> None:
+        self._create(replace(self.entry, state=states.after(self.entry.state, move), at=datetime.now(UTC), **changes))
+
+    def _create(self, entry: Entry) -> None:
         if not self.folder.create_entry(self._number + 1, entry):
             raise Superseded
         self._number, self.entry = self._number + 1, entry
@@ -76,6 +110,10 @@ def owner_is_alive(folder: LoadFolder, entry: Entry) -> bool:
     except FileNotFoundError:
         last_beat = 0
     return time.time() - max(last_beat, entry.at.timestamp()) < SILENT_SECONDS
+
+
+def _new_owner() -> Owner:
+    return Owner(_machine(), os.getpid(), psutil.Process().create_time(), secrets.token_hex(6))
 
 
 def _signal(folder: LoadFolder, entry: Entry, name: str) -> str:

@@ -5,7 +5,7 @@ import re
 import stat
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from bulkfence.errors import Refused, WorkLost
 from bulkfence.ledger import codec
@@ -20,6 +20,13 @@ _RESERVE_BYTES = 64 * KIB
 _LOAD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:+=@-]{0,127}")
 
 
+class LastEntry(NamedTuple):
+    """The end of a journal, as it was read. Whoever creates the next number owns the load."""
+
+    number: int
+    entry: Entry
+
+
 class LoadFolder:
     def __init__(self, home: Home, load_id: str) -> None:
         if not _LOAD_ID.fullmatch(load_id):
@@ -27,15 +34,16 @@ class LoadFolder:
         self.home, self.load_id, self.url = home, load_id, f"{home.url}/loads/{load_id}"
 
     @property
-    def staged_rows(self) -> str:
+    def given_rows(self) -> str:
+        """Holds the rows of an INSERT or of standard input, which are the load's sources."""
         return f"{self.url}/rows"
 
-    def last_entry(self) -> tuple[int, Entry] | None:
+    def last_entry(self) -> LastEntry | None:
         names = self.home.store.names(f"{self.url}/journal")
         if not names:
             return None
         number = int(names[-1].partition(".")[0])
-        return number, codec.load(self.home.store, self._entry_url(number), Entry)
+        return LastEntry(number, codec.load(self.home.store, self._entry_url(number), Entry))
 
     def has_entry(self, number: int) -> bool:
         return self.home.store.stat(self._entry_url(number)) is not None
@@ -75,20 +83,22 @@ class LoadFolder:
         return f"{self.url}/work/{generation}"
 
     def create_point(self, generation: str, point: RecoveryPoint) -> RecoveryPoint:
-        """Returns the point that counts: that of the first attempt to finish."""
+        """Store a recovery point. Returns the one that counts: that of the first attempt to finish."""
         first = point.pieces[0]
-        name = f"{first.source}-{point.index}-{first.extent.start}" + f"-{point.verdicts}" * bool(point.verdicts)
-        return self._first(f"{self.work(generation)}/points/{name}.json", point)
+        name = f"{first.source}-{point.index}-{first.extent.start}"
+        if point.verdicts:
+            name += f"-{point.verdicts}"
+        return self._create_or_read(f"{self.work(generation)}/points/{name}.json", point)
 
-    def decided(self, generation: str, name: str, decide: Callable[[], Decision]) -> Decision:
+    def decision(self, generation: str, name: str, decide: Callable[[], Decision]) -> Decision:
         """The decision of this name, which is made now unless an earlier attempt has made it."""
         url = f"{self.work(generation)}/decisions/{name}.json"
         try:
             return self._read_work(url, Decision)
         except FileNotFoundError:
-            return self._first(url, decide())
+            return self._create_or_read(url, decide())
 
-    def _first(self, url: str, document: _Document) -> _Document:
+    def _create_or_read(self, url: str, document: _Document) -> _Document:
         if self.home.store.create(url, codec.encode(document)):
             return document
         return self._read_work(url, type(document))
@@ -100,7 +110,7 @@ class LoadFolder:
             raise WorkLost(error.message) from None
 
     def points(self, generation: str) -> list[RecoveryPoint]:
-        """One that is gone or damaged counts as never made."""
+        """All that were stored. One that is gone or damaged counts as never made."""
         folder = f"{self.work(generation)}/points"
 
         def read(name: str) -> RecoveryPoint | None:
@@ -108,7 +118,7 @@ class LoadFolder:
                 return self._read_work(f"{folder}/{name}", RecoveryPoint)
             return None
 
-        return list(filter(None, self.home.each(read, self.home.store.names(folder))))
+        return list(filter(None, self.home.read_all(read, self.home.store.names(folder))))
 
     def save_manifest(self, name: str, manifest: Manifest) -> None:
         self.home.store.write(f"{self.url}/manifests/{name}.json", codec.encode(manifest))
@@ -118,6 +128,6 @@ class LoadFolder:
 
 
 def load_folders(home: Home) -> list[LoadFolder]:
-    """Without those of other users' private sources."""
+    """The home's loads, without those of other users' private sources."""
     folders = (LoadFolder(home, name) for name in home.store.names(f"{home.url}/loads") if _LOAD_ID.fullmatch(name))
     return [folder for folder in folders if home.store.is_readable(folder.url)]

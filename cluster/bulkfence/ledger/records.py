@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from bulkfence.formats.source import Extent, Layout, Position, Source, Span
+from bulkfence.ledger.states import State
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml_group import Group
@@ -14,10 +15,9 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Basis
 
 Mode = Literal["insert", "upsert", "update", "delete", "replace"]
-State = Literal["running", "stopped", "interrupted", "failed", "aborted", "committed", "skipped", "checked"]
 
 
-class LoadSpec(Struct, frozen=True, omit_defaults=True):
+class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The options that decide a load's outcome. They are fixed when it first starts."""
 
     parse_options: ParseOptions = field(default=ParseOptions(), name="reading")
@@ -49,7 +49,7 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True):
 
     def offered(self, table: Table) -> tuple[Column, ...]:
         """What a source is read as. Where statements come between, they decide what may be NULL."""
-        if not self.has_statements and table.kind != "postgres":
+        if not self.has_statements and not table.is_database:
             return table.columns
         return self.fields or tuple(msgspec.structs.replace(column, nullable=True) for column in table.columns)
 
@@ -67,7 +67,9 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True):
         return self.mode != "replace" and not self.force
 
 
-class Plan(Struct, frozen=True, omit_defaults=True):
+class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What a load will read and where it will put it, as decided before any record is read."""
+
     FORMAT_VERSION: ClassVar[int] = 3
     load_id: str
     generation: str
@@ -84,7 +86,7 @@ class Plan(Struct, frozen=True, omit_defaults=True):
     """For each file that the table already knew, the load that last took it."""
     split_size: int
     split_files: int = 256
-    """The most small files in one split. Version 1 always had the default."""
+    """The most small files in one split."""
     version: int = 2
     """That of its format when it was made."""
     typed: tuple[str, ...] = ()
@@ -111,6 +113,8 @@ class Segment(Struct, frozen=True, array_like=True):
 
 
 class DataFile(Struct, frozen=True, omit_defaults=True):
+    """A file of rows that a load has written for its table."""
+
     path: str
     """Below the generation's data folder."""
     size: int
@@ -120,6 +124,8 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
 
 
 class PieceResult(Struct, frozen=True, omit_defaults=True):
+    """What came of the part of one source that a split covers."""
+
     source: int
     extent: Extent
     input_rejected: int = 0
@@ -146,17 +152,15 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
     index: int
     """Which split of its first source this is."""
     pno: int
+    """The number of the split worker."""
     pieces: tuple[PieceResult, ...]
     data_files: tuple[DataFile, ...]
     reject_files: tuple[str, ...]
     waits: Waits
     staged: tuple[Segment, ...] = ()
-    """In place of data files, when keys have to be judged first: its keys or fields, by shelf.
-
-    Otherwise, its rows that wait to be regrouped by partition.
-    """
+    """The work files that it wrote: its staged records if the load checks keys, and otherwise its spilled rows."""
     verdicts: str = ""
-    """On the second reading that follows, a digest of the verdicts that it carried out."""
+    """For a second read, a digest of the verdicts that it applied."""
 
     @property
     def records(self) -> int:
@@ -164,7 +168,7 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
 
 
 class Decision(Struct, frozen=True, omit_defaults=True):
-    """What one bucket of keys came to, or what became of one of the table's files."""
+    """The result of one request between the reads: checking a bucket, rewriting a stored file or regrouping spill."""
 
     verdicts: tuple[Segment, ...] = ()
     """By split."""
@@ -175,6 +179,8 @@ class Decision(Struct, frozen=True, omit_defaults=True):
 
 
 class PartitionStats(Struct):
+    """The share of one split worker, which reports call a loader partition."""
+
     pno: int
     requested: int = 0
     applied: int = 0
@@ -201,6 +207,8 @@ class Example(Struct):
 
 
 class Cause(Struct):
+    """The rejects that have one fault in one column."""
+
     error_name: str
     error_code: int
     error_field: str | None
@@ -285,6 +293,8 @@ class Manifest(Struct, frozen=True):
 
 
 class Owner(Struct, frozen=True):
+    """The process that drives a load."""
+
     host: str
     pid: int
     born: float

@@ -11,13 +11,14 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, age_of
 from bulkfence.ledger.journal import Journal, Superseded, request_stop
-from bulkfence.ledger.loads import LoadFolder, load_folders
+from bulkfence.ledger.loads import LastEntry, LoadFolder, load_folders
 from bulkfence.ledger.records import Entry, Manifest, Plan, Report
+from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
-from bulkfence.load.outcome import committed_report, is_same_table, settle
-from bulkfence.load.report.status import ENDED, last_entry, report_of, status
+from bulkfence.load.outcome import committed_report, is_same_table, resolve_announcement
+from bulkfence.load.report.status import last_entry, report_of, status
 from bulkfence.storage import FileInfo
-from bulkfence.targets import open_target
+from bulkfence.targets import open_file_target, open_target
 from bulkfence.targets.ownership import is_ours
 
 _NEVER_BEGUN_AFTER = timedelta(days=7)
@@ -32,7 +33,7 @@ class Cleaned:
 
 
 def stop(folder: LoadFolder) -> Report:
-    _, entry = last_entry(folder)
+    entry = last_entry(folder).entry
     if entry.state == "running":
         request_stop(folder, entry)
     return status(folder, wait=True)
@@ -41,31 +42,31 @@ def stop(folder: LoadFolder) -> Report:
 def abort(folder: LoadFolder) -> Report:
     while True:
         last = last_entry(folder)
-        report = report_of(folder, last[1])
-        if last[1].state in ENDED:
+        report = report_of(folder, last.entry)
+        if has_ended(last.entry.state):
             break
         with suppress(Superseded):
             report = _give_up(folder, last, report)
             break
-    if report.state not in ("aborted", "checked"):
+    if not is_id_free(report.state):
         raise Refused(f"Load {folder.load_id} is {report.state}, so there is nothing to abort.")
     return report
 
 
-def _give_up(folder: LoadFolder, last: tuple[int, Entry], report: Report) -> Report:
-    plan = folder.plan(last[1].generation)
+def _give_up(folder: LoadFolder, last: LastEntry, report: Report) -> Report:
+    plan = folder.plan(last.entry.generation)
     try:
-        journal = Journal.claim(folder, last)
+        journal = Journal.take_over(folder, last)
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         # This much is safe without owning the load: a driver that misses these files starts over.
         folder.home.store.delete_folder(folder.work(plan.generation))
-        journal = Journal.claim(folder, last)
+        journal = Journal.take_over(folder, last)
     committed = None
     if _has_table(folder.home, plan):
         target = open_target(folder.home, plan.table)
-        committed = settle(journal, target, plan)
+        committed = resolve_announcement(journal, target, plan)
         with suppress(Error, OSError):  # if the table cannot be asked, the sweep leaves its files alone
             committed = committed or committed_report(folder, target.snapshot().history(), plan)
     report = committed or replace(report, state="aborted", bad_files=[], log=None, error=None, in_doubt=False)
@@ -74,30 +75,30 @@ def _give_up(folder: LoadFolder, last: tuple[int, Entry], report: Report) -> Rep
 
 
 def _has_table(home: Home, plan: Plan) -> bool:
-    """A table that was dropped keeps its data if it had a LOCATION, and the load may be part of it."""
+    """Whether the load's table is there to ask. One that was dropped keeps its data if it had a LOCATION."""
     return bool(plan.table.location) or is_same_table(Catalog(home), plan)
 
 
 def end(journal: Journal, plan: Plan, report: Report) -> None:
-    """Close the journal for good."""
-    journal.append(state=report.state, report=report, committing=None)
+    """Close the journal for good, and delete what the load no longer needs."""
+    journal.end(report)
     unfinished.unmark(journal.folder.home, plan)
     with suppress(Error, OSError):  # `clean` tries again, and says what is wrong
         sweep(journal.folder, journal.entry, plan)
 
 
 def clean(home: Home) -> Cleaned:
-    """Touches only loads that have ended, since any other may still name a file in a commit."""
+    """Sweep the loads that have ended. Any other may still name a file in a commit."""
     cleaned = Cleaned()
     for folder in load_folders(home):
         last = folder.last_entry()
         removed: list[FileInfo] = []
-        if last and last[1].state in ENDED:
-            plan = folder.plan(last[1].generation)
+        if last and has_ended(last.entry.state):
+            plan = folder.plan(last.entry.generation)
             unfinished.unmark(home, plan)
-            removed = sweep(folder, last[1], plan)
+            removed = sweep(folder, last.entry, plan)
         elif last is None and (age := age_of(folder.load_id)) and age > _NEVER_BEGUN_AFTER:
-            removed = _delete_all_but(home, folder.staged_rows, set())
+            removed = _delete_all_but(home, folder.given_rows, set())
             home.store.delete_empty_folders(folder.url)
         cleaned.files += len(removed)
         cleaned.bytes += sum(file.size for file in removed)
@@ -109,7 +110,7 @@ def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
     home, generations = folder.home, (*entry.earlier_generations, entry.generation)
     manifest = folder.manifest(entry.report.manifest) if entry.report and entry.report.manifest else None
     error_files = {f"{folder.url}/{file.url}" for file in manifest.error_files.values()} if manifest else set()
-    deleted = _delete_all_but(home, folder.staged_rows, set())
+    deleted = _delete_all_but(home, folder.given_rows, set())
     for generation in generations:
         deleted += _delete_all_but(home, folder.work(generation), set())
         deleted += _delete_all_but(home, f"{folder.url}/errors/{generation}", error_files)
@@ -118,13 +119,15 @@ def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
         home.store.delete(file.url for file in shown)
         home.store.delete_empty_folders(folder.url)
         deleted += shown
-    for generation in generations:
-        deleted += _sweep_data(home, plan, generation, manifest)
+    if not plan.table.is_database:
+        for generation in generations:
+            deleted += _sweep_data(home, plan, generation, manifest)
     return deleted
 
 
 def _sweep_data(home: Home, plan: Plan, generation: str, manifest: Manifest | None) -> list[FileInfo]:
-    target = open_target(home, plan.table)
+    """Delete the data files of one plan that no commit names."""
+    target = open_file_target(home, plan.table)
     data = target.data_folder(generation)
     store = home.storage.at(data)
     committed = manifest if manifest and manifest.generation == generation else None

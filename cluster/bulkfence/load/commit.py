@@ -1,7 +1,7 @@
 """The one commit. It is the only truth about whether a load happened."""
 
 import secrets
-from collections.abc import Callable
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -10,86 +10,96 @@ from bulkfence.errors import Error, Refused
 from bulkfence.formats.source import Span
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import Commit, History
-from bulkfence.ledger.journal import Journal
-from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
-from bulkfence.load.outcome import MOST_TRIES, committed_report, is_same_table, tries
-from bulkfence.load.plan.chain import Chain, after
+from bulkfence.load.outcome import committed_report, is_same_table
+from bulkfence.load.plan.chain import after
+from bulkfence.load.plan.freshness import require_fresh
 from bulkfence.load.references import fence_related_loads
-from bulkfence.load.replace import rows_digest
+from bulkfence.load.retries import too_many_conflicts, tries
+from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.strategies.base import PendingChange
+from bulkfence.storage import FileInfo
 from bulkfence.tables.spelling import Precedent
-from bulkfence.targets.base import Change, Snapshot, Target
+from bulkfence.targets.base import Snapshot
 
 _MOST_STORAGE_FAILURES = 3
 
 
-class StalePlan(Exception):
-    """The table has taken one of the load's files meanwhile, or the load's data files are gone."""
+def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]) -> Report | None:
+    """Make a change visible, with its rejects. Returns the report, or None if the change has to be worked out again.
+
+    Each try reads version V, checks everything again, announces V + 1 in the journal, and writes V + 1 or nothing.
+    """
+    plan, journal = run.plan, run.journal
+    entry = _store_manifest(run, change, report, error_files)
+    lost_replies = 0
+    for _ in tries():
+        try:
+            snapshot = change.snapshot()
+            history = snapshot.history()
+            if earlier := committed_report(run.folder, history, plan):  # a try whose reply was lost
+                return earlier
+            _require_still_wanted(run, snapshot, history)
+            if not change.still_holds(snapshot):
+                break
+            head = history.extended(entry, snapshot.version + 1)
+            failpoints.reach("before-commit-entry")
+            journal.announce_commit(snapshot.version + 1)
+            if fence_related_loads(run.folder.home, plan) and not change.still_holds(snapshot):
+                break
+            failpoints.reach("before-commit")
+            if change.write(snapshot, head):
+                failpoints.reach("after-commit")
+                return report
+        except Refused:
+            if not lost_replies:
+                journal.withdraw_commit()
+            raise
+        except OSError:
+            lost_replies += 1
+            if lost_replies > _MOST_STORAGE_FAILURES:
+                raise
+    else:
+        raise too_many_conflicts(plan.table)
+    if not lost_replies:  # otherwise a write may still be on its way to the table
+        journal.withdraw_commit()
+    return None
 
 
-class StaleDecisions(Exception):
-    """The rows that the load's keys were checked against have changed."""
+def _store_manifest(
+    run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]
+) -> Commit:
+    """Store all that the commit makes true, and return the entry of the table's history that points to it."""
+    plan, loaded = run.plan, _loaded_ranges(run)
+    name = report.manifest = secrets.token_hex(8)
+    manifest = Manifest(plan.generation, tuple(change.added), error_files, loaded, report, tuple(change.removed))
+    run.folder.save_manifest(name, manifest)
+    return Commit(
+        load_id=plan.load_id,
+        generation=plan.generation,
+        manifest=name,
+        loaded=loaded,
+        error_tables=tuple(error_files),
+        replaces=plan.spec.replaces_all and plan.spec.derived_from is None,
+        precedents=_precedents(plan),
+    )
 
 
-def loaded_ranges(plan: Plan, chain: Chain) -> tuple[Loaded, ...]:
-    spans = [list(source.before) for source in plan.sources]
-    ends = [source.begin for source in plan.sources]
-    for point, bases in chain.points():
+def _loaded_ranges(run: LoadRun) -> tuple[Loaded, ...]:
+    """How much of each source file the table will have."""
+    sources = run.plan.sources
+    spans = [list(source.before) for source in sources]
+    ends = [source.begin for source in sources]
+    for point, bases in run.progress.tally.chain.points():
         for piece in point.pieces:
             spans[piece.source].append(Span(piece.extent.end, piece.extent.checksum))
             ends[piece.source] = after(bases[piece.source], piece)
+    given_rows = f"{run.folder.given_rows}/"  # those of an INSERT or of standard input, which cannot come again
     return tuple(
         Loaded(source.file, tuple(spans[number]), ends[number], source.real_path)
-        for number, source in enumerate(plan.sources)
+        for number, source in enumerate(sources)
+        if not source.file.url.startswith(given_rows)
     )
-
-
-def commit(
-    journal: Journal, target: Target, plan: Plan, manifest: Manifest, still_holds: Callable[[Snapshot], bool]
-) -> Report:
-    """Each try reads version V, checks everything again, and writes V + 1 or nothing."""
-    folder, name = journal.folder, secrets.token_hex(8)
-    manifest.report.manifest = name
-    folder.save_manifest(name, manifest)
-    replaces = plan.spec.replaces_all
-    forgets_files = replaces and plan.spec.derived_from is None
-    entry = Commit(
-        plan.load_id,
-        plan.generation,
-        name,
-        manifest.loaded,
-        tuple(manifest.error_files),
-        forgets_files,
-        _precedents(plan),
-    )
-    failures = 0
-    for _ in tries():
-        try:
-            snapshot = target.snapshot()
-            history = snapshot.history()
-            if earlier := committed_report(folder, history, plan):  # a try whose reply was lost
-                return earlier
-            _check(folder, target, plan, manifest, snapshot, history)
-            if not still_holds(snapshot):
-                raise StaleDecisions
-            head = history.extended(entry, snapshot.version + 1)
-            failpoints.reach("before-commit-entry")
-            journal.append(committing=snapshot.version + 1)
-            if fence_related_loads(folder.home, plan) and not still_holds(snapshot):
-                raise StaleDecisions
-            failpoints.reach("before-commit")
-            if snapshot.commit(Change(plan.generation, manifest.data_files, replaces, head, manifest.removed)):
-                failpoints.reach("after-commit")
-                return manifest.report
-        except (StaleDecisions, Refused):
-            if not failures and journal.entry.committing is not None:  # nothing is on its way to the table
-                journal.append(committing=None)
-            raise
-        except OSError:
-            failures += 1
-            if failures > _MOST_STORAGE_FAILURES:
-                raise
-    raise Error(f"Other writers of table {plan.table.name} got in first {MOST_TRIES} times.")
 
 
 def _precedents(plan: Plan) -> tuple[Precedent, ...]:
@@ -104,25 +114,14 @@ def _precedents(plan: Plan) -> tuple[Precedent, ...]:
     return tuple(dict.fromkeys(found))
 
 
-def require_fresh(plan: Plan, history: History) -> None:
-    if plan.spec.checks_sources:
-        now = {url: each.load_id for url, each in history.known_among(plan.files).items()}
-        if now != plan.loaded_by:
-            raise StalePlan
-
-
-def _check(
-    folder: LoadFolder, target: Target, plan: Plan, manifest: Manifest, snapshot: Snapshot, history: History
-) -> None:
-    if not is_same_table(Catalog(folder.home), plan):
+def _require_still_wanted(run: LoadRun, snapshot: Snapshot, history: History) -> None:
+    """Raise if what has happened to the table since the plan was made rules the load out."""
+    plan = run.plan
+    if not is_same_table(Catalog(run.folder.home), plan):
         raise Error(f"Table {plan.table.name} was dropped while it was being loaded.")
     require_fresh(plan, history)
-    if plan.spec.derived_from and plan.spec.derived_from != rows_digest(plan.table, snapshot):
+    if plan.spec.derived_from and plan.spec.derived_from != snapshot.rows_digest():
         raise Refused(
             f"Table {plan.table.name} changed after its rows were read, and overwriting it would lose that change. "
             "Run the statement again."
         )
-    data = target.data_folder(plan.generation)
-    present = {file.url: file.size for file in folder.home.storage.at(data).walk(data, hidden=True)}
-    if any(present.get(f"{data}/{file.path}") != file.size for file in manifest.data_files):
-        raise StalePlan  # as after another tool's VACUUM

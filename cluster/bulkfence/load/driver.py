@@ -1,9 +1,7 @@
-"""The driver: takes one load from its plan to its end."""
+"""The driver takes one load from its plan to its end. `Driver._load` is the load itself, and the rest is mishaps."""
 
 import time
 from contextlib import suppress
-
-from msgspec.structs import replace
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error, KeysDiffer, WorkLost
@@ -11,14 +9,20 @@ from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
 from bulkfence.load.cleanup import end
-from bulkfence.load.commit import StalePlan
-from bulkfence.load.execution import Execution
-from bulkfence.load.outcome import settle
-from bulkfence.load.plan.planning import make_plan
+from bulkfence.load.commit import commit
+from bulkfence.load.job.limit import RejectLimit
+from bulkfence.load.outcome import resolve_announcement
+from bulkfence.load.plan.freshness import StalePlan, require_complete, require_fresh
+from bulkfence.load.plan.json_keys import require_same_keys
+from bulkfence.load.planning import plan_again, spec_in_effect
 from bulkfence.load.report.status import status
+from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.heartbeat import beating, publish
+from bulkfence.load.run.load_run import LoadRun, LoadStopped
+from bulkfence.load.run.progress import Progress
 from bulkfence.load.run.watch import Watch
-from bulkfence.targets import open_target
+from bulkfence.load.strategies import choose_strategy
+from bulkfence.load.strategies.base import Strategy
 
 _CHECK_SECONDS = 0.2
 _MOST_PLANS = 5
@@ -29,79 +33,104 @@ class _CallbackFailed(Exception):
 
 
 class Driver:
-    def __init__(self, engines: EngineClient, journal: Journal, plan: Plan, watch: Watch) -> None:
-        self._engines, self._journal, self._watch = engines, journal, watch
+    def __init__(self, plan: Plan, strategy: Strategy, journal: Journal, engines: EngineClient, watch: Watch) -> None:
+        self._strategy, self._journal, self._engines, self._watch = strategy, journal, engines, watch
         self._folder, self._home = journal.folder, journal.folder.home
-        self._target = open_target(self._home, plan.table)
         self._last_check = time.monotonic()
-        self._execution = Execution(engines, journal, plan, self._target, self._look_up)
+        self._run = self._run_of(plan)
 
     def run(self) -> Report:
-        """Raises an Error, with the report, if the load fails."""
+        """Run the load until it ends or is stopped. If it fails, this raises an Error that has the report."""
         try:
-            try:
-                with beating(self._engines, self._journal, lambda: self._execution.progress()):
-                    report = self._to_the_end()
-            except Superseded:
-                raise
-            except (Error, OSError) as error:
-                report = self._after_failure(error)
-            except BaseException as error:  # Ctrl-C, or the caller's own callback; the process may well live on
-                self._leave(self._execution.report("stopped"))
-                if isinstance(error, _CallbackFailed) and error.__cause__:
-                    raise error.__cause__ from None
-                raise
+            report = self._run_with_heartbeat()
             if report.state == "stopped":
-                self._leave(report)
+                self._pause(report)
             else:
-                publish(self._engines, report)
-                with suppress(OSError):  # the commit stands even if the journal cannot say so
-                    end(self._journal, self._execution.plan, report)
+                self._end(report)
             return report
         except Superseded:
-            return self._follow()
+            return self._follow_new_owner()
 
-    def _to_the_end(self) -> Report:
-        for _ in range(_MOST_PLANS):
-            old = self._execution.plan
-            keys_differ = old.keys_differ
-            try:
-                return self._settle() or self._execution.run()
-            except KeysDiffer:
-                keys_differ = True
-            except (StalePlan, WorkLost):
-                if report := self._settle():
+    def _load(self) -> Report:
+        """Carry out the plan: read the sources, prepare the change, publish the rejects, commit."""
+        run, plan, strategy = self._run, self._run.plan, self._strategy
+        if not plan.sources:
+            return run.progress.report("skipped")
+        require_complete(plan)
+        if run.progress.resumed_bytes:
+            require_fresh(plan, strategy.target.snapshot().history())
+            self._journal.note_resumed(run.progress.resumed_bytes)
+
+        first_read = strategy.first_read(run)
+        for _ in tries():  # again if another writer changes the rows that the change was worked out from
+            with strategy.prepare(run, first_read) as change:
+                if plan.keys_differ:
+                    require_same_keys(plan, run.progress.tally.points())
+                report = run.progress.report("checked" if plan.spec.dry_run else "committed")
+                report.foreign_files = list(change.foreign)
+                error_files = run.publish_rejects(report)
+                if plan.spec.dry_run:
                     return report
-            spec = replace(old.spec, allow_missing_keys=True) if old.version < 3 else old.spec
-            if keys_differ:
-                spec = replace(spec, absent="keep")
-            plan = make_plan(
-                lambda: self._engines, old.load_id, old.started, old.table, self._target, spec, old.files,
-                old.split_size,
-            )  # fmt: skip
-            plan = replace(
-                plan,
-                spec=old.spec,
-                keys_differ=keys_differ,
-                typed=old.typed,
-                drafts=old.drafts,
-                replaced_rows=old.replaced_rows,
-            )
-            self._folder.save_plan(plan)
-            self._journal.append(generation=plan.generation, resumed_bytes=0)
-            self._execution = Execution(self._engines, self._journal, plan, self._target, self._look_up)
+                if committed := commit(run, change, report, error_files):
+                    return committed
+        raise too_many_conflicts(plan.table)
+
+    def _load_or_start_over(self) -> Report:
+        """Run `_load`, with a new plan whenever the last one turns out not to hold."""
+        for _ in range(_MOST_PLANS):
+            try:
+                return self._earlier_commit() or self._load()
+            except KeysDiffer:
+                self._start_over(keys_differ=True)
+            except (StalePlan, WorkLost):
+                if report := self._earlier_commit():
+                    return report
+                self._start_over(keys_differ=self._run.plan.keys_differ)
         raise Error(
-            f"Load {old.load_id} had to start over {_MOST_PLANS} times: other work undid it, or its files were lost."
+            f"Load {self._folder.load_id} had to start over {_MOST_PLANS} times: "
+            "other work undid it, or its files were lost."
         )
 
-    def _settle(self) -> Report | None:
+    def _run_with_heartbeat(self) -> Report:
+        """Run `_load_or_start_over`, and leave the load resumable if that raises."""
+        try:
+            with beating(self._engines, self._journal, lambda: self._run.progress.report_and_splits_left()):
+                return self._load_or_start_over()
+        except LoadStopped:
+            return self._run.progress.report("stopped")
+        except Superseded:
+            raise
+        except (Error, OSError) as error:
+            return self._after_failure(error)
+        except BaseException as error:  # Ctrl-C, or the caller's own callback; the process may well live on
+            self._pause(self._run.progress.report("stopped"))
+            if isinstance(error, _CallbackFailed) and error.__cause__:
+                raise error.__cause__ from None
+            raise
+
+    def _run_of(self, plan: Plan) -> LoadRun:
+        limit = RejectLimit(self._journal.entry.max_rejects)
+        progress = Progress(plan, self._folder.points(plan.generation), limit, self._on_progress)
+        return LoadRun(plan, self._journal, self._engines, progress)
+
+    def _start_over(self, *, keys_differ: bool) -> None:
+        old = self._run.plan
+        spec = spec_in_effect(old, keys_differ=keys_differ)
+        self._strategy = choose_strategy(self._home, old.table, spec, old.started)
+        plan = plan_again(self._strategy, old, self._engines, keys_differ=keys_differ)
+        self._folder.save_plan(plan)
+        self._journal.start_over(plan.generation)
+        self._run = self._run_of(plan)
+
+    def _earlier_commit(self) -> Report | None:
         """The report, if an earlier try has committed. Otherwise it is certain from now on that none will."""
-        report = settle(self._journal, self._target, self._execution.plan)
-        if report is None and self._journal.entry.committing is not None:
-            self._journal.append(committing=None)
+        report = resolve_announcement(self._journal, self._strategy.target, self._run.plan)
+        if report is None:
+            self._journal.withdraw_commit()
         return report
 
-    def _look_up(self, report: Report) -> bool:
+    def _on_progress(self, report: Report) -> bool:
+        """Show the caller the progress, and return whether to go on."""
         try:
             self._watch.progress(report)
         except (Error, OSError) as error:
@@ -115,43 +144,45 @@ class Driver:
         return not self._watch.stop.is_set()
 
     def _after_failure(self, cause: Error | OSError) -> Report:
-        """Raises the failure, with its report, unless the load turns out to have committed all the same."""
+        """Raise the failure, with its report, unless the load turns out to have committed all the same."""
         # `abort` deletes files from under a running load. That is no failure of the load's own.
         with suppress(OSError):
             self._journal.require_ownership()
         with suppress(Error, OSError):
-            if committed := self._settle():
+            if committed := self._earlier_commit():
                 return committed
-        error = (
-            cause
-            if isinstance(cause, Error)
-            else storage_failure(self._home, cause, f"running load {self._folder.load_id}")
-        )
-        report = error.report = error.report or self._execution.report("failed")
+        doing = f"running load {self._folder.load_id}"
+        error = cause if isinstance(cause, Error) else storage_failure(self._home, cause, doing)
+        report = error.report = error.report or self._run.progress.report("failed")
         report.state, report.error = "failed", error.to_json()
-        self._leave(report)
+        self._pause(report)
         raise error from None
 
-    def _leave(self, report: Report) -> None:
+    def _pause(self, report: Report) -> None:
         """Record that the load is stopped or has failed, and can be resumed."""
         report.in_doubt = self._journal.entry.committing is not None
         publish(self._engines, report)
         with suppress(OSError):  # it then shows as interrupted, and resumes all the same
-            self._journal.append(state=report.state, report=report)
+            self._journal.pause(report)
 
-    def _follow(self) -> Report:
+    def _end(self, report: Report) -> None:
+        publish(self._engines, report)
+        with suppress(OSError):  # the commit stands even if the journal cannot say so
+            end(self._journal, self._run.plan, report)
+
+    def _follow_new_owner(self) -> Report:
         """Another driver has the load now, so this one ends as that one does."""
         while (report := status(self._folder)).state == "running":
             self._watch.progress(report)
             if self._watch.stop.wait(_CHECK_SECONDS):
                 break
-        return raise_if_failed(report)
-
-
-def raise_if_failed(report: Report) -> Report:
-    if report.state not in ("failed", "aborted"):
+        if report.state in ("failed", "aborted"):
+            raise _error_of(report)
         return report
+
+
+def _error_of(report: Report) -> Error:
     details = report.error or {"message": f"Load {report.load_id} was aborted.", "code": "ABORTED"}
     error = Error(details["message"], log_id=details.get("log_id"))
     error.code, error.reason_code, error.report = details["code"], details.get("reason_code"), report
-    raise error
+    return error

@@ -1,22 +1,20 @@
 """Finding out whether a load has committed, when its own driver cannot tell us."""
 
-import random
-import time
-from collections.abc import Iterator
-
 from bulkfence.errors import Error
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Plan, Report
-from bulkfence.targets.base import Change, Snapshot, Target
+from bulkfence.load.retries import tries
+from bulkfence.targets.base import Snapshot, Target
 
-MOST_TRIES = 200
 
+def resolve_announcement(journal: Journal, target: Target, plan: Plan) -> Report | None:
+    """Find out what became of the commit that the journal announces, and make sure that the answer cannot change.
 
-def settle(journal: Journal, target: Target, plan: Plan) -> Report | None:
-    """Close the question that an earlier try left open. Returns the report if the load turns out committed."""
+    Returns the report if the load turns out committed.
+    """
     version = journal.entry.committing
     if version is None:
         return None
@@ -29,11 +27,12 @@ def fence(target: Target, version: int, plan: Plan) -> Snapshot:
         snapshot = target.snapshot()
         if snapshot.version >= version:
             return snapshot
-        snapshot.commit(Change())
+        snapshot.fence()
     raise Error(f"Table {plan.table.name} is behind the version that load {plan.load_id} last read.")
 
 
 def committed_report(folder: LoadFolder, history: History, plan: Plan) -> Report | None:
+    """The load's report, if the table's history has the load."""
     found = history.find(plan.generation)
     if found is None:
         return None
@@ -44,11 +43,6 @@ def committed_report(folder: LoadFolder, history: History, plan: Plan) -> Report
 
 
 def is_same_table(catalog: Catalog, plan: Plan) -> bool:
+    """Whether the plan's table is still there, and not a new one of the same name."""
     table = catalog.find(plan.table.name)
     return table is not None and table.identity == plan.table.identity
-
-
-def tries() -> Iterator[None]:
-    for attempt in range(MOST_TRIES):
-        yield
-        time.sleep(random.uniform(0, min(0.02 * 2**attempt, 0.5)))

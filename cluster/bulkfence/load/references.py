@@ -14,9 +14,12 @@ from bulkfence.targets import open_target
 
 
 def fence_related_loads(home: Home, plan: Plan) -> bool:
-    """Call this after announcing. Returns whether other tables bear on the load, so that it has to check again."""
+    """Fence the announced commits of related loads, after announcing one's own.
+
+    Returns whether other tables bear on the load, so that it has to check again.
+    """
     table, catalog = plan.table, Catalog(home)
-    if table.kind == "postgres":  # the server orders them
+    if table.is_database:  # the server orders them
         return False
     parents = {catalog.get(reference.table).identity for reference in table.references} - {table.identity}
     referrers = catalog.referring_to(table) if _may_remove_keys(plan) else []
@@ -25,7 +28,7 @@ def fence_related_loads(home: Home, plan: Plan) -> bool:
         return False
     for folder in unfinished.all_loads(home):
         last = folder.last_entry()
-        if last is None or (version := last[1].committing) is None:
+        if last is None or (version := last.entry.committing) is None:
             continue
         other = folder.plan(last[1].generation)
         if other.table.identity in children or (other.table.identity in parents and _may_remove_keys(other)):

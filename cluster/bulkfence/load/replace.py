@@ -1,9 +1,7 @@
 """Keeps a replace from removing more than it was meant to."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
-from typing import Any, cast
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
@@ -11,43 +9,27 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Plan
-from bulkfence.load.strategies.method import Method, method_of
 from bulkfence.scan.plan import Relation, prune
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
-from bulkfence.targets.base import Snapshot, Target
-from bulkfence.targets.folder.target import FolderSnapshot
+from bulkfence.tables.filters import Filter
+from bulkfence.targets.base import Target
 from bulkfence.targets.ownership import has_own_suffix
 from bulkfence.work.read.recognise_files import RecogniseFiles
+from bulkfence.work.read.table_file import TableFile
 
 _FILES_PER_REQUEST = 64
 
 
-def rows_digest(table: Table, snapshot: Snapshot, method: Method | None = None) -> str:
-    """Changes whenever the table's rows may have, or with `method`, those that it replaces."""
-    if table.kind == "postgres":
-        return str(
-            cast(Any, snapshot).rows_digest(method.on_server.replaced if method and method.on_server else "true")
-        )
-    where = method.replaced if method else None
-    if isinstance(snapshot, FolderSnapshot) and where is None:
-        return files_digest(snapshot.candidates())
-    return files_digest(
-        [each.file for each in prune(Relation(table, table.parse_options, snapshot.files(), True), where)]
-    )
+def files_matching(table: Table, files: Sequence[TableFile], condition: Filter) -> list[TableFile]:
+    """The files that may hold rows which meet the condition."""
+    return prune(Relation(table, table.parse_options, list(files), trusted=True), condition)
 
 
-def files_digest(files: Sequence[FileInfo]) -> str:
-    return hashlib.sha256(repr([(file.url, file.stamp) for file in files]).encode()).hexdigest()[:16]
-
-
-def require_no_newer_rows(home: Home, plan: Plan, target: Target) -> None:
-    """For a replace that is taken up again, perhaps long after its source was made."""
+def require_no_newer_rows(home: Home, plan: Plan, target: Target, rows_digest: Callable[[], str]) -> None:
+    """Refuse to resume a replace if the rows that it would remove have changed, as `rows_digest` tells."""
     if plan.replaced_rows:
-        method = method_of(
-            plan.table, target, plan.spec, [source.layout.present for source in plan.sources], plan.started
-        )
-        has_changed = rows_digest(plan.table, target.snapshot(), method) != plan.replaced_rows
+        has_changed = rows_digest() != plan.replaced_rows
     else:  # a plan of version 2
         has_changed = _was_loaded_since(home, target.snapshot().history(), plan.started)
     if has_changed:

@@ -14,36 +14,43 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.journal import Journal, Superseded
-from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Entry, LoadSpec, Plan, Report
+from bulkfence.ledger.loads import LastEntry, LoadFolder
+from bulkfence.ledger.records import LoadSpec, Plan, Report
+from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
 from bulkfence.load.cleanup import end
 from bulkfence.load.driver import Driver
 from bulkfence.load.job.job_file import Job
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.load.job.options import LoadOptions
-from bulkfence.load.job.resubmit import spec_for
 from bulkfence.load.job.sources import STANDARD_INPUT, as_typed
 from bulkfence.load.outcome import committed_report, is_same_table
-from bulkfence.load.plan.planning import make_plan
+from bulkfence.load.planning import make_plan, spec_in_effect
 from bulkfence.load.replace import require_no_newer_rows
-from bulkfence.load.report.status import ENDED, last_entry, report_of
+from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.load.report.tally import Tally
+from bulkfence.load.resubmit import spec_for
 from bulkfence.load.run.watch import Watch
+from bulkfence.load.strategies import choose_strategy
+from bulkfence.load.strategies.base import Strategy
 from bulkfence.storage import FileInfo, lasting_name
 from bulkfence.storage.paths import is_within
 from bulkfence.tables.definition import Table
-from bulkfence.targets import open_target
-from bulkfence.targets.base import Target
+from bulkfence.targets.files import FileTarget
 from bulkfence.targets.ownership import require_outside
 
 
 class Loader:
+    """The ways into a load. Each ends in `_begin` or `_take_up`, which hand it to a Driver."""
+
     def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch) -> None:
         self._home, self._pool, self._watch = home, pool, watch
 
     def load(self, table: Table, files: Callable[[], list[FileInfo]], options: Job) -> Report:
-        """`files` is not called for a named load that exists, because its list is already fixed."""
+        """Load files, or go on with the unfinished load that is the same.
+
+        `files` is not called for a named load that exists, because its list is already fixed.
+        """
         spec = options.spec()
         while True:
             try:
@@ -54,12 +61,12 @@ class Loader:
                 continue
 
     def insert(self, folder: LoadFolder, table: Table, files: list[FileInfo], spec: LoadSpec) -> Report:
-        """Load rows that were staged in the load's own folder. The first reject fails it."""
-        return self._begin(folder, None, table, files, spec, LoadOptions(max_rejects="0"))
+        """Load rows that were put in the load's own folder. The first reject fails it."""
+        return self._begin(folder, table, files, spec, LoadOptions(max_rejects="0"))
 
     def resubmit(self, folder: LoadFolder, files: list[FileInfo], options: LoadOptions) -> Report:
         """Load corrected bad files as the load that wrote them read and applied its sources."""
-        _, entry = last_entry(folder)
+        entry = last_entry(folder).entry
         report, plan = report_of(folder, entry), folder.plan(entry.generation)
         if report.state != "committed" or not report.bad_files:
             what = "has no rejects" if report.state == "committed" else f"is {report.state}"
@@ -70,24 +77,25 @@ class Loader:
             with suppress(Superseded):
                 return self._load_unnamed(table, files, spec, options)
 
-    def resume(self, folder: LoadFolder, max_rejects: str | None, force: bool) -> Report:
-        RejectLimit(max_rejects)
+    def resume(self, folder: LoadFolder, max_rejects: str | None, *, force: bool) -> Report:
+        RejectLimit(max_rejects)  # refuses a malformed one
         while True:
             last = last_entry(folder)
-            if last[1].state in ("aborted", "checked"):
-                raise Refused(f"Load {folder.load_id} is {last[1].state}, and cannot be resumed.")
+            if is_id_free(last.entry.state):
+                raise Refused(f"Load {folder.load_id} is {last.entry.state}, and cannot be resumed.")
             try:
-                return self._take_up(folder, last, max_rejects, force)
+                return self._take_up(folder, last, max_rejects, force=force)
             except Superseded:
                 continue
 
     def _load_named(
         self, folder: LoadFolder, table: Table, files: Callable[[], list[FileInfo]], spec: LoadSpec, options: Job
     ) -> Report:
+        """A load with --load-id runs once, however often it is typed."""
         last = folder.last_entry()
-        if last is None or last[1].state in ("aborted", "checked"):
-            return self._begin(folder, last, table, files(), spec, options)
-        plan = folder.plan(last[1].generation)
+        if last is None or is_id_free(last.entry.state):
+            return self._begin(folder, table, files(), spec, options, last=last)
+        plan = folder.plan(last.entry.generation)
         if plan.table.identity != table.identity:
             raise Refused(f"The id {folder.load_id} belongs to a load into another table, named {plan.table.name}.")
         if not _names_the_same_sources(plan, as_typed(options.sources)):
@@ -95,7 +103,7 @@ class Loader:
                 f"The id {folder.load_id} belongs to a load of {(plan.typed or [plan.files[0].url])[0]}"
                 f"{' and more' if len(plan.typed or plan.files) > 1 else ''}. Other sources need another --load-id."
             )
-        if last[1].state in ENDED:
+        if has_ended(last.entry.state):
             report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
             report.skipped_sources, report.is_repeat = [file.url for file in plan.files], True
             return report
@@ -107,72 +115,80 @@ class Loader:
         return self._take_up(folder, last, options.max_rejects)
 
     def _load_unnamed(self, table: Table, files: list[FileInfo], spec: LoadSpec, options: LoadOptions) -> Report:
+        """A load without an id is known by its table, files and options."""
         for folder in unfinished.same_loads(self._home, table, files, spec):
             last = folder.last_entry()
-            if last is None or last[1].state in ENDED:
+            if last is None or has_ended(last.entry.state):
                 continue
-            plan = folder.plan(last[1].generation)
+            plan = folder.plan(last.entry.generation)
             if plan.files == tuple(files):
                 return self._take_up(folder, last, options.max_rejects)
             # After a failure, a changed file is the user's remedy, and so a new load.
-            if report_of(folder, last[1]).state not in ("failed", "committed"):
+            if report_of(folder, last.entry).state not in ("failed", "committed"):
                 self._require_unchanged(plan)
-        return self._begin(LoadFolder(self._home, new_id()), None, table, files, spec, options)
+        return self._begin(LoadFolder(self._home, new_id()), table, files, spec, options)
 
     def _begin(
-        self, folder: LoadFolder, last: tuple[int, Entry] | None, table: Table, files: Sequence[FileInfo],
-        spec: LoadSpec, options: LoadOptions,
-    ) -> Report:  # fmt: skip
-        target = open_target(self._home, table)
-        engines = functools.cache(lambda: self._engines(table, spec, files))
-        _require_writable(table, target, files, spec)
-        split_size = options.split_bytes()
-        plan = make_plan(engines, folder.load_id, datetime.now(UTC), table, target, spec, files, split_size)
+        self,
+        folder: LoadFolder,
+        table: Table,
+        files: Sequence[FileInfo],
+        spec: LoadSpec,
+        options: LoadOptions,
+        *,
+        last: LastEntry | None = None,
+    ) -> Report:
+        """Plan a new load and run it. `last` is the end of an earlier one that had the same id."""
+        strategy = choose_strategy(self._home, table, spec, started=datetime.now(UTC))
+        _require_writable(strategy, files)
+        engines = functools.cache(lambda: self._engines(strategy, files))
+        plan = make_plan(strategy, files, load_id=folder.load_id, split_size=options.split_bytes(), engines=engines)
         if isinstance(options, Job):
             plan = replace(plan, typed=as_typed(options.sources), drafts=tuple(self._home.drafts or ()))
         folder.prepare(plan)
         folder.save_plan(plan)
         unfinished.mark(self._home, plan)
         failpoints.reach("before-first-entry")
-        journal = Journal.claim(folder, last, generation=plan.generation, max_rejects=options.max_rejects)
+        journal = Journal.begin(folder, last, generation=plan.generation, max_rejects=options.max_rejects)
         failpoints.reach("after-first-entry")
-        if plan.sources:
-            return Driver(engines(), journal, plan, self._watch).run()
-        report = Tally(plan, []).report("skipped", 0)
-        end(journal, plan, report)
-        return report
+        if not plan.sources:  # which is settled without starting Ray
+            report = Tally(plan, []).report("skipped")
+            end(journal, plan, report)
+            return report
+        return Driver(plan, strategy, journal, engines(), self._watch).run()
 
-    def _take_up(
-        self, folder: LoadFolder, last: tuple[int, Entry], max_rejects: str | None, force: bool = False
-    ) -> Report:
-        entry = last[1]
-        if entry.state in ENDED:
-            return report_of(folder, entry)
-        plan = folder.plan(entry.generation)
+    def _take_up(self, folder: LoadFolder, last: LastEntry, max_rejects: str | None, *, force: bool = False) -> Report:
+        """Go on with a load that has begun, from its recovery points."""
+        if has_ended(last.entry.state):
+            return report_of(folder, last.entry)
+        plan = folder.plan(last.entry.generation)
         if plan.drafts:
             self._home = Home(self._home.url, self._home.storage, plan.drafts)
             folder = LoadFolder(self._home, folder.load_id)
         if not is_same_table(Catalog(self._home), plan):
             raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
-        target = open_target(self._home, plan.table)
-        if committed := committed_report(folder, target.snapshot().history(), plan):
-            end(Journal.claim(folder, last), plan, committed)
+        spec = spec_in_effect(plan, keys_differ=plan.keys_differ)
+        strategy = choose_strategy(self._home, plan.table, spec, plan.started)
+        if committed := committed_report(folder, strategy.target.snapshot().history(), plan):
+            end(Journal.take_over(folder, last), plan, committed)
             return committed
         self._require_unchanged(plan)
-        _require_writable(plan.table, target, plan.files, plan.spec)
-        if plan.spec.mode == "replace" and not (force or plan.spec.dry_run):
-            require_no_newer_rows(self._home, plan, target)
-        engines = self._engines(plan.table, plan.spec, plan.files)
-        journal = Journal.claim(folder, last, max_rejects=max_rejects or entry.max_rejects)
-        return Driver(engines, journal, plan, self._watch).run()
+        _require_writable(strategy, plan.files)
+        if spec.mode == "replace" and not (force or spec.dry_run):
+            require_no_newer_rows(self._home, plan, strategy.target, strategy.replaced_rows_digest)
+        engines = self._engines(strategy, plan.files)
+        journal = Journal.take_over(folder, last, max_rejects=max_rejects)
+        return Driver(plan, strategy, journal, engines, self._watch).run()
 
-    def _engines(self, table: Table, spec: LoadSpec, files: Sequence[FileInfo]) -> EngineClient:
-        urls = [self._home.url, open_target(self._home, table).data_folder(""), *(file.url for file in files)]
-        return self._pool().client(urls, spec.parse_options, table.parse_options)
+    def _engines(self, strategy: Strategy, files: Sequence[FileInfo]) -> EngineClient:
+        urls = [self._home.url, *(file.url for file in files)]
+        if isinstance(strategy.target, FileTarget):
+            urls.append(strategy.target.data_folder(""))
+        return self._pool().client(urls, strategy.spec.parse_options, strategy.table.parse_options)
 
     def _require_unchanged(self, plan: Plan) -> None:
         files = [source.file for source in plan.sources]
-        found = self._home.each(lambda file: self._home.storage.at(file.url).stat(file.url), files)
+        found = self._home.read_all(lambda file: self._home.storage.at(file.url).stat(file.url), files)
         for file, now in zip(files, found, strict=True):
             if now != file:
                 raise Refused(
@@ -181,11 +197,13 @@ class Loader:
                 )
 
 
-def _require_writable(table: Table, target: Target, files: Sequence[FileInfo], spec: LoadSpec) -> None:
-    if not (spec.dry_run and table.kind == "postgres"):  # where this would create the table of markers
-        target.require_writable()
-    if table.kind == "folder":
-        require_outside(table, target.location, files)
+def _require_writable(strategy: Strategy, files: Sequence[FileInfo]) -> None:
+    table = strategy.table
+    # A draft is not there to check, and a dry run must not make what a server's commits would need.
+    if not (table.is_draft or (table.is_database and strategy.spec.dry_run)):
+        strategy.target.require_writable()
+    if table.is_external:
+        require_outside(table, strategy.target.location, files)
 
 
 def _names_the_same_sources(plan: Plan, typed: tuple[str, ...]) -> bool:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
 
 import pyarrow as pa
 
@@ -19,6 +18,7 @@ from bulkfence.tables.error_tables import error_columns, error_table_of
 from bulkfence.tables.filters import Filter, holds
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.targets import open_target
+from bulkfence.targets.database import DatabaseTarget
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.scan.scan_split import ScanPart
 
@@ -45,10 +45,10 @@ def find_relation(home: Home, name: str) -> Relation:
         return _error_table(home, catalog.get(named[0]), named[1])
     table = catalog.get(name)
     target = open_target(home, table)
-    if table.kind == "postgres":
-        return Relation(table, table.parse_options, [], trusted=False, export=cast(Any, target).export)
+    if isinstance(target, DatabaseTarget):
+        return Relation(table, table.parse_options, [], trusted=False, export=target.export)
     files = target.snapshot().files()
-    return Relation(table, table.parse_options, files, trusted=table.kind != "folder")
+    return Relation(table, table.parse_options, files, trusted=not table.is_external)
 
 
 def _error_table(home: Home, table: Table, number: int) -> Relation:
@@ -65,7 +65,7 @@ def _error_table(home: Home, table: Table, number: int) -> Relation:
     commits = open_target(home, table).snapshot().history().commits
     loads = [(commit.load_id, commit.manifest) for commit in commits if number in commit.error_tables]
     definition = Table(f"{table.name}_e{number}", error_columns(number))
-    return Relation(definition, definition.parse_options, list(filter(None, home.each(read, loads))), trusted=True)
+    return Relation(definition, definition.parse_options, list(filter(None, home.read_all(read, loads))), trusted=True)
 
 
 def prune(relation: Relation, filter_: Filter | None) -> list[TableFile]:

@@ -13,35 +13,37 @@ from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of, owner_of
-from bulkfence.targets import open_target
+from bulkfence.targets import open_file_target, open_target
 from bulkfence.targets.ownership import other_locations
 
 
 def drop(home: Home, statement: exp.Drop) -> None:
     if statement.kind != "TABLE" or statement.args.get("cascade"):
         ddl.unsupported(statement)
-    catalog, names = Catalog(home), [ddl.table_name(each) for each in statement.args["tables"]]
-    for table in [catalog.find(name) if statement.args.get("exists") else catalog.get(name) for name in names]:
-        if table:
-            dropped = {name.lower() for name in names}
-            if child := next(
-                (each for each, _ in catalog.referring_to(table) if each.name.lower() not in dropped), None
-            ):
-                raise Refused(f"Table {child.name} refers to {table.name}, so drop it first.")
-            if table.location is None:
-                (folder,) = real_paths([catalog.location(table)])
-                for other, theirs in other_locations(home, table):
-                    if is_within(theirs, folder):
-                        raise Refused(
-                            f"Table {other.name} has its files in the folder of {table.name}, so drop it first."
-                        )
-            catalog.remove(table)
-            delete_data(home, table)
+    catalog, names = Catalog(home), [ddl.table_name(node) for node in statement.args["tables"]]
+    tables = [catalog.find(name) if statement.args.get("exists") else catalog.get(name) for name in names]
+    for table in filter(None, tables):
+        _require_unneeded(home, table, dropped={name.lower() for name in names})
+        catalog.remove(table)
+        delete_data(home, table)
+
+
+def _require_unneeded(home: Home, table: Table, dropped: set[str]) -> None:
+    """Refuse to drop a table that another depends on. `dropped` has all the names in the statement."""
+    catalog = Catalog(home)
+    for child, _ in catalog.referring_to(table):
+        if child.name.lower() not in dropped:
+            raise Refused(f"Table {child.name} refers to {table.name}, so drop it first.")
+    if table.location is None:
+        (folder,) = real_paths([catalog.location(table)])
+        for other, theirs in other_locations(home, table):
+            if is_within(theirs, folder):
+                raise Refused(f"Table {other.name} has its files in the folder of {table.name}, so drop it first.")
 
 
 def delete_data(home: Home, table: Table) -> None:
     if table.location is None:
-        open_target(home, table).drop()
+        open_file_target(home, table).drop()
 
 
 def alter(home: Home, statement: exp.Alter) -> None:
@@ -59,10 +61,8 @@ def alter(home: Home, statement: exp.Alter) -> None:
                 raise Refused(
                     f"{column.name} cannot be NOT NULL or have a DEFAULT, since it is NULL in the rows already there."
                 )
-            if not (
-                definition.args.get("exists")
-                and any(each.name.lower() == column.name.lower() for each in table.columns)
-            ):
+            is_there = any(known.name.lower() == column.name.lower() for known in table.columns)
+            if not (is_there and definition.args.get("exists")):
                 added.append(column)
     ddl.checked_table(replace(table, columns=(*table.columns, *added)), table.partitioned_by)
     for column in added:
@@ -81,7 +81,7 @@ def show_tables(home: Home) -> pa.Table:
     rows = [
         {
             "name": table.name,
-            "kind": "external" if table.kind == "folder" else table.kind,
+            "kind": "external" if table.is_external else table.kind,
             "format": table.parse_options.format,
             "location": catalog.location(table),
         }
@@ -107,10 +107,10 @@ def describe(home: Home, name: str) -> pa.Table:
 
 
 def _keys(table: Table, column: str) -> str | None:
-    roles = ["PRIMARY KEY"] * (column in table.primary_key) + ["UNIQUE" for key in table.uniques if column in key]
-    return (
-        ", ".join(roles + [f"REFERENCES {each.table}" for each in table.references if column in each.columns]) or None
-    )
+    roles = ["PRIMARY KEY"] if column in table.primary_key else []
+    roles += ["UNIQUE" for key in table.uniques if column in key]
+    roles += [f"REFERENCES {reference.table}" for reference in table.references if column in reference.columns]
+    return ", ".join(roles) or None
 
 
 def _default(column: Column) -> str | None:

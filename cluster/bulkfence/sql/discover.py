@@ -1,27 +1,25 @@
 """The columns of a table that was created without a column list."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
-from typing import cast
 
 import pyarrow as pa
 from msgspec.structs import replace
-from sqlglot import exp
 
 from bulkfence.engines.client import Pool
 from bulkfence.errors import Refused
 from bulkfence.formats.names import loosely
 from bulkfence.ledger.home import Home
-from bulkfence.sql.create import create_table
+from bulkfence.sizes import ceil_div
 from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
 from bulkfence.tables.arrow import arrow_schema, constant, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
 from bulkfence.tables.parse_options import ParseOptions
-from bulkfence.tables.parsing import quoted_if_needed, split_statements
 from bulkfence.tables.types import Type
-from bulkfence.targets import open_target
+from bulkfence.targets import open_file_target
 from bulkfence.work.read.find_columns import FindColumns
 from bulkfence.work.write.partitions import partition_in
 
@@ -29,14 +27,14 @@ _FILES_PER_REQUEST = 64
 
 
 def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draft) -> Table:
-    files = [each.file for each in open_target(home, table).snapshot().files()]
+    files = [stored.file for stored in open_file_target(home, table).snapshot().files()]
     if not files:
         raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
     stored = columns_of(pool(), files, table.parse_options)
     folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
     typed = {column.name.lower(): column for column in (*stored, *draft.partition_columns)}
     partitions = [
-        typed.get(name.lower()) or Column(name, _partition_type({each.get(name) for each in folders}))
+        typed.get(name.lower()) or Column(name, _partition_type({values.get(name) for values in folders}))
         for name in draft.partitions or folders[0]
     ]
     names = {column.name.lower() for column in partitions}
@@ -46,10 +44,10 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
 
 def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -> list[Column]:
     engines = pool.client([file.url for file in files], parse_options)
-    size = min(-(-len(files) // engines.engines), _FILES_PER_REQUEST)
+    size = min(ceil_div(len(files), engines.engines), _FILES_PER_REQUEST)
     requests = (FindColumns(files[at : at + size], parse_options) for at in range(0, len(files), size))
     schemas, shown = [], dict[str, tuple[str, Evidence]]()
-    for found in (each for reply in engines.call_all(requests) for each in reply):
+    for found in itertools.chain.from_iterable(engines.call_all(requests)):
         if not isinstance(found, dict):
             schemas.append(found)
             continue
@@ -59,20 +57,6 @@ def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -
             shown.setdefault(spell(name), (name, Evidence()))[1].add(evidence)
     from_text = arrow_schema(Column(name, evidence.type()) for name, evidence in shown.values())
     return _merged([*schemas, from_text])
-
-
-def infer_table(
-    home: Home, pool: Pool, name: str, files: list[FileInfo], parse_options: ParseOptions, create: bool
-) -> str:
-    """Returns the table's DDL."""
-    columns = ",\n".join(
-        f"  {quoted_if_needed(each.name)} {each.type}" for each in columns_of(pool, files, parse_options)
-    )
-    text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
-    draft = ddl.draft_from(cast(exp.Create, split_statements(text)[0].parse()))
-    if create:
-        create_table(home, lambda: pool, draft, if_missing=True)
-    return text
 
 
 def _merged(schemas: Iterable[pa.Schema]) -> list[Column]:

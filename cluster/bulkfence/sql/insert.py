@@ -1,4 +1,4 @@
-"""INSERT, as a load: the rows are staged in the load's folder, and engines check and write them."""
+"""INSERT, as a load: the rows are put in the load's folder, and engines check and write them."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,7 +19,6 @@ from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import LoadSpec, Mode, Report
 from bulkfence.load import cleanup
-from bulkfence.load.replace import files_digest, rows_digest
 from bulkfence.load.report.status import status
 from bulkfence.load.run.watch import Watch
 from bulkfence.load.submit import Loader
@@ -33,15 +32,16 @@ from bulkfence.tables.definition import Table
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.parsing import Statement
 from bulkfence.targets import open_target
+from bulkfence.targets.files import files_digest
 from bulkfence.work.scan.row_size import oversized_row
 
 _QUERY_STARTS = (TokenType.SELECT, TokenType.VALUES, TokenType.WITH, TokenType.FROM)
-_STAGED_FILE_BYTES = 4 * BATCH_BYTES
+_FILE_BYTES = 4 * BATCH_BYTES
 _FILES_AT_ONCE = 2
 
 
 def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Report:
-    """The query goes to DuckDB as it was typed. Only what comes before it is parsed here."""
+    """Run an INSERT statement. Its query goes to DuckDB as it was typed."""
     tokens = statement.tokens
     first = next((index for index, token in enumerate(tokens) if token.token_type in _QUERY_STARTS), None)
     if first is None:
@@ -55,24 +55,25 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
     if others := sorted(clauses - {"this", "expression", "overwrite", "by_name"}):
         ddl.unsupported(f"INSERT with {others[0].upper()}")
     table = Catalog(home).get(ddl.table_name(named))
-    names = [table.column(each.name).name for each in head.this.expressions] or [each.name for each in table.columns]
+    names = [table.column(name.name).name for name in head.this.expressions]
+    names = names or [column.name for column in table.columns]
     overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
     reads_itself = overwrite and table.name.lower() in Query(query).names()
-    derived_from = rows_digest(table, open_target(home, table).snapshot()) if reads_itself else None
+    derived_from = open_target(home, table).snapshot().rows_digest() if reads_itself else None
     with run_query(home, pool, query) as rows:
         if head.args.get("by_name"):
             names = rows.schema.names
         if len(names) != len(rows.schema):
             raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
-        staged = _Staged(home, pool, table, schema, (batch.rename_columns(names) for batch in rows))
-    report = staged.load(overwrite, derived_from)
-    if staged.watch.stop.is_set():
+        given = _GivenRows(home, pool, table, schema, (batch.rename_columns(names) for batch in rows))
+    report = given.load(overwrite=overwrite, derived_from=derived_from)
+    if given.watch.stop.is_set():
         raise Stopped(f"The INSERT into {table.name} committed as it was being stopped. No statement after it has run.")
     return report
 
 
-def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, overwrite: bool) -> Report:
+def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, *, overwrite: bool) -> Report:
     table = Catalog(home).get(name)
     try:
         if type(data).__module__.startswith("pandas"):  # a nameless index is no column
@@ -85,14 +86,16 @@ def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, over
         ) from None
     derived_from = None
     if overwrite and isinstance(data, Scan) and data.relation.table.identity == table.identity:
-        if table.kind == "postgres":  # which is read only from now on
-            derived_from = rows_digest(table, open_target(home, table).snapshot())
+        if table.is_database:  # which is read only from now on
+            derived_from = open_target(home, table).snapshot().rows_digest()
         else:
-            derived_from = files_digest([each.file for each in data.relation.files])
-    return _Staged(home, pool, table, rows.schema, rows).load(overwrite, derived_from)
+            derived_from = files_digest(stored.file for stored in data.relation.files)
+    return _GivenRows(home, pool, table, rows.schema, rows).load(overwrite=overwrite, derived_from=derived_from)
 
 
-class _Staged:
+class _GivenRows:
+    """An INSERT's rows, written to files that its load takes as sources."""
+
     def __init__(
         self, home: Home, pool: Callable[[], Pool], table: Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
     ) -> None:
@@ -112,7 +115,7 @@ class _Staged:
                     writes.append(threads.submit(self._write_file, url, schema, part))
                     if len(writes) > _FILES_AT_ONCE:
                         self._files += filter(None, [writes.popleft().result()])
-                self._files += filter(None, (each.result() for each in writes))
+                self._files += filter(None, (write.result() for write in writes))
         except BaseException:
             home.store.delete_folder(self._folder.url)
             raise
@@ -129,11 +132,11 @@ class _Staged:
 
     def _parts(self, batches: Iterator[pa.RecordBatch]) -> Iterator[tuple[str, list[pa.RecordBatch]]]:
         """Each file's URL and rows. There is one even for no rows."""
-        size = _STAGED_FILE_BYTES
-        while size >= _STAGED_FILE_BYTES:
-            url, part, size = f"{self._folder.staged_rows}/{len(self._rows_before)}.arrows", [], 0
+        size = _FILE_BYTES
+        while size >= _FILE_BYTES:
+            url, part, size = f"{self._folder.given_rows}/{len(self._rows_before)}.arrows", [], 0
             self._rows_before[url] = self._rows
-            while size < _STAGED_FILE_BYTES and (batch := next(batches, None)) is not None:
+            while size < _FILE_BYTES and (batch := next(batches, None)) is not None:
                 part.append(batch)
                 size += batch.nbytes
             yield url, part
@@ -145,10 +148,16 @@ class _Staged:
                 writer.write_batch(batch)
         return store.stat(url)
 
-    def load(self, overwrite: bool, derived_from: str | None) -> Report:
+    def load(self, *, overwrite: bool, derived_from: str | None) -> Report:
         folder = self._folder
         mode: Mode = "replace" if overwrite else "insert"
-        spec = LoadSpec(ParseOptions(format="arrow"), mode, allow_missing=True, force=True, derived_from=derived_from)
+        spec = LoadSpec(
+            parse_options=ParseOptions(format="arrow"),
+            mode=mode,
+            allow_missing=True,
+            force=True,
+            derived_from=derived_from,
+        )
         try:
             report = Loader(folder.home, self._pool, self.watch).insert(folder, self._table, self._files, spec)
         except Error as error:
@@ -183,7 +192,8 @@ class _Staged:
 
     def _first_mismatch(self, report: Report) -> DataMismatch:
         firsts = [
-            (self._rows_before[each.examples[0].source] + each.examples[0].source_seq, each) for each in report.causes
+            (self._rows_before[cause.examples[0].source] + cause.examples[0].source_seq, cause)
+            for cause in report.causes
         ]
         record, cause = min(firsts, key=lambda pair: pair[0])
         column = f", column {cause.error_field}" if cause.error_field else ""

@@ -22,7 +22,9 @@ def run_script(home: Home, pool: Callable[[], "Pool"], script: str) -> pa.Table 
     statements = split_statements(script)
     if not statements:
         raise Refused("There is no SQL statement to run.")
-    return [_run(home, pool, statement) for statement in statements][-1]
+    for statement in statements:
+        rows = _run(home, pool, statement)
+    return rows
 
 
 def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Table | None:
@@ -48,7 +50,7 @@ def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Tab
 def _define(home: Home, pool: Callable[[], "Pool"], statement: exp.Expr) -> None:
     match statement:
         case exp.Create():
-            create.create_table(home, pool, create.draft_of(statement), bool(statement.args.get("exists")))
+            create.create_table(home, pool, create.draft_of(statement), if_missing=bool(statement.args.get("exists")))
         case exp.Drop():
             definitions.drop(home, statement)
         case exp.Alter():
@@ -60,10 +62,12 @@ def _define(home: Home, pool: Callable[[], "Pool"], statement: exp.Expr) -> None
 @hiding_passwords()
 def create_from_file(home: Home, pool: Callable[[], "Pool"], name: str, script: str, path: str) -> None:
     """For --ddl: create those of the script's tables that are missing, the load's own among them."""
-    creates = [statement.parse() for statement in split_statements(script)]
-    tables = [ddl.draft_from(each) for each in creates if isinstance(each, exp.Create) and each.kind == "TABLE"]
-    if len(tables) < len(creates):
-        raise Refused(f"{path} may hold only CREATE TABLE statements.")
+    tables = []
+    for statement in split_statements(script):
+        parsed = statement.parse()
+        if not isinstance(parsed, exp.Create) or parsed.kind != "TABLE":
+            raise Refused(f"{path} may hold only CREATE TABLE statements.")
+        tables.append(ddl.draft_from(parsed))
     if name.lower() not in (table.name.lower() for table in tables):
         raise Refused(f"{path} does not create the table {name}.")
     for table in tables:

@@ -72,11 +72,10 @@ def _key(table: Table, names: list[str] | tuple[str, ...]) -> tuple[str, ...]:
 
 def _resolved(reference: Reference, table: Table, parent: Table) -> Reference:
     """With its columns in the order of the parent's key."""
-    if (
-        "postgres" in (table.kind, parent.kind)
-        and str(table.location).partition("?")[0] != str(parent.location).partition("?")[0]
-    ):
-        raise Refused("A reference to or from a PostgreSQL table must stay within its database.")
+    if (table.is_database or parent.is_database) and str(table.location).partition("?")[0] != str(
+        parent.location
+    ).partition("?")[0]:
+        raise Refused("A reference to or from a table on a server must stay within its database.")
     ours = _key(table, reference.columns)
     theirs = _key(parent, reference.key) if reference.key else parent.primary_key
     key = next((key for key in parent.keys if set(key) == set(theirs)), None)

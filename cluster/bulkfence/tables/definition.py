@@ -1,17 +1,14 @@
 """What CREATE TABLE says about a table."""
 
-from typing import Literal
-
 from msgspec import Struct, field
 
 from bulkfence.errors import Refused
 from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.tables.table_kinds import TABLE_KINDS
 from bulkfence.tables.types import Type
 
 MAX_NAME_LENGTH = 128
 MAX_COLUMNS = 4096
-
-TableKind = Literal["delta", "folder", "iceberg", "postgres"]
 
 
 class Default(Struct, frozen=True, omit_defaults=True):
@@ -46,7 +43,8 @@ class Table(Struct, frozen=True, omit_defaults=True):
     references: tuple[Reference, ...] = ()
     transforms: tuple[tuple[str, str], ...] = ()
     """For a new Iceberg table: each partition field's transform and column."""
-    kind: TableKind = "delta"
+    kind: str = "delta"
+    """One of TABLE_KINDS."""
     location: str | None = None
     """None for a table that lives under the home."""
     parse_options: ParseOptions = field(default=ParseOptions(format="parquet"), name="reading")
@@ -57,6 +55,19 @@ class Table(Struct, frozen=True, omit_defaults=True):
     """Tells the table from an earlier or later one of the same name."""
     is_draft: bool = False
     """Whether only a dry run has it, and nothing was made at its location."""
+
+    def __post_init__(self) -> None:
+        if self.kind not in TABLE_KINDS:
+            raise Refused(f"Table {self.name} is of the kind {self.kind}: upgrade bulkfence to open it.")
+
+    @property
+    def is_external(self) -> bool:
+        """Whether it is a plain folder of files, which anyone may have written."""
+        return self.kind == "folder"
+
+    @property
+    def is_database(self) -> bool:
+        return TABLE_KINDS[self.kind].is_database
 
     @property
     def keys(self) -> tuple[tuple[str, ...], ...]:

@@ -2,22 +2,31 @@
 
 import importlib
 import importlib.util
-from typing import cast
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
 from bulkfence.tables.definition import Table
-from bulkfence.targets.base import Target
-from bulkfence.targets.draft import DraftTarget
+from bulkfence.tables.table_kinds import TABLE_KINDS
+from bulkfence.targets.database import DatabaseTarget
+from bulkfence.targets.files import FileTarget
+from bulkfence.targets.folder.draft import DraftTarget
 
-_EXTRAS = {"iceberg": "pyiceberg", "postgres": "psycopg"}
 
-
-def open_target(home: Home, table: Table) -> Target:
-    """Each kind is imported on first use: their libraries are slow to load, and two are optional."""
-    if table.kind in _EXTRAS and not importlib.util.find_spec(_EXTRAS[table.kind]):
+def open_target(home: Home, table: Table) -> FileTarget | DatabaseTarget:
+    """The target of a table. Its kind is imported only now, since libraries are slow to load and some are optional."""
+    kind = TABLE_KINDS[table.kind]
+    if kind.library and not importlib.util.find_spec(kind.library):
         raise Refused(f"Table {table.name} needs the {table.kind} extra: install bulkfence[{table.kind}].")
-    if table.is_draft and table.kind != "postgres":
-        return cast(Target, DraftTarget(home, table))
+    if table.is_draft and not kind.is_database:
+        return DraftTarget(home, table)
     module = importlib.import_module(f"bulkfence.targets.{table.kind}.target")
-    return cast(Target, getattr(module, f"{table.kind.title()}Target")(home, table))
+    target: FileTarget | DatabaseTarget = getattr(module, kind.target)(home, table)
+    return target
+
+
+def open_file_target(home: Home, table: Table) -> FileTarget:
+    """The target of a table that is known to be made of files."""
+    target = open_target(home, table)
+    if not isinstance(target, FileTarget):
+        raise TypeError(f"Table {table.name} has no files.")
+    return target

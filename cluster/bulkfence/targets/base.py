@@ -1,76 +1,59 @@
-"""What every kind of table offers a load and a scan."""
+"""What every kind of table offers. files.py and database.py add what each of the two families does."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Protocol
+from abc import ABC, abstractmethod
 
 from bulkfence.ledger.history import History
-from bulkfence.ledger.records import DataFile, Segment
 from bulkfence.tables.definition import Column, Table
-from bulkfence.work.read.table_file import TableFile
-from bulkfence.work.write.file_writers import FileWriter
 
 
-@dataclass(frozen=True)
-class Change:
-    generation: str = ""
-    added: Sequence[DataFile] = ()
-    replaces: bool = False
-    head: int | None = None
-    """The history that the new version names. None leaves it as it is."""
-    removed: Sequence[str] = ()
-    """The URLs of files that the added ones stand in for."""
+class Snapshot(ABC):
+    """A table at one version. Versions count up by one, and each can be written only once."""
 
-
-class Snapshot(Protocol):
     version: int
 
-    def history(self) -> History: ...
+    @abstractmethod
+    def history(self) -> History:
+        """The loads that this version holds."""
 
-    def files(self) -> list[TableFile]: ...
+    @abstractmethod
+    def rows_digest(self) -> str:
+        """A text that changes whenever the table's rows may have."""
 
-    def commit(self, change: Change) -> bool:
-        """Write the next version and no other. False if someone else has; after an OSError, nobody knows."""
+    @abstractmethod
+    def fence(self) -> None:
+        """Use up the next version with no change, unless someone else has written it."""
 
 
-class Target(Protocol):
+class Target(ABC):
+    """A table where it really lives. It is made from `(home, table)`, and reports trouble as an Error or an OSError."""
+
     @property
+    @abstractmethod
     def location(self) -> str: ...
 
+    @abstractmethod
     def exists(self) -> bool:
         """Whether `create` would make nothing."""
 
+    @abstractmethod
+    def attach(self) -> Table:
+        """The definition, with the columns and partitions that the location has on record."""
+
+    @abstractmethod
     def create(self) -> Table:
         """Make the table at its location, or check the one that is there. Returns the whole definition."""
 
+    @abstractmethod
     def add_column(self, column: Column) -> Table:
         """Add a column unless it is there, and return the definition with it. Safe to repeat, and beside other writers.
 
         A column of that name in another letter case keeps its spelling. One of another type is refused.
         """
 
-    def drop(self) -> None:
-        """Delete a table that has no LOCATION."""
+    @abstractmethod
+    def require_writable(self) -> None:
+        """Refuse a table that loads cannot write to, and make what their commits need."""
 
-    def writer(self) -> FileWriter: ...
-
-    def require_writable(self) -> None: ...
-
-    def snapshot(self) -> Snapshot: ...
-
-    def data_folder(self, generation: str) -> str:
-        """Where a load writes. No reader sees these files before the commit."""
-
-
-class Stopped(Exception):
-    """The load was asked to stop. What has been decided so far is kept."""
-
-
-@dataclass
-class Decided:
-    verdicts: dict[int, list[Segment]]
-    """By split."""
-    data_files: list[DataFile]
-    removed: list[str]
-    foreign: list[str] = field(default_factory=list)
-    """Files that a replace leaves in an external table's folder."""
+    @abstractmethod
+    def snapshot(self) -> Snapshot:
+        """The latest version."""

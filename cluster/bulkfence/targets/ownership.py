@@ -11,6 +11,7 @@ from bulkfence.storage import FileInfo, Store
 from bulkfence.storage.base import is_hidden
 from bulkfence.storage.paths import is_within, real_paths
 from bulkfence.tables.definition import Table
+from bulkfence.tables.table_kinds import TABLE_KINDS
 
 _OUR_DATA_FILE = re.compile(r"part-[\w-]+-[0-9a-f]{12}-\d{4,}(-w\d+)?\.[\w.]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -19,7 +20,14 @@ _DOCUMENT = re.compile(
 )
 # Whichever program made a table, one of these lies in its top folder.
 _TABLE_MARK = re.compile(r"/(_delta_log/|_bulkfence/|metadata/[^/]*\.metadata\.json$)")
-_HOME_FOLDERS = ("catalog", "iceberg", "loads", "log", "postgres", "unfinished")
+_HOME_FOLDERS = (
+    "catalog",
+    "iceberg",
+    "loads",
+    "log",
+    "unfinished",
+    *(name for name, kind in TABLE_KINDS.items() if kind.is_database),
+)
 
 
 def is_ours(url: str) -> bool:
@@ -47,7 +55,7 @@ def holds(folder: str, url: str) -> bool:
 def other_locations(home: Home, table: Table) -> Iterable[tuple[Table, str]]:
     """The home's other tables of files, each with its folder, whose links are resolved."""
     catalog = Catalog(home)
-    others = [other for other in catalog.tables() if other.identity != table.identity and other.kind != "postgres"]
+    others = [other for other in catalog.tables() if other.identity != table.identity and not other.is_database]
     others = [other for other in others if not (other.kind == "iceberg" and other.location)]
     return zip(others, real_paths(map(catalog.location, others)), strict=True)
 
@@ -60,9 +68,9 @@ def require_own_folder(home: Home, table: Table, location: str) -> None:
     if any(is_within(folder, f"{home_folder}/{name}") for name in _HOME_FOLDERS):
         raise _shared(table, f"is part of the home {home.url}")
     for other, theirs in other_locations(home, table):
-        if other.kind == "folder" and folder == theirs:  # which may be the same table under another name
+        if other.is_external and folder == theirs:  # which may be the same table under another name
             is_shared = other.parse_options.format != table.parse_options.format or not _is_either_a_part(table, other)
-        elif other.kind == "folder":
+        elif other.is_external:
             is_shared = holds(folder, theirs) and not home.storage.at(theirs).stat(theirs)
         else:
             is_shared = holds(folder, theirs) or is_within(folder, theirs)
@@ -116,7 +124,7 @@ def _is_own(path: str, table: Table) -> bool:
     top, name = path.partition("/")[0], path.rpartition("/")[2]
     if top == "_bulkfence" or is_ours(path):
         return True
-    if table.kind == "folder":
+    if table.is_external:
         return has_own_suffix(path, table)
     # Every other writer of Delta and Iceberg puts a UUID into the names of its files.
     return top == "_delta_log" or bool(_UUID.search(name) and name.endswith((".parquet", ".avro", ".json", ".crc")))

@@ -18,7 +18,6 @@ from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
-from bulkfence.targets.postgres.copy_staging import tuples_of
 from bulkfence.work.hashing import kernels
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.inserts import check_inserts
@@ -48,7 +47,6 @@ def warm_up() -> None:
             _avro()
             dictionary_if_few(pa.array(["a"]))
             as_field(pa.array([1], pa.decimal128(9, 2)), ParseOptions())
-            tuples_of([pa.array(["a"]), pa.array([1]), pa.array([1], pa.decimal128(9, 2))], 1)
             note_compiled()
     _read("csv", b"a,b\nx,1\n")
 

@@ -23,7 +23,7 @@ class RejectLimit:
         elif text != "unlimited":
             raise Refused(f"max_rejects must be a number, a percentage such as 2%, or unlimited, not {text!r}.")
 
-    def broken_by(self, rejects: int, read: int, is_whole: bool) -> str | None:
+    def broken_by(self, rejects: int, read: int, *, is_whole: bool) -> str | None:
         """The limit in words, if it is broken. A share is known only once the whole source has been read."""
         if self._count is not None and rejects > self._count:
             return f"the limit of {self._count:,}"

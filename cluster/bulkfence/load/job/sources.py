@@ -35,7 +35,7 @@ def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], li
 
     @functools.cache
     def files() -> list[FileInfo]:
-        copy = f"{folder.staged_rows}/stdin"
+        copy = f"{folder.given_rows}/stdin"
         if has_input:
             with home.store.staged(copy) as draft, open(draft, "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file, MIB)

@@ -27,7 +27,10 @@ def publish_rejects(
         error_files[request.error_table] = published.error_file
         for number, url in published.bad_files.items():
             entry = bad_files.setdefault(number, BadFiles(plan.sources[number].file.url))
-            setattr(entry, "input_bad" if request.error_table == 1 else "sql_bad", url)
+            if request.error_table == 1:
+                entry.input_bad = url
+            else:
+                entry.sql_bad = url
         report.causes = [*report.causes, *published.causes.values()]
         log += published.log
     report.causes = sorted(report.causes, key=lambda cause: -cause.count)
@@ -45,7 +48,9 @@ def publish_rejects(
 def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> PublishRejects | None:
     staged, numbers = [], set()
     for point, bases in chain.points():
-        faulty = {each.source for each in point.pieces if (each.input_rejected, each.rejected)[error_table - 1]}
+        faulty = {
+            piece.source for piece in point.pieces if (piece.input_rejected if error_table == 1 else piece.rejected)
+        }
         if faulty:
             numbers |= faulty
             staged += [StagedRejects(f"{rejects_folder(folder, plan)}/{name}", bases) for name in point.reject_files]
@@ -57,6 +62,7 @@ def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> 
 
 
 def bad_folder(folder: LoadFolder, plan: Plan, number: int) -> str:
+    """Where the bad files of one source go."""
     if len(plan.sources) == 1:
         return folder.url
     name = re.sub(r"[^\w.-]+", "_", plan.sources[number].file.url.rpartition("/")[2])[:60]

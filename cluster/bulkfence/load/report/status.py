@@ -8,24 +8,25 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.journal import owner_is_alive
-from bulkfence.ledger.loads import LoadFolder, load_folders
+from bulkfence.ledger.loads import LastEntry, LoadFolder, load_folders
 from bulkfence.ledger.records import Entry, Report
+from bulkfence.ledger.states import has_ended
 from bulkfence.load.outcome import committed_report, is_same_table
 from bulkfence.load.report.tally import Tally
 from bulkfence.targets import open_target
 
-ENDED = ("committed", "skipped", "checked", "aborted")
 _WAIT_SECONDS = 0.2
 
 
-def last_entry(folder: LoadFolder) -> tuple[int, Entry]:
+def last_entry(folder: LoadFolder) -> LastEntry:
     if last := folder.last_entry():
         return last
     raise Refused(f"There is no load {folder.load_id} in {folder.home.url}.")
 
 
 def report_of(folder: LoadFolder, entry: Entry) -> Report:
-    if entry.report and entry.state in ENDED:
+    """A load's report as of this entry. The table is asked if the entry announces a commit and its driver is gone."""
+    if entry.report and has_ended(entry.state):
         return entry.report
     is_running = entry.state == "running" and owner_is_alive(folder, entry)
     plan = folder.plan(entry.generation)
@@ -40,23 +41,19 @@ def report_of(folder: LoadFolder, entry: Entry) -> Report:
             in_doubt = True
     if entry.report:
         return replace(entry.report, in_doubt=in_doubt)
-    report = Tally(plan, [point for point in folder.points(plan.generation) if not point.verdicts]).report(
-        "running", entry.resumed_bytes
-    )
+    report = Tally.of_first_read(plan, folder.points(plan.generation)).report("running", entry.resumed_bytes)
     if is_running:
         return report
     # Its driver may have finished and gone since the entry was read.
-    _, latest = last_entry(folder)
-    return (
-        replace(report, state="interrupted", seconds=0, in_doubt=in_doubt)
-        if latest == entry
-        else report_of(folder, latest)
-    )
+    if (latest := last_entry(folder).entry) != entry:
+        return report_of(folder, latest)
+    return replace(report, state="interrupted", seconds=0, in_doubt=in_doubt)
 
 
-def status(folder: LoadFolder, wait: bool = False) -> Report:
+def status(folder: LoadFolder, *, wait: bool = False) -> Report:
+    """A load's report. With `wait`, not until the load has ceased to run."""
     while True:
-        _, entry = last_entry(folder)
+        entry = last_entry(folder).entry
         if not (wait and entry.state == "running" and owner_is_alive(folder, entry)):
             report = report_of(folder, entry)
             if not (wait and report.state == "running"):
@@ -67,7 +64,7 @@ def status(folder: LoadFolder, wait: bool = False) -> Report:
 def all_reports(home: Home) -> list[Report]:
     def read(folder: LoadFolder) -> Report | None:
         last = folder.last_entry()
-        return report_of(folder, last[1]) if last else None
+        return report_of(folder, last.entry) if last else None
 
-    reports = filter(None, home.each(read, load_folders(home)))
+    reports = filter(None, home.read_all(read, load_folders(home)))
     return sorted(reports, key=lambda report: report.started_at, reverse=True)

@@ -1,21 +1,24 @@
 """A load's report, added up from the recovery points that count."""
 
 from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime
+from typing import Self
 
 from msgspec.structs import replace
 
 from bulkfence.formats.source import MOST_LEFT_OUT
-from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed, State
+from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed
+from bulkfence.ledger.states import State
 from bulkfence.load.job.limit import HOPELESS_GOOD, HOPELESS_RECORDS
 from bulkfence.load.plan.chain import Chain
 
 
 class Tally:
-    def __init__(self, plan: Plan, points: list[RecoveryPoint]) -> None:
+    def __init__(self, plan: Plan, points: Iterable[RecoveryPoint]) -> None:
         self.chain = Chain(plan.sources, plan.split_size, plan.split_files)
         self._plan = plan
-        self._partitions: dict[int, PartitionStats] = {}
+        self._workers: dict[int, PartitionStats] = {}
         self._done = [0] * len(plan.sources)
         urls = {source.file.url for source in plan.sources}
         self._report = Report(
@@ -26,7 +29,7 @@ class Tally:
             plan.started,
             source_bytes=sum(source.file.size for source in plan.sources),
             title_lines=sum(source.title_lines for source in plan.sources),
-            left_out_fields=list(dict.fromkeys(name for each in plan.sources for name in each.layout.left_out)),
+            left_out_fields=list(dict.fromkeys(name for source in plan.sources for name in source.layout.left_out)),
             spellings=_spellings_used(plan),
             resubmits=plan.spec.resubmits,
             skipped_sources=[file.url for file in plan.files if file.url not in urls],
@@ -35,10 +38,19 @@ class Tally:
         for point in points:
             self.add(point)
 
+    @classmethod
+    def of_first_read(cls, plan: Plan, stored: Iterable[RecoveryPoint]) -> Self:
+        """From all of a plan's stored points. Those of a second read count only once their verdicts are known again."""
+        return cls(plan, (point for point in stored if not point.verdicts))
+
+    def points(self, *, unbroken: bool = False) -> list[RecoveryPoint]:
+        """The points that count, in source order. With `unbroken`, only up to the first that is missing."""
+        return [point for point, _ in self.chain.points(unbroken=unbroken)]
+
     def add(self, point: RecoveryPoint) -> None:
         report = self._report
         for counted in self.chain.add(point):
-            stats = self._partitions.setdefault(counted.pno, PartitionStats(counted.pno))
+            stats = self._workers.setdefault(counted.pno, PartitionStats(counted.pno))
             stats.dist_wait_ms += round(counted.waits.engine * 1000)
             stats.prepare_wait_ms += round(counted.waits.prepare * 1000)
             stats.execute_wait_ms += round(counted.waits.execute * 1000)
@@ -64,17 +76,17 @@ class Tally:
                     names = dict.fromkeys([*report.left_out_fields, *extent.left_out])
                     report.left_out_fields = list(names)[: max(MOST_LEFT_OUT, len(report.left_out_fields))]
 
-    def report(self, state: State, resumed_bytes: int) -> Report:
+    def report(self, state: State, resumed_bytes: int = 0) -> Report:
         return replace(
             self._report,
             state=state,
             resumed_bytes=resumed_bytes,
-            partitions=[replace(self._partitions[pno]) for pno in sorted(self._partitions)],
+            partitions=[replace(self._workers[pno]) for pno in sorted(self._workers)],
             seconds=round((datetime.now(UTC) - self._plan.started).total_seconds(), 3),
         )
 
     def is_hopeless(self) -> bool | None:
-        """None until enough of the load's first records have been read."""
+        """Whether nearly all of the load's first records are rejects. None until enough of them have been read."""
         read = good = 0
         for point, _ in self.chain.points(unbroken=True):
             for piece in point.pieces:

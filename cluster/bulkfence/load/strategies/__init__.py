@@ -1,1 +1,27 @@
-"""The ways in which records get into a table."""
+"""The three ways in which records get into a table.
+
+append:    read the sources into data files.
+keyed:     stage what decides each record's fate, check it on the engines, and read the sources again.
+database:  stage the records, have the server apply them in a transaction, and read the sources again for the rejects.
+"""
+
+from datetime import datetime
+
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.load.strategies.append import AppendStrategy
+from bulkfence.load.strategies.base import Strategy
+from bulkfence.load.strategies.database import DatabaseStrategy
+from bulkfence.load.strategies.keyed import KeyedStrategy
+from bulkfence.tables.definition import Table
+from bulkfence.targets import open_target
+from bulkfence.targets.database import DatabaseTarget
+
+
+def choose_strategy(home: Home, table: Table, spec: LoadSpec, started: datetime) -> Strategy:
+    target = open_target(home, table)
+    if isinstance(target, DatabaseTarget):
+        return DatabaseStrategy(table, target, spec, started)
+    if spec.has_statements or table.keys or table.references:
+        return KeyedStrategy(table, target, spec, started)
+    return AppendStrategy(table, target, spec, started)

@@ -18,8 +18,8 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.base import Change
 from bulkfence.targets.delta import log as delta_log
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
 from bulkfence.work.read.table_file import TableFile
@@ -42,9 +42,13 @@ _MARKED_FEATURES = {
 }
 
 
-class DeltaTarget:
+class DeltaTarget(FileTarget):
     def __init__(self, home: Home, table: Table) -> None:
-        self.storage, self.table, self.location = home.storage, table, Catalog(home).location(table)
+        self.storage, self.table, self._location = home.storage, table, Catalog(home).location(table)
+
+    @property
+    def location(self) -> str:
+        return self._location
 
     def attach(self) -> Table:
         with _as_os_error(self.location):
@@ -180,7 +184,7 @@ class DeltaTarget:
         return options
 
 
-class DeltaSnapshot:
+class DeltaSnapshot(FileSnapshot):
     def __init__(self, target: DeltaTarget, delta: DeltaTable) -> None:
         self._target, self._delta, self.version = target, delta, delta.version()
 

@@ -19,7 +19,7 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.base import Change
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
 from bulkfence.targets.ownership import delete_own_files, is_document, require_own_folder, require_removable
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import HiveStyleWriter
@@ -27,17 +27,26 @@ from bulkfence.work.write.partitions import partition_in
 
 
 class _Entry(Struct, frozen=True):
+    """One commit. Its paths are relative to the table's folder."""
+
     generation: str = ""
     added: tuple[str, ...] = ()
     removed: tuple[str, ...] = ()
     head: int | None = None
 
 
-class FolderTarget:
+class FolderTarget(FileTarget):
     def __init__(self, home: Home, table: Table) -> None:
-        location = Catalog(home).location(table)
-        self.table, self.location, self.store = table, location, home.storage.at(location)
-        self.home, self.own_folder = home, f"{location}/_bulkfence"
+        self.home, self.table, self._location = home, table, Catalog(home).location(table)
+        self.store, self.own_folder = home.storage.at(self._location), f"{self._location}/_bulkfence"
+
+    @property
+    def location(self) -> str:
+        return self._location
+
+    def attach(self) -> Table:
+        """A folder keeps no record of its columns. Only reading its files can tell them."""
+        return self.table
 
     def exists(self) -> bool:
         """A folder needs no making."""
@@ -84,7 +93,7 @@ class FolderTarget:
         return int(names[-1].partition(".")[0]) if names else 0
 
     def publish(self, version: int, entry: _Entry) -> None:
-        """Any number of processes may do this at once, and any may die midway."""
+        """Move a commit's files into sight. Any number of processes may do this at once, and any may die midway."""
         moved = []
         for path in entry.added:
             try:
@@ -115,7 +124,7 @@ class FolderTarget:
         return f"{self.own_folder}/published/{version:012}"
 
 
-class FolderSnapshot:
+class FolderSnapshot(FileSnapshot):
     def __init__(self, target: FolderTarget, version: int, head: int | None) -> None:
         self._target, self.version, self._head = target, version, head
 
@@ -133,10 +142,13 @@ class FolderSnapshot:
             files.append(TableFile(file, partition))
         return files
 
-    def candidates(self) -> list[FileInfo]:
+    def unlisted_files(self) -> list[FileInfo]:
         """The files that may be the table's, going by their names and folders alone."""
         wanted = len(self._target.table.partitioned_by)
         return [file for file in self._listing() if len(self._partition(file)) == wanted]
+
+    def rows_digest(self) -> str:
+        return files_digest(self.unlisted_files())
 
     def _listing(self) -> list[FileInfo]:
         target, version = self._target, self.version

@@ -4,7 +4,6 @@ import functools
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
 from urllib.parse import quote
 
 import pyarrow as pa
@@ -12,9 +11,11 @@ from msgspec.structs import replace
 from pyiceberg import exceptions, types
 from pyiceberg.catalog import Catalog as IcebergCatalog
 from pyiceberg.catalog import load_catalog
+from pyiceberg.manifest import DataFile as IcebergFile
 from pyiceberg.manifest import DataFileContent, FileFormat
 from pyiceberg.schema import index_by_id
 from pyiceberg.table import Table as IcebergTable
+from pyiceberg.table.snapshots import Snapshot as TableSnapshot
 from pyiceberg.table.update import AssertCurrentSchemaId, AssertTableUUID
 from pyiceberg.transforms import IdentityTransform, parse_transform
 
@@ -26,7 +27,8 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.base import Change
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget
+from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
@@ -44,7 +46,7 @@ _S3_PROPERTIES = {
 _FOREIGN_TYPES = (types.UUIDType, types.TimeType, types.FixedType)
 
 
-class IcebergTarget:
+class IcebergTarget(FileTarget):
     def __init__(self, home: Home, table: Table) -> None:
         self.home, self.table, self._folder = home, table, Catalog(home).location(table)
         self._catalog_name, _, self._name = (table.location or "").partition(":")
@@ -70,11 +72,11 @@ class IcebergTarget:
     def exists(self) -> bool:
         if self.table.location is None and not self.home.store.is_folder(self._folder):
             return False
-        with self._as_our_errors():
+        with self.as_our_errors():
             return self._catalog.table_exists(self._name)
 
     def create(self) -> Table:
-        with self._as_our_errors():
+        with self.as_our_errors():
             if not self.exists():
                 self._catalog.create_namespace_if_not_exists(self._name.rpartition(".")[0])
                 location = None if self.table.location else self._folder
@@ -98,7 +100,7 @@ class IcebergTarget:
         fields = {field.name: field for field in table.schema().fields}
         name = namesake(column.name, fields)
         if name is None:
-            with self._as_our_errors(), table.update_schema() as schema:
+            with self.as_our_errors(), table.update_schema() as schema:
                 schema.union_by_name(arrow_schema([column]))
             self.sync([table.metadata_location])
             return column
@@ -126,7 +128,7 @@ class IcebergTarget:
         )
 
     def drop(self) -> None:
-        with self._as_our_errors():
+        with self.as_our_errors():
             if not self._folder_elsewhere():  # a copy made of links may share the original's catalog
                 self._catalog.drop_table(self._name)
         delete_own_files(self.home.store, self.table, self._folder)
@@ -140,7 +142,7 @@ class IcebergTarget:
             self.home.storage.at(self.location).sync(path.replace("file://", "", 1) for path in paths)
 
     def load(self) -> IcebergTable:
-        with self._as_our_errors():
+        with self.as_our_errors():
             if self.table.location is None and (elsewhere := self._folder_elsewhere()):
                 raise Refused(
                     f"Table {self.table.name} was made at {elsewhere}, and Iceberg names its files by their full paths, "
@@ -151,11 +153,7 @@ class IcebergTarget:
 
     def _folder_elsewhere(self) -> str | None:
         """Where the home's catalog has the table, if that is not in this home."""
-        # Asked directly, since loading the table fails once its files have moved.
-        with cast(Any, self._catalog).engine.connect() as connection:
-            metadata_file = connection.exec_driver_sql(
-                "SELECT metadata_location FROM iceberg_tables WHERE table_name = ?", (self._name.partition(".")[2],)
-            ).scalar()
+        metadata_file = internals.metadata_file_of(self._catalog, self._name.partition(".")[2])
         own_name = os.path.basename(self._folder)
         parent, found, _ = str(metadata_file).rpartition(f"/{own_name}/")
         if not found:
@@ -177,11 +175,11 @@ class IcebergTarget:
         )
 
     def _with_field_ids(self, table: Table) -> Table:
-        """Files are read by these, since a column's name may have been another when they were written."""
+        """The definition with the ids that files are read by, since a column may have been renamed since."""
         theirs = self.load()
         ids = {column.name: theirs.schema().find_field(column.name).field_id for column in table.columns}
         mapping = theirs.name_mapping() or ()
-        mapped = {name: each.field_id for each in mapping for name in each.names if each.field_id is not None}
+        mapped = {name: field.field_id for field in mapping for name in field.names if field.field_id is not None}
         return replace(table, parse_options=replace(table.parse_options, field_ids=ids, mapped_ids=mapped))
 
     def _require_understood(self, table: IcebergTable) -> None:
@@ -202,7 +200,7 @@ class IcebergTarget:
                 raise Refused(f"{where} needs a value for {name}, which table {self.table.name} has no column for.")
 
     @contextmanager
-    def _as_our_errors(self) -> Iterator[None]:
+    def as_our_errors(self) -> Iterator[None]:
         try:
             yield
         except exceptions.NoSuchTableError:
@@ -215,7 +213,7 @@ class IcebergTarget:
             raise OSError(0, f"{type(error).__name__}: {error}", self._name) from error
 
 
-class IcebergSnapshot:
+class IcebergSnapshot(FileSnapshot):
     def __init__(self, target: IcebergTarget, table: IcebergTable) -> None:
         self._target, self._table = target, table
         self.version: int = getattr(table.metadata, "last_sequence_number", 0)  # format version 1 has none
@@ -231,7 +229,7 @@ class IcebergSnapshot:
         return [self._table_file(url, entry, nested_fields) for url, entry in self._entries.items()]
 
     @functools.cached_property
-    def _entries(self) -> dict[str, Any]:
+    def _entries(self) -> dict[str, IcebergFile]:
         """Oldest first, by URL."""
         current, io, where = self._table.current_snapshot(), self._table.io, f"Table {self._target.table.name}"
         entries = [
@@ -246,13 +244,13 @@ class IcebergSnapshot:
                 )
                 raise Refused(f"{where} has {what}, which bulkfence cannot honour. Compact it into Parquet first.")
         entries.sort(key=lambda entry: (entry.sequence_number or 0, entry.data_file.file_path))
-        return {normalise(each.data_file.file_path.replace("file://", "", 1)): each.data_file for each in entries}
+        return {normalise(entry.data_file.file_path.replace("file://", "", 1)): entry.data_file for entry in entries}
 
-    def _table_file(self, url: str, file: Any, nested_fields: dict[str, TableField]) -> TableFile:
+    def _table_file(self, url: str, file: IcebergFile, nested_fields: dict[str, TableField]) -> TableFile:
         schema, spec = self._table.schema(), self._table.specs()[file.spec_id]
         partition = {}
         for index, part in enumerate(spec.fields):  # files that were added from a Hive table lack these columns
-            source = next((each for each in schema.fields if each.field_id == part.source_id), None)
+            source = next((field for field in schema.fields if field.field_id == part.source_id), None)
             if source and isinstance(part.transform, IdentityTransform):
                 value = python_value(file.partition[index], source.field_type)
                 partition[source.name] = partition_text(pa.scalar(value))
@@ -271,8 +269,8 @@ class IcebergSnapshot:
         field_ids = index_by_id(table.schema()).keys()
         if not all(entry.column_sizes.keys() <= field_ids for entry in added):  # their values would read as NULL
             raise Error(f"A field of {self._target.table.name} was dropped during the load. Abort it and load again.")
-        with self._target._as_our_errors():
-            transaction: Any = table.transaction()
+        with self._target.as_our_errors():
+            transaction = table.transaction()
             update = transaction.update_snapshot()
             with update.overwrite() if gone else update.fast_append() as snapshot:
                 for url in gone:
@@ -285,18 +283,17 @@ class IcebergSnapshot:
                 AssertTableUUID(uuid=table.metadata.table_uuid),
                 AssertCurrentSchemaId.model_validate({"current-schema-id": table.metadata.current_schema_id}),
             )
-            self._target.sync(_written_by(transaction.table_metadata.current_snapshot(), table))
+            if written := transaction.table_metadata.current_snapshot():
+                self._target.sync(_written_by(written, table))
             try:
-                # Not commit_transaction, which on a conflict would apply the load to a later snapshot, unchecked.
-                table._do_commit(transaction._updates, (*transaction._requirements, *same))
+                internals.commit_once(table, transaction, same)
             except exceptions.CommitFailedException:
                 return False
         self._target.sync([table.metadata_location])
         return True
 
 
-def _written_by(snapshot: Any, table: IcebergTable) -> list[str]:
-    manifests = (
-        each.manifest_path for each in snapshot.manifests(table.io) if each.added_snapshot_id == snapshot.snapshot_id
-    )
-    return [snapshot.manifest_list, *manifests]
+def _written_by(snapshot: TableSnapshot, table: IcebergTable) -> list[str]:
+    """The metadata files that a new snapshot has made."""
+    new = (manifest for manifest in snapshot.manifests(table.io) if manifest.added_snapshot_id == snapshot.snapshot_id)
+    return [snapshot.manifest_list, *(manifest.manifest_path for manifest in new)]

@@ -1,1 +1,5 @@
-"""PostgreSQL. Engines decode and encode; the server enforces its own constraints, in one transaction."""
+"""PostgreSQL tables.
+
+target.py is the way in. For a load, plpgsql.py compiles the statements, engines stage the records as binary COPY
+(copy_staging.py), apply.py sends them to the server, and commits.py ends the transaction.
+"""

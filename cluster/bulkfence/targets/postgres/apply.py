@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import tee
-from typing import Any
 
 import numpy as np
 import psycopg
@@ -17,11 +16,12 @@ import pyarrow as pa
 from bulkfence import failpoints
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import Plan, RecoveryPoint
-from bulkfence.targets.base import Decided, Stopped
-from bulkfence.targets.postgres.copy_staging import TUPLES
+from bulkfence.ledger.records import LoadSpec, RecoveryPoint, Segment
+from bulkfence.targets.database import DatabaseLoad
+from bulkfence.targets.postgres.commits import PostgresTransaction, end_sessions_named, rows_digest
+from bulkfence.targets.postgres.copy_staging import TUPLES, CopyStaging
 from bulkfence.targets.postgres.plpgsql import RECORDS, SERVER_TROUBLE, VERDICTS, PlpgsqlDml
-from bulkfence.targets.postgres.target import PostgresTarget
+from bulkfence.targets.postgres.server import Connection, ServerTable
 from bulkfence.work.keys import verdicts
 from bulkfence.work.work_files import WorkFolder
 
@@ -34,63 +34,71 @@ _Chunk = list[tuple[int, pa.RecordBatch]]
 """Batches of tuples, each with how many of the load's records precede its split."""
 
 
-@contextmanager
-def applied(
-    target: PostgresTarget, plan: Plan, dml: PlpgsqlDml, folder: WorkFolder, points: Iterator[RecoveryPoint],
-    should_continue: Callable[[], bool],
-) -> Iterator[Decided]:  # fmt: skip
-    name = f"bulkfence {plan.generation}"
-    with target.with_table(name) as connection:
-        # An earlier driver of this load may only be paused, with the locks of all that it has applied.
-        earlier = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = %s AND pid <> pg_backend_pid()"
-        connection.execute(earlier, [name])
-        try:
-            for attempt in range(_MOST_DEADLOCKS + 1):
-                points, these = tee(points)
+class PostgresLoad(DatabaseLoad):
+    def __init__(self, on_server: ServerTable, spec: LoadSpec, dml: PlpgsqlDml) -> None:
+        self.on_server, self.spec, self.dml = on_server, spec, dml
+        self.fields, self.json_columns = dml.fields, dml.json_columns
+
+    def staging(self, folder: WorkFolder) -> CopyStaging:
+        return CopyStaging(self.on_server.table, folder, self.dml.fields, self.dml.extras)
+
+    def replaced_rows_digest(self) -> str:
+        return rows_digest(self.on_server, self.dml.replaced)
+
+    @contextmanager
+    def apply(
+        self, generation: str, folder: WorkFolder, points: Iterator[RecoveryPoint], require_running: Callable[[], None]
+    ) -> Iterator[PostgresTransaction]:
+        name = f"bulkfence {generation}"
+        with self.on_server.with_table(name) as connection:
+            # An earlier driver of this load may only be paused, with the locks of all that it has applied.
+            end_sessions_named(connection, name)
+            for deadlocks in range(_MOST_DEADLOCKS + 1):
+                points, for_this_attempt = tee(points)
+                attempt = _Attempt(self, connection, folder, require_running)
                 try:
-                    decided = _Application(connection, target, plan, dml, folder, should_continue).run(
-                        these, attempt > 0
-                    )
+                    attempt.run(for_this_attempt, locks_table=deadlocks > 0)
                     break
                 except psycopg.errors.DeadlockDetected:
                     connection.execute("ROLLBACK")
-                    if attempt == _MOST_DEADLOCKS:
+                    if deadlocks == _MOST_DEADLOCKS:
                         raise
             failpoints.reach("after-decisions")
-            target.transaction = connection
-            yield decided
-        finally:
-            target.transaction = None
+            yield PostgresTransaction(self.on_server, connection, attempt.verdicts)
 
 
-class _Application:
+class _Attempt:
+    """One transaction. Each chunk of records is tried in bulk, and one by one only if that fails."""
+
     def __init__(
-        self, connection: Any, target: PostgresTarget, plan: Plan, dml: PlpgsqlDml, folder: WorkFolder,
-        should_continue: Callable[[], bool],
-    ) -> None:  # fmt: skip
-        self._connection, self._target, self._plan, self._dml = connection, target, plan, dml
-        self._folder, self._go_on, self._storage = folder, should_continue, target.home.storage
-        self._decided, self._bases = Decided(defaultdict(list), [], []), [0]
+        self, load: PostgresLoad, connection: Connection, folder: WorkFolder, require_running: Callable[[], None]
+    ) -> None:
+        self._on_server, self._spec, self._dml = load.on_server, load.spec, load.dml
+        self._connection, self._folder, self._storage = connection, folder, load.on_server.home.storage
+        self._require_running = require_running
+        self._bases = [0]
+        """How many of the load's records precede each split."""
+        self.verdicts: dict[int, list[Segment]] = defaultdict(list)
 
-    def run(self, points: Iterator[RecoveryPoint], alone: bool) -> Decided:
-        execute, spec, table = self._connection.execute, self._plan.spec, self._target.qualified
+    def run(self, points: Iterator[RecoveryPoint], *, locks_table: bool) -> None:
+        execute, spec, table = self._connection.execute, self._spec, self._on_server.qualified
         execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
         execute(self._dml.create_records)
         execute(f"CREATE TABLE {VERDICTS} (place bigint, fault bigint, field text, message text, g integer, s integer)")
-        if alone or spec.mode == "replace":
+        if locks_table or spec.mode == "replace":
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if spec.mode == "replace":
-            self._target.require_replaceable(self._connection, all_rows=spec.replaces_all)
+            self._on_server.require_replaceable(self._connection, all_rows=spec.replaces_all)
             execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}")
 
+        if spec.order_by:  # the server has to sort all of the records
+            self._one_by_one(self._chunks(points))
+            return
         # One statement checks references only at its end, and so would let a row refer to a later one.
         in_bulk = (self._dml.copy_into or self._dml.all_at_once) and not execute(_REFERS_TO_ITSELF, [table]).rowcount
-        if spec.order_by:
-            self._one_by_one(self._chunks(points))
-        for chunk in () if spec.order_by else self._chunks(points):
+        for chunk in self._chunks(points):
             if not (in_bulk and self._in_bulk(chunk)):
                 self._one_by_one([chunk])
-        return self._decided
 
     def _chunks(self, points: Iterator[RecoveryPoint]) -> Iterator[_Chunk]:
         chunk: _Chunk = []
@@ -99,16 +107,19 @@ class _Application:
             self._bases.append(base + point.records)
             for batch in self._folder.read(self._storage, point.staged, TUPLES):
                 chunk.append((base, batch))
-                if sum(len(each) for _, each in chunk) >= _ROWS_PER_TRY:
+                if _rows_in(chunk) >= _ROWS_PER_TRY:
                     yield chunk
                     chunk = []
                     failpoints.reach("while-applying")
-                    if not self._go_on():
-                        raise Stopped
-        yield from [chunk] * bool(chunk)
+                    self._require_running()
+        if chunk:
+            yield chunk
 
     def _in_bulk(self, chunk: _Chunk) -> bool:
-        """Whether every record landed. If not, nothing is left of the try, which has cost no more than the chunk."""
+        """Try a chunk in one statement, and return whether every record landed.
+
+        If not, nothing is left of the try, which has cost no more than the chunk.
+        """
         execute, dml = self._connection.execute, self._dml
         execute("SAVEPOINT chunk")
         try:
@@ -118,9 +129,9 @@ class _Application:
             if not error.sqlstate or error.sqlstate.startswith(SERVER_TROUBLE):
                 raise
             count = -1
-        landed = count == sum(len(batch) for _, batch in chunk)
+        landed = count == _rows_in(chunk)
         execute("RELEASE chunk" if landed else "ROLLBACK TO chunk; RELEASE chunk")
-        return bool(landed)
+        return landed
 
     def _one_by_one(self, chunks: Iterable[_Chunk]) -> None:
         into, parts = self._emptied(), list[Int64s]()
@@ -137,7 +148,7 @@ class _Application:
             told = pa.table([ordinals[np.array(places) - 1], *map(list, rest)], schema=verdicts.VERDICTS)
             splits = np.searchsorted(self._bases, told["ordinal"].to_numpy(), side="right") - 1
             for segment in self._folder.write(self._storage, told, splits):
-                self._decided.verdicts[segment.key].append(segment)
+                self.verdicts[segment.key].append(segment)
 
     def _emptied(self) -> str:
         self._connection.execute(f"TRUNCATE {RECORDS}, {VERDICTS} RESTART IDENTITY")
@@ -151,3 +162,7 @@ class _Application:
                 copy.write(value_bytes(batch.column(1))[0].data)
             copy.write(_TRAILER)
         return int(cursor.rowcount)
+
+
+def _rows_in(chunk: _Chunk) -> int:
+    return sum(len(batch) for _, batch in chunk)

@@ -1,4 +1,4 @@
-"""The first reading of a load into PostgreSQL: each record's fields are staged as a tuple of binary COPY."""
+"""The first read of a load into PostgreSQL: each record's fields are staged as a tuple of binary COPY."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -12,6 +12,7 @@ from bulkfence.dml.compiled import ORDINAL
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.shapes import plain
 from bulkfence.ledger.records import Segment
+from bulkfence.sizes import ceil_div
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.request import Context
 
@@ -26,14 +27,15 @@ class CopyStaging(Staging):
         segments = []
         for rows in tables:
             parts = (
-                pa.record_batch([each[ORDINAL], tuples_of(each.columns[:-1], len(each))], TUPLES)
-                for each in rows.to_batches(_ROWS_AT_ONCE)
+                pa.record_batch([batch[ORDINAL], tuples_of(batch.columns[:-1], len(batch))], TUPLES)
+                for batch in rows.to_batches(_ROWS_AT_ONCE)
             )
             segments += self.folder.write_batches(context.storage, ((0, part) for part in parts))
         return segments
 
 
 def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
+    """Each row as the bytes that COPY takes: the number of fields, then each one's length and value."""
     sizes, writers = np.full(count, 2 + 4 * len(columns)), []
     for values in columns:
         valid = np.asarray(values.is_valid()).view(np.uint8) if values.null_count else np.ones(count, np.uint8)
@@ -51,7 +53,7 @@ def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
 
 
 def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
-    """(the size of each value, what writes them). targets/postgres/columns.py says which type each is sent as."""
+    """The size of each value, and what writes them. columns.py says which type each is sent as."""
     from bulkfence.targets.postgres import copy_kernels as kernels  # the driver imports this module too
 
     is_a, type_ = pa.types, values.type
@@ -62,7 +64,7 @@ def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
         data = np.frombuffer(memoryview(values.buffers()[2] or b"").toreadonly(), np.uint8)
         return np.diff(offsets), functools.partial(kernels.put_bytes, offsets=offsets, data=data)
     if is_a.is_decimal(type_):
-        whole, places = -(-(type_.precision - type_.scale) // 4), -(-type_.scale // 4)
+        whole, places = ceil_div(type_.precision - type_.scale, 4), ceil_div(type_.scale, 4)
         words = np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :][: 2 * len(values) : 2].copy()
         return 8 + 2 * (whole + places), functools.partial(
             kernels.put_numerics, words=words, scale=type_.scale, whole=whole, places=places

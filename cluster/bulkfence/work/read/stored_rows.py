@@ -39,7 +39,7 @@ def table_file_rows(
             source = detect_source(content, file, table.stored_columns, table.parse_options)
         except Refused as error:
             raise DataMismatch(error.message) from None
-        if table.kind == "folder" and _matches_nothing(content, source, table):
+        if table.is_external and _matches_nothing(content, source, table):
             names = ", ".join(source.layout.left_out[:10])
             raise DataMismatch(f"{file.url} has no field for any column of {table.name}. Its fields are {names}.")
     lacking = (column for column in read_spec.columns if column.name not in source.layout.fields)
@@ -83,7 +83,7 @@ class StoredRows:
             table.parse_options,
             compact=compact,
             batch_bytes=context.batch_bytes,
-            trusted=table.kind != "folder",
+            trusted=not table.is_external,
             nested_fields=file.nested_fields,
         )
         for batch in table_file_rows(context, table, file.file, file.partition, read_spec):

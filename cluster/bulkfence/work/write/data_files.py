@@ -72,7 +72,7 @@ class Destination:
     def _write_runs(self, context: Context, runs: Iterator[_Run], order: str) -> list[DataFile]:
         attempt, files = secrets.token_hex(6), list[DataFile]()
         for partition, run in runs:
-            folders = partition_folders(partition, holds_values=self.table.kind == "folder")
+            folders = partition_folders(partition, holds_values=self.table.is_external)
             path = f"{folders}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
             files.append(self._write_file(context, path, partition, run))
             liveness.beat()

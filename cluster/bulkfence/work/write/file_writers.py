@@ -66,7 +66,7 @@ class HiveStyleWriter:
     def write(self, path: str, tables: Iterable[pa.Table]) -> str:
         columns, with_nan = self.table.stored_columns, set[str]()
         stored = (rows.drop_columns(list(self.table.partitioned_by)) for rows in tables)
-        if self.table.kind == "folder":
+        if self.table.is_external:
             format_ = format_of(str(self.table.parse_options.format))
             assert isinstance(format_, WritesFiles), "the folder target refuses to write any other"
             format_.write(path, stored, self.table)

@@ -39,7 +39,7 @@ def spec_for(
         force=False,
         allow_changed=False,
         dry_run=options.dry_run,
-        absent=options.absent or plan.spec.absent if plan.spec.updates_by_key else None,
+        absent=(options.absent or plan.spec.absent) if plan.spec.updates_by_key else None,
         resubmits=folder.load_id,
         originals=originals,
         alternatives=alternatives,
@@ -47,7 +47,10 @@ def spec_for(
 
 
 def _require_alike(file: FileInfo, sources: Sequence[Source], plan: Plan, folder: LoadFolder) -> None:
-    """Spellings may differ, since the file is then refused only if one of its values depends on them."""
+    """Refuse a bad file whose source is unknown, if it matters which it was.
+
+    Spellings may differ, since the file is then refused only if one of its values depends on them.
+    """
     statements = (text for group in plan.spec.groups for text in (group.when or "", *group.statements))
     names_its_source = any("source_file" in text.lower() for text in statements)
     if names_its_source or len({_shape(source.layout) for source in sources}) > 1:

@@ -1,0 +1,88 @@
+"""All that a strategy is given to carry out one plan with."""
+
+import functools
+from collections.abc import Mapping
+from concurrent.futures import FIRST_EXCEPTION, wait
+from dataclasses import dataclass
+
+from bulkfence import failpoints
+from bulkfence.engines.client import EngineClient
+from bulkfence.ledger.journal import Journal
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Decision, Plan, Report
+from bulkfence.load.report.rejects import publish_rejects, rejects_folder
+from bulkfence.load.run.progress import Progress
+from bulkfence.load.run.sink import open_sink
+from bulkfence.load.run.workers import POLL_SECONDS
+from bulkfence.storage import FileInfo
+from bulkfence.work.load.reject_files import RejectSink
+from bulkfence.work.request import Context, Request
+from bulkfence.work.work_files import WorkFolder
+from bulkfence.work.write.data_files import Destination
+
+
+class LoadStopped(Exception):
+    """The load was asked to stop. All that it has done so far is kept."""
+
+
+@dataclass
+class LoadRun:
+    plan: Plan
+    journal: Journal
+    engines: EngineClient
+    progress: Progress
+
+    @property
+    def folder(self) -> LoadFolder:
+        return self.journal.folder
+
+    @functools.cached_property
+    def sink(self) -> RejectSink:
+        return open_sink(self.engines, rejects_folder(self.folder, self.plan))
+
+    @property
+    def staging_folder(self) -> WorkFolder:
+        """For staged records, and for what is decided about them."""
+        return WorkFolder(f"{self.folder.work(self.plan.generation)}/keys")
+
+    @property
+    def spill_folder(self) -> WorkFolder:
+        """For rows that wait to be regrouped by partition."""
+        return WorkFolder(f"{self.folder.work(self.plan.generation)}/shelves")
+
+    @property
+    def batch_bytes(self) -> int:
+        """The size of the batches that the engines work in."""
+        return Context(self.folder.home.storage, memory=self.engines.engine_memory).batch_bytes
+
+    def decide(self, requests: Mapping[str, Request[Decision]], destination: Destination) -> list[Decision]:
+        """Run requests side by side. Each result is stored under its name, and one that is there is not made again."""
+        storage = self.folder.home.storage
+
+        def run(request: Request[Decision]) -> Decision:
+            decision = self.engines.call(request).value
+            destination.sync(storage, decision.data_files)
+            self.staging_folder.sync(storage, (*decision.verdicts, *decision.removed_rows))
+            failpoints.reach("before-decision")
+            return decision
+
+        with self.engines.threads(await_calls=True) as threads:
+            futures = [
+                threads.submit(self.folder.decision, self.plan.generation, name, functools.partial(run, request))
+                for name, request in requests.items()
+            ]
+            while (waited := wait(futures, POLL_SECONDS, FIRST_EXCEPTION)).not_done:
+                for future in waited.done:
+                    future.result()  # raises if it has failed
+                if not self.progress.should_continue():
+                    raise LoadStopped
+            failpoints.reach("after-decisions")
+            return [future.result() for future in futures]
+
+    def publish_rejects(self, report: Report) -> dict[int, FileInfo]:
+        """Write the bad files and the log, and name them in the report. Returns the error tables' files."""
+        self.journal.require_ownership()
+        failpoints.reach("before-bad-files")
+        error_files = publish_rejects(self.engines, self.folder, self.plan, self.progress.tally.chain, report)
+        failpoints.reach("after-bad-files")
+        return error_files

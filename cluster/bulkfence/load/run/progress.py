@@ -1,0 +1,44 @@
+"""How far a running load has come, and whether it may go on."""
+
+from collections.abc import Callable, Iterable
+
+from bulkfence.ledger.records import Plan, RecoveryPoint, Report
+from bulkfence.ledger.states import State
+from bulkfence.load.job.limit import HOPELESS_RECORDS, RejectLimit
+from bulkfence.load.report.tally import Tally
+
+
+class Progress:
+    def __init__(
+        self, plan: Plan, points: Iterable[RecoveryPoint], limit: RejectLimit, on_progress: Callable[[Report], bool]
+    ) -> None:
+        """`points` are those of earlier tries. `on_progress` is shown each report, and returns whether to go on."""
+        self._plan, self._limit, self._on_progress = plan, limit, on_progress
+        self.tally = Tally.of_first_read(plan, points)
+        """Of the read that is under way, or was last."""
+        self.resumed_bytes = self.tally.report("running").done_bytes
+        self._is_hopeless: bool | None = None if limit.is_default else False
+
+    def report(self, state: State) -> Report:
+        return self.tally.report(state, self.resumed_bytes)
+
+    def report_and_splits_left(self) -> tuple[Report, int]:
+        report = self.report("running")
+        return report, (report.source_bytes - report.done_bytes) // self._plan.split_size
+
+    def should_continue(self) -> bool:
+        """Show the progress. False if the load was asked to stop, or has too many rejects."""
+        report = self.report("running")
+        return self._on_progress(report) and not self.broken_limit(report)
+
+    def broken_limit(self, report: Report) -> str | None:
+        """A sentence that says how the rejects are too many, if they are."""
+        rejects, is_whole = report.input_rejected + report.rejected, self.tally.chain.is_whole
+        if self._is_hopeless is None:
+            self._is_hopeless = self.tally.is_hopeless()
+        if limit := self._limit.broken_by(rejects, report.read, is_whole=is_whole):
+            records = f"{report.read:,} records" if is_whole else f"the first {report.read:,} records"
+            return f"{rejects:,} of {records} were rejected, over {limit}."
+        if self._is_hopeless:
+            return f"Nearly all of the first {HOPELESS_RECORDS:,} records were rejected."
+        return None

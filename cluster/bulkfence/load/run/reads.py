@@ -1,0 +1,143 @@
+"""The passes over a load's sources.
+
+Every load has a first read. Where a record's fate depends on other records, that only stages them. A second read then
+turns those that have a verdict against them into rejects, with their own bytes.
+"""
+
+import hashlib
+import itertools
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterator, Mapping
+
+from bulkfence.errors import Refused, TooManyRejects
+from bulkfence.formats.source import Piece, Source
+from bulkfence.ledger.records import RecoveryPoint, Segment
+from bulkfence.load.report.tally import Tally
+from bulkfence.load.run.load_run import LoadRun, LoadStopped
+from bulkfence.load.run.workers import SplitWorkers
+from bulkfence.work.keys.staging import Staging
+from bulkfence.work.load.exclusions import SplitExclusions
+from bulkfence.work.load.load_split import InputSchema, LoadSplit
+from bulkfence.work.write.data_files import Destination
+
+
+class _Read(ABC):
+    """One pass. Split workers `take` its splits and `add` their recovery points."""
+
+    def __init__(self, run: LoadRun, tally: Tally) -> None:
+        self._run, self._tally = run, tally
+        self._workers = SplitWorkers(run.engines, run.folder, run.plan.generation, self)
+
+    @abstractmethod
+    def take(self) -> LoadSplit | None: ...
+
+    def add(self, point: RecoveryPoint) -> None:
+        self._tally.add(point)
+
+    def should_continue(self) -> bool:
+        return self._run.progress.should_continue()
+
+    def finish(self) -> list[RecoveryPoint]:
+        """Read to the end, and return the points in source order. Raises on a stop, or on too many rejects."""
+        while self._workers.advance():
+            pass
+        self._require_within_limit()
+        if not self._tally.chain.is_whole:
+            raise LoadStopped
+        return self._tally.points()
+
+    def _require_within_limit(self) -> None:
+        report = self._run.progress.report("failed")
+        if broken_limit := self._run.progress.broken_limit(report):
+            self._run.publish_rejects(report)
+            cause = report.causes[0]
+            error = TooManyRejects(
+                f"{broken_limit} The most common cause is {cause.error_name}: {cause.examples[0].message}."
+            )
+            error.report = report
+            raise error
+
+
+class FirstRead(_Read):
+    """Reads the splits that have no recovery point yet, into data files or into staging."""
+
+    def __init__(self, run: LoadRun, schema: InputSchema, output: Destination | Staging) -> None:
+        self._schema, self._output = schema, output
+        super().__init__(run, run.progress.tally)
+
+    def take(self) -> LoadSplit | None:
+        split = self._tally.chain.take()
+        if split is None:
+            return None
+        pieces = [(number, self._run.plan.sources[number], piece) for number, piece in split.pieces]
+        return LoadSplit(split.index, pieces, self._schema, self._output, self._run.sink)
+
+    def finish(self) -> list[RecoveryPoint]:
+        points, plan = super().finish(), self._run.plan
+        if plan.spec.mode == "replace" and not plan.spec.force and not any(point.records for point in points):
+            raise Refused(
+                f"The source is empty, and replace would delete rows of {plan.table.name}. Pass --force to do so."
+            )
+        return points
+
+    def points_as_they_come(self) -> Iterator[RecoveryPoint]:
+        """The points of `finish`, each as soon as all before it are there, while later splits are being read."""
+        given = 0
+        while self._workers.advance():
+            new = self._tally.points(unbroken=True)[given:]
+            given += len(new)
+            yield from new
+        yield from self.finish()[given:]
+
+
+class SecondRead(_Read):
+    """Reads the splits again, and applies the verdicts on their records. The report is counted anew from it."""
+
+    def __init__(
+        self,
+        run: LoadRun,
+        schema: InputSchema,
+        first_points: list[RecoveryPoint],
+        verdicts: Mapping[int, list[Segment]],
+        *,
+        output: Destination | None,
+    ) -> None:
+        """`verdicts` are by split. With an `output`, the other records are written to it."""
+        self._waiting = deque[LoadSplit]()
+        earlier = {_identity(point, point.verdicts): point for point in run.folder.points(run.plan.generation)}
+        done = []
+        for position, (point, base) in enumerate(zip(first_points, records_before(first_points), strict=True)):
+            segments = verdicts.get(position, [])
+            digest = hashlib.sha256(repr(sorted(segment.checksum for segment in segments)).encode()).hexdigest()[:24]
+            if output is None and not segments:  # nothing to reject and nothing to write
+                done.append(point)
+            elif same_verdicts := earlier.get(_identity(point, digest)):
+                done.append(same_verdicts)
+            else:
+                records = [piece.extent.records for piece in point.pieces]
+                exclusions = SplitExclusions(run.staging_folder, segments, base, records, digest)
+                self._waiting.append(LoadSplit(point.index, _pieces(run, point), schema, output, run.sink, exclusions))
+        run.progress.tally = Tally(run.plan, done)
+        super().__init__(run, run.progress.tally)
+
+    def take(self) -> LoadSplit | None:
+        return self._waiting.popleft() if self._waiting else None
+
+
+def records_before(points: list[RecoveryPoint]) -> list[int]:
+    """How many of the load's records precede each split."""
+    return list(itertools.accumulate((point.records for point in points), initial=0))[:-1]
+
+
+def _identity(point: RecoveryPoint, verdicts_digest: str) -> tuple[int, int, str]:
+    return point.pieces[0].source, point.index, verdicts_digest
+
+
+def _pieces(run: LoadRun, point: RecoveryPoint) -> list[tuple[int, Source, Piece]]:
+    """Exactly what the first read of a split covered."""
+    pieces = []
+    for result in point.pieces:
+        end = None if result.extent.is_last else result.extent.end
+        pieces.append((result.source, run.plan.sources[result.source], Piece(result.extent.start, end)))
+    return pieces

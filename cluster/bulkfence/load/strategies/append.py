@@ -1,0 +1,32 @@
+"""A load into files where each record stands alone: one read writes the rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from bulkfence.load.plan.inspection import SourceNeeds
+from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.run.reads import FirstRead
+from bulkfence.load.strategies.files import FileChange, FileStrategy
+from bulkfence.load.strategies.stored import StoredState
+from bulkfence.load.strategies.written import written_files
+
+
+class AppendStrategy(FileStrategy):
+    def source_needs(self) -> SourceNeeds:
+        return SourceNeeds(self._schema_for_rows().columns)
+
+    def first_read(self, run: LoadRun) -> FirstRead:
+        return FirstRead(run, self._schema_for_rows(), self._destination(run))
+
+    @contextmanager
+    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
+        points = first_read.finish()
+        added = written_files(run, points, self._destination(run))
+        if self._replaced or (self.spec.replaces_all and self.table.is_external):
+            # The old rows cannot simply be left out of the log: they have to be found.
+            def replace_old_rows(stored: StoredState) -> FileChange:
+                return self._change_of(run, stored, added, removed_rows={})
+
+            yield self._against_stored_rows(run, replace_old_rows)
+        else:
+            yield FileChange(run, self._files, added)

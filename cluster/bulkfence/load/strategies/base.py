@@ -1,0 +1,102 @@
+"""What the driver asks of a strategy, and what a strategy hands back for the commit."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Generic, Self, TypeVar
+
+from bulkfence.ledger.records import DataFile, LoadSpec, Plan
+from bulkfence.load.plan.inspection import SourceNeeds
+from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.run.reads import FirstRead
+from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.filters import Check
+from bulkfence.tables.key_fields import column_behind
+from bulkfence.targets.base import Snapshot, Target
+from bulkfence.work.load.load_split import InputSchema
+
+_Snapshot = TypeVar("_Snapshot", bound=Snapshot)
+
+
+class PendingChange(ABC, Generic[_Snapshot]):
+    """All of a load's work, done and not yet visible."""
+
+    added: Sequence[DataFile] = ()
+    removed: Sequence[str] = ()
+    """The URLs of the table's files that leave it."""
+    foreign: Sequence[str] = ()
+    """The URLs of files that a replace leaves in an external table's folder, since they are not its data."""
+
+    @abstractmethod
+    def snapshot(self) -> _Snapshot:
+        """The table's latest version."""
+
+    @abstractmethod
+    def still_holds(self, snapshot: _Snapshot) -> bool:
+        """Whether the stored rows that the change was worked out from are the same in this version."""
+
+    @abstractmethod
+    def write(self, snapshot: _Snapshot, head: int) -> bool:
+        """Make the change the next version, which names the history `head`. False if someone else has that version."""
+
+
+@dataclass(frozen=True)
+class SourceFields:
+    """The fields of each source. A mode's statements depend on them: an upsert assigns only what a source has."""
+
+    present: Sequence[Collection[str]]
+    lacking: Sequence[Collection[str | None]] = ()
+    """Keys that a JSON file's first records lack. They are read only to reject the records that have them."""
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        layouts = [source.layout for source in plan.sources]
+        lacking = [layout.absent or () for layout in layouts]
+        return cls([[name for name in layout.fields if name] for layout in layouts], lacking if any(lacking) else ())
+
+    @classmethod
+    def fewest(cls, table: Table, spec: LoadSpec) -> Self:
+        """Those of a source that has no more than the mode asks for, to stand in before any is known."""
+        if spec.mode in ("upsert", "update", "delete"):
+            return cls([[]])
+        return cls([[column.name for column in spec.offered(table)]])
+
+
+class Strategy(ABC):
+    """One load's way into its table. The driver calls `first_read` once, then `prepare` until a change commits."""
+
+    def __init__(self, table: Table, target: Target, spec: LoadSpec, started: datetime) -> None:
+        self.table, self.target, self.spec, self.started = table, target, spec, started
+
+    @abstractmethod
+    def source_needs(self) -> SourceNeeds:
+        """What planning has to find in each source. Raises Refused if the options do not fit the table."""
+
+    @abstractmethod
+    def replaced_rows_digest(self) -> str:
+        """For a replace, a text that changes whenever the rows that it would remove may have."""
+
+    @abstractmethod
+    def first_read(self, run: LoadRun) -> FirstRead:
+        """Set up the first pass over the sources."""
+
+    @abstractmethod
+    def prepare(self, run: LoadRun, first_read: FirstRead) -> AbstractContextManager[PendingChange[Any]]:
+        """Finish the first read and do all else that comes before the commit. The change lasts as long as the block."""
+
+    def _schema_for_statements(self, used: Collection[Column], checks: tuple[Check, ...] = ()) -> InputSchema:
+        """Reads the fields that statements or checks use. Those that the user declared are all read, to check them."""
+        names = {field.name for field in used} | {column.name for check in checks for column in check.filter.columns}
+        columns = self.spec.fields or tuple(column for column in self.spec.offered(self.table) if column.name in names)
+        key_fields = tuple(field for field in used if column_behind(field))
+        return InputSchema((*columns, *key_fields), self.spec.parse_options, self.started, checks=checks)
+
+    def _replace_where_checks(self) -> tuple[Check, ...]:
+        """Under --replace-where, each new row has to meet the condition too."""
+        if not self.spec.replace_where:
+            return ()
+        from bulkfence.tables.conditions import row_check  # brings in DuckDB and sqlglot
+
+        return (row_check(self.table, self.spec.replace_where, self.started, passes_null=False),)

@@ -1,0 +1,70 @@
+"""A load into a table on a server, which applies the records itself so that all of its own rules hold."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.load.plan.freshness import require_fresh
+from bulkfence.load.plan.inspection import SourceNeeds
+from bulkfence.load.run.load_run import LoadRun, LoadStopped
+from bulkfence.load.run.reads import FirstRead, SecondRead
+from bulkfence.load.strategies.base import PendingChange, SourceFields, Strategy
+from bulkfence.tables.definition import Table
+from bulkfence.targets.base import Snapshot
+from bulkfence.targets.database import DatabaseLoad, DatabaseTarget, Transaction
+from bulkfence.work.load.load_split import InputSchema
+
+
+class DatabaseChange(PendingChange[Snapshot]):
+    def __init__(self, target: DatabaseTarget, transaction: Transaction) -> None:
+        self._target, self._transaction = target, transaction
+
+    def snapshot(self) -> Snapshot:
+        return self._target.snapshot()
+
+    def still_holds(self, snapshot: Snapshot) -> bool:
+        """The transaction's locks see to that."""
+        return True
+
+    def write(self, snapshot: Snapshot, head: int) -> bool:
+        return self._transaction.commit(version=snapshot.version + 1, head=head)
+
+
+class DatabaseStrategy(Strategy):
+    _load: DatabaseLoad
+    """Compiled for the plan's sources by `first_read`."""
+
+    def __init__(self, table: Table, target: DatabaseTarget, spec: LoadSpec, started: datetime) -> None:
+        super().__init__(table, target, spec, started)
+        self._database, self._checks = target, self._replace_where_checks()
+
+    def source_needs(self) -> SourceNeeds:
+        load = self._compile(SourceFields.fewest(self.table, self.spec))
+        return SourceNeeds(self._schema(load).columns, load.json_columns)
+
+    def replaced_rows_digest(self) -> str:
+        return self._compile(SourceFields.fewest(self.table, self.spec)).replaced_rows_digest()
+
+    def first_read(self, run: LoadRun) -> FirstRead:
+        self._load = self._compile(SourceFields.of(run.plan))
+        return FirstRead(run, self._schema(self._load), self._load.staging(run.staging_folder))
+
+    @contextmanager
+    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[DatabaseChange]:
+        def require_running() -> None:
+            if not run.progress.should_continue():
+                first_read.finish()  # lets the splits in flight finish, and raises if rejects are the reason
+                raise LoadStopped
+
+        require_fresh(run.plan, self._database.snapshot().history())
+        points = first_read.points_as_they_come()
+        with self._load.apply(run.plan.generation, run.staging_folder, points, require_running) as transaction:
+            SecondRead(run, self._schema(self._load), first_read.finish(), transaction.verdicts, output=None).finish()
+            yield DatabaseChange(self._database, transaction)
+
+    def _compile(self, fields: SourceFields) -> DatabaseLoad:
+        return self._database.compile(self.spec, present=fields.present, lacking=fields.lacking, started=self.started)
+
+    def _schema(self, load: DatabaseLoad) -> InputSchema:
+        return self._schema_for_statements(load.fields, self._checks)

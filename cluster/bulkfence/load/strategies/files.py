@@ -1,0 +1,159 @@
+"""What the two strategies for tables of files share: row checks, taking old rows out, and the change to commit."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from msgspec.structs import replace
+
+from bulkfence.errors import AccessFailed, WorkLost
+from bulkfence.ledger.records import DataFile, Decision, LoadSpec, Segment
+from bulkfence.load.plan.freshness import StalePlan, require_fresh
+from bulkfence.load.replace import files_matching, foreign_among
+from bulkfence.load.retries import too_many_conflicts, tries
+from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.strategies.base import PendingChange, Strategy
+from bulkfence.load.strategies.stored import StoredState, read_stored_state
+from bulkfence.tables.definition import Table
+from bulkfence.tables.filters import Check, Filter
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
+from bulkfence.work.keys.decide import RewriteFile
+from bulkfence.work.load.load_split import InputSchema
+from bulkfence.work.write.data_files import Destination
+from bulkfence.work.write.file_writers import FileWriter
+from bulkfence.work.write.partitions import fits_a_folder_name
+
+
+@dataclass
+class FileChange(PendingChange[FileSnapshot]):
+    run: LoadRun
+    target: FileTarget
+    added: Sequence[DataFile] = ()
+    removed: Sequence[str] = ()
+    foreign: Sequence[str] = ()
+    has_same_basis: Callable[[FileSnapshot], bool] | None = None
+    """For a change that was worked out from stored rows: whether those are the same in a later snapshot."""
+
+    def snapshot(self) -> FileSnapshot:
+        return self.target.snapshot()
+
+    def still_holds(self, snapshot: FileSnapshot) -> bool:
+        self._require_added_files()
+        return self.has_same_basis is None or self.has_same_basis(snapshot)
+
+    def write(self, snapshot: FileSnapshot, head: int) -> bool:
+        plan = self.run.plan
+        return snapshot.commit(
+            Change(plan.generation, self.added, self.removed, replaces=plan.spec.replaces_all, head=head)
+        )
+
+    def _require_added_files(self) -> None:
+        """No log lists them yet, so another tool's VACUUM may have deleted them."""
+        folder = self.target.data_folder(self.run.plan.generation)
+        sizes = {file.url: file.size for file in self.run.folder.home.storage.at(folder).walk(folder, hidden=True)}
+        if any(sizes.get(f"{folder}/{file.path}") != file.size for file in self.added):
+            raise StalePlan
+
+
+class FileStrategy(Strategy):
+    def __init__(self, table: Table, target: FileTarget, spec: LoadSpec, started: datetime) -> None:
+        super().__init__(table, target, spec, started)
+        self._files = target
+        too_long = _folder_name_checks(table)
+        self._checked_table = replace(table, checks=(*too_long, *table.checks))
+        """The table with all the conditions that its rows have to meet."""
+        self._checks: tuple[Check, ...] = ()
+        self._replaced: Filter | None = None
+        """Selects the stored rows that --replace-where removes."""
+        if self._checked_table.checks or spec.replace_where:
+            from bulkfence.tables.conditions import make_filter, row_check  # brings in DuckDB and sqlglot
+
+            own = (row_check(table, text, started, too_long.get(text)) for text in self._checked_table.checks)
+            self._checks = (*own, *self._replace_where_checks())
+            if spec.replace_where:
+                self._replaced = make_filter(table, spec.replace_where, started)
+
+    def replaced_rows_digest(self) -> str:
+        snapshot = self._files.snapshot()
+        if self._replaced is None:
+            return snapshot.rows_digest()
+        return files_digest(stored.file for stored in files_matching(self.table, snapshot.files(), self._replaced))
+
+    def _schema_for_rows(self) -> InputSchema:
+        """Reads records straight into the table's columns."""
+        table = self.table
+        return InputSchema(table.columns, self.spec.parse_options, self.started, table.partitioned_by, self._checks)
+
+    @functools.cached_property
+    def _writer(self) -> FileWriter:
+        """Asked for once, so that all of the load's files have one layout whatever happens to the table meanwhile."""
+        return self._files.writer()
+
+    def _destination(self, run: LoadRun) -> Destination:
+        folder = self._files.data_folder(run.plan.generation)
+        return Destination(self.table, self._writer, folder, run.spill_folder, self.spec.dry_run)
+
+    def _against_stored_rows(
+        self, run: LoadRun, decide: Callable[[StoredState], FileChange], *, changes_rows: bool = False
+    ) -> FileChange:
+        """Work out a change from the stored rows as they are now. It holds for as long as they stay so."""
+
+        def read(snapshot: FileSnapshot) -> StoredState:
+            home = run.folder.home
+            return read_stored_state(home, run.plan, snapshot, replaced=self._replaced, changes_rows=changes_rows)
+
+        def is_unchanged(stored: StoredState, later: FileSnapshot) -> bool:
+            return stored.is_same_as(read(later))
+
+        for _ in tries():
+            snapshot = self._files.snapshot()
+            require_fresh(run.plan, snapshot.history())
+            stored = read(snapshot)
+            try:
+                return dataclasses.replace(decide(stored), has_same_basis=functools.partial(is_unchanged, stored))
+            except AccessFailed as error:
+                # Another load, or a vacuum after it, may have deleted a file that was being read.
+                if isinstance(error, WorkLost) or is_unchanged(stored, self._files.snapshot()):
+                    raise
+        raise too_many_conflicts(self.table)
+
+    def _change_of(
+        self, run: LoadRun, stored: StoredState, added: list[DataFile], removed_rows: Mapping[int, list[Segment]]
+    ) -> FileChange:
+        """The change that adds these files, and takes out the stored rows that are replaced or in `removed_rows`."""
+        added, removed = list(added), []
+        for url, rewritten in self._rewrite_files(run, stored, removed_rows).items():
+            added += rewritten.data_files
+            if rewritten.drops_file:
+                removed.append(url)
+        foreign = foreign_among(run.engines, self.table, stored.unlisted)
+        removed += sorted({file.url for file in stored.unlisted} - set(foreign))
+        return FileChange(run, self._files, added, removed, foreign)
+
+    def _rewrite_files(
+        self, run: LoadRun, stored: StoredState, removed_rows: Mapping[int, list[Segment]]
+    ) -> dict[str, Decision]:
+        """Write each stored file that loses rows anew without them. `removed_rows` is by the file's place in the table."""
+        if self.spec.dry_run:
+            return {}
+        own, destination, digest = stored.related.own, self._destination(run), stored.digest
+        replaced = files_matching(self.table, own.files, self._replaced) if self._replaced else []
+        replaced_urls = {old.file.url for old in replaced}
+        urls, requests = [], {}
+        for index, old in enumerate(own.files):
+            if index in removed_rows or old.file.url in replaced_urls:
+                rows, segments = dataclasses.replace(own, files=[old]), removed_rows.get(index, [])
+                urls.append(old.file.url)
+                requests[f"{digest}-file-{index}"] = RewriteFile(index, rows, run.staging_folder, segments, destination)
+        return dict(zip(urls, run.decide(requests, destination), strict=True))
+
+
+def _folder_name_checks(table: Table) -> dict[str, str]:
+    """An external table's partition values are in the names of folders. Returns the conditions, with their messages."""
+    checks = {}
+    for column in table.partition_columns if table.is_external else ():
+        if condition := fits_a_folder_name(column):
+            checks[condition] = f"The value of {column.name} is too long for a folder's name"
+    return checks

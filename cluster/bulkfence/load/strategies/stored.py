@@ -1,0 +1,72 @@
+"""The stored rows that bear on a load into files: its table's own, its parents' and its children's."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bulkfence.engines.client import EngineClient
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.records import DataFile, Plan
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
+from bulkfence.tables.filters import Filter
+from bulkfence.targets import open_file_target
+from bulkfence.targets.files import FileSnapshot, files_digest
+from bulkfence.work.keys.checker import RelatedRows
+from bulkfence.work.keys.decide import FindOrphan
+from bulkfence.work.read.stored_rows import StoredRows
+from bulkfence.work.read.table_file import TableFile
+
+
+@dataclass(frozen=True)
+class StoredState:
+    """Those rows at one moment."""
+
+    related: RelatedRows
+    unlisted: list[FileInfo]
+    """For a replace of all of an external table: the files in its folder that may be its data."""
+
+    @property
+    def digest(self) -> str:
+        """What was decided against the related rows holds for as long as this stays the same."""
+        related = self.related
+        tables = [related.own, *related.parents.values(), *(child for child, _ in related.children)]
+        return files_digest(stored.file for rows in tables for stored in rows.files)
+
+    def is_same_as(self, other: "StoredState") -> bool:
+        return self.digest == other.digest and self.unlisted == other.unlisted
+
+    def require_no_orphans(
+        self, engines: EngineClient, data_folder: str, added: Iterable[DataFile], removed: Iterable[str]
+    ) -> None:
+        """Fail a replace that would leave a child without its parent. No one record can be blamed for that."""
+        own, gone = self.related.own, set(removed)
+        kept = [stored for stored in own.files if stored.file.url not in gone]
+        new = [TableFile(FileInfo(f"{data_folder}/{file.path}", file.size, ""), file.partition) for file in added]
+        after = StoredRows(own.table, [*kept, *new])
+        searches = [
+            FindOrphan(after if child is own else child, reference, after) for child, reference in self.related.children
+        ]
+        list(engines.call_all(searches))  # each raises if it finds one
+
+
+def read_stored_state(
+    home: Home, plan: Plan, snapshot: FileSnapshot, *, replaced: Filter | None, changes_rows: bool
+) -> StoredState:
+    """The state with this snapshot of the load's table, and the latest of the others.
+
+    `replaced` selects the rows that --replace-where removes. `changes_rows` is whether statements update or delete any.
+    """
+    table, spec, catalog = plan.table, plan.spec, Catalog(home)
+    own_rows_matter = not spec.replaces_all and bool(table.keys or replaced)
+    own = StoredRows(table, snapshot.files() if own_rows_matter else [], replaced)
+
+    def rows_of(other: Table) -> StoredRows:
+        if other.name == table.name:
+            return own
+        return StoredRows(other, open_file_target(home, other).snapshot().files())
+
+    parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
+    referrers = catalog.referring_to(table) if changes_rows or spec.mode == "replace" else []
+    children = [(rows_of(child), reference) for child, reference in referrers]
+    return StoredState(RelatedRows(own, parents, children), snapshot.unlisted_files() if spec.replaces_all else [])

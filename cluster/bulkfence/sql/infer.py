@@ -1,0 +1,28 @@
+"""--infer: a table made to fit a load's files."""
+
+from typing import cast
+
+from sqlglot import exp
+
+from bulkfence.engines.client import Pool
+from bulkfence.ledger.home import Home
+from bulkfence.sql.create import create_table
+from bulkfence.sql.discover import columns_of
+from bulkfence.storage import FileInfo
+from bulkfence.tables import ddl
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.tables.parsing import quoted_if_needed, split_statements
+
+
+def infer_table(
+    home: Home, pool: Pool, name: str, files: list[FileInfo], parse_options: ParseOptions, *, create: bool
+) -> str:
+    """The DDL of a table for these files, which is run if `create` is set."""
+    columns = ",\n".join(
+        f"  {quoted_if_needed(column.name)} {column.type}" for column in columns_of(pool, files, parse_options)
+    )
+    text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
+    draft = ddl.draft_from(cast(exp.Create, split_statements(text)[0].parse()))
+    if create:
+        create_table(home, lambda: pool, draft, if_missing=True)
+    return text

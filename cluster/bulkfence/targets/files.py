@@ -1,0 +1,68 @@
+"""What a table of files offers: engines write its data files, and a commit lists them."""
+
+import hashlib
+from abc import abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from bulkfence.ledger.records import DataFile
+from bulkfence.storage import FileInfo
+from bulkfence.targets.base import Snapshot, Target
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.write.file_writers import FileWriter
+
+
+@dataclass(frozen=True)
+class Change:
+    """What one commit does to a table's files."""
+
+    generation: str = ""
+    """Names the `data_folder` that the added files are in."""
+    added: Sequence[DataFile] = ()
+    removed: Sequence[str] = ()
+    """The URLs of files that leave the table."""
+    replaces: bool = False
+    """Whether every file that the table's log lists leaves too."""
+    head: int | None = None
+    """The history that the new version names. None leaves it as it is."""
+
+
+class FileSnapshot(Snapshot):
+    @abstractmethod
+    def files(self) -> list[TableFile]:
+        """The data files, oldest first."""
+
+    @abstractmethod
+    def commit(self, change: Change) -> bool:
+        """Write the next version and no other. False if someone else has; after an OSError, nobody knows."""
+
+    def unlisted_files(self) -> list[FileInfo]:
+        """Files that count as the table's although no log lists them, so that a replace has to name them."""
+        return []
+
+    def rows_digest(self) -> str:
+        return files_digest(stored.file for stored in self.files())
+
+    def fence(self) -> None:
+        self.commit(Change())
+
+
+class FileTarget(Target):
+    @abstractmethod
+    def snapshot(self) -> FileSnapshot: ...
+
+    @abstractmethod
+    def writer(self) -> FileWriter:
+        """How engines write its data files."""
+
+    @abstractmethod
+    def data_folder(self, generation: str) -> str:
+        """Where a load writes. No reader sees these files before the commit."""
+
+    @abstractmethod
+    def drop(self) -> None:
+        """Delete the files of a table that has no LOCATION."""
+
+
+def files_digest(files: Iterable[FileInfo]) -> str:
+    return hashlib.sha256(repr([(file.url, file.stamp) for file in files]).encode()).hexdigest()[:16]

@@ -1,0 +1,25 @@
+"""All that is used of PyIceberg beyond its public interface. Check each against a new release of it."""
+
+from collections.abc import Iterable
+
+from pyiceberg.catalog import Catalog
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.table import Table, Transaction
+from pyiceberg.table.update import TableRequirement
+
+
+def commit_once(table: Table, transaction: Transaction, requirements: Iterable[TableRequirement]) -> None:
+    """Commit on the snapshot that was read, or raise CommitFailedException.
+
+    On a conflict, `commit_transaction` would apply the load to a later snapshot, unchecked.
+    """
+    table._do_commit(transaction._updates, (*transaction._requirements, *requirements))
+
+
+def metadata_file_of(catalog: Catalog, table_name: str) -> str | None:
+    """Where an SQL catalog has a table's metadata. Loading the table to find out fails once its files have moved."""
+    if not isinstance(catalog, SqlCatalog):
+        return None
+    with catalog.engine.connect() as connection:
+        query = "SELECT metadata_location FROM iceberg_tables WHERE table_name = ?"
+        return connection.exec_driver_sql(query, (table_name,)).scalar()

@@ -1,0 +1,134 @@
+"""A table's address on a server, connections to it, and what the server's catalog says of it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+import psycopg
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home
+from bulkfence.tables.definition import Table
+from bulkfence.tables.types import quoted
+from bulkfence.targets.postgres.cascades import first_cascade
+from bulkfence.targets.postgres.columns import ServerColumn, server_columns
+from bulkfence.targets.postgres.create_table import create_table_sql
+
+_HAS_PASSWORD = re.compile(r"\w+://[^/@:]*:(?!\d+/)[^@]*@")  # libpq takes # and ? as part of one, unlike urlsplit
+_SECRET_OPTION = re.compile("password|secret|scram_")
+_SETTINGS = """SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits = 3;
+    SET standard_conforming_strings = on; SET client_encoding = 'UTF8'"""
+
+Connection = psycopg.Connection[Any]
+
+
+class ServerTable:
+    def __init__(self, home: Home, table: Table) -> None:
+        self.home, self.table, self.location = home, table, str(table.location)
+        address, _, query = self.location.partition("?")
+        options = dict(parse_qsl(query))
+        if _HAS_PASSWORD.match(self.location) or any(_SECRET_OPTION.search(name) for name in options):
+            raise Refused("A LOCATION is stored, so it cannot hold a password. Use PGPASSWORD or ~/.pgpass.")
+        if not address.startswith(("postgres://", "postgresql://")):
+            raise Refused("A postgres table needs LOCATION 'postgresql://host/database?table=schema.name'.")
+        schema, _, name = options.pop("table", table.name).rpartition(".")
+        self.names = schema or "public", name
+        self.server = f"{address}?{urlencode(options, quote_via=quote)}"
+        self.qualified = ".".join(map(quoted, self.names))
+        self.markers = f"{quoted(self.names[0])}.bulkfence_commits"
+
+    @contextmanager
+    def connected(self, name: str = "bulkfence") -> Iterator[Connection]:
+        with self.as_os_error(), psycopg.connect(self.server, autocommit=True, application_name=name) as connection:
+            connection.execute(_SETTINGS)
+            yield connection
+
+    @contextmanager
+    def with_table(self, name: str = "bulkfence") -> Iterator[Connection]:
+        """A connection that sees the table. A dry run's own tables are made in a transaction that is never committed."""
+        with self.connected(name) as connection:
+            try:
+                if self.table.is_draft:
+                    connection.execute("BEGIN ISOLATION LEVEL READ COMMITTED")
+                    for table in self.home.drafts or ():
+                        draft = ServerTable(self.home, table) if table.kind == self.table.kind else None
+                        if draft and table.is_draft and draft.server == self.server:
+                            draft.create(connection)
+                yield connection
+            finally:
+                connection.close()  # leaving the block would otherwise commit
+
+    @contextmanager
+    def as_os_error(self) -> Iterator[None]:
+        try:
+            yield
+        except psycopg.Error as error:
+            raise OSError(0, " ".join(str(error).partition("\nCONTEXT")[0].split()), self.location) from error
+
+    def columns(self, connection: Connection) -> dict[str, ServerColumn]:
+        found = server_columns(connection, self.qualified)
+        if not found:
+            raise Refused(f"The server has no table {self.qualified}.")
+        if missing := [column.name for column in self.table.columns if column.name not in found]:
+            raise Refused(
+                f"The server's table {self.qualified} has no column {missing[0]}. Names there heed letter case."
+            )
+        return found
+
+    def create(self, connection: Connection) -> None:
+        connection.execute(create_table_sql(self.table, self._qualified_name_of))
+
+    def _qualified_name_of(self, name: str) -> str:
+        return (
+            self.qualified
+            if name == self.table.name
+            else ServerTable(self.home, Catalog(self.home).get(name)).qualified
+        )
+
+    def primary_key(self, connection: Connection) -> tuple[str, ...]:
+        query = """SELECT attname FROM pg_index JOIN pg_attribute
+                   ON attrelid = indrelid AND attnum = ANY (indkey[:indnkeyatts - 1])
+                   WHERE indrelid = to_regclass(%s) AND indisprimary ORDER BY array_position(indkey, attnum)"""
+        return tuple(name for (name,) in connection.execute(query, [self.qualified]))
+
+    def require_no_twin(self, connection: Connection) -> None:
+        """Refuse two tables that are one on the server.
+
+        Definitions up to release 0.2.0 may have names that the server cuts, which is harmless unless two meet.
+        """
+        kept = _as_kept(connection, self.names)
+        if kept == self.names:
+            return
+        for table in Catalog(self.home).tables():
+            other = ServerTable(self.home, table) if table.kind == self.table.kind else self
+            if other.server == self.server and other.names != self.names and _as_kept(connection, other.names) == kept:
+                raise Refused(
+                    f"Tables {self.table.name} and {table.name} are one table on the server, which has cut their names "
+                    f"to {'.'.join(kept)}. Drop one of them, and create it again with a shorter name in its LOCATION."
+                )
+
+    def require_replaceable(self, connection: Connection, *, all_rows: bool) -> None:
+        if cascade := first_cascade(connection, self.qualified, all_rows=all_rows):
+            key, child = cascade
+            raise Refused(
+                f"Replacing rows of {self.qualified} could change other rows, in {child}, whose foreign key {key} has "
+                "an ON DELETE action. Use the mode upsert."
+            )
+
+
+def _as_kept(connection: Connection, names: Sequence[str]) -> tuple[str, ...]:
+    """The server cuts each name to 63 bytes of its own encoding, unless it was built with another limit."""
+    rows = connection.execute("SELECT unnest(CAST(CAST(%s AS text[]) AS name[]))", [list(names)])
+    return tuple(name for (name,) in rows)
+
+
+def require_uncut(connection: Connection, names: Sequence[str]) -> None:
+    for name, kept in zip(names, _as_kept(connection, names), strict=True):
+        if name != kept:
+            raise Refused(
+                f"The name {name} is too long for PostgreSQL, which would cut it to {kept} and could then take it for "
+                "another. Use a shorter one, or that spelling for what already exists."
+            )
