@@ -25,9 +25,15 @@ class LogEntry(Struct, frozen=True):
 
 
 def write_log(
-    home: Home, code: str, cause: str, traceback: str, request: str,
-    engine: str | None = None, node: str | None = None, pid: int | None = None,
-) -> str | None:  # fmt: skip
+    home: Home,
+    code: str,
+    cause: str,
+    traceback: str,
+    request: str,
+    engine: str | None = None,
+    node: str | None = None,
+    pid: int | None = None,
+) -> str | None:
     """Returns the entry's id, or None if the home cannot be written: that must not hide the first failure."""
     cause, traceback, request = map(home.storage.redact, (cause, traceback, request))
     entry = LogEntry(new_id(), datetime.now(UTC), code, cause, traceback, request, engine, node, pid)

@@ -30,7 +30,7 @@ def fence_related_loads(home: Home, plan: Plan) -> bool:
         last = folder.last_entry()
         if last is None or (version := last.entry.committing) is None:
             continue
-        other = folder.plan(last[1].generation)
+        other = folder.plan(last.entry.generation)
         if other.table.identity in children or (other.table.identity in parents and _may_remove_keys(other)):
             fence(open_target(home, other.table), version, other)
     return True

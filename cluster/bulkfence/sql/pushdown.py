@@ -70,8 +70,8 @@ def _where(select: exp.Select, use: exp.Table, table: Table) -> str | None:
     for part in conjuncts(select.args["where"].this):
         columns = list(part.find_all(exp.Column))
         is_ours = all(
-            each.name.lower() in names and each.table.lower() in ("", use.alias_or_name.lower()) and not each.db
-            for each in columns
+            column.name.lower() in names and column.table.lower() in ("", use.alias_or_name.lower()) and not column.db
+            for column in columns
         )
         if columns and is_ours and is_simple(part):
             bare = part.transform(lambda node: exp.column(node.this) if isinstance(node, exp.Column) else node)
@@ -81,7 +81,7 @@ def _where(select: exp.Select, use: exp.Table, table: Table) -> str | None:
 
 def _limit(select: exp.Select) -> int | None:
     clauses = {key for key, value in select.args.items() if value}
-    is_plain = all(isinstance(each.unalias(), exp.Column | exp.Star) for each in select.expressions)
+    is_plain = all(isinstance(output.unalias(), exp.Column | exp.Star) for output in select.expressions)
     # A star can carry any expression, such as a window over all rows.
     is_plain = is_plain and not any(star.args.get("replace") for star in select.find_all(exp.Star))
     limit = select.args.get("limit")

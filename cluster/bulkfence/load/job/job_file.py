@@ -3,6 +3,7 @@
 import os
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -27,6 +28,9 @@ class JobGroup(BaseModel):
     missing_rows: Literal["mark", "ignore"] = Field(default="mark", description="When a statement finds no row.")
     duplicate_rows: Literal["mark", "ignore"] = Field(default="mark", description="When an INSERT finds its key taken.")
 
+    def as_stored(self) -> Group:
+        return msgspec.convert(self.model_dump(), Group)
+
 
 class Job(LoadOptions):
     """A bulkfence load."""
@@ -41,7 +45,7 @@ class Job(LoadOptions):
     def spec(self) -> LoadSpec:
         if self.groups and self.mode not in (None, "replace"):
             raise Refused(f"The mode {self.mode} is shorthand for a group, so it cannot be given with groups.")
-        groups = tuple(Group(**{**each.model_dump(), "statements": tuple(each.statements)}) for each in self.groups)
+        groups = tuple(group.as_stored() for group in self.groups)
         return replace(super().spec(), fields=_fields(self.fields) if self.fields else (), groups=groups)
 
 
@@ -52,7 +56,7 @@ def _fields(text: str) -> tuple[Column, ...]:
 
 
 def read_job(text: str, path: str) -> dict[str, Any]:
-    """Its relative paths start from its own folder."""
+    """The keys and values of a job file. Its relative paths start from its own folder."""
     import yaml
 
     if len(text) > MAX_JOB_BYTES:
@@ -83,8 +87,8 @@ def read_job(text: str, path: str) -> dict[str, Any]:
         is_relative = isinstance(value, str) and "://" not in value and not value.startswith("~") and value != "-"
         return os.path.join(os.path.dirname(path), value) if is_relative else value
 
-    return values | {
-        key: [placed(each) for each in listed(value)] if key == "sources" else placed(value)
-        for key, value in values.items()
-        if key in ("sources", "ddl")
-    }
+    if "sources" in values:
+        values["sources"] = [placed(source) for source in listed(values["sources"])]
+    if "ddl" in values:
+        values["ddl"] = placed(values["ddl"])
+    return values

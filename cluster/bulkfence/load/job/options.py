@@ -31,19 +31,22 @@ def listed(value: Any) -> Any:
 def _pairs(value: Any) -> Any:
     if isinstance(value, dict):
         return value
-    pairs = [str(each).rpartition("=") for each in listed(value)]
+    pairs = [str(pair).rpartition("=") for pair in listed(value)]
     if not all(source and column for source, _, column in pairs):
         raise ValueError("give NAME=VALUE")
     return {source: column for source, _, column in pairs}
 
 
 def _settings(value: Any) -> Any:
-    return value if isinstance(value, dict) else dict(str(each).partition("=")[::2] for each in listed(value))
+    if isinstance(value, dict):
+        return value
+    settings = [str(setting).partition("=") for setting in listed(value)]
+    return {key: text for key, _, text in settings}
 
 
 def _positions(value: Any) -> Any:
     typed = (
-        value if isinstance(value, dict) else _pairs([part for each in listed(value) for part in str(each).split(",")])
+        value if isinstance(value, dict) else _pairs([part for text in listed(value) for part in str(text).split(",")])
     )
     places = {}
     for name, place in typed.items():
@@ -164,7 +167,7 @@ class ReadOptions(BaseModel):
         return markers
 
     def parse_options(self) -> ParseOptions:
-        if self.delimiter and any(each and each in self.delimiter for each in (self.quote, self.escape)):
+        if self.delimiter and any(mark and mark in self.delimiter for mark in (self.quote, self.escape)):
             raise Refused("The delimiter cannot hold the quote or the escape character.")
         values = {
             name: getattr(self, name) for name in ParseOptions.__struct_fields__ if name in type(self).model_fields
@@ -197,7 +200,7 @@ class LoadOptions(ReadOptions):
     allow_changed: bool = Field(default=False, description="Load a file again if its bytes have changed.")
 
     def spec(self) -> LoadSpec:
-        RejectLimit(self.max_rejects)
+        RejectLimit(self.max_rejects)  # refuses a malformed one
         mode = self.mode or ("replace" if self.replace_where else "insert")
         if self.replace_where and mode != "replace":
             raise Refused(f"replace_where goes with the mode replace, not {mode}.")

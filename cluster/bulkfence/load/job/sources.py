@@ -40,7 +40,7 @@ def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], li
             with home.store.staged(copy) as draft, open(draft, "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file, MIB)
             home.store.sync([copy])
-        return list_sources(home.storage, [copy if each == STANDARD_INPUT else each for each in job.sources])
+        return list_sources(home.storage, [copy if source == STANDARD_INPUT else source for source in job.sources])
 
     if not (job.load_id or has_input):
         files()
@@ -65,7 +65,7 @@ def list_sources(storage: Storage, patterns: Iterable[str | os.PathLike[str]]) -
             identities = {file.url: _identity(file.url) for file in found}
         except OSError as error:
             raise Refused(storage.redact(f"Cannot read {describe(error)}.")) from None
-        for file in sorted(_without_aliases(found, identities), key=lambda each: natural_order(each.url)):
+        for file in sorted(_without_aliases(found, identities), key=lambda file: natural_order(file.url)):
             if not storage.at(file.url).is_readable(file.url):
                 raise Refused(f"Cannot read {file.url}: Permission denied.")
             files.setdefault(identities[file.url], file)

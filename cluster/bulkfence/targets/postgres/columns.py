@@ -8,10 +8,17 @@ from bulkfence.tables.definition import Column, Default
 from bulkfence.tables.types import MAX_PRECISION, Kind, Type
 
 _OURS: dict[str, Kind] = {
-    "boolean": "BOOLEAN", "smallint": "SMALLINT", "integer": "INTEGER", "bigint": "BIGINT", "real": "REAL",
-    "double precision": "DOUBLE", "bytea": "VARBINARY", "date": "DATE", "timestamp without time zone": "TIMESTAMP",
+    "boolean": "BOOLEAN",
+    "smallint": "SMALLINT",
+    "integer": "INTEGER",
+    "bigint": "BIGINT",
+    "real": "REAL",
+    "double precision": "DOUBLE",
+    "bytea": "VARBINARY",
+    "date": "DATE",
+    "timestamp without time zone": "TIMESTAMP",
     "timestamp with time zone": "TIMESTAMPTZ",
-}  # fmt: skip
+}
 _THEIRS = {kind: name for name, kind in _OURS.items()} | {"TINYINT": "smallint"}
 TEXT_TYPES = ("text", "character varying", "bpchar")
 
@@ -49,7 +56,7 @@ class ServerColumn:
 
     def as_ours(self) -> Column:
         """What we have no type for is text, which the server reads as it would a literal."""
-        sizes = [int(each) for each in re.findall(r"-?\d+", self.sized)]
+        sizes = [int(size) for size in re.findall(r"-?\d+", self.sized)]
         if self.base == "numeric" and sizes and 0 <= sizes[1] <= sizes[0] <= MAX_PRECISION:
             type_ = Type("DECIMAL", precision=sizes[0], scale=sizes[1])
         elif self.base in TEXT_TYPES:
