@@ -9,8 +9,8 @@ import psutil
 import ray
 
 from benchmarks.harness import Bench, seconds_of
+from bulkfence.engines.messages import LeaseRequest
 from bulkfence.engines.pool import rules
-from bulkfence.load.run.sink import sink_on
 
 
 def controller(bench: Bench) -> None:
@@ -20,13 +20,13 @@ def controller(bench: Bench) -> None:
 
         def lease_each(count: int = 500) -> None:
             for _ in range(count):
-                asks = [rules.LeaseRequest(f"lease {next(numbers)}", f"owner {owner}") for owner in range(2)]
-                leases = ray.get([pool.controller.acquire.remote(ask) for ask in asks])
+                asks = [LeaseRequest(f"lease {next(numbers)}", f"owner {owner}") for owner in range(2)]
+                leases = ray.get([pool.cluster.controller.acquire.remote(ask) for ask in asks])
                 for ask, lease in zip(asks, leases, strict=True):
-                    pool.controller.finished.remote(lease.engine, ask.lease, None, "load", 0.0)
+                    pool.cluster.controller.finished.remote(lease.engine, ask.lease, None, "load", 0.0)
 
         def keep_each() -> None:
-            sink, batch = sink_on(pool.node), os.urandom(1 << 16)
+            sink, batch = pool.cluster.sink().actor, os.urandom(1 << 16)
             urls = [f"{db.home}/sink/{next(numbers)}" for _ in range(500)]
             assert not any(ray.get([sink.keep.remote(pool.home.storage, url, batch, time.time()) for url in urls]))
 
@@ -49,13 +49,10 @@ def _lease_seconds(nodes: int, each: int) -> float:
     """With every other engine busy."""
     limits = rules.Nodes({f"node {number}": (each, each) for number in range(nodes)})
     pool, _ = rules.step(rules.Pool(30, 120), limits, 0)
-    for event in [
-        *map(rules.Seen, pool.engines),
-        *(rules.LeaseRequest(name, "load") for name in list(pool.engines)[1:]),
-    ]:
+    for event in [*map(rules.Seen, pool.engines), *(LeaseRequest(name, "load") for name in list(pool.engines)[1:])]:
         pool, _ = rules.step(pool, event, 0)
     return seconds_of(
-        lambda: rules.step(rules.step(pool, rules.LeaseRequest("one", "load"), 0)[0], rules.Release("one"), 0), 21
+        lambda: rules.step(rules.step(pool, LeaseRequest("one", "load"), 0)[0], rules.Release("one"), 0), 21
     )
 
 

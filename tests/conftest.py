@@ -1,4 +1,7 @@
+"""Fixtures for both tiers. A test that is marked `cluster` runs on Ray, and any other in this process alone."""
+
 import os
+import random
 import secrets
 import shutil
 import tempfile
@@ -22,17 +25,30 @@ import pytest  # noqa: E402
 
 import bulkfence  # noqa: E402
 from support import servers  # noqa: E402
-from support.commands import Shell  # noqa: E402
+from support.commands import InProcessShell, Shell  # noqa: E402
+from support.in_process import stand_in_for_ray  # noqa: E402
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+hypothesis.settings.register_profile("seeded", derandomize=False, deadline=None, database=None, max_examples=200)
 hypothesis.settings.load_profile("seeded")
 
+_CREDENTIALS = ("AWS_ACCESS", "AWS_SECRET", "AWS_ENDPOINT", "PG")
+"""Only clients may have these, so the shared cluster is started without them."""
 _skipped = []
 
 
 def pytest_addoption(parser):
     parser.addoption("--fail-on-skip", action="store_true", help="for CI, where every server and file is present")
     parser.addoption("--effort", type=int, default=1, help="multiplies the rounds of the randomised tests")
+    parser.addoption("--seed", default="0", help="the randomised tests all draw from it, so it repeats a run")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    config.option.hypothesis_seed = config.getoption("--seed")
+
+
+def pytest_report_header(config):
+    return f"random seed: --seed {config.getoption('--seed')}"
 
 
 def pytest_runtest_logreport(report):
@@ -58,29 +74,57 @@ def effort(request):
     return request.config.getoption("--effort")
 
 
+@pytest.fixture
+def draw(request):
+    """Random numbers that depend only on the run's seed and the test's name."""
+    return random.Random(f"{request.config.getoption('--seed')} {request.node.name}")
+
+
+@pytest.fixture(autouse=True)
+def on_ray(request, monkeypatch):
+    """Whether the test is marked `cluster`. If it is not, its connections get the in-process stand-in."""
+    if request.node.get_closest_marker("cluster"):
+        return True
+    assert "cluster" not in request.fixturenames, "A test that uses the cluster must be marked `cluster`."
+    stand_in_for_ray(monkeypatch)
+    return False
+
+
 @pytest.fixture(scope="session")
 def cluster(tmp_path_factory):
-    """One warm cluster for all tests that do not need their own."""
+    """One warm cluster for all marked tests that do not need their own."""
     with bulkfence.connect(tmp_path_factory.mktemp("keeper"), engines=2, max_engines=20) as keeper:
         yield keeper.cluster_start()
         keeper.cluster_stop()
 
 
 @pytest.fixture
-def db(cluster, tmp_path):
-    with bulkfence.connect(tmp_path / "warehouse") as database:
+def connect(request, on_ray):
+    """`bulkfence.connect`, with the shared cluster running if the test is to have one."""
+    if on_ray:
+        with pytest.MonkeyPatch.context() as patch:
+            for name in [name for name in os.environ if name.startswith(_CREDENTIALS)]:
+                patch.delenv(name)
+            request.getfixturevalue("cluster")
+    return bulkfence.connect
+
+
+@pytest.fixture
+def db(connect, tmp_path):
+    with connect(tmp_path / "warehouse") as database:
         yield database
 
 
 @pytest.fixture
-def shell(cluster, tmp_path):
-    """The command line, on the shared cluster and the same home as `db`."""
-    return Shell(tmp_path)
+def shell(connect, on_ray, tmp_path):
+    """The command line, on the same engines and home as `db`."""
+    return Shell(tmp_path) if on_ray else InProcessShell(tmp_path)
 
 
 @pytest.fixture
-def lone_shell(tmp_path):
+def lone_shell(on_ray, tmp_path):
     """The command line where no cluster runs, unless the test starts one."""
+    assert on_ray, "A test that starts a cluster must be marked `cluster`."
     shell = Shell(tmp_path, XDG_STATE_HOME=str(tmp_path / "state"))
     yield shell
     if (tmp_path / "state").exists():

@@ -86,6 +86,7 @@ def test_the_summary_names_the_option_that_would_mend_most_rejects(db, shell, wr
     assert option in text and "\x1b" not in text and "\\x1b[2J" in text
 
 
+@pytest.mark.cluster
 def test_standard_input(db, shell):
     for _ in range(2):
         report = shell.json("load", "-", "--into", "t", "--infer", stdin="id,v\n1,a\n2,b\n")

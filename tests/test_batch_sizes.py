@@ -202,10 +202,11 @@ def test_the_sizes_of_rows_in_any_slice(values, sizes):
         assert row_sizes(values.slice(first, 2)).tolist() == sizes[first : first + 2]
 
 
-def test_rows_that_would_not_fit_an_engine_if_decoded_at_once(cluster, tmp_path):
+@pytest.mark.cluster
+def test_rows_that_would_not_fit_an_engine_if_decoded_at_once(connect, tmp_path):
     rows = around(shared("x" * 100_000, 22_000)["dictionary"])
     pq.write_table(rows, tmp_path / "rows.parquet", store_schema=False)
-    with bulkfence.connect(tmp_path / "home", retries=0) as db:
+    with connect(tmp_path / "home", retries=0) as db:
         db.sql("CREATE TABLE t (id BIGINT, v VARCHAR, code VARCHAR)")
         assert db.load(tmp_path / "rows.parquet", into="t").affected == len(rows)
         assert db.scan("t", ["id"], where="strlen(v) = 100000").to_arrow()["id"].equals(rows["id"])

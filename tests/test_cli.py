@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from support.commands import EXAMPLES
-from support.servers import wait_until
+from support.servers import free_port, wait_until
 
 EXAMPLE = ("load", EXAMPLES / "orders.csv", "--into", "orders", "--ddl", EXAMPLES / "orders.sql")
 
@@ -48,10 +48,10 @@ def test_the_json_report_has_the_documented_keys(shell):
     assert shell.json("status", failed["load_id"], "--wait", status=1) == failed
 
 
-def test_rows_as_json_csv_and_a_table(lone_shell):
+def test_rows_as_json_csv_and_a_table(shell):
     query = """SELECT 1.50::DECIMAL(5,2) AS d, TIMESTAMPTZ '2026-01-31 10:00:00+01' AS t, 'ab'::BLOB AS b, NULL AS n,
                '=1+1' AS f, -3 AS i, chr(27) || '[2J' AS c, [1, 2] AS l"""
-    assert lone_shell.json("sql", query) == [
+    assert shell.json("sql", query) == [
         {
             "d": "1.50",
             "t": "2026-01-31T09:00:00+00:00",
@@ -64,11 +64,11 @@ def test_rows_as_json_csv_and_a_table(lone_shell):
         }
     ]
     assert (
-        lone_shell.run("sql", query, "--csv")
+        shell.run("sql", query, "--csv")
         .stdout.splitlines()[1]
         .startswith("1.50,2026-01-31T09:00:00+00:00,YWI=,,'=1+1,-3,")
     )
-    assert "\\x1b[2J" in lone_shell.run("sql", "-f", "-", stdin=query).stdout
+    assert "\\x1b[2J" in shell.run("sql", "-f", "-", stdin=query).stdout
 
 
 @pytest.mark.parametrize(
@@ -84,16 +84,23 @@ def test_rows_as_json_csv_and_a_table(lone_shell):
         ((*EXAMPLE, "--mode", "sideways"), "mode cannot be 'sideways'"),
         ((*EXAMPLE, "--engine-memory", "lots"), "engine_memory must be a size"),
         ((*EXAMPLE, "--wrong"), "No such option"),
-        (("engines", "--address", "127.0.0.1:1"), "No Ray cluster answers at 127.0.0.1:1"),
     ],
 )
-def test_a_refusal_is_one_sentence_and_exit_status_2(lone_shell, words, sentence):
-    result = lone_shell.run(*words, "--json", status=2)
+def test_a_refusal_is_one_sentence_and_exit_status_2(shell, words, sentence):
+    result = shell.run(*words, "--json", status=2)
     (line,) = result.stderr.splitlines()
     assert sentence in line
     assert json.loads(result.stdout)["error"].keys() == {"code", "reason_code", "message", "log_id"}
 
 
+@pytest.mark.cluster
+def test_an_address_where_no_cluster_answers_is_refused(lone_shell):
+    address = f"127.0.0.1:{free_port()}"
+    (line,) = lone_shell.run("engines", "--address", address, status=2).stderr.splitlines()
+    assert f"No Ray cluster answers at {address}" in line
+
+
+@pytest.mark.cluster
 def test_a_terminal_gets_a_progress_bar(shell):
     ours, theirs = pty.openpty()
     shell.variables["TERM"] = "xterm"
@@ -107,6 +114,7 @@ def test_a_terminal_gets_a_progress_bar(shell):
     assert all(part in screen.decode() for part in ("━", "100%", "12 records, 3 rejected", "/s", "left"))
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("ending", [None, signal.SIGKILL])
 def test_an_embedded_cluster_stays_on_loopback_and_leaves_no_process(lone_shell, ending):
     process = lone_shell.start(*EXAMPLE)
@@ -129,6 +137,7 @@ def test_an_embedded_cluster_stays_on_loopback_and_leaves_no_process(lone_shell,
     wait_until(lambda: not living(), seconds=5 if ending else 0)
 
 
+@pytest.mark.cluster
 def test_the_warm_cluster_is_shared_and_refuses_other_settings(lone_shell):
     assert lone_shell.json("cluster", "status")["running"] is False
     host = psutil.Process(lone_shell.json("cluster", "start", "--engines", "1", "--engine-memory", "1GiB")["pid"])

@@ -188,6 +188,7 @@ def assert_loaded_once(tables):
     assert (tables.rows(), tables.rejects()) == ([(number,) for number in range(300)], [(301, "DUPLICATE_KEY")])
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(
     ("point", "how"), [("after-decisions", "kill"), ("after-commit", "kill"), ("before-commit", "pause")]
 )
@@ -227,6 +228,7 @@ def test_concurrent_loads(db, tables, write):
     assert (tables.rows(), sum(each.rejected for each in reports)) == ([(0,), (1,), (2,), (3,), (8,), (9,)], 6)
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("point", ["after-decisions", "before-server-commit"])
 def test_killing_the_server_in_mid_load(db, shell, pg, write, point):
     pg.create("id INT PRIMARY KEY")
@@ -370,6 +372,7 @@ def test_iceberg_partition_transforms_and_one_snapshot(db, write):
     assert not os.path.exists(location)
 
 
+@pytest.mark.cluster
 def test_an_iceberg_table_that_someone_else_made_and_changed(db, write, tmp_path, monkeypatch, shell):
     settings = {"URI": f"sqlite:///{tmp_path}/theirs.db", "WAREHOUSE": f"file://{tmp_path}/theirs"}
     shell.variables |= {f"PYICEBERG_CATALOG__THEIRS__{key}": value for key, value in settings.items()}

@@ -16,6 +16,8 @@ from support.commands import Shell
 from support.crashes import POINTS, VICTIMS, Failpoint, kill, outcome
 from support.servers import wait_until
 
+pytestmark = pytest.mark.cluster
+
 SCHEDULES = 16
 COLUMNS = "id INT NOT NULL, note VARCHAR, part INT"
 KEYED = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); INSERT INTO t SELECT range * 9, 'old', 0 FROM range(50)"

@@ -3,12 +3,6 @@ import pytest
 import bulkfence
 
 
-@pytest.fixture
-def db(tmp_path):
-    with bulkfence.connect(tmp_path / "warehouse") as database:
-        yield database
-
-
 @pytest.mark.parametrize(
     ("written", "meant"),
     [

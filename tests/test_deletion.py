@@ -185,6 +185,7 @@ def test_a_file_is_not_rewritten_without_data_that_has_no_column(db, write, tmp_
     assert stored.read_bytes() == before
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("key", ["PRIMARY KEY", ""])
 def test_stopping_an_insert_ends_its_script(db, shell, key):
     """Without a key, its one split is all that it has to do before it commits."""
@@ -267,6 +268,7 @@ def test_columns_that_are_added_at_once_are_all_kept(tmp_path, request, on_s3):
         assert len(db.sql("DESCRIBE t")) == 17
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("point", ["before-commit-entry", "before-commit"])
 @pytest.mark.parametrize("removal", ["delete", "replace"])
 @pytest.mark.parametrize("paused", ["child", "parent"])
@@ -290,6 +292,7 @@ def test_a_child_load_racing_a_parents_removal_leaves_no_orphan(db, shell, write
     assert (rows(db, "FROM parent ORDER BY id"), rows(db, "FROM child")) == expected
 
 
+@pytest.mark.cluster
 def test_a_child_and_a_parent_that_have_both_announced_their_commits_do_not_both_win(db, shell, write):
     db.sql("CREATE TABLE parent (id INT PRIMARY KEY); INSERT INTO parent VALUES (1)")
     source, failpoint = write("in.csv", "id\n1\n"), Failpoint("before-commit")

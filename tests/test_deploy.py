@@ -59,6 +59,7 @@ def test_the_kubernetes_manifests_build_and_fit_together():
     assert found["RayCluster"]["authOptions"] == {"mode": "token"}
 
 
+@pytest.mark.cluster
 def test_the_images_build_step_compiles_kernels_that_need_no_second_compiling(tmp_path):
     (step,) = re.findall(r"^RUN python (.*)$", (ROOT / "deploy/Dockerfile").read_text(), re.MULTILINE)
     environment = {
@@ -105,6 +106,7 @@ def numbers(count):
     return "id,note\n" + "".join(f'{"x" if n % 97 == 0 else n},"two\nlines"\n' for n in range(count))
 
 
+@pytest.mark.cluster
 def test_ray_jobs(compose_head, write, tmp_path, bucket):
     write(
         "job/pipes.py",
@@ -152,6 +154,7 @@ def test_ray_jobs(compose_head, write, tmp_path, bucket):
     assert [each["pid"] for each in compose_head.shell.json("engines")] == [each["pid"] for each in engines]
 
 
+@pytest.mark.cluster
 def test_a_source_in_a_jobs_working_directory_loads_once_whatever_else_changes_there(compose_head, write, tmp_path):
     write("job/t.sql", "CREATE TABLE t (id INT)")
 
@@ -166,6 +169,7 @@ def test_a_source_in_a_jobs_working_directory_loads_once_whatever_else_changes_t
     assert "--allow-changed" in submit("id\n3\n4\n")
 
 
+@pytest.mark.cluster
 def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_head, write, tmp_path):
     config = yaml.safe_load((ROOT / "deploy/prometheus.yaml").read_text())
     config["global"]["scrape_interval"], config["rule_files"] = "300ms", [str(ROOT / "dashboards/alerts.yaml")]
@@ -232,6 +236,7 @@ def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_
     subprocess.run([tool("promtool"), "check", "metrics"], input=compose_head.metrics(), text=True, check=True)
 
 
+@pytest.mark.cluster
 def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, cluster, bucket):
     shell, source = compose_head.shell, f"{bucket}/in.csv"
     Storage().at(bucket).write(source, numbers(40_000).encode())
@@ -270,6 +275,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
     assert len(before & after) == 2
 
 
+@pytest.mark.cluster
 def test_kuberays_start_parameters_and_example_job(s3_server, monkeypatch, tmp_path):
     """KubeRay makes each pod's `ray start` from rayStartParams, and submits a RayJob's entrypoint."""
     spec = yaml.safe_load((ROOT / "deploy/kuberay/cluster.yaml").read_text())["spec"]

@@ -134,8 +134,8 @@ def test_partition_values_never_leave_the_folder(db, tmp_path, request, home):
         ("INSERT INTO t VALUES (1, 'a', 'p') ON CONFLICT DO NOTHING", "REFUSED", "CONFLICT|syntax"),
     ],
 )
-def test_a_failed_write_changes_nothing(cluster, tmp_path, statement, error, message):
-    with bulkfence.connect(tmp_path / "home", buffer_size="1KiB") as db:
+def test_a_failed_write_changes_nothing(connect, tmp_path, statement, error, message):
+    with connect(tmp_path / "home", buffer_size="1KiB") as db:
         db.sql(f"""CREATE EXTERNAL TABLE t (id INT NOT NULL, v VARCHAR) PARTITIONED BY (part VARCHAR) STORED AS parquet
                    LOCATION '{tmp_path}/lake'; INSERT INTO t VALUES (0, 'old', 'p')""")
         before = visible_files(tmp_path / "lake")
@@ -166,6 +166,7 @@ def test_a_scan_names_the_file_record_and_column_that_do_not_match(db, tmp_path,
     ]
 
 
+@pytest.mark.cluster
 def test_a_damaged_file_is_sql5105n_with_a_log_entry(db, shell, write):
     db.sql(f"CREATE EXTERNAL TABLE t (id INT) STORED AS parquet LOCATION '{write('bad.parquet', 'PAR1 and no more')}'")
     error = shell.json("sql", "SELECT * FROM t", status=1)["error"]

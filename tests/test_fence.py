@@ -9,8 +9,10 @@ import pytest
 import ray
 
 import bulkfence
-from bulkfence.engines import client as pool
+from bulkfence.engines import on_ray
 from support.servers import wait_until
+
+pytestmark = pytest.mark.cluster
 
 ROGUE = "ROW FORMAT SERDE 'support.rogues:Rogue'"
 
@@ -87,7 +89,7 @@ def test_controller_and_sink_restart_without_losing_anything(db, cluster, write,
 
 
 def test_a_client_of_another_version_is_told_so(db, monkeypatch):
-    monkeypatch.setattr(pool, "VERSION", "0.0.1")
+    monkeypatch.setattr(on_ray, "VERSION", "0.0.1")
     with (
         bulkfence.connect(db.home) as other,
         pytest.raises(bulkfence.Refused, match=r"cluster runs bulkfence .* this is 0\.0\.1"),

@@ -74,6 +74,7 @@ def test_a_file_without_ids_goes_by_the_name_mapping(db, tmp_path):
     assert values(db) == [{"a": 1, "b": 2}]
 
 
+@pytest.mark.cluster
 def test_a_load_does_not_commit_values_of_a_field_that_was_dropped_meanwhile(db, shell, write):
     db.sql(f"CREATE TABLE t (id BIGINT, v {PAIR}) USING iceberg")
     failpoint = Failpoint("before-bad-files")

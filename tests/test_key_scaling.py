@@ -96,7 +96,7 @@ def test_unique_values_that_are_worked_out_from_the_row_take_linear_work(db, loa
             seats[key] += step
     assert (load("id x", moves, ADD), stored(db)) == (refused, seats)
     assert work.rows < 80 * count
-    assert work.files_read <= 4
+    assert work.files_read <= 5, "four times to judge the records, and once to write the file again"
 
 
 @pytest.mark.parametrize("type_", ["BIGINT", "DECIMAL(12,2)", "DECIMAL(30,2)", "DOUBLE"])
@@ -118,6 +118,7 @@ def test_records_that_must_be_taken_step_by_step_send_heartbeats(db, load, work)
     assert 0 < max(work.stepped) < len(records) / 2
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("options", [{"mode": "update"}, {"mode": "upsert", "order_by": "n"}], ids=["update", "upsert"])
 def test_a_million_changes_of_one_key_do_not_count_as_hung(db, tmp_path, options):
     create(db, "n INT CHECK (n != 999999)", {1: 500_000})
@@ -146,6 +147,7 @@ def test_refused_upserts_in_a_given_order_take_a_few_rounds(db, write, work):
     assert work.queries < 60
 
 
+@pytest.mark.cluster
 def test_many_updates_of_a_row_with_a_long_text_fit_an_engine(db, write):
     create(db, "n INT, text VARCHAR CHECK (text <> '')", {0: "0, repeat('x', 1000000)"})
     source = write("in.csv", "id,n\n" + "".join(f"{key},1\n" for key in [*range(1, 5000), *[0] * 600]))

@@ -231,6 +231,7 @@ def test_a_wrong_job_is_refused_with_what_is_allowed(db, job, write, old, new, m
     assert db.status() == []
 
 
+@pytest.mark.cluster
 def test_the_loser_of_a_race_checks_its_keys_again(db, shell, write):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, v VARCHAR)")
     failpoint = Failpoint("before-commit")

@@ -43,15 +43,17 @@ def fill(folder):
             file.write(bytes(4096))
 
 
-def test_one_process_connects_to_a_warm_cluster_twice(cluster, tmp_path):
+@pytest.mark.cluster
+def test_one_process_connects_to_a_warm_cluster_twice(connect, tmp_path):
     program = """import bulkfence
 for _ in range(2):
-    with bulkfence.connect() as db:
+    with connect() as db:
         print(db.sql("CREATE TABLE IF NOT EXISTS t (id INT); INSERT INTO t VALUES (1); FROM t").num_rows)
 """
     assert run_program(program, tmp_path).split() == ["1", "2"]
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("stagger", [0, 0.15])
 def test_threads_make_their_first_calls_together(db, write, tmp_path, stagger):
     db.sql("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE i (id INT) USING iceberg")
@@ -73,15 +75,17 @@ with ThreadPoolExecutor(len(calls)) as threads:
     assert rows(db) == rows(db, "FROM i") == [(1,)]
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize(("name", "start"), [("in.csv", "id,v\n1,a\n2,"), ("in.jsonl", '{"id":1,"v":"a"}\n{"v":"')])
-def test_inference_passes_over_a_last_line_that_is_too_long(cluster, tmp_path, write, name, start):
-    with bulkfence.connect(tmp_path / "warehouse", request_timeout=10, retries=0) as db:
+def test_inference_passes_over_a_last_line_that_is_too_long(connect, tmp_path, write, name, start):
+    with connect(tmp_path / "warehouse", request_timeout=10, retries=0) as db:
         report = db.load(write(name, start + "x" * (17 << 20)), into="t", infer=True)
         assert (rows(db), report.causes[0].error_name) == ([(1, "a")], "RECORD_TOO_LONG")
 
 
-def test_a_huge_file_without_a_line_end_is_one_reject(cluster, tmp_path, write):
-    with bulkfence.connect(tmp_path / "warehouse", request_timeout=10, retries=0) as db:
+@pytest.mark.cluster
+def test_a_huge_file_without_a_line_end_is_one_reject(connect, tmp_path, write):
+    with connect(tmp_path / "warehouse", request_timeout=10, retries=0) as db:
         db.sql("CREATE TABLE t (id INT)")
         source = write("in.csv", "1" * (65 << 20))
         assert db.load(source, into="t", max_rejects=1).input_rejected == 1
@@ -114,6 +118,7 @@ def test_long_partition_values(db, write, kind, mode):
     assert all("folder's name" in cause.examples[0].message for cause in report.causes)
 
 
+@pytest.mark.cluster
 def test_files_whose_names_are_not_utf8(db, shell, write, tmp_path):
     source = write(os.fsdecode(b"feed/caf\xe9.csv"), "id\n1\nx\n")
     pq.write_table(pa.table({"id": [2]}), tmp_path / "plain")
@@ -124,9 +129,10 @@ def test_files_whose_names_are_not_utf8(db, shell, write, tmp_path):
     assert shell.json("load", "feed/*", "--into", "t")["state"] == "skipped"
 
 
-def test_abort_wins_space_back_on_a_full_disk(cluster, write, small_disk):
+@pytest.mark.cluster
+def test_abort_wins_space_back_on_a_full_disk(connect, write, small_disk):
     source = write("in.csv", "id,v\n" + "".join(f"{id_},{os.urandom(50).hex()}\n" for id_ in range(100_000)))
-    with bulkfence.connect(small_disk / "warehouse") as db:
+    with connect(small_disk / "warehouse") as db:
         db.sql("CREATE TABLE t (id INT, v VARCHAR)")
         with pytest.raises(bulkfence.AccessFailed, match="No space") as raised:
             db.load(source, into="t", split_size="1MiB")
@@ -135,6 +141,7 @@ def test_abort_wins_space_back_on_a_full_disk(cluster, write, small_disk):
     assert not list(small_disk.rglob("*.parquet"))
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("is_warm", [False, True])
 def test_a_full_temporary_folder_is_named(lone_shell, write, small_disk, is_warm):
     lone_shell.variables["TMPDIR"] = str(small_disk)
@@ -185,6 +192,7 @@ def test_a_commit_whose_outcome_is_unknown_is_not_said_to_have_changed_nothing(d
     assert (db.resume(report.load_id).state, rows(db)) == ("committed", [(1, 1), (2, 2)])
 
 
+@pytest.mark.cluster
 def test_a_driver_that_died_in_its_commit_leaves_it_in_doubt_until_it_is_settled(db, shell, write):
     db.sql("CREATE TABLE t (id INT)")
     failpoint = Failpoint("before-commit")

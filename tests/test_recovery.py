@@ -49,20 +49,7 @@ def data_files(db):
     return list(Path(db.home, "tables").rglob("part-*.parquet"))
 
 
-def test_a_plan_of_version_1_resumes_with_its_own_splits(db, write, monkeypatch):
-    paths = [write(f"many/{number}.csv", f"id,v\n{number},x\n") for number in range(2000)]
-    watch = bulkfence.Watch(lambda report: report.read and watch.stop.set())
-    with monkeypatch.context() as patch:
-        patch.setattr("bulkfence.load.plan.sizing._MOST_FILES", 256)
-        stopped = db.load(paths, into="t", watch=watch)
-    (path,) = Path(db.home).rglob("plans/*.json")
-    plan = json.loads(path.read_text())
-    assert (stopped.state, plan["version"], "split_files" in plan["body"]) == ("stopped", 3, False)
-    path.write_text(json.dumps({**plan, "version": 1}))
-    assert db.resume(stopped.load_id).resumed_bytes > 0
-    assert counts(db) == (2000, 2000, 0)
-
-
+@pytest.mark.cluster
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "stop"])
 def test_a_stopped_load_resumes(db, shell, how):
     driver, failpoint = held_at(shell, "after-recovery-point")
@@ -85,6 +72,7 @@ def test_a_stopped_load_resumes(db, shell, how):
     assert report["resumed_bytes"] == stopped["done_bytes"] > 0
 
 
+@pytest.mark.cluster
 def test_resuming_after_a_kill_decodes_again_only_the_splits_in_flight(db, shell, lone_shell):
     failpoint = Failpoint("before-recovery-point")
     driver = shell.start(*LOAD)
@@ -104,6 +92,7 @@ def test_resuming_after_a_kill_decodes_again_only_the_splits_in_flight(db, shell
     assert (report["load_id"], counts(db)) == (interrupted.load_id, (RECORDS, RECORDS, 1))
 
 
+@pytest.mark.cluster
 def test_45000_rejects_are_written_once_though_the_sink_dies_before_acknowledging(db, shell, cluster, write):
     write("in.csv", "id,v\n" + "".join(f"{number},kept\n,refused {number}\n" for number in range(45_000)))
     load = ("load", "in.csv", "--into", "t", "--split-size", "100KiB", "--max-rejects", "unlimited", "--json")
@@ -126,6 +115,7 @@ def test_45000_rejects_are_written_once_though_the_sink_dies_before_acknowledgin
     assert sum(each["rejected"] for each in report["partitions"]) == report["rejected"] == 45_000
 
 
+@pytest.mark.cluster
 def test_a_source_that_changed_under_an_unfinished_load_is_refused_by_name(db, shell, source):
     interrupted = killed_at(db, shell, "before-bad-files")
     source.write_text(source.read_text().replace("1,", "2,", 1))
@@ -138,6 +128,7 @@ def test_a_source_that_changed_under_an_unfinished_load_is_refused_by_name(db, s
     assert db.load(source, into="t").affected == RECORDS
 
 
+@pytest.mark.cluster
 def test_a_source_that_changes_while_it_is_read_fails_the_load(db, shell, source):
     driver, failpoint = held_at(shell, "after-first-entry")
     source.write_text(source.read_text().replace("1,", "2,", 1))
@@ -146,6 +137,7 @@ def test_a_source_that_changes_while_it_is_read_fails_the_load(db, shell, source
     assert (driver.returncode, counts(db)) == (1, (0, 0, 0))
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("rival", ["same load", "same file", "abort"])
 @pytest.mark.parametrize("point", ["before-commit-entry", "before-commit"])
 def test_a_driver_paused_just_before_its_commit_cannot_commit_twice(db, shell, source, point, rival):
@@ -164,6 +156,7 @@ def test_a_driver_paused_just_before_its_commit_cannot_commit_twice(db, shell, s
     assert counts(db) == ((0, 0, 0) if rival == "abort" else (RECORDS, RECORDS, 1))
 
 
+@pytest.mark.cluster
 def test_a_load_that_overlaps_a_committed_one_loads_only_the_rest(db, shell, source, write):
     write("more.csv", "id,v\n-1,more\n")
     driver, failpoint = held_at(shell, "before-commit", "load", "more.csv", "in.csv", "--into", "t", "--json")
@@ -173,6 +166,7 @@ def test_a_load_that_overlaps_a_committed_one_loads_only_the_rest(db, shell, sou
     assert (report["read"], report["skipped_sources"], counts(db)) == (1, [str(source)], (RECORDS + 1, RECORDS + 1, 1))
 
 
+@pytest.mark.cluster
 def test_a_load_whose_driver_died_after_the_commit_is_committed_and_cannot_be_aborted(db, shell):
     report = killed_at(db, shell, "after-commit")
     assert report.state == "committed"
@@ -182,6 +176,7 @@ def test_a_load_whose_driver_died_after_the_commit_is_committed_and_cannot_be_ab
     assert counts(db) == (RECORDS, RECORDS, 1)
 
 
+@pytest.mark.cluster
 def test_concurrent_loads_into_one_table_all_land(db, write):
     sources = [write(f"{part}.csv", f"id,v\n{part},v\nx,bad\n") for part in range(8)]
     with ThreadPoolExecutor(8) as threads:
@@ -189,6 +184,7 @@ def test_concurrent_loads_into_one_table_all_land(db, write):
     assert (counts(db), DeltaTable(reports[0].location).version()) == ((8, 8, 8), 8)
 
 
+@pytest.mark.cluster
 def test_clean_spares_running_and_resumable_loads(db, shell):
     interrupted = killed_at(db, shell, "before-commit")
     before = set(Path(db.home).rglob("*"))
@@ -204,6 +200,7 @@ def test_clean_spares_running_and_resumable_loads(db, shell):
     assert counts(db) == (RECORDS, RECORDS, 1)
 
 
+@pytest.mark.cluster
 def test_a_load_whose_files_another_tool_vacuumed_writes_them_again(db, shell):
     interrupted = killed_at(db, shell, "before-bad-files")
     DeltaTable(interrupted.location).vacuum(0, dry_run=False, enforce_retention_duration=False, full=True)
@@ -211,6 +208,7 @@ def test_a_load_whose_files_another_tool_vacuumed_writes_them_again(db, shell):
     assert (db.resume(interrupted.load_id).state, counts(db)) == ("committed", (RECORDS, RECORDS, 1))
 
 
+@pytest.mark.cluster
 def test_a_table_that_was_dropped_and_made_again_gets_none_of_the_old_load(db, shell):
     driver, failpoint = held_at(shell, "before-bad-files")
     db.sql("DROP TABLE t; CREATE TABLE t (id INT NOT NULL, v VARCHAR)")
@@ -219,6 +217,7 @@ def test_a_table_that_was_dropped_and_made_again_gets_none_of_the_old_load(db, s
     assert db.abort(db.status()[0].load_id).state == "aborted"
 
 
+@pytest.mark.cluster
 def test_a_disk_that_takes_no_more_is_a_resumable_failure(db, source, write):
     """A file size limit on the engines makes the kernel refuse their writes, as it does on a full disk."""
     engines = [psutil.Process(engine.pid) for engine in db.engines() if engine.state == "healthy"]

@@ -20,12 +20,13 @@ def put(url, data):
     Storage().at(url).write(url, data)
 
 
-def test_sources_home_and_table_on_s3(cluster, bucket):
+@pytest.mark.cluster
+def test_sources_home_and_table_on_s3(connect, bucket):
     lines = "".join(f'{n},"note\n{n}",{n % 3}\n' for n in range(30_000))
     put(f"{bucket}/feed/a [1].csv", f"id,note,part\n{lines}x,bad,0\n".encode())
     put(f"{bucket}/feed/b.csv.gz", gzip.compress(b"id,note,part\n30000,last,\n,refused,1\n"))
     put(f"{bucket}/feed/_SUCCESS", b"")
-    with bulkfence.connect(f"{bucket}/ware house") as db:
+    with connect(f"{bucket}/ware house") as db:
         db.sql("CREATE TABLE t (id INT NOT NULL, note VARCHAR, part INT) PARTITIONED BY (part)")
         report = db.load(f"{bucket}/feed/", into="t", split_size="100KiB")
         assert (report.read, report.affected, report.input_rejected, report.rejected) == (30_003, 30_001, 1, 1)
@@ -58,9 +59,9 @@ def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucke
                 at += size
 
 
-def test_a_source_that_is_replaced_while_it_is_read_fails_the_load(cluster, bucket):
+def test_a_source_that_is_replaced_while_it_is_read_fails_the_load(connect, bucket):
     put(f"{bucket}/in.csv", b"id\n1\n")
-    with bulkfence.connect(f"{bucket}/home") as db, ThreadPoolExecutor() as threads:
+    with connect(f"{bucket}/home") as db, ThreadPoolExecutor() as threads:
         db.sql("CREATE TABLE t (id INT)")
         failpoint = Failpoint("before-first-entry")
         load = threads.submit(db.load, f"{bucket}/in.csv", into="t")
@@ -103,8 +104,8 @@ def test_listings_go_past_one_page(bucket):
 @pytest.mark.parametrize(
     "words", [("load", "s3://no-such-bucket/x.csv", "--into", "t"), ("status", "--home", "s3://no-such-bucket/home")]
 )
-def test_an_unreadable_bucket_gets_one_sentence(lone_shell, bucket, words):
-    (line,) = lone_shell.run(*words, status=2).stderr.splitlines()
+def test_an_unreadable_bucket_gets_one_sentence(shell, bucket, words):
+    (line,) = shell.run(*words, status=2).stderr.splitlines()
     assert "s3://no-such-bucket" in line
 
 
@@ -121,7 +122,7 @@ def through_proxy(bucket, monkeypatch, fate):
 
 
 @pytest.mark.parametrize("trouble", ["throttle", "lose"])
-def test_the_first_try_of_every_write_goes_wrong(cluster, bucket, monkeypatch, trouble):
+def test_the_first_try_of_every_write_goes_wrong(connect, bucket, monkeypatch, trouble):
     tried = set()
 
     def fate(method, path):
@@ -135,7 +136,7 @@ def test_the_first_try_of_every_write_goes_wrong(cluster, bucket, monkeypatch, t
 
 
 @pytest.mark.parametrize("place", ["/part-", "/rejects/", "/points/", "_delta_log/00000000000000000001.json"])
-def test_a_write_that_keeps_failing_leaves_the_load_resumable(cluster, bucket, monkeypatch, place):
+def test_a_write_that_keeps_failing_leaves_the_load_resumable(connect, bucket, monkeypatch, place):
     broken = [place]
     with through_proxy(
         bucket, monkeypatch, lambda method, path: method == "PUT" and any(each in path for each in broken) and "deny"

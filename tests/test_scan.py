@@ -45,6 +45,7 @@ def open_requests(db):
     return sum(engine.open_requests for engine in db.engines())
 
 
+@pytest.mark.cluster
 @pytest.mark.parametrize("suffix", [".gz", ""])
 def test_an_engine_lost_in_mid_scan_repeats_and_loses_no_row(db, long_file, suffix):
     external(db, str(long_file).removesuffix(".gz") + suffix)
@@ -58,6 +59,7 @@ def test_an_engine_lost_in_mid_scan_repeats_and_loses_no_row(db, long_file, suff
     assert (seen, len(killed)) == (COUNT, 2)
 
 
+@pytest.mark.cluster
 def test_a_paused_or_dropped_scan_holds_no_engine(db, long_file):
     external(db, long_file.with_suffix(""))
     batches = iter(db.scan("t", split_size="1MiB"))
@@ -67,6 +69,7 @@ def test_a_paused_or_dropped_scan_holds_no_engine(db, long_file):
     assert len(db.scan("t", limit=5).to_arrow()) == 5
 
 
+@pytest.mark.cluster
 def test_a_scan_whose_client_dies_frees_its_engines(db, long_file):
     external(db, long_file.with_suffix(""))
     script = """if True:
@@ -196,6 +199,7 @@ def test_joins_and_aggregates_over_tables_and_error_tables(db, write):
     assert db.sql(query).to_pydict() == {"v": ["a", "b"], "total": [30, None], "rejects": [1, 1], "pairs": [4, 4]}
 
 
+@pytest.mark.cluster
 def test_a_scan_feeds_duckdb_polars_pandas_and_ray(db):
     db.sql("CREATE TABLE t (id BIGINT); INSERT INTO t VALUES (9007199254740993), (NULL), (1)")
     scan, right = db.scan("t", where="id IS DISTINCT FROM 1"), [9007199254740993, None]
@@ -213,6 +217,7 @@ def test_a_bad_condition_is_refused(db, where):
         db.scan("t", where=where)
 
 
+@pytest.mark.cluster
 def test_rows_outlive_an_embedded_cluster_and_one_engine_is_enough_to_insert_a_select(tmp_path):
     script = """if True:
         import bulkfence, gc, pyarrow.compute as pc

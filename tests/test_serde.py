@@ -5,6 +5,8 @@ import pytest
 
 import bulkfence
 
+pytestmark = pytest.mark.cluster
+
 SERDES = """
 import pickle
 

@@ -27,7 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.
-_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records", "Watch": "load.watch"}
+_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records", "Watch": "load.run.watch"}
 
 
 def __getattr__(name: str) -> Any:

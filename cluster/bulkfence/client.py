@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 from msgspec.structs import replace
 
 from bulkfence.engines.cluster import local_cluster
-from bulkfence.engines.cluster.runtime import runtime
+from bulkfence.engines.runtime import runtime
 from bulkfence.engines.settings import Settings
 from bulkfence.errors import AccessFailed, Refused
 from bulkfence.kernels.cache import is_compiled
@@ -263,10 +263,10 @@ class Database:
                         "Compiling bulkfence's kernels for this machine. This happens once for each install.",
                         file=sys.stderr,
                     )
-                runtime.acquire(self, self._address)
+                cluster = runtime.acquire(self, self._address, self._settings)
                 from bulkfence.engines.client import Pool
 
-                self._attached = Pool(self._settings, self._home)
+                self._attached = Pool(cluster, self._settings, self._home)
             return self._attached
 
     def _loader(self, watch: Watch | None, home: Home | None = None) -> Loader:

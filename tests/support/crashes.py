@@ -17,7 +17,7 @@ POINTS = (
 VICTIMS = ("engine", "partition", "sink", "controller", "driver", "cluster")
 _TITLES = {
     "engine": ("ray::EngineActor",),
-    "partition": ("ray::_run_split", "ray::IDLE"),
+    "partition": ("ray::run_split", "ray::IDLE"),
     "sink": ("ray::Sink",),
     "controller": ("ray::Controller",),
 }

@@ -1,26 +1,58 @@
 """What clients, the controller and engines say to each other."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Literal
 
-from bulkfence.engines.pool.rules import LeaseRequest
+from bulkfence.engines.settings import Settings
 from bulkfence.errors import Error
 
 NAMESPACE = "bulkfence"
+CONTROLLER = "controller"
+"""The name of the controller's actor."""
 VERSION = version("bulkfence")
+SLOTS = 2
+"""Requests that an engine serves at once. They are never the same owner's, so one load uses one core of it."""
+
+
+@dataclass(frozen=True)
+class LeaseRequest:
+    """A request for a lease, which covers one call."""
+
+    lease: str
+    owner: str
+    """The load or scan that asks."""
+    node: str | None = None
+    new: bool = False
+    """A new load or scan is refused where one under way would wait."""
+    alone: bool = False
+    """For a request that may be what kills engines."""
+    prefer: str | None = None
+    """The engine that has this request's file open. The request waits for it while it is healthy."""
+    timeout: float = 120
 
 
 @dataclass(frozen=True)
 class Lease:
+    """The right to make one call to this engine."""
+
     engine: str
     node: str
     pid: int
 
 
 @dataclass(frozen=True)
+class NoLease:
+    """No engine is healthy, and none can be started."""
+
+    failed_start: str = ""
+    """How the last engine died, if engines die as they start."""
+
+
+@dataclass(frozen=True)
 class RequestFailure:
-    """An ordinary error. The engine stays healthy."""
+    """A request raised an ordinary error. The engine stays healthy."""
 
     error: Error
     traceback: str
@@ -44,6 +76,8 @@ class Declined:
 
 @dataclass(frozen=True)
 class Status:
+    """What an engine tells the controller of itself."""
+
     pid: int
     born: float
     memory: int
@@ -53,6 +87,8 @@ class Status:
 
 @dataclass(frozen=True)
 class EngineInfo:
+    """An engine as users are shown it."""
+
     id: str
     node: str
     pid: int | None
@@ -60,3 +96,25 @@ class EngineInfo:
     memory_bytes: int
     memory_limit_bytes: int
     open_requests: int
+
+
+@dataclass(frozen=True)
+class PoolInfo:
+    """The settings that the pool was started with, and what they come to on each node."""
+
+    settings: Settings
+    limits: Mapping[str, tuple[int, int]]
+    """(engines, max_engines) by node."""
+
+
+@dataclass(frozen=True)
+class LoadNews:
+    """How far a load has come, for the metrics and the autoscaler."""
+
+    load: str
+    table: str
+    state: str
+    totals: Mapping[str, int]
+    rejects: Mapping[tuple[str, str], int]
+    """By phase and error name."""
+    splits_left: int

@@ -9,6 +9,13 @@ from bulkfence.errors import Refused
 from bulkfence.sizes import GIB, MIB, format_size, parse_size
 
 LEAST_ENGINE_MEMORY = 384 * MIB
+ENGINE_ENVIRONMENT = {
+    # Arrow's own allocator reserves address space up front, and so gets far past RLIMIT_DATA.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # An engine is one core's worth of work.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+}
 POOL_SETTINGS = ("engines", "max_engines", "engine_memory", "engine_cool_down", "metrics_port", "metrics_host")
 """These belong to the pool. The others travel with each request."""
 
@@ -20,7 +27,8 @@ def _number(kind: type, least: float) -> Callable[[Any, str], Any]:
         except ValueError:
             number = None
         if number is None or not least <= number < float("inf"):
-            raise Refused(f"{name} must be a {'whole ' * (kind is int)}number from {least} up, not {value!r}.")
+            what = "whole number" if kind is int else "number"
+            raise Refused(f"{name} must be a {what} from {least} up, not {value!r}.")
         return number
 
     return parse
@@ -50,16 +58,19 @@ class Settings:
         "127.0.0.1", lambda value, _: str(value), "The address to serve them on. Default: loopback."
     )
     given: frozenset[str] = frozenset()
+    """The names of those that are not just defaults."""
 
     @classmethod
     def resolve(cls, arguments: Mapping[str, Any]) -> "Settings":
-        parsers = {each.name: each.metadata["parse"] for each in fields(cls) if each.metadata}
+        """Check the settings among the arguments, and take the others from the environment."""
+        parsers = {setting.name: setting.metadata["parse"] for setting in fields(cls) if setting.metadata}
         if unknown := sorted(arguments.keys() - parsers.keys()):
             raise Refused(f"There is no setting {unknown[0]}. The settings are {', '.join(parsers)}.")
         values = {}
         for name, parse in parsers.items():
             value = arguments.get(name)
-            value = os.environ.get(f"BULKFENCE_{name.upper()}") or None if value is None else value
+            if value is None:
+                value = os.environ.get(f"BULKFENCE_{name.upper()}") or None
             if value is not None:
                 values[name] = parse(value, name)
         settings = cls(**values, given=frozenset(values))
@@ -68,6 +79,18 @@ class Settings:
         if settings.engines and settings.max_engines and settings.max_engines < settings.engines:
             raise Refused("max_engines cannot be less than engines.")
         return settings
+
+    def require_same_pool(self, running: "Settings") -> None:
+        """Refuse a setting that was given, belongs to the pool, and differs from what the running pool has."""
+        for name in POOL_SETTINGS:
+            has, wanted = getattr(running, name), getattr(self, name)
+            if name in self.given and has != wanted:
+                if name == "engine_memory":
+                    has, wanted = format_size(has), format_size(wanted)
+                raise Refused(
+                    f"The running pool has {name}={has}, not {wanted}. "
+                    "Leave the setting out, or restart the cluster with it."
+                )
 
     def limits(self, cores: int) -> tuple[int, int]:
         """(engines, max_engines) on a node with this many cores."""

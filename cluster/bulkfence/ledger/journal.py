@@ -7,12 +7,12 @@ import time
 from datetime import UTC, datetime
 from typing import Any, Self
 
-import psutil
 from msgspec.structs import replace
 
 from bulkfence.ledger import states
 from bulkfence.ledger.loads import LastEntry, LoadFolder
 from bulkfence.ledger.records import Entry, Owner, Report
+from bulkfence.processes import find_process, own_start_time
 
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 30
@@ -100,11 +100,7 @@ def request_stop(folder: LoadFolder, entry: Entry) -> None:
 def owner_is_alive(folder: LoadFolder, entry: Entry) -> bool:
     owner = entry.owner
     if owner.host == _machine():
-        try:
-            process = psutil.Process(owner.pid)
-            return abs(process.create_time() - owner.born) < 2 and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
+        return find_process(owner.pid, owner.born) is not None
     try:
         last_beat = float(folder.home.store.read(_signal(folder, entry, "alive")))
     except FileNotFoundError:
@@ -113,7 +109,7 @@ def owner_is_alive(folder: LoadFolder, entry: Entry) -> bool:
 
 
 def _new_owner() -> Owner:
-    return Owner(_machine(), os.getpid(), psutil.Process().create_time(), secrets.token_hex(6))
+    return Owner(_machine(), os.getpid(), own_start_time(), secrets.token_hex(6))
 
 
 def _signal(folder: LoadFolder, entry: Entry, name: str) -> str:

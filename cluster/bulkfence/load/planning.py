@@ -37,7 +37,7 @@ def make_plan(
     if maybe_new:
         with_precedents = replace(spec, parse_options=replace(spec.parse_options, precedents=history.precedents()))
         sources = inspect_files(engines(), maybe_new, table=table, spec=with_precedents, needs=needs, known=known)
-        engine_count = engines().engines
+        engine_count = engines().engine_count
 
     return Plan(
         load_id=load_id,

@@ -9,7 +9,6 @@ from datetime import UTC, datetime
 from typing import Any, Literal
 
 import pyarrow as pa
-import ray
 
 from bulkfence.engines.client import Pool
 from bulkfence.errors import DataMismatch, Error, Refused
@@ -117,7 +116,7 @@ class Scan:
             with closing(stream.replies(splits(files, relation.parse_options, self._split_size))) as replies:
                 for count, rows in replies:
                     if room is not None and count > room:
-                        rows = rows.slice(0, room) if fetch else ray.put(ray.get(rows).slice(0, room))
+                        rows = rows.slice(0, room) if fetch else pool.cluster.first_rows(rows, room)
                     yield rows
                     if room is not None and (room := room - count) <= 0:
                         return

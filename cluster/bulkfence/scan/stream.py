@@ -31,14 +31,14 @@ class ReplyStream:
         self, engines: EngineClient, template: ScanSplit, on_rejects: Callable[[str, pa.Table], None], fetch: bool
     ) -> None:
         self._engines, self._template, self._on_rejects, self._fetch = engines, template, on_rejects, fetch
-        self._threads = ThreadPoolExecutor(engines.engines + 1, "scan")
+        self._threads = ThreadPoolExecutor(engines.engine_count + 1, "scan")
         self._flights: deque[_Flight] = deque()
         self._reached: dict[str, Position] = {}
 
     def replies(self, splits: Iterator[tuple[ScanPart, ...]]) -> Generator[tuple[int, Any], None, None]:
         """(number of rows, the rows)."""
         # A scan with a limit may need no more than its first reply.
-        ahead = 1 if self._template.limit else self._engines.engines + 1
+        ahead = 1 if self._template.limit else self._engines.engine_count + 1
         try:
             self._fill(splits, ahead)
             while self._flights:
@@ -47,7 +47,7 @@ class ReplyStream:
                 self._fill(splits, ahead - bool(self._template.limit))
                 if answer and answer.value.rows:
                     yield answer.value.rows, answer.rows
-                ahead = min(ahead + 1, self._engines.engines + 1)
+                ahead = min(ahead + 1, self._engines.engine_count + 1)
                 self._fill(splits, ahead)
         finally:
             self._threads.shutdown(wait=False, cancel_futures=True)
@@ -59,7 +59,7 @@ class ReplyStream:
             self._flights.append(_Flight(request, self._send(request), is_chained=not parts[0].piece.guess))
 
     def _send(self, request: ScanSplit, prefer: str | None = None) -> Future[Answer[ScanReply]]:
-        return self._threads.submit(self._engines.call, request, prefer, self._fetch)
+        return self._threads.submit(self._engines.call, request, prefer, fetch=self._fetch)
 
     def _next_landed(self) -> _Flight:
         """In order, unless the first split takes many replies: other files then need not wait for it."""

@@ -44,7 +44,7 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draf
 
 def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -> list[Column]:
     engines = pool.client([file.url for file in files], parse_options)
-    size = min(ceil_div(len(files), engines.engines), _FILES_PER_REQUEST)
+    size = min(ceil_div(len(files), engines.engine_count), _FILES_PER_REQUEST)
     requests = (FindColumns(files[at : at + size], parse_options) for at in range(0, len(files), size))
     schemas, shown = [], dict[str, tuple[str, Evidence]]()
     for found in itertools.chain.from_iterable(engines.call_all(requests)):

@@ -9,27 +9,28 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import msgspec
 import psutil
 
-from bulkfence.engines.worker import fence
+from bulkfence.engines.settings import ENGINE_ENVIRONMENT
 from bulkfence.errors import Error
+from bulkfence.processes import find_process
 from bulkfence.sizes import MIB
 
 _ENVIRONMENT = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps Ray on loopback
     "RAY_USAGE_STATS_ENABLED": "0",
-    **fence.ENVIRONMENT,
+    **ENGINE_ENVIRONMENT,
 }
 _STOP_SECONDS = 30
 _LEAST_ROOM = MIB
 
 
 def require_room(folder: str) -> None:
-    """A Ray worker that cannot write its log dies as it starts, and Ray then starts others for ever."""
+    """Fail if Ray's temporary folder is full. Its workers would die as they start, and Ray start others for ever."""
     if os.path.isdir(folder) and shutil.disk_usage(folder).free < _LEAST_ROOM:
         raise Error(
             f"Ray cannot work, because the disk of its temporary folder {folder} is full. Free some, or set TMPDIR."
@@ -37,9 +38,9 @@ def require_room(folder: str) -> None:
 
 
 class Host:
-    """A node that is starting, so that the caller can import Ray meanwhile."""
+    """The process that owns a local node. It starts in the background, so that the caller can import Ray meanwhile."""
 
-    def __init__(self, embedded: bool) -> None:
+    def __init__(self, *, embedded: bool) -> None:
         require_room(os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp")  # as Ray chooses it
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         environment = {**os.environ, **_ENVIRONMENT}
@@ -56,6 +57,7 @@ class Host:
         )
 
     def address(self) -> str:
+        """Wait for the node to start, and return its address."""
         assert self.process.stdout is not None
         with self.process.stdout as output, self._errors as errors:
             if address := output.readline().decode().strip():
@@ -72,16 +74,14 @@ class Host:
 
 
 class WarmCluster(msgspec.Struct, frozen=True):
+    """A local cluster that outlives the command that started it. The process is its host."""
+
     address: str
     pid: int
     born: float
 
     def process(self) -> psutil.Process | None:
-        with suppress(psutil.NoSuchProcess):
-            process = psutil.Process(self.pid)
-            if abs(process.create_time() - self.born) < 2 and process.status() != psutil.STATUS_ZOMBIE:
-                return process
-        return None
+        return find_process(self.pid, self.born)
 
 
 def find_warm() -> WarmCluster | None:
@@ -108,6 +108,7 @@ def start_warm() -> WarmCluster:
 
 
 def stop_warm() -> bool:
+    """Stop the warm cluster. Returns whether one was running."""
     with _exclusively():
         cluster = find_warm()
         process = cluster.process() if cluster else None

@@ -10,10 +10,20 @@ from typing import Any
 
 import ray
 
-from bulkfence.engines import actors
-from bulkfence.engines.messages import VERSION, EngineFailure, EngineInfo, Lease, Status
-from bulkfence.engines.pool import rules
-from bulkfence.engines.pool.demand import Demand
+from bulkfence.engines.cluster import nodes
+from bulkfence.engines.messages import (
+    VERSION,
+    EngineFailure,
+    EngineInfo,
+    Lease,
+    LeaseRequest,
+    LoadNews,
+    NoLease,
+    PoolInfo,
+    Status,
+)
+from bulkfence.engines.pool import actors, rules
+from bulkfence.engines.pool.demand import Backlog, Demand
 from bulkfence.engines.settings import Settings
 from bulkfence.engines.worker import fence
 from bulkfence.metrics import Metrics
@@ -26,6 +36,8 @@ _MEMORY_WORDS = (fence.OUT_OF_MEMORY, "bad_alloc", "MemoryError")
 
 @dataclass
 class _Ending:
+    """Why the rules ended an engine, the leases that it had, and what its post-mortem finds."""
+
     why: str
     lost: tuple[str, ...]
     loss: asyncio.Task[EngineFailure]
@@ -33,11 +45,14 @@ class _Ending:
 
 @dataclass
 class _Process:
+    """What the controller knows of an engine's process, beyond what the rules need."""
+
     handle: Any
     status: Status | None = None
     trouble: EngineFailure | None = None
     silent: bool = False
     death: str = ""
+    """What Ray said of its death."""
     ending: asyncio.Future[_Ending] = field(default_factory=asyncio.Future)
 
 
@@ -57,7 +72,7 @@ class Controller:
         self._settings = settings
         self._pool = rules.Pool(settings.engine_cool_down, settings.request_timeout)
         self._processes: OrderedDict[str, _Process] = OrderedDict()
-        self._waiting: dict[str, asyncio.Future[Lease | str]] = {}
+        self._waiting: dict[str, asyncio.Future[Lease | NoLease]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_failed_start = ""
         self._begun = False
@@ -69,21 +84,21 @@ class Controller:
         return VERSION
 
     async def begin(self) -> str | None:
-        """What keeps the pool from starting, if anything does."""
+        """Start the pool. Returns what keeps it from starting, if anything does."""
         try:
             self._begin()
         except (OSError, OverflowError) as error:
             return f"Cannot serve metrics on {self._settings.metrics_host}:{self._settings.metrics_port}: {error}."
         return None
 
-    async def describe(self) -> tuple[Settings, dict[str, tuple[int, int]]]:
+    async def describe(self) -> PoolInfo:
         self._begin()
         self._demand.last_work = time.time()
         self._apply(self._nodes())
-        return self._settings, dict(self._pool.nodes)
+        return PoolInfo(self._settings, dict(self._pool.nodes))
 
-    async def acquire(self, ask: rules.LeaseRequest) -> Lease | str:
-        """A lease, or why there can be none."""
+    async def acquire(self, ask: LeaseRequest) -> Lease | NoLease:
+        """Wait for a lease, or for the rules to find that there can be none."""
         self._begin()
         asked = time.time()
         was_idle, self._demand.last_work = self._demand.is_idle(asked), asked
@@ -96,6 +111,7 @@ class Controller:
         return lease
 
     async def finished(self, engine: str, lease: str, trouble: EngineFailure | None, kind: str, seconds: float) -> None:
+        """An engine has served a lease."""
         self._begin()
         self._metrics.requests.labels(kind).observe(seconds)
         if trouble and engine in self._processes:
@@ -120,9 +136,9 @@ class Controller:
             )
         return replace(loss, blame="culprit" if len(ending.lost) == 1 else "suspect")
 
-    async def load_news(self, owner: str, splits_left: int, can_move: bool, news: tuple[Any, ...]) -> None:
-        self._demand.note(owner, splits_left, can_move, time.time())
-        self._metrics.observe_load(*news)
+    async def load_news(self, owner: str, news: LoadNews, can_move: bool) -> None:
+        self._demand.note(owner, Backlog(news.splits_left, can_move, heard=time.time()))
+        self._metrics.observe_load(news.load, news.table, news.state, news.totals, news.rejects)
 
     async def sink_news(self, sink: str, writing: int, seconds: float | None) -> None:
         self._metrics.observe_sink(sink, writing, seconds)
@@ -138,13 +154,20 @@ class Controller:
         found = []
         for name, engine in self._pool.engines.items():
             status = self._processes[name].status
-            pid, memory = (status.pid, status.memory * (engine.state != "terminated")) if status else (None, 0)
-            limit = self._settings.engine_memory
-            found.append(EngineInfo(name, engine.node, pid, engine.state, memory, limit, len(engine.leases)))
+            info = EngineInfo(
+                id=name,
+                node=engine.node,
+                pid=status.pid if status else None,
+                state=engine.state,
+                memory_bytes=status.memory if status and engine.state != "terminated" else 0,
+                memory_limit_bytes=self._settings.engine_memory,
+                open_requests=len(engine.leases),
+            )
+            found.append(info)
         return found
 
     def _begin(self) -> None:
-        """Not in __init__, which runs before the actor's event loop does."""
+        """Start the pool, or take it up after a restart. __init__ cannot: it runs before the event loop does."""
         if self._begun:
             return
         if self._settings.metrics_port:
@@ -165,6 +188,7 @@ class Controller:
         self._spawn(self._tick())
 
     def _apply(self, event: rules.Event) -> None:
+        """Tell the rules of an event, and carry out their actions."""
         self._pool, actions = rules.step(self._pool, event, time.time())
         if any(isinstance(action, rules.Start | rules.Terminate) for action in actions):
             self._checkpoint()
@@ -177,7 +201,7 @@ class Controller:
                     self._waiting.pop(lease).set_result(granted)
                 case rules.Refuse(lease):
                     failing = self._pool.failed_starts >= rules.MOST_FAILED_STARTS
-                    self._waiting.pop(lease).set_result(self._last_failed_start if failing else "")
+                    self._waiting.pop(lease).set_result(NoLease(self._last_failed_start if failing else ""))
                 case rules.Start(name, node):
                     self._processes[name] = _Process(actors.start_engine(name, node, self._settings.engine_memory))
                     self._spawn(self._watch(name))
@@ -195,10 +219,11 @@ class Controller:
             return loss
 
         process.ending.set_result(_Ending(action.why, action.lost, self._spawn(end())))
-        for old in [each for each in self._processes if each not in self._pool.engines][:-_LOSSES_KEPT]:
+        for old in [known for known in self._processes if known not in self._pool.engines][:-_LOSSES_KEPT]:
             del self._processes[old]
 
     async def _watch(self, name: str) -> None:
+        """Poll an engine for as long as it lives."""
         process = self._processes[name]
         while process.handle is not None and not process.ending.done():
             try:
@@ -216,9 +241,7 @@ class Controller:
             engine = self._pool.engines.get(name)
             # Most answers hold no news, and a large pool has many.
             if engine and (
-                engine.state != "healthy"
-                or status.trouble
-                or engine.leases.keys() - {each.lease for each in status.open}
+                engine.state != "healthy" or status.trouble or engine.leases.keys() - {ask.lease for ask in status.open}
             ):
                 self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
             await asyncio.sleep(_POLL_SECONDS)
@@ -227,7 +250,7 @@ class Controller:
         self._apply(rules.Died(name))
 
     async def _ask_status(self, name: str, process: _Process) -> Status | None:
-        """None if it stays silent, as it does when a request hangs without letting go of the interpreter."""
+        """An engine's status, or None if it stays silent, as it does when a request hangs and holds the interpreter."""
         answer, asked = asyncio.ensure_future(process.handle.status.remote()), time.monotonic()
         while not (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
             engine = self._pool.engines.get(name)
@@ -247,22 +270,30 @@ class Controller:
                 self._observe()
 
     def _observe(self) -> None:
+        """Bring the autoscaler and the metrics up to date."""
         now, pool = time.time(), self._pool
         if any(engine.leases for engine in pool.engines.values()):
             self._demand.last_work = now
         if (cores := self._demand.cores(now)) != self._cores_asked:
-            actors.ask_for_cores(cores)
+            nodes.ask_for_cores(cores)
             self._cores_asked = cores
         engines = self._engines()
         self._metrics.observe_pool(
-            [each.state for each in engines], sum(most for _, most in pool.nodes.values()),
-            [each.memory_bytes for each in engines], self._settings.engine_memory, len(pool.queue), self._demand.backlog(now),
-        )  # fmt: skip
+            states=[engine.state for engine in engines],
+            most=sum(most for _, most in pool.nodes.values()),
+            memory=[engine.memory_bytes for engine in engines],
+            limit=self._settings.engine_memory,
+            queue=len(pool.queue),
+            backlog=self._demand.splits(now),
+        )
 
     def _nodes(self) -> rules.Nodes:
-        only = actors.this_node() if self._demand.is_idle(time.time()) else None
-        nodes = actors.live_nodes().items()
-        return rules.Nodes({node: self._settings.limits(cores) for node, cores in nodes if only in (None, node)})
+        """The nodes that should have engines: all of them, or only this one while the pool is idle."""
+        only = nodes.this_node() if self._demand.is_idle(time.time()) else None
+        cores_by_node = nodes.cores_by_node().items()
+        return rules.Nodes(
+            {node: self._settings.limits(cores) for node, cores in cores_by_node if only in (None, node)}
+        )
 
     def _state(self, name: str) -> rules.State:
         return self._pool.engines[name].state if name in self._pool.engines else "terminated"

@@ -9,24 +9,38 @@ IDLE_SECONDS = 300
 _SILENT_SECONDS = 30
 
 
+@dataclass(frozen=True)
+class Backlog:
+    """The splits that one load has still to run."""
+
+    splits: int
+    can_move: bool
+    """Whether engines on other nodes could take them."""
+    heard: float
+
+
 @dataclass
 class Demand:
     last_work: float
-    _backlogs: dict[str, tuple[int, bool, float]] = field(default_factory=dict)
+    _backlogs: dict[str, Backlog] = field(default_factory=dict)
 
-    def note(self, owner: str, splits: int, can_move: bool, now: float) -> None:
-        """`can_move` says whether engines on other nodes could take them."""
-        self._backlogs[owner], self.last_work = (splits, can_move, now), now
+    def note(self, owner: str, backlog: Backlog) -> None:
+        self._backlogs[owner], self.last_work = backlog, backlog.heard
 
-    def backlog(self, now: float) -> int:
-        self._backlogs = {
-            owner: each for owner, each in self._backlogs.items() if each[0] and now - each[2] < _SILENT_SECONDS
-        }
-        return sum(splits for splits, _, _ in self._backlogs.values())
+    def splits(self, now: float) -> int:
+        return sum(backlog.splits for backlog in self._current(now))
 
     def cores(self, now: float) -> int:
-        self.backlog(now)
-        return sum(splits for splits, can_move, _ in self._backlogs.values() if can_move) // SPLITS_PER_ENGINE
+        return sum(backlog.splits for backlog in self._current(now) if backlog.can_move) // SPLITS_PER_ENGINE
 
     def is_idle(self, now: float) -> bool:
         return now - self.last_work > IDLE_SECONDS
+
+    def _current(self, now: float) -> list[Backlog]:
+        """The backlogs that count. Those of loads that are done or silent are forgotten."""
+        self._backlogs = {
+            owner: backlog
+            for owner, backlog in self._backlogs.items()
+            if backlog.splits and now - backlog.heard < _SILENT_SECONDS
+        }
+        return list(self._backlogs.values())

@@ -12,29 +12,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-SLOTS = 2
-"""Requests that an engine serves at once. They are never the same owner's, so one load uses one core of it."""
+from bulkfence.engines.messages import SLOTS, LeaseRequest
+
 CLAIM_SECONDS = 5.0
+"""A lease that its engine has not heard of after this long is taken back."""
 MOST_FAILED_STARTS = 3
 
 State = Literal["starting", "healthy", "unstable", "terminated"]
-
-
-@dataclass(frozen=True)
-class LeaseRequest:
-    """A request for a lease, which covers one call."""
-
-    lease: str
-    owner: str
-    """The load or scan that asks."""
-    node: str | None = None
-    new: bool = False
-    """A new load or scan is refused where one under way would wait."""
-    alone: bool = False
-    """For a request that may be what kills engines."""
-    prefer: str | None = None
-    """The engine that has this request's file open. The request waits for it while it is healthy."""
-    timeout: float = 120
 
 
 @dataclass(frozen=True)
@@ -43,7 +27,9 @@ class Engine:
     state: State = "starting"
     since: float = 0
     leases: Mapping[str, tuple[LeaseRequest, float]] = field(default_factory=dict)
+    """Each with its request, and the time when it was granted."""
     gone: bool = False
+    """Whether its process no longer exists."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +121,8 @@ def step(pool: Pool, event: Event, now: float) -> tuple[Pool, list[Action]]:
 
 
 class _Pass:
+    """The pool while one step changes it, and the actions that the step has decided on."""
+
     def __init__(self, pool: Pool, now: float) -> None:
         self.pool, self.now = pool, now
         self.engines, self.queue = dict(pool.engines), list(pool.queue)
@@ -172,12 +160,14 @@ class _Pass:
             case Troubled(), "starting" | "healthy":
                 self.engines[name] = replace(engine, state="unstable", since=self.now)
             case Died(), "starting" | "healthy" | "unstable":
-                self.pool = replace(self.pool, failed_starts=self.pool.failed_starts + (engine.state == "starting"))
+                if engine.state == "starting":
+                    self.pool = replace(self.pool, failed_starts=self.pool.failed_starts + 1)
                 self._terminate(name, "died")
             case Gone(), "terminated":
                 self.engines[name] = replace(engine, gone=True)
 
     def retire(self) -> None:
+        """End the engines that should go, and forget those that have cooled down."""
         for name, engine in list(self.engines.items()):
             if engine.state == "terminated":
                 if engine.gone and self.now - engine.since >= self.pool.cool_down:
@@ -196,7 +186,7 @@ class _Pass:
                         break
 
     def replenish(self) -> None:
-        """A place is filled only once its last process is gone, so that two never spike together."""
+        """Start the engines that are missing. Each waits for its forerunner's process to go, or two could spike."""
         living = Counter(engine.node for engine in self.engines.values() if not engine.gone)
         for node, (wanted, _) in self.pool.nodes.items():
             present = living[node]
@@ -208,12 +198,13 @@ class _Pass:
                 present += 1
 
     def serve(self) -> None:
+        """Grant or refuse what can be, in the order of the queue."""
         waiting, reserved = [], set[str]()
         for ask in self.queue:
             choices = self._choices(ask)
             free = [name for name in choices if name not in reserved and _admits(self.engines[name], ask)]
             if free:
-                name = min(free, key=lambda each: len(self.engines[each].leases))
+                name = min(free, key=lambda choice: len(self.engines[choice].leases))
                 leases = {**self.engines[name].leases, ask.lease: (ask, self.now)}
                 self.engines[name] = replace(self.engines[name], leases=leases)
                 self.actions.append(Grant(ask.lease, name))
@@ -244,8 +235,9 @@ class _Pass:
 
     def _has_room(self, node: str, leaving: Engine | None = None) -> bool:
         counted = sum(engine.node == node for engine in self.engines.values())
-        cooled = leaving is not None and self.now - leaving.since >= self.pool.cool_down
-        return node in self.pool.nodes and counted - cooled < self.pool.nodes[node][1]
+        if leaving is not None and self.now - leaving.since >= self.pool.cool_down:
+            counted -= 1
+        return node in self.pool.nodes and counted < self.pool.nodes[node][1]
 
     def _within_reach(self, ask: LeaseRequest) -> Iterator[tuple[str, Engine]]:
         return ((name, engine) for name, engine in list(self.engines.items()) if ask.node in (None, engine.node))

@@ -1,6 +1,5 @@
 """The engine actor: one fenced process, in which all readers, writers and SerDes run."""
 
-import errno
 import gc
 import os
 import sys
@@ -11,26 +10,27 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import psutil
 import ray
 
 from bulkfence import liveness
-from bulkfence.engines.messages import Declined, EngineFailure, RequestFailure, Status
-from bulkfence.engines.pool.rules import SLOTS, LeaseRequest
+from bulkfence.engines.cluster.ray_internals import logs_folder
+from bulkfence.engines.messages import SLOTS, Declined, EngineFailure, LeaseRequest, Status
 from bulkfence.engines.worker import fence
-from bulkfence.errors import AccessFailed, Error
+from bulkfence.engines.worker.serve import run_request
 from bulkfence.formats import user_code
-from bulkfence.sizes import format_size
-from bulkfence.storage import describe
-from bulkfence.work.request import Context, Request, WithRows
+from bulkfence.processes import own_start_time
+from bulkfence.work.request import Context, Request
 
 THREADS = 4 * SLOTS  # leases that have expired can still be used, and status calls need a thread too
 
 
 @dataclass
-class _Open:
+class _Call:
+    """A request that the engine is serving."""
+
     ask: LeaseRequest
     shared: bool = False
+    """Whether another was being served at any time during it."""
     thread: int = 0
     pulse: liveness.Pulse = field(default_factory=liveness.Pulse)
 
@@ -38,7 +38,7 @@ class _Open:
 class EngineActor:
     def __init__(self, name: str, memory: int, controller: Any) -> None:
         self._name, self._memory, self._controller = name, memory, controller
-        self._open: dict[str, _Open] = {}
+        self._calls: dict[str, _Call] = {}
         self._trouble: EngineFailure | None = None
         self._lock = threading.Lock()
         forget_the_jobs_credentials()
@@ -60,78 +60,58 @@ class EngineActor:
     def status(self) -> Status:
         self._tidy()
         with self._lock:
-            asks = tuple(each.ask for each in self._open.values())
-        return Status(os.getpid(), psutil.Process().create_time(), fence.private_memory(), asks, self._trouble)
+            asks = tuple(call.ask for call in self._calls.values())
+        return Status(os.getpid(), own_start_time(), fence.private_memory(), asks, self._trouble)
 
     @ray.method(num_returns=2)
     def run(self, ask: LeaseRequest, request: Request[Any], context: Context) -> tuple[Any, Any]:
-        """The request's result, or a Failure, a Loss or Declined; and apart from it, any rows."""
-        outcome = self._serve(ask, request, context)
-        return (outcome.value, outcome.rows) if isinstance(outcome, WithRows) else (outcome, None)
-
-    def _serve(self, ask: LeaseRequest, request: Request[Any], context: Context) -> Any:
-        mine, began = _Open(ask), time.monotonic()
+        """Serve one lease. Returns the outcome and the rows apart, as `Cluster.run` describes them."""
+        call, began = _Call(ask), time.monotonic()
         try:
-            with self._lock:
-                if self._trouble:
-                    return Declined()
-                self._open[ask.lease] = mine
-                for each in self._open.values():
-                    each.shared |= len(self._open) > 1
-            outcome = self._await(self._workers.submit(self._work, mine, request, context), mine)
+            if not self._admit(call):
+                return Declined(), None
+            outcome, rows = self._await(self._workers.submit(self._work, call, request, context), call)
             if isinstance(outcome, EngineFailure):
                 self._trouble = self._trouble or replace(outcome, traceback="")
-            return outcome
+            return outcome, rows
         finally:
             with self._lock:
-                self._open.pop(ask.lease, None)
+                self._calls.pop(ask.lease, None)
             seconds = time.monotonic() - began
             self._controller.finished.remote(self._name, ask.lease, self._trouble, type(request).__name__, seconds)
 
-    def _await(self, work: Future[Any], mine: _Open) -> Any:
-        while not wait([work], max(mine.ask.timeout - mine.pulse.silence(), 0.01)).done:
-            if mine.pulse.silence() >= mine.ask.timeout:
-                stack = "".join(traceback.format_stack(sys._current_frames().get(mine.thread)))
-                return EngineFailure("hang", f"made no progress for {mine.ask.timeout:g} s", "culprit", stack)
+    def _admit(self, call: _Call) -> bool:
+        with self._lock:
+            if self._trouble:
+                return False
+            self._calls[call.ask.lease] = call
+            if len(self._calls) > 1:
+                for open_call in self._calls.values():
+                    open_call.shared = True
+            return True
+
+    def _await(self, work: Future[tuple[Any, Any]], call: _Call) -> tuple[Any, Any]:
+        """Wait for the work for as long as it makes progress."""
+        timeout = call.ask.timeout
+        while not wait([work], max(timeout - call.pulse.silence(), 0.01)).done:
+            if call.pulse.silence() >= timeout:
+                stack = "".join(traceback.format_stack(sys._current_frames().get(call.thread)))
+                return EngineFailure("hang", f"made no progress for {timeout:g} s", "culprit", stack), None
         return work.result()
 
-    def _work(self, mine: _Open, request: Request[Any], context: Context) -> Any:
-        mine.thread = threading.get_ident()
-        mine.pulse.attach()
-        user_code.use(context.code)
-        try:
-            return request.run(replace(context, memory=self._memory))
-        except BaseException as error:
-            traceback.clear_frames(error.__traceback__)  # frees what the request held
-            trace = traceback.format_exc()
-            if _is_out_of_memory(error):
-                detail = f"ran out of its {format_size(self._memory)} of memory"
-                return EngineFailure("memory", detail, "suspect" if mine.shared else "culprit", trace)
-            if isinstance(error, Error):
-                return RequestFailure(error.with_traceback(None), trace)
-            return RequestFailure(AccessFailed(f"Failed while {request.describe()}: {describe(error)}."), trace)
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    is_named = type(error).__name__ == "OutOfMemoryException" or "bad_alloc" in str(error)
-    is_memory = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
-    return is_named or is_memory or _is_out_of_memory(error.__cause__)
+    def _work(self, call: _Call, request: Request[Any], context: Context) -> tuple[Any, Any]:
+        call.thread = threading.get_ident()
+        call.pulse.attach()
+        return run_request(request, replace(context, memory=self._memory), lambda: call.shared)
 
 
 def forget_the_jobs_credentials() -> None:
-    """A detached actor inherits the variables of the job that started the pool. Later jobs must not get its keys."""
+    """Drop the keys that a detached actor inherits from the job that started it, so that later jobs cannot use them."""
     for name in ray.get_runtime_context().runtime_env.get("env_vars", {}):
         if name.startswith(("AWS_", "PG")):
             os.environ.pop(name, None)
 
 
 def last_words_path(pid: int) -> str:
+    """The file to which an engine on this node writes as it dies."""
     return f"{logs_folder()}/bulkfence-engine-{pid}.crash"
-
-
-def logs_folder() -> str:
-    """That of the Ray node which calls this."""
-    node: Any = ray._private.worker.global_worker.node
-    return str(node.get_logs_dir_path())

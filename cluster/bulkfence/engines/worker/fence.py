@@ -13,15 +13,9 @@ from pathlib import Path
 
 import psutil
 
+from bulkfence.processes import find_process, is_alive
 from bulkfence.sizes import MIB
 
-ENVIRONMENT = {
-    # Arrow's own allocator reserves address space up front, and so gets far past RLIMIT_DATA.
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    # An engine is one core's worth of work.
-    "OMP_NUM_THREADS": "1",
-    "OPENBLAS_NUM_THREADS": "1",
-}
 OUT_OF_MEMORY = "The engine outgrew its memory limit."
 
 _WATCH_SECONDS = 0.05
@@ -36,7 +30,7 @@ def private_memory() -> int:
 
 
 def reuse_freed_memory(limit: int) -> None:
-    """By default glibc returns each large buffer to the kernel, and every batch pays for its pages again."""
+    """Have glibc keep large buffers. It would return each to the kernel, and every batch would pay for new pages."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, 1)
         mallopt(_M_MMAP_MAX, 0)
@@ -44,7 +38,10 @@ def reuse_freed_memory(limit: int) -> None:
 
 
 def raise_fence(limit: int, last_words: str) -> None:
-    """Call this after all imports. Past the limit an allocation fails; if one gets through, the process exits."""
+    """Limit this process's memory, and have it write to the file `last_words` if it crashes.
+
+    Past the limit an allocation fails; if one gets through, the process exits. Call this after all imports.
+    """
     words = open(last_words, "w")  # noqa: SIM115 - stays open for as long as the process lives
     faulthandler.enable(words, all_threads=True)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -64,7 +61,10 @@ def raise_fence(limit: int, last_words: str) -> None:
 
 
 def _limit_data(limit: int) -> Callable[[], None]:
-    """The kernel counts what is mapped and not only what is used. So each thread that starts adds its stack."""
+    """Set the kernel's limit, and return a function that renews it.
+
+    The kernel counts what is mapped and not only what is used, so each thread that starts has to add its stack.
+    """
     unused, first_threads = max(_PROCESS.memory_info().data - private_memory(), 0), _PROCESS.num_threads()
     stack, most_threads = max(resource.getrlimit(resource.RLIMIT_STACK)[0], 2 * MIB), first_threads
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
@@ -81,12 +81,11 @@ def _limit_data(limit: int) -> Callable[[], None]:
 
 def bury(pid: int, born: float, last_words: str) -> str:
     """On the engine's node: make sure that its process is gone, and return what it wrote as it died."""
-    with suppress(psutil.NoSuchProcess):
-        process = psutil.Process(pid)
-        if abs(process.create_time() - born) < 2:
+    if process := find_process(pid, born):
+        with suppress(psutil.NoSuchProcess):
             process.kill()
-            while process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.005)
+        while is_alive(process):
+            time.sleep(0.005)
     path = Path(last_words)
     with suppress(FileNotFoundError):
         words = path.read_text(errors="replace")

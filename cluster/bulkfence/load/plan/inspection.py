@@ -54,7 +54,7 @@ def inspect_files(
         json_columns=needs.json_columns,
     )
     pairs = [(file, known[file.url].loaded if file.url in known else None) for file in files]
-    size = min(ceil_div(len(pairs), engines.engines), files_per_split(len(pairs), engines.engines))
+    size = min(ceil_div(len(pairs), engines.engine_count), files_per_split(len(pairs), engines.engine_count))
     requests = (dataclasses.replace(template, files=pairs[at : at + size]) for at in range(0, len(pairs), size))
     sources = []
     for finding in itertools.chain.from_iterable(engines.call_all(requests)):

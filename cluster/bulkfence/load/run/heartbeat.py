@@ -1,20 +1,23 @@
 """Tells the home and the controller that a load's driver is alive, whatever the driver is waiting for."""
 
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from bulkfence.engines.client import EngineClient
+from bulkfence.engines.messages import LoadNews
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.records import Report
 from bulkfence.tables.faults import CODES, Fault
 
 _SECONDS = 1
+_PHASE_OF_ERROR_TABLE = {1: "acquisition", 2: "application"}
 
 
 @contextmanager
 def beating(engines: EngineClient, journal: Journal, progress: Callable[[], tuple[Report, int]]) -> Iterator[None]:
-    """`progress` gives the report so far, and about how many splits are left."""
+    """Beat once a second, from a thread. `progress` gives the report so far, and about how many splits are left."""
     done = threading.Event()
 
     def beat() -> None:
@@ -34,11 +37,17 @@ def beating(engines: EngineClient, journal: Journal, progress: Callable[[], tupl
 
 
 def publish(engines: EngineClient, report: Report, splits_left: int = 0) -> None:
-    counts = {"read": report.read, "rejected": report.input_rejected + report.rejected, "bytes": report.done_bytes}
-    rejects: dict[tuple[str, str], int] = {}
+    """Give the controller a load's counts, for the metrics."""
+    rejects = Counter[tuple[str, str]]()
     for cause in report.causes:
-        key = ("acquisition", "application")[CODES[Fault[cause.error_name]].error_table - 1], cause.error_name
-        rejects[key] = rejects.get(key, 0) + cause.count
-    engines.tell_of_load(
-        splits_left, f"{engines.home.url} {report.load_id}", report.table, report.state, counts, rejects
+        phase = _PHASE_OF_ERROR_TABLE[CODES[Fault[cause.error_name]].error_table]
+        rejects[phase, cause.error_name] += cause.count
+    news = LoadNews(
+        load=f"{engines.home.url} {report.load_id}",
+        table=report.table,
+        state=report.state,
+        totals={"read": report.read, "rejected": report.input_rejected + report.rejected, "bytes": report.done_bytes},
+        rejects=rejects,
+        splits_left=splits_left,
     )
+    engines.tell_of_load(news)

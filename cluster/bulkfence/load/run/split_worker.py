@@ -1,8 +1,7 @@
-"""A loader partition: the Ray task that takes one split as far as its recovery point."""
+"""A split worker: the task that takes one split as far as its recovery point."""
 
 import time
-
-import ray
+from dataclasses import dataclass
 
 from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient
@@ -13,12 +12,35 @@ from bulkfence.work.load.load_split import LoadSplit
 from bulkfence.work.write.data_files import Destination
 
 
-def _run_split(
-    engines: EngineClient, folder: LoadFolder, generation: str, pno: int, request: LoadSplit, prefer: str | None
-) -> tuple[RecoveryPoint, str, int] | Error | OSError:
-    """Returns the point, the engine that served and the caller's `shrink`. A failure is returned too."""
+@dataclass(frozen=True)
+class Assignment:
+    """A split, and the worker that is to run it."""
+
+    request: LoadSplit
+    pno: int
+    """The worker's number."""
+    prefer: str | None
+    """The engine that has the split's file open."""
+
+
+@dataclass(frozen=True)
+class SplitDone:
+    point: RecoveryPoint
+    engine: str
+    shrink: int
+    """That of the worker's copy of the engine client, for the driver's own to learn from."""
+
+
+def run_split(
+    engines: EngineClient, folder: LoadFolder, generation: str, assignment: Assignment
+) -> SplitDone | Error | OSError:
+    """Have an engine load the split, make its files and rejects durable, and record the recovery point.
+
+    A failure is returned and not raised, so that it reaches the driver as it is.
+    """
+    request = assignment.request
     try:
-        answer = engines.call(request, prefer)
+        answer = engines.call(request, assignment.prefer)
         output, began = answer.value, time.perf_counter()
         if isinstance(request.output, Destination):
             request.output.sync(engines.home.storage, output.data_files)
@@ -27,24 +49,19 @@ def _run_split(
             request.output.folder.sync(engines.home.storage, output.staged)
         if output.unsent:
             request.sink.keep(output.reject_files[-1], output.unsent)
-        waits = Waits(answer.waited, output.prepare_seconds, output.execute_seconds + time.perf_counter() - began)
         point = RecoveryPoint(
-            request.index,
-            pno,
-            tuple(output.pieces),
-            tuple(output.data_files),
-            tuple(output.reject_files),
-            waits,
-            tuple(output.staged),
-            request.exclusions.digest if request.exclusions else "",
+            index=request.index,
+            pno=assignment.pno,
+            pieces=tuple(output.pieces),
+            data_files=tuple(output.data_files),
+            reject_files=tuple(output.reject_files),
+            waits=Waits(answer.waited, output.prepare_seconds, output.execute_seconds + time.perf_counter() - began),
+            staged=tuple(output.staged),
+            verdicts=request.exclusions.digest if request.exclusions else "",
         )
         failpoints.reach("before-recovery-point")
         point = folder.create_point(generation, point)
         failpoints.reach("after-recovery-point")
     except (Error, OSError) as error:
         return error
-    return point, answer.engine, engines.shrink
-
-
-# It mostly waits, so it holds no CPU. The driver runs it again if it dies, and counts how often.
-run_split = ray.remote(num_cpus=0, max_retries=0)(_run_split)
+    return SplitDone(point, answer.engine, engines.shrink)

@@ -1,22 +1,18 @@
-"""Runs splits on a load's partitions."""
+"""Keeps a load's split workers busy, and runs a split again if its worker dies."""
 
 from collections import Counter
-from typing import Any, Protocol
+from typing import Protocol
 
-import ray
-
-from bulkfence.engines.actors import Patience, on_node
 from bulkfence.engines.client import EngineClient
-from bulkfence.engines.cluster.local_cluster import require_room
-from bulkfence.engines.worker.engine import logs_folder
+from bulkfence.engines.interface import Task, TaskDied, TaskFailed
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import RecoveryPoint
-from bulkfence.load.run.split_worker import run_split
+from bulkfence.load.run.split_worker import Assignment, run_split
 from bulkfence.work.load.load_split import LoadSplit
 
 POLL_SECONDS = 0.2
-_MOST_PARTITION_DEATHS = 5
+_MOST_DEATHS = 5
 
 
 class SplitQueue(Protocol):
@@ -31,17 +27,19 @@ class SplitQueue(Protocol):
 
 
 class SplitWorkers:
-    """One more than there are engines, so that a split is always ready when an engine comes free."""
+    """A load's split workers: one more than there are engines, so that a split is ready when an engine comes free."""
 
     def __init__(self, engines: EngineClient, folder: LoadFolder, generation: str, splits: SplitQueue) -> None:
         self._engines, self._folder, self._generation, self._splits = engines, folder, generation, splits
-        self._task = run_split.options(scheduling_strategy=on_node(engines.node) if engines.node else "SPREAD")
-        self._running: dict[Any, tuple[int, LoadSplit]] = {}
+        self._runner = engines.cluster.task_runner(run_split, engines.node)
+        self._running: dict[Task, Assignment] = {}
         self._idle: list[int] = []
+        """The numbers of the workers that have no split."""
         self._engine_of_stream: dict[int, str] = {}
+        """By source number, the engine that has a compressed file open where its last split ended."""
         self._deaths = Counter[tuple[int, int]]()
         self._failure: Exception | None = None
-        self._takes_splits, self._patience = splits.should_continue(), Patience()
+        self._takes_splits = splits.should_continue()
 
     def advance(self) -> bool:
         """Wait a moment for the splits in flight, and start new ones. Returns whether any are still running.
@@ -49,45 +47,43 @@ class SplitWorkers:
         After a stop or a failure, those in flight still reach their recovery points. The failure is raised then.
         """
         if self._running:
-            for finished in ray.wait(list(self._running), timeout=POLL_SECONDS)[0]:
-                self._failure = self._collect(finished) or self._failure
-                self._patience = Patience()
-            self._patience.check()
+            for task in self._runner.wait(list(self._running), POLL_SECONDS):
+                self._failure = self._collect(task) or self._failure
             self._takes_splits = self._splits.should_continue() and self._takes_splits
         # Nodes that join bring more workers.
-        self._idle += range(len(self._idle) + len(self._running), self._engines.engines + 1)
+        self._idle += range(len(self._idle) + len(self._running), self._engines.engine_count + 1)
         while self._takes_splits and self._failure is None and self._idle and (request := self._splits.take()):
-            self._submit(self._idle.pop(0), request)
+            self._start(self._idle.pop(0), request)
         if self._failure and not self._running:
             raise self._failure
         return bool(self._running)
 
-    def _submit(self, pno: int, request: LoadSplit) -> None:
-        source, _, piece = request.pieces[0]
-        prefer = None if piece.guess or request.exclusions else self._engine_of_stream.get(source)
-        task = self._task.remote(self._engines, self._folder, self._generation, pno, request, prefer)
-        self._running[task] = pno, request
+    def _start(self, pno: int, request: LoadSplit) -> None:
+        source_number, _, piece = request.pieces[0]
+        prefer = None if piece.guess or request.exclusions else self._engine_of_stream.get(source_number)
+        assignment = Assignment(request, pno, prefer)
+        self._running[self._runner.start(self._engines, self._folder, self._generation, assignment)] = assignment
 
-    def _collect(self, task: Any) -> Exception | None:
-        pno, request = self._running.pop(task)
-        number, source, _ = request.pieces[0]
+    def _collect(self, task: Task) -> Exception | None:
+        """Take in what came of a task that has ended. Returns its failure, if that is final."""
+        assignment = self._running.pop(task)
+        request = assignment.request
+        source_number, source, _ = request.pieces[0]
         try:
-            outcome = ray.get(task)
-        except ray.exceptions.RayTaskError as error:
-            outcome = Error(f"A loader partition failed: {error.cause!r}.")
-        except ray.exceptions.RayError as error:
-            self._deaths[number, request.index] += 1
-            if self._deaths[number, request.index] <= _MOST_PARTITION_DEATHS:
-                self._submit(pno, request)
+            outcome = self._runner.result(task)
+        except TaskFailed as failure:
+            outcome = Error(f"A loader partition failed: {failure}.")
+        except TaskDied as death:
+            self._deaths[source_number, request.index] += 1
+            if self._deaths[source_number, request.index] <= _MOST_DEATHS:
+                self._start(assignment.pno, request)
                 return None
-            require_room(logs_folder())
-            outcome = Error(f"A loader partition died {_MOST_PARTITION_DEATHS + 1} times: {error}")
-        self._idle.append(pno)
+            outcome = Error(f"A loader partition died {_MOST_DEATHS + 1} times: {death}")
+        self._idle.append(assignment.pno)
         if isinstance(outcome, Exception):
             return outcome
-        point, engine, shrink = outcome
-        self._engines.shrink = max(self._engines.shrink, shrink)
+        self._engines.shrink = max(self._engines.shrink, outcome.shrink)
         if source.is_stream:
-            self._engine_of_stream[number] = engine
-        self._splits.add(point)
+            self._engine_of_stream[source_number] = outcome.engine
+        self._splits.add(outcome.point)
         return None

@@ -97,7 +97,7 @@ def _bucket_count(run: LoadRun, staging: Staging, points: list[RecoveryPoint]) -
         return 0
     if not staging.is_divisible:
         return 1
-    engine_count = min(run.engines.engines, size // LEAST_BUCKET_BYTES + 1)
+    engine_count = min(run.engines.engine_count, size // LEAST_BUCKET_BYTES + 1)
     per_engine = ceil_div(size, bucket_bytes(staging, run.batch_bytes) * engine_count)
     return min(per_engine * engine_count, SHARDS)
 

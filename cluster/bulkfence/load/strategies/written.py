@@ -40,7 +40,7 @@ def _buckets(run: LoadRun, spilled: list[Segment]) -> dict[int, list[Segment]]:
     sizes = Counter[int]()
     for segment in spilled:
         sizes[segment.key] += segment.end - segment.start
-    fair_share = max(sizes.total() // (_BUCKETS_PER_ENGINE * run.engines.engines), LEAST_BUCKET_BYTES)
+    fair_share = max(sizes.total() // (_BUCKETS_PER_ENGINE * run.engines.engine_count), LEAST_BUCKET_BYTES)
     room = min(BATCHES_SORTED_TOGETHER * run.batch_bytes, fair_share)
     bucket_of, number, held = {}, 0, 0
     for key, size in sorted(sizes.items()):

@@ -1,0 +1,61 @@
+"""The nodes of the cluster that this process is connected to, and waiting for them to start workers."""
+
+import time
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from bulkfence.engines.cluster.local_cluster import require_room
+from bulkfence.engines.cluster.ray_internals import logs_folder
+
+_PATIENCE_SECONDS = 10
+
+
+def this_node() -> str:
+    return str(ray.get_runtime_context().get_node_id())
+
+
+def cores_by_node() -> dict[str, int]:
+    return {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+
+
+def on_node(node: str) -> NodeAffinitySchedulingStrategy:
+    return NodeAffinitySchedulingStrategy(node, soft=False)
+
+
+def on_head() -> NodeAffinitySchedulingStrategy:
+    """A placement on the head, the one node that does not leave."""
+    heads = (node["NodeID"] for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
+    return NodeAffinitySchedulingStrategy(next(heads, this_node()), soft=True)
+
+
+def ask_for_cores(cores: int) -> None:
+    """Tell the autoscaler what the work on hand could use. Engines hold no CPU, so it cannot see them busy."""
+    from ray.autoscaler.sdk import request_resources
+
+    request_resources(num_cpus=cores)
+
+
+def require_room_for_workers() -> None:
+    require_room(logs_folder())
+
+
+class Patience:
+    """Ends a long wait for a worker if Ray's temporary folder is full, since Ray would then never start one."""
+
+    def __init__(self) -> None:
+        self._since = time.monotonic()
+
+    def check(self) -> None:
+        if time.monotonic() - self._since > _PATIENCE_SECONDS:
+            require_room_for_workers()
+
+
+def patiently_get(reference: Any) -> Any:
+    """`ray.get`, for a call that may have to wait for a worker to start. See `Patience`."""
+    while True:
+        try:
+            return ray.get(reference, timeout=_PATIENCE_SECONDS)
+        except ray.exceptions.GetTimeoutError:
+            require_room_for_workers()
