@@ -18,6 +18,7 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
+from test_delta import ALL_TYPES, ROWS, SOURCE
 
 import bulkfence
 from bulkfence.ledger.catalog import Catalog
@@ -26,7 +27,6 @@ from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
 from bulkfence.targets.postgres.commits import PostgresTransaction
 from support.crashes import Failpoint
-from test_delta import ALL_TYPES, ROWS, SOURCE
 
 
 class Tables:

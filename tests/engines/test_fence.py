@@ -3,6 +3,7 @@
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -109,7 +110,9 @@ def test_a_stopped_engine_is_replaced(db, define):
 @pytest.fixture
 def small_pool(lone_shell, write):
     """One engine of its own, and the command line to reach it."""
-    lone_shell.variables["PYTHONPATH"] = os.pathsep.join([os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")])
+    lone_shell.variables["PYTHONPATH"] = os.pathsep.join(
+        [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
+    )
 
     def start(tables, *settings):
         lone_shell.run("cluster", "start", "--engines", "1", "--engine-memory", "400MiB", *settings)

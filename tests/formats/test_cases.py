@@ -8,7 +8,7 @@ import pytest
 
 from bulkfence.formats.convert.json_text import json_lines
 
-CASES = sorted(path for path in (Path(__file__).parent / "cases").iterdir())
+CASES = sorted(path for path in (Path(__file__).parents[1] / "cases").iterdir())
 REJECTS = """
     SELECT SourceSeq AS source_seq, SourceLine AS line, ErrorName AS error_name, ErrorField AS error_field
     FROM (FROM t_e1 UNION ALL FROM t_e2) ORDER BY 1
