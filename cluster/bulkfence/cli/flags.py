@@ -8,10 +8,11 @@ import click
 
 from bulkfence.engines.settings import Settings
 
-SETTINGS = tuple(each for each in fields(Settings) if each.metadata)
+SETTINGS = tuple(setting for setting in fields(Settings) if setting.metadata)
 
 
 def common_flags() -> list[click.Parameter]:
+    """The flags that every command takes."""
     return [
         click.Option(
             ["--home"],
@@ -23,16 +24,21 @@ def common_flags() -> list[click.Parameter]:
 
 
 def engine_flags() -> list[click.Parameter]:
+    """The flags of the commands that need engines."""
     address = click.Option(
         ["--address"], help="A Ray head. Default: RAY_ADDRESS, else the local cluster, else an embedded one."
     )
     return [
         address,
-        *(click.Option([_flag(each.name)], metavar="VALUE", help=each.metadata["meaning"]) for each in SETTINGS),
+        *(
+            click.Option([_flag(setting.name)], metavar="VALUE", help=setting.metadata["meaning"])
+            for setting in SETTINGS
+        ),
     ]
 
 
 def load_flags() -> list[click.Parameter]:
+    """A flag for each of a load's options."""
     from bulkfence.load.job.options import LoadOptions
 
     flags: list[click.Parameter] = []

@@ -15,6 +15,7 @@ from bulkfence.cli import output
 from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flags, load_flags
 from bulkfence.cli.output import columns, counted, visible
 from bulkfence.cli.progress import watching
+from bulkfence.cli.rows import print_rows_csv, print_rows_json, print_rows_table
 from bulkfence.cli.summary import load_listing, reject_listing, summary
 from bulkfence.client import Database, connect, read_text
 from bulkfence.errors import Error, Refused, Stopped
@@ -26,6 +27,8 @@ _EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
 
 @dataclass
 class Session:
+    """One run of a command: its connection, and how it prints."""
+
     db: Database
     as_json: bool
     home_words: list[str]
@@ -37,7 +40,7 @@ class Session:
             print(for_people())
 
     def show_report(self, report: Report) -> int:
-        """Returns the exit status that the load had."""
+        """Prints a load's report, and returns the exit status that the load had."""
         self.show(report, lambda: summary(report, self.home_words))
         return _EXIT_STATUS.get(report.state, 0)
 
@@ -51,13 +54,15 @@ def bulkfence() -> None:
 def _command(
     group: click.Group = bulkfence, *flag_sets: Callable[[], list[click.Parameter]], name: str | None = None
 ) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Makes a function a subcommand with these flags. It is given a `Session` in place of the common ones."""
+
     def more_flags() -> list[click.Parameter]:
         return [flag for flags in (*flag_sets, common_flags) for flag in flags()]
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
         def run(home: str | None, json: bool, address: str | None = None, **values: Any) -> int:
-            settings = {each.name: values.pop(each.name, None) for each in SETTINGS}
+            settings = {setting.name: values.pop(setting.name, None) for setting in SETTINGS}
             with connect(home, address=address, **settings) as db:
                 session = Session(db, json, ["--home", home] if home else [])
                 try:
@@ -107,9 +112,11 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool) -
         if not csv:
             session.show([], lambda: "Done.")
     elif session.as_json:
-        output.print_rows_json(rows)
+        print_rows_json(rows)
+    elif csv:
+        print_rows_csv(rows)
     else:
-        (output.print_rows_csv if csv else output.print_rows_table)(rows)
+        print_rows_table(rows)
 
 
 @_command()
@@ -118,7 +125,8 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool) -
 def status(session: Session, load_id: str | None, wait: bool) -> int:
     """List loads, newest first, or show one with its STATS."""
     if load_id:
-        return session.show_report(session.db.status(load_id, wait=wait)) * wait
+        exit_status = session.show_report(session.db.status(load_id, wait=wait))
+        return exit_status if wait else 0
     if wait:
         raise Refused("--wait needs a LOAD_ID.")
     reports = session.db.status()
@@ -198,14 +206,14 @@ def engines(session: Session) -> None:
     found = session.db.engines()
     rows = [
         [
-            each.id,
-            each.node[:8],
-            str(each.pid or ""),
-            each.state,
-            f"{format_size(each.memory_bytes)} of {format_size(each.memory_limit_bytes)}",
-            str(each.open_requests),
+            engine.id,
+            engine.node[:8],
+            str(engine.pid or ""),
+            engine.state,
+            f"{format_size(engine.memory_bytes)} of {format_size(engine.memory_limit_bytes)}",
+            str(engine.open_requests),
         ]
-        for each in found
+        for engine in found
     ]
     session.show(
         found, lambda: "\n".join(columns([["Engine", "Node", "Pid", "State", "Memory", "Requests"], *rows], [2, 4, 5]))

@@ -56,7 +56,10 @@ class _Display:
 
 @contextmanager
 def watching() -> Iterator[Watch]:
-    """The first Ctrl-C or SIGTERM stops the load at its next recovery point, and a second one at once."""
+    """Shows a load's progress, and lets signals stop it.
+
+    The first Ctrl-C or SIGTERM stops the load at its next recovery point, and a second one at once.
+    """
     display = _Display()
     watch = Watch(display.show)
 

@@ -20,7 +20,7 @@ _SETTLED_BY = {
 
 
 def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str:
-    """`home` is the words that make a next command use the same home."""
+    """The text that ends a load. `home` is the words that make a next command use the same home."""
     causes = [
         [f"{cause.count:,}", cause.error_name, visible(cause.error_field or ""), *_first(cause)]
         for cause in report.causes[:_CAUSES_SHOWN]
@@ -42,9 +42,9 @@ def _headline(report: Report, with_error: bool) -> str:
         if report.affected != report.read
         else counted(report.read, "record")
     )
-    rejected = f" {rejects:,} {'was' if rejects == 1 else 'were'} rejected{':' if report.causes else '.'}" * bool(
-        rejects
-    )
+    rejected = ""
+    if rejects:
+        rejected = f" {rejects:,} {'was' if rejects == 1 else 'were'} rejected{':' if report.causes else '.'}"
     done = f"{format_size(report.done_bytes)} of {format_size(report.source_bytes)}"
     unchanged = (
         f"Whether table {table} has changed is not known." if report.in_doubt else f"Table {table} has not changed."
@@ -76,7 +76,11 @@ def _first(cause: Cause) -> list[str]:
 
 
 def _quoted(value: str) -> str:
-    return f'"{value[:_VALUE_SHOWN]}"' + "..." * (len(value) > _VALUE_SHOWN)
+    return f'"{value[:_VALUE_SHOWN]}"...' if len(value) > _VALUE_SHOWN else f'"{value}"'
+
+
+def _listed(names: Sequence[str], most: int) -> str:
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)
 
 
 def _place(example: Example) -> str:
@@ -104,10 +108,8 @@ def _notes(report: Report) -> list[str]:
     if report.multiline_records:
         notes.append(f"{counted(report.multiline_records, 'record')} had line breaks inside quotes.")
     if report.left_out_fields:
-        names = ", ".join(visible(name) or "(unnamed)" for name in report.left_out_fields[:20])
-        notes.append(
-            f"Left out, because the table has no such column: {names}{', ...' * (len(report.left_out_fields) > 20)}"
-        )
+        names = _listed([visible(name) or "(unnamed)" for name in report.left_out_fields], most=20)
+        notes.append(f"Left out, because the table has no such column: {names}")
     return notes
 
 
@@ -118,28 +120,30 @@ def _guessed_spellings(report: Report) -> str | None:
         for used in spellings:
             if used.settled_by != "option":
                 names.setdefault(f"{used.spelling} ({_SETTLED_BY[used.settled_by]})", []).append(visible(column))
-    parts = [
-        f"{', '.join(found[:_NAMES_SHOWN])}{', ...' if len(found) > _NAMES_SHOWN else ''}: {how}"
-        for how, found in names.items()
-    ]
+    parts = [f"{_listed(found, _NAMES_SHOWN)}: {how}" for how, found in names.items()]
     return f"Spellings: {'; '.join(parts)}." if parts else None
 
 
 def _stats(report: Report) -> list[str]:
     if not report.partitions or report.state == "aborted":
         return []
-    heads = {
-        "Requested": "requested", "Applied": "applied", "Rejected": "rejected", "Affected": "affected",
+    headings = {
+        "Requested": "requested",
+        "Applied": "applied",
+        "Rejected": "rejected",
+        "Affected": "affected",
         **({"Ignored": "ignored"} if report.ignored else {}),
-        "DistWait(ms)": "dist_wait_ms", "PrepareWait(ms)": "prepare_wait_ms", "ExecuteWait(ms)": "execute_wait_ms",
-    }  # fmt: skip
-    counts = [[getattr(each, name) for name in heads.values()] for each in report.partitions]
-    labels = [*(str(each.pno) for each in report.partitions), "Ctot"]
+        "DistWait(ms)": "dist_wait_ms",
+        "PrepareWait(ms)": "prepare_wait_ms",
+        "ExecuteWait(ms)": "execute_wait_ms",
+    }
+    counts = [[getattr(worker, name) for name in headings.values()] for worker in report.partitions]
+    labels = [*(str(worker.pno) for worker in report.partitions), "Ctot"]
     rows = [
         [label, *(f"{count:,}" for count in row)]
         for label, row in zip(labels, [*counts, map(sum, zip(*counts, strict=True))], strict=True)
     ]
-    return columns([["PNo.", *heads], *rows], right=range(len(heads) + 1))
+    return columns([["PNo.", *headings], *rows], right=range(len(headings) + 1))
 
 
 def _next_step(report: Report, home: Sequence[str]) -> list[str]:
@@ -163,13 +167,14 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     if report.state == "failed":
         return ["Once the cause is mended:", resume]
     if report.state == "committed" and paths:
-        where += "*/" * (os.path.dirname(paths[0]) != os.path.dirname(report.log or ""))  # a folder for each source
+        if os.path.dirname(paths[0]) != os.path.dirname(report.log or ""):
+            where += "*/"  # a folder for each source
         return [f"Correct the files in {where}, then:", f"  {command('resubmit', report.load_id, *home)} FILE..."]
     return [f"The rejects are in {where}."] if paths else []
 
 
 def bad_file_paths(report: Report) -> list[str]:
-    return [path for each in report.bad_files for path in (each.input_bad, each.sql_bad) if path]
+    return [path for files in report.bad_files for path in (files.input_bad, files.sql_bad) if path]
 
 
 def reject_listing(report: Report) -> str:
@@ -181,7 +186,7 @@ def reject_listing(report: Report) -> str:
     for cause in report.causes:
         column = f" in {visible(cause.error_field)}" if cause.error_field else ""
         lines.append(f"{cause.count:,} {cause.error_name} ({cause.error_code}){column}")
-        lines += columns([[_place(each), visible(each.message)] for each in cause.examples], indent="  ")
+        lines += columns([[_place(example), visible(example.message)] for example in cause.examples], indent="  ")
     return "\n".join(
         [
             *lines,
@@ -196,15 +201,15 @@ def reject_listing(report: Report) -> str:
 def load_listing(reports: Sequence[Report]) -> str:
     rows = [
         [
-            each.load_id,
-            visible(each.table),
-            each.state,
-            f"{each.started_at:%Y-%m-%d %H:%M:%S}",
-            f"{each.read:,}",
-            f"{each.affected:,}",
-            f"{each.input_rejected + each.rejected:,}",
+            report.load_id,
+            visible(report.table),
+            report.state,
+            f"{report.started_at:%Y-%m-%d %H:%M:%S}",
+            f"{report.read:,}",
+            f"{report.affected:,}",
+            f"{report.input_rejected + report.rejected:,}",
         ]
-        for each in reports
+        for report in reports
     ]
-    heads = ["Load", "Table", "State", "Started (UTC)", "Read", "Affected", "Rejects"]
-    return "\n".join(columns([heads, *rows], right=[4, 5, 6])) if rows else "There are no loads yet."
+    headings = ["Load", "Table", "State", "Started (UTC)", "Read", "Affected", "Rejects"]
+    return "\n".join(columns([headings, *rows], right=[4, 5, 6])) if rows else "There are no loads yet."

@@ -51,7 +51,7 @@ class Avro(FindsColumns, WritesFiles):
         names, columns = [field["name"] for field in record["fields"]], table.stored_columns
         with open(path, "wb") as file:
             writer = Writer(file, record, _CODECS.get(table.codec, table.codec), 256 * KIB, compression_level=1)
-            for batch in (batch for each in tables for batch in each.to_batches(_rows_in_a_block(each)) if len(batch)):
+            for batch in (batch for rows in tables for batch in rows.to_batches(_rows_in_a_block(rows)) if len(batch)):
                 arrays = [for_avro(values) for values in batch.columns]
                 if any(column.type.is_nested for column in columns):
                     for row in pa.record_batch(arrays, names).to_pylist(maps_as_pydicts="strict"):
@@ -62,7 +62,10 @@ class Avro(FindsColumns, WritesFiles):
 
 
 def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
-    """A piece takes the blocks that start in it. Each block follows a sync marker, and so does the first."""
+    """The records of a piece.
+
+    A piece takes the blocks that start in it. Each block follows a sync marker, and so does the first.
+    """
     stream, blocks = _open(content)
     if piece.low > stream.tell():
         start = _after_marker(content, piece.low, read_at(content, stream.tell() - _SYNC_BYTES, _SYNC_BYTES))
@@ -74,7 +77,7 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
     if (flat := flat_reader(blocks.writer_schema)) and all(map(flat.suits, places, columns)):
         yield from flat.batches(own, places, read_spec.batch_bytes)
         return
-    renamed = {each["name"]: each["columnName"] for each in blocks.writer_schema["fields"] if "columnName" in each}
+    renamed = {field["name"]: field["columnName"] for field in blocks.writer_schema["fields"] if "columnName" in field}
     rows, size = list[Any](), 0
     for block in own:
         size += block.bytes_.getbuffer().nbytes
@@ -86,6 +89,7 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
 
 
 def _after_marker(content: Content, low: int, marker: bytes) -> int | None:
+    """The offset of the first block that starts at `low` or later."""
     at = low - _SYNC_BYTES
     while len(stretch := read_at(content, at, MIB)) >= _SYNC_BYTES:
         if (found := stretch.find(marker)) >= 0:

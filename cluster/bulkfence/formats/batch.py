@@ -7,32 +7,16 @@ from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from bulkfence.formats.nested_fields import TableField
+from bulkfence.formats.rejects import REJECTS, assemble_rejects, make_rejects
 from bulkfence.formats.source import BATCH_BYTES, MOST_LEFT_OUT, Extent
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.tables.definition import Column
-from bulkfence.tables.faults import Fault, detail_of, fault_of, pack_fault
+from bulkfence.tables.faults import Fault
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.parse_options import ParseOptions
-
-ORIGIN = pa.schema(
-    [
-        ("seq", pa.int64()),  # from 0 in its piece, as is `line`
-        ("line", pa.int64()),
-        ("offset", pa.int64()),
-        ("length", pa.int64()),  # more than `record` holds only for RECORD_TOO_LONG
-        ("record", pa.binary()),
-        ("ending", pa.binary()),
-    ]
-)
-_DML = [("group", pa.int32()), ("statement", pa.int32())]
-REJECTS = pa.schema(
-    [*ORIGIN, ("fault", pa.int8()), ("field", pa.string()), ("value", pa.string()), ("message", pa.string()), *_DML]
-)
-_SHOWN_CHARACTERS = 100
 
 
 @dataclass(frozen=True)
@@ -63,14 +47,18 @@ class ReadSpec:
     """Inside a nested value, what comes before the name of each of its fields."""
 
     def within(self, name: str) -> "ReadSpec":
+        """The same, for reading what is nested in this column or field."""
         return replace(self, path=f"{self.path}{name}.")
 
     def leave_out(self, names: Iterable[str]) -> None:
+        """Note data that has no column, until MOST_LEFT_OUT names are noted."""
         self.left_out.update(self.path + name for name in islice(names, max(MOST_LEFT_OUT - len(self.left_out), 0)))
 
 
 @dataclass
 class Batch:
+    """Consecutive records of a piece: the good ones as rows, and the rest as rejects."""
+
     rows: pa.Table
     seqs: Int64s
     """Each row's record number in the piece."""
@@ -100,6 +88,7 @@ class Batch:
             self.remove(picked, assemble_rejects(self.origin(self.seqs[picked]), np.full(count, fault), told))
 
     def remove(self, picked: NDArray[np.bool_], rejects: pa.RecordBatch | None = None) -> None:
+        """Take rows out, and keep their rejects if they have any."""
         self.seqs = self.seqs[~picked]
         self.rows = self.rows.filter(~picked) if self.rows.num_columns else table_of([], [], len(self.seqs))
         if rejects is not None:
@@ -111,6 +100,8 @@ class Batch:
 
 
 class Reader(Protocol):
+    """Reads one piece of a source."""
+
     extent: Extent
     """Whole once the batches are used up."""
 
@@ -118,57 +109,7 @@ class Reader(Protocol):
 
 
 def table_of(arrays: Sequence[pa.Array], columns: Sequence[Column], rows: int) -> pa.Table:
-    """Keeps its number of rows even without columns, which is what a count reads."""
+    """The arrays as a table. Keeps its number of rows even without columns, which is what a count reads."""
     if not columns:
         return pa.table([pa.nulls(rows)], names=[""]).select([])
     return pa.table(list(arrays), names=[column.name for column in columns])
-
-
-def make_rejects(
-    origin: list[pa.Array],
-    faults: Int64s,
-    culprits: Int64s,
-    values: pa.Array,
-    columns: Sequence[Column],
-    explain_record: Callable[[Fault, int], str] | None = None,
-) -> pa.RecordBatch:
-    """`culprits` holds the index of each faulty column or, below zero, ~detail for `explain_record`."""
-    causes, cause_of = np.unique(pack_fault(faults, culprits), return_inverse=True)
-    fields: list[str | None] = []
-    messages = []
-    for cause in causes.tolist():
-        fault, culprit = Fault(fault_of(cause)), detail_of(cause)
-        if culprit >= 0:
-            fields.append(columns[culprit].name)
-            messages.append(explain_value(fault, columns[culprit]))
-        else:
-            assert explain_record is not None
-            fields.append(None)
-            messages.append(explain_record(fault, ~culprit))
-    shown = pc.utf8_slice_codeunits(values, 0, _SHOWN_CHARACTERS)
-    suffix = pc.binary_join_element_wise(': "', shown, '"', "").fill_null("")
-    message = pc.binary_join_element_wise(pa.array(messages, pa.string()).take(cause_of), suffix, "")
-    field = pa.array(fields, pa.string()).take(cause_of)
-    return assemble_rejects(origin, faults, message, field, shown)
-
-
-def assemble_rejects(
-    origin: list[pa.Array], faults: Int64s, message: pa.Array, field: pa.Array | None = None,
-    value: pa.Array | None = None, dml: Sequence[pa.Array] = (),
-) -> pa.RecordBatch:  # fmt: skip
-    """Without `dml`, the fault is put down to the first statement of the first group."""
-    nothing, first = pa.nulls(len(faults), pa.string()), pa.repeat(pa.scalar(1, pa.int32()), len(faults))
-    told = [nothing if each is None else each for each in (field, value)]
-    return pa.record_batch([*origin, faults.astype(np.int8), *told, message, *(dml or (first, first))], schema=REJECTS)
-
-
-def explain_value(fault: Fault, column: Column) -> str:
-    problem = {
-        Fault.BAD_ENCODING: "holds bytes that are not UTF-8, or not of the --encoding that was given",
-        Fault.NUMERIC_OVERFLOW: f"is out of range for {column.type}",
-        Fault.PRECISION_LOSS: f"is more precise than {column.type} can hold",
-        Fault.STRING_TOO_LONG: f"is too long for {column.type}",
-        Fault.NOT_NULL: "is NULL, but the column is NOT NULL",
-        Fault.EMPTY_PARTITION_VALUE: "is empty, which a partition value cannot be",
-    }.get(fault, f"is not a valid {column.type}")
-    return f"{column.name} {problem}"

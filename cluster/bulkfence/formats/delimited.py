@@ -13,7 +13,7 @@ from bulkfence.formats.detect.layout import find_layout
 from bulkfence.formats.io.streams import Content
 from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Source
-from bulkfence.formats.text.scanner import DelimitedScanner
+from bulkfence.formats.text.delimited_scanner import DelimitedScanner
 from bulkfence.formats.text.writer import as_field, cannot_write, field_names, require_none, write_lines
 from bulkfence.formats.text_format import TextFormat
 from bulkfence.storage import FileInfo
@@ -50,6 +50,8 @@ class Delimited(TextFormat, FindsColumns, WritesFiles):
 
 
 class _Speller:
+    """Writes rows as lines that read back to the same values, or refuses them."""
+
     def __init__(self, table: Table) -> None:
         self._parse_options, self._columns = table.parse_options, table.stored_columns
         self.delimiter = (table.parse_options.delimiter or ",").encode()

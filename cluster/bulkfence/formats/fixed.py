@@ -1,9 +1,8 @@
 """Fixed-width text. Positions count characters, and the spaces that pad a field are not part of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -12,59 +11,17 @@ from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.detect.inference import count_all_values
 from bulkfence.formats.detect.preamble import read_preamble
 from bulkfence.formats.io.streams import Content
-from bulkfence.formats.names import NameMatcher, loosely
+from bulkfence.formats.names import NameMatcher, loosely, unmatched
 from bulkfence.formats.shapes import holding
 from bulkfence.formats.source import Layout, Source
-from bulkfence.formats.text.scanner import LineScanner
-from bulkfence.formats.text.window import Window
+from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.writer import as_field, cannot_write, require_none, write_lines
 from bulkfence.formats.text_format import TextFormat
-from bulkfence.kernels.arrays import Int64s
-from bulkfence.kernels.fixed import scan_fixed
-from bulkfence.kernels.spans import MAX_RECORD_BYTES
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
-from bulkfence.tables.faults import Fault
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
-
-
-class FixedScanner(LineScanner):
-    """Without positions, a record's one field is its whole line."""
-
-    def __init__(self, positions: Sequence[tuple[int, int]] = (), shortest: int = 0) -> None:
-        places = [(first - 1, last, field) for field, (first, last) in enumerate(positions)]
-        places = sorted([*places, *((low, high, -1) for low, high in _uncovered(positions))])
-        self._filled = np.zeros(len(places), np.uint8)
-        self._places, self._shortest = np.array(places, np.int64).reshape(-1, 3), shortest
-        self.fields = max(len(positions), 1)
-
-    def scan(
-        self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
-    ) -> int:
-        return scan_fixed(
-            window.buffer, stop, window.end, window.final, self._places, self._shortest, self._filled, cursor, spans,
-            records, first, room,
-        )  # fmt: skip
-
-    def explain(self, fault: Fault, detail: int) -> str:
-        return f"The line has {detail} characters, and its fields need {self._shortest}"
-
-    def left_out(self) -> Iterable[str]:
-        for low, high, _ in self._places[self._filled != 0].tolist():
-            yield f"characters from {low + 1}" if high == MAX_RECORD_BYTES else f"characters {low + 1}-{high}"
-
-
-def _uncovered(positions: Sequence[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """The stretches of a line, counted from 0, that belong to no field."""
-    covered = 0
-    for first, last in sorted(positions):
-        if first - 1 > covered:
-            yield covered, first - 1
-        covered = max(covered, last)
-    if positions:
-        yield covered, MAX_RECORD_BYTES
 
 
 class FixedWidth(TextFormat, FindsColumns, WritesFiles):
@@ -74,16 +31,10 @@ class FixedWidth(TextFormat, FindsColumns, WritesFiles):
         if not parse_options.positions:
             raise Refused(f"Fixed-width text such as {file.url} needs positions, as in id=1-6,name=7-26.")
         fields = NameMatcher(columns, parse_options.map).match(list(parse_options.positions), "positions")
-        left_out = tuple(name for name, field in zip(parse_options.positions, fields, strict=True) if field is None)
-        head = read_preamble(content, file.url, parse_options)
-        rest = head.without_first_line()
-        line = head.data[: len(head.data) - len(rest.data)]
-        text = line.decode(errors="replace")
-        cells = {name: loosely(text[first - 1 : last]) for name, (first, last) in parse_options.positions.items()}
-        # A name that is wider than its field is cut.
-        is_named = all(cell and loosely(name).startswith(cell) for name, cell in cells.items())
-        is_named = is_named and any(loosely(name) == cell for name, cell in cells.items())
-        has_header = is_named if parse_options.header is None else parse_options.header
+        preamble = read_preamble(content, file.url, parse_options)
+        has_header = parse_options.header
+        if has_header is None:
+            has_header = _names_the_fields(preamble.first_line.decode(errors="replace"), parse_options.positions)
         # Editors drop trailing spaces, which can only have belonged to text. A number that is cut short is a fault.
         is_text = {column.name for column in columns if column.type.holds_bytes}
         needs = (
@@ -93,13 +44,13 @@ class FixedWidth(TextFormat, FindsColumns, WritesFiles):
         )
         layout = Layout(
             "fixed",
-            "",
-            fields,
-            line * has_header,
-            left_out,
+            fields=fields,
+            header=preamble.first_line if has_header else b"",
+            left_out=unmatched(parse_options.positions, fields),
             shortest_line=0 if parse_options.pad else max(needs, default=0),
         )
-        return Source(file, layout, (rest if has_header else head).begin, title_lines=head.begin.lines)
+        records = preamble.without_first_line() if has_header else preamble
+        return Source(file, layout, records.begin, title_lines=preamble.begin.lines)
 
     def scanner(self, source: Source, parse_options: ParseOptions) -> FixedScanner:
         return FixedScanner(list(parse_options.positions.values()), source.layout.shortest_line)
@@ -135,7 +86,13 @@ class FixedWidth(TextFormat, FindsColumns, WritesFiles):
             return joined(lambda _, field, width: _padded(batch[field], table.column(field), width, parse_options))
 
         names = joined(lambda name, _, width: pa.array([name[:width].ljust(width)]))[0].as_py()
-        write_lines(path, tables, table, f"{names}\n".encode() * bool(parse_options.header), lines)
+        write_lines(path, tables, table, f"{names}\n".encode() if parse_options.header else b"", lines)
+
+
+def _names_the_fields(line: str, positions: Mapping[str, tuple[int, int]]) -> bool:
+    """Whether a line is a header. A name that is wider than its field is cut, but one at least must be whole."""
+    pairs = [(loosely(name), loosely(line[first - 1 : last])) for name, (first, last) in positions.items()]
+    return all(cell and name.startswith(cell) for name, cell in pairs) and any(name == cell for name, cell in pairs)
 
 
 def _padded(values: pa.Array, column: Column, width: int, parse_options: ParseOptions) -> pa.Array:

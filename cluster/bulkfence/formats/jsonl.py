@@ -18,10 +18,10 @@ from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.json_text import json_lines
 from bulkfence.formats.detect.inference import count_all_values
 from bulkfence.formats.detect.preamble import Preamble, read_preamble
-from bulkfence.formats.fixed import FixedScanner
 from bulkfence.formats.io.streams import Content
 from bulkfence.formats.names import usable_names
 from bulkfence.formats.source import Piece, Position, Source
+from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.json_keys import JsonScanner, layout_from
 from bulkfence.formats.text.lookahead import Block, scan_ahead
 from bulkfence.formats.text.writer import field_names, write_lines
@@ -44,15 +44,17 @@ class JsonLines(TextFormat, HasKeysInRecords, FindsColumns, WritesFiles):
     def detect_layout(
         self, content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions
     ) -> Source:
-        head = read_preamble(content, file.url, parse_options)
-        lines = [line for line in head.data.splitlines()[:_LINES_SAMPLED] if line.strip()]
+        preamble = read_preamble(content, file.url, parse_options)
+        lines = [line for line in preamble.data.splitlines()[:_LINES_SAMPLED] if line.strip()]
         shapes = Counter[tuple[str, ...]]()
         for line in lines:
             with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
                 shapes[tuple(_objects.decode(line))] += 1
         if lines and (lines[0].lstrip().startswith(b"[") or lines[0].strip() == b"{"):
             raise Refused(f"{file.url} is a JSON document, not JSON Lines. Save it with one object to a line.")
-        return Source(file, layout_from(shapes, columns, parse_options), head.begin, title_lines=head.begin.lines)
+        return Source(
+            file, layout_from(shapes, columns, parse_options), preamble.begin, title_lines=preamble.begin.lines
+        )
 
     def scanner(self, source: Source, parse_options: ParseOptions) -> JsonScanner:
         return JsonScanner(source.layout, parse_options)

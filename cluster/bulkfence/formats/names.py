@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from bulkfence.errors import Refused
 from bulkfence.tables.definition import MAX_NAME_LENGTH, Column
@@ -11,11 +11,15 @@ from bulkfence.tables.definition import MAX_NAME_LENGTH, Column
 
 @functools.lru_cache(maxsize=1 << 14)
 def loosely(name: str) -> str:
+    """A name without letter case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", name).casefold()
 
 
 class NameMatcher:
-    """Letter case, spaces and underscores do not count, unless they are all that tells two names apart."""
+    """Finds the column for each of a source's names.
+
+    Letter case, spaces and underscores do not count, unless they are all that tells two names apart.
+    """
 
     def __init__(self, columns: Sequence[Column], renames: Mapping[str, str]) -> None:
         own = {column.name.lower(): column.name for column in columns}
@@ -26,6 +30,7 @@ class NameMatcher:
         ]
 
     def count(self, names: Sequence[str]) -> int:
+        """How many columns these names would fill."""
         spell, known = self._passes[-1]
         return len({spell(name) for name in names} & known.keys())
 
@@ -55,12 +60,18 @@ def usable_names(names: Sequence[str]) -> list[str]:
     usable: list[str] = []
     for place, name in enumerate(names, 1):
         base = "".join(filter(str.isprintable, " ".join(name.split())))[: MAX_NAME_LENGTH - 5] or f"column_{place}"
-        taken = {each.lower() for each in usable}
-        usable.append(
-            next(
-                each
-                for each in (f"{base}_{n}" if n > 1 else base for n in itertools.count(1))
-                if each.lower() not in taken
-            )
-        )
+        taken = {earlier.lower() for earlier in usable}
+        candidates = itertools.chain([base], (f"{base}_{number}" for number in itertools.count(2)))
+        usable.append(next(candidate for candidate in candidates if candidate.lower() not in taken))
     return usable
+
+
+def source_names(columns: Iterable[str], renames: Mapping[str, str]) -> list[str]:
+    """What the fields that fill these columns are called in a source: the inverse of --map."""
+    renamed = {column.lower(): source for source, column in renames.items()}
+    return [renamed.get(column.lower(), column) for column in columns]
+
+
+def unmatched(names: Iterable[str], filled: Iterable[str | None]) -> tuple[str, ...]:
+    """The names for which `NameMatcher.match` found no column."""
+    return tuple(name for name, column in zip(names, filled, strict=True) if column is None)

@@ -12,6 +12,7 @@ from bulkfence.formats.batch import Reader, ReadSpec
 from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.convert.typed import Part, TypedReader, places_in, typed_source, wanted_fields
 from bulkfence.formats.io.streams import Content, seekable
+from bulkfence.formats.names import source_names
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.text.writer import cannot_write
 from bulkfence.storage import FileInfo
@@ -32,7 +33,7 @@ class Orc(FindsColumns, WritesFiles):
         names = self.find_columns(content, file, parse_options).names
         known = {name.lower() for name in (*parse_options.map, *(column.name for column in columns))}
         if _are_placeholders(names) and known.isdisjoint(names):
-            by_position = [_field_name(column, parse_options) for column in columns]
+            by_position = source_names((column.name for column in columns), parse_options.map)
             names = [*by_position[: len(names)], *names[len(columns) :]]
         return typed_source(self.spec, file, names, columns, parse_options)
 
@@ -55,15 +56,11 @@ class Orc(FindsColumns, WritesFiles):
 
 
 def _are_placeholders(names: Sequence[str]) -> bool:
-    """Hive before 2.0 wrote _col0, _col1 and so on for the columns' names, and means them by position."""
+    """Whether the names say nothing.
+
+    Hive before 2.0 wrote _col0, _col1 and so on for the columns' names, and means them by position.
+    """
     return all(re.fullmatch(r"_col\d+", name) for name in names)
-
-
-def _field_name(column: Column, parse_options: ParseOptions) -> str:
-    """What a field must be called to fill the column."""
-    return next(
-        (field for field, target in parse_options.map.items() if target.lower() == column.name.lower()), column.name
-    )
 
 
 def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:
@@ -71,19 +68,13 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
     columns, places = wanted_fields(source, read_spec)
     places_by_name = {column.name: place for column, place in zip(columns, places, strict=True)}
     # A bad file has these names, and is JSON, where nothing goes by position.
-    shown = (
-        [_field_name(column, read_spec.parse_options) for column in columns]
-        if _are_placeholders(file.schema.names)
-        else None
-    )
+    shown = source_names(places_by_name, read_spec.parse_options.map) if _are_placeholders(file.schema.names) else None
     row_bytes = max(_EXPANSION * source.file.size // max(file.nrows, 1), 8 * len(columns), 1)
     rows = max(read_spec.batch_bytes // row_bytes, 1)
 
-    filter_ = (
-        read_spec.filter
-        if read_spec.filter and _can_test_first(read_spec.filter, file.schema, places_by_name)
-        else None
-    )
+    filter_ = read_spec.filter
+    if filter_ and not _can_test_first(filter_, file.schema, places_by_name):
+        filter_ = None
     for stripe in places_in(piece, source.file, [1] * file.nstripes):
         if filter_:
             passed, tested = 0, [column.name for column in filter_.columns]
@@ -124,7 +115,10 @@ def _batches(
 
 
 def _can_test_first(filter_: Filter, found: pa.Schema, places: dict[str, int]) -> bool:
-    """pyarrow does not show ORC's statistics. So a stripe is ruled out by reading only the filter's columns."""
+    """Whether a stripe can be tested against the filter before it is read.
+
+    pyarrow does not show ORC's statistics. So a stripe is ruled out by reading only the filter's columns.
+    """
     return 0 < len(filter_.columns) < len(places) and all(
         column.name in places and found.field(places[column.name]).type == arrow_type(column.type)
         for column in filter_.columns

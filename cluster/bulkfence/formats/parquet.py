@@ -258,9 +258,11 @@ def _bounds(group: pq.RowGroupMetaData, leaves: dict[str, int]) -> dict[str, Bou
 
 
 def _with_nanoseconds(batch: pa.RecordBatch, nanos: pa.RecordBatch, indices: list[int]) -> pa.RecordBatch:
-    """INT96 read as microseconds drops digits unasked, and read as nanoseconds it wraps after 2262.
+    """The batch, with the digits of its INT96 times that are finer than microseconds.
 
-    Together they tell the truth. A column with such digits goes on as text, for the converters to judge.
+    INT96 read as microseconds drops digits unasked, and read as nanoseconds it wraps after 2262.
+
+    Together they tell the truth. A column with such digits goes on as text, for the converters to round or reject.
     """
     for index, exact in zip(indices, nanos.columns, strict=True):
         micros = batch.column(index)

@@ -15,10 +15,10 @@ from bulkfence.formats.base import WritesFiles
 from bulkfence.formats.batch import Batch, Reader, ReadSpec
 from bulkfence.formats.convert.typed import Part, TypedReader, fill_from_objects, wanted_fields, without_columns
 from bulkfence.formats.detect.preamble import read_preamble
-from bulkfence.formats.fixed import FixedScanner
 from bulkfence.formats.io.streams import Content, ContentFile
 from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.source import Layout, Piece, Source
+from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.reader import TextReader
 from bulkfence.formats.text.writer import open_output, write_lines
 from bulkfence.serde import SerDe
@@ -51,16 +51,14 @@ class UserFormat(WritesFiles):
         )
         if type(_instance(columns, parse_options)).read is not SerDe.read:
             return Source(file, structs.replace(layout, is_text=False, can_split=False))
-        head = read_preamble(content, file.url, parse_options)
-        rest = head.without_first_line() if parse_options.header else head
-        layout = structs.replace(layout, header=head.data[: len(head.data) - len(rest.data)])
-        return Source(file, layout, rest.begin, title_lines=head.begin.lines)
+        preamble = read_preamble(content, file.url, parse_options)
+        rest = preamble.without_first_line() if parse_options.header else preamble
+        layout = structs.replace(layout, header=preamble.first_line if parse_options.header else b"")
+        return Source(file, layout, rest.begin, title_lines=preamble.begin.lines)
 
     def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
-        serde, columns = (
-            _instance(source.layout.serde_columns, read_spec.parse_options),
-            wanted_fields(source, read_spec)[0],
-        )
+        serde = _instance(source.layout.serde_columns, read_spec.parse_options)
+        columns, _ = wanted_fields(source, read_spec)
         if source.layout.is_text:
             return _LineReader(content, source, piece, read_spec, serde)
         # A scan is planned without the SerDe, and so may have cut the file. Its first piece then reads all of it.
@@ -86,30 +84,33 @@ class UserFormat(WritesFiles):
                 raise TypeError(f"serialize must give the bytes of one line, without a line end, not {written!r:.60}")
             return written
 
-        header = b"\n" * bool(table.parse_options.header)
+        header = b"\n" if table.parse_options.header else b""
         write_lines(path, tables, table, header, lambda batch: pa.array(map(line, batch.to_pylist()), pa.binary()))
 
 
 def _parts(items: Iterable[Any], columns: list[Column], read_spec: ReadSpec) -> Iterator[Part]:
+    """What a SerDe's `read` yields, which may be rows, batches or tables, as the parts of a `TypedReader`."""
     rows: list[Any] = []
     for item in items:
         liveness.beat()
-        is_row = not isinstance(item, pa.RecordBatch | pa.Table)
-        rows += [_checked(item)] if is_row else []
-        if not is_row or len(rows) * _BYTES_PER_ROW >= read_spec.batch_bytes:
+        if isinstance(item, pa.RecordBatch | pa.Table):
             yield rows
             rows = []
-        for batch in () if is_row else pa.table(item).to_batches():
-            found = dict(
-                zip(
-                    NameMatcher(columns, read_spec.parse_options.map).match(batch.schema.names, "The SerDe"),
-                    batch.columns,
-                    strict=True,
-                )
-            )
-            arrays = {column.name: found.get(column.name, pa.nulls(len(batch))) for column in columns}
-            yield pa.record_batch(arrays) if arrays else without_columns(len(batch))
+            yield from (_matched_to(columns, batch, read_spec) for batch in pa.table(item).to_batches())
+            continue
+        rows.append(_checked(item))
+        if len(rows) * _BYTES_PER_ROW >= read_spec.batch_bytes:
+            yield rows
+            rows = []
     yield rows
+
+
+def _matched_to(columns: list[Column], batch: pa.RecordBatch, read_spec: ReadSpec) -> pa.RecordBatch:
+    """The batch with just these columns, of which those that it lacks are NULL."""
+    filled = NameMatcher(columns, read_spec.parse_options.map).match(batch.schema.names, "The SerDe")
+    found = dict(zip(filled, batch.columns, strict=True))
+    arrays = {column.name: found.get(column.name, pa.nulls(len(batch))) for column in columns}
+    return pa.record_batch(arrays) if arrays else without_columns(len(batch))
 
 
 def _checked(row: Any) -> Mapping[str, Any]:

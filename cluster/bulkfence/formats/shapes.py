@@ -17,7 +17,7 @@ def plain(values: pa.Array) -> pa.Array:
     type_, is_a = values.type, pa.types
     if isinstance(type_, pa.BaseExtensionType):
         if isinstance(type_, pa.UuidType):
-            return pa.array([each and str(each) for each in values.to_pylist()], pa.string())
+            return pa.array([uuid and str(uuid) for uuid in values.to_pylist()], pa.string())
         return plain(values.storage)
     if is_a.is_dictionary(type_):
         return plain(repeated(values.dictionary, values.indices))
@@ -74,7 +74,8 @@ def value_bytes(values: pa.Array) -> tuple[Bytes, Int64s]:
 def holding(values: pa.Array, bytes_: bytes, controls: bool = False) -> pa.Array:
     """Which strings or binaries hold one of the bytes or, with `controls`, one below a space. No NULL does."""
     data, edges = value_bytes(values)
-    hits, found = data < 32 * controls, np.zeros(len(values), bool)
+    hits = data < ord(" ") if controls else np.zeros(len(data), bool)
+    found = np.zeros(len(values), bool)
     for byte in bytes_:
         hits |= data == byte
     found[np.searchsorted(edges, np.flatnonzero(hits), side="right") - 1] = True
@@ -82,7 +83,7 @@ def holding(values: pa.Array, bytes_: bytes, controls: bool = False) -> pa.Array
 
 
 def list_offsets(lists: pa.Array) -> pa.Array:
-    """Into `lists.flatten()`, which has nothing for a NULL list."""
+    """Where each list starts in `lists.flatten()`, which has nothing for a NULL list."""
     lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
     return pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
 

@@ -68,6 +68,8 @@ class Span(Struct, frozen=True, array_like=True):
 
 
 class Source(Struct, frozen=True, omit_defaults=True):
+    """A file of a load, with all that must be known to read any piece of it."""
+
     file: FileInfo
     layout: Layout
     begin: Position = Position()
@@ -85,7 +87,10 @@ class Source(Struct, frozen=True, omit_defaults=True):
 
     @property
     def is_stream(self) -> bool:
-        """Such a file can only be read from its start, and its offsets count decompressed bytes of UTF-8."""
+        """Whether it has to be decompressed or decoded.
+
+        Such a file can only be read from its start, and its offsets count decompressed bytes of UTF-8.
+        """
         return bool(compression_of(self.file.url) or self.layout.encoding)
 
 

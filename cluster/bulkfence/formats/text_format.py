@@ -21,7 +21,8 @@ class TextFormat(Format):
     """A subclass gives `detect_layout` and `scanner`, and gets splits, encodings and spellings from here."""
 
     @abstractmethod
-    def scanner(self, source: Source, parse_options: ParseOptions) -> Scanner: ...
+    def scanner(self, source: Source, parse_options: ParseOptions) -> Scanner:
+        """A new scanner for the file's records."""
 
     def reader(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Reader:
         return TextReader(content, source, piece, read_spec, self.scanner(source, read_spec.parse_options))

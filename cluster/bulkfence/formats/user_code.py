@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bulkfence.errors import Refused
+from bulkfence.formats.registry import is_serde
 from bulkfence.sizes import MIB, format_size
 
 MAX_CODE_BYTES = 32 * MIB
@@ -32,9 +33,9 @@ scratch_folder: str | None = None
 
 def collect(format_: str | None) -> Code:
     """The SerDe's module or package, and those of its neighbours that it imports."""
-    if not format_ or ":" not in format_:
+    if not format_ or not is_serde(format_):
         return {}
-    folders = [os.getcwd(), *(each for each in sys.path if each and not each.endswith("-packages"))]
+    folders = [os.getcwd(), *(entry for entry in sys.path if entry and not entry.endswith("-packages"))]
     top = format_.partition(":")[0].partition(".")[0]
     root = next((Path(folder) for folder in folders if _files_of(top, Path(folder))), None)
     code: Code = {}
@@ -55,7 +56,7 @@ def _files_of(name: str, root: Path) -> list[Path]:
         return [root / f"{name}.py"]
     files = (root / name).rglob("*" if (root / name / "__init__.py").is_file() else "*.py")
     parts = ((path, path.relative_to(root).parts) for path in files if path.is_file())
-    return [path for path, names in parts if not any(each.startswith((".", "__pycache__")) for each in names)]
+    return [path for path, names in parts if not any(part.startswith((".", "__pycache__")) for part in names)]
 
 
 def _imports(source: bytes) -> list[str]:
@@ -76,6 +77,7 @@ def use(code: Code) -> None:
 
 
 def load_class(format_: str) -> Any:
+    """The class that module:Class names, in the code of the calling thread's request."""
     code: Code = getattr(_thread, "code", {})
     key = format_, hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()
     if key not in _classes:
@@ -88,12 +90,12 @@ def load_class(format_: str) -> Any:
 
 
 def _install(code: Code) -> None:
-    """In place of an earlier request's modules, which may be older versions of the same."""
+    """Makes the code importable. In place of an earlier request's modules, which may be older versions of the same."""
     tops = {path.partition("/")[0].removesuffix(".py") for path in code}
     stale = tops.union(*_installed.values())
     for name in [name for name in sys.modules if name.partition(".")[0] in stale]:
         del sys.modules[name]
-    sys.path[:] = [each for each in sys.path if each not in _installed]
+    sys.path[:] = [entry for entry in sys.path if entry not in _installed]
     folder = tempfile.mkdtemp(prefix="serde-", dir=scratch_folder)
     for path, source in code.items():
         Path(folder, path).parent.mkdir(parents=True, exist_ok=True)

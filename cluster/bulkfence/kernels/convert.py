@@ -53,10 +53,22 @@ _FALSE_WORDS = tuple(word(text) for text in ("false", "f", "no", "n", "off", "0"
 
 @kernel
 def convert_block(
-    buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int, plan: Int64s, markers: Bytes,
-    arena: Bytes, valid: Bytes, row: int, codes: Int32s, slots: Int32s, entries: Int64s, workspace: Bytes,
+    buffer: Bytes,
+    spans: Int64s,
+    records: Int64s,
+    first: int,
+    count: int,
+    plan: Int64s,
+    markers: Bytes,
+    arena: Bytes,
+    valid: Bytes,
+    row: int,
+    codes: Int32s,
+    slots: Int32s,
+    entries: Int64s,
+    workspace: Bytes,
     scratch: tuple[int, int],
-) -> int:  # fmt: skip
+) -> int:
     """Convert `count` records into the columns from `row` on, leave out the faulty, and return how many stay.
 
     `scratch` is where the scanner wrote these records' unescaped fields.
@@ -95,9 +107,16 @@ def convert_block(
 
 @inlined
 def _convert_values(
-    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, workspace: Bytes,
-    records: Int64s, first: int, column: int,
-) -> None:  # fmt: skip
+    buffer: Bytes,
+    fields: Int64s,
+    step: Int64s,
+    values: Bytes,
+    flags: Bytes,
+    workspace: Bytes,
+    records: Int64s,
+    first: int,
+    column: int,
+) -> None:
     """Runs of values in their usual spelling go through a tight loop; each of the rest through `_any_value`."""
     kind, width, index = step[KIND], step[WIDTH], 0
     while index < len(fields):
@@ -230,9 +249,17 @@ def _any_number(
 
 @routine
 def _check_text(
-    buffer: Bytes, fields: Int64s, step: Int64s, values: Bytes, flags: Bytes, ascii_only: bool, is_utf8: bool,
-    records: Int64s, first: int, column: int,
-) -> None:  # fmt: skip
+    buffer: Bytes,
+    fields: Int64s,
+    step: Int64s,
+    values: Bytes,
+    flags: Bytes,
+    ascii_only: bool,
+    is_utf8: bool,
+    records: Int64s,
+    first: int,
+    column: int,
+) -> None:
     """A text's value, for now, is its span: the bytes are copied once the batch's size is known."""
     limit, longest = step[LIMIT], 0
     for index in range(len(fields)):

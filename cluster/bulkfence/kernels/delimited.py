@@ -36,9 +36,17 @@ _WHOLE, _UNFINISHED, _BAD_QUOTE = range(3)
 
 @kernel
 def scan_delimited(
-    buffer: Bytes, stop: int, end: int, final: bool, dialect: Int64s, cursor: Int64s,
-    spans: Int64s, records: Int64s, first: int, room: int,
-) -> int:  # fmt: skip
+    buffer: Bytes,
+    stop: int,
+    end: int,
+    final: bool,
+    dialect: Int64s,
+    cursor: Int64s,
+    spans: Int64s,
+    records: Int64s,
+    first: int,
+    room: int,
+) -> int:
     """Scan up to `room` records that start before `stop`, and return how many.
 
     `buffer[end]` holds a line feed, so that every search ends. `final` says that the file ends there too.

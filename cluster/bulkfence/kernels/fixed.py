@@ -11,9 +11,19 @@ from bulkfence.tables.faults import Fault
 
 @kernel
 def scan_fixed(
-    buffer: Bytes, stop: int, end: int, final: bool, places: Int64s, shortest: int, filled: Bytes,
-    cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int,
-) -> int:  # fmt: skip
+    buffer: Bytes,
+    stop: int,
+    end: int,
+    final: bool,
+    places: Int64s,
+    shortest: int,
+    filled: Bytes,
+    cursor: Int64s,
+    spans: Int64s,
+    records: Int64s,
+    first: int,
+    room: int,
+) -> int:
     """`places` has each field's (first character, one past its last, row in `spans`), in the order of the line.
 
     A stretch that no field covers has the row -1, and its place in `filled` is set once a line has text there.

@@ -59,12 +59,15 @@ def plain_float(buffer: Bytes, start: int, length: int, mark: int, single: bool)
     start, length = start + negative, length - negative
     whole = min(trailing_zeros(matches(buffer, start, mark)), length)
     places = max(length - whole - 1, 0)
-    head, fraction = digits(buffer, start, whole), digits(buffer, start + whole + 1, places) if whole < length else 0
-    if head | fraction < 0 or whole + places > 19:
+    significand, fraction = (
+        digits(buffer, start, whole),
+        digits(buffer, start + whole + 1, places) if whole < length else 0,
+    )
+    if significand | fraction < 0 or whole + places > 19:
         return False, 0
-    head = add(multiply(head, POWERS_OF_TEN[places]), fraction)
-    value = _nearest(head, -places) if head else 0.0
-    if value < 0 or (single and head != 0 and not _narrows_safely(value)):
+    significand = add(multiply(significand, POWERS_OF_TEN[places]), fraction)
+    value = _nearest(significand, -places) if significand else 0.0
+    if value < 0 or (single and significand != 0 and not _narrows_safely(value)):
         return False, 0
     return True, _bits(-value if negative else value, single)
 
@@ -77,7 +80,7 @@ def _bits(value: float, single: bool) -> int:
 @inlined
 def floating(buffer: Bytes, start: int, end: int, single: bool, workspace: Bytes) -> tuple[int, int]:
     """(status, the number's IEEE bits)."""
-    well_formed, negative, head, count, exponent = read_number(buffer, start, end)
+    well_formed, negative, significand, count, exponent = read_number(buffer, start, end)
     if not well_formed:
         signed = negative or byte_at(buffer, start) == PLUS
         name = folded(buffer, start + signed, end)
@@ -85,7 +88,7 @@ def floating(buffer: Bytes, start: int, end: int, single: bool, workspace: Bytes
             return Fault.BAD_CHARACTER.value, 0
         value = math.nan if name == _NAN else math.inf
     else:
-        value = 0.0 if count == 0 else _nearest(head, exponent) if count <= 19 else -1.0
+        value = 0.0 if count == 0 else _nearest(significand, exponent) if count <= 19 else -1.0
         if value < 0 or (single and count > 0 and not _narrows_safely(value)):
             value = _by_the_c_library(buffer, start, count, exponent, single, workspace)
             if value == math.inf:

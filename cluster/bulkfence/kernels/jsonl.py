@@ -26,9 +26,20 @@ NOTE_SLOTS = 3
 
 @kernel
 def scan_json(
-    buffer: Bytes, stop: int, end: int, final: bool, keys: Int64s, notes: Bytes, memory: Int64s, unknown: Int64s,
-    cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int,
-) -> int:  # fmt: skip
+    buffer: Bytes,
+    stop: int,
+    end: int,
+    final: bool,
+    keys: Int64s,
+    notes: Bytes,
+    memory: Int64s,
+    unknown: Int64s,
+    cursor: Int64s,
+    spans: Int64s,
+    records: Int64s,
+    first: int,
+    room: int,
+) -> int:
     """`keys` has sorted rows of (`key_hash`, twice the field, plus one for a spelling that is not the column's own).
 
     A span is 0 only where the record lacks the key.
@@ -63,9 +74,17 @@ def scan_json(
 
 @inlined
 def _scan_object(
-    buffer: Bytes, at: int, end: int, keys: Int64s, notes: Bytes, memory: Int64s, unknown: Int64s, cursor: Int64s,
-    spans: Int64s, row: int,
-) -> int:  # fmt: skip
+    buffer: Bytes,
+    at: int,
+    end: int,
+    keys: Int64s,
+    notes: Bytes,
+    memory: Int64s,
+    unknown: Int64s,
+    cursor: Int64s,
+    spans: Int64s,
+    row: int,
+) -> int:
     """Returns what is wrong, or -1."""
     member, problem = 0, -1
     while True:

@@ -44,7 +44,7 @@ def _operation(arity: int, emit: Callable[..., Any], result: Any = types.int64) 
     """An intrinsic from a function that emits its instructions."""
 
     def typed(*arguments: Any) -> Any:
-        wanted = [each if isinstance(each, types.Array | types.Float) else types.int64 for each in arguments]
+        wanted = [type_ if isinstance(type_, types.Array | types.Float) else types.int64 for type_ in arguments]
 
         def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
             operands = [

@@ -91,18 +91,18 @@ def read_number(buffer: Bytes, at: int, end: int) -> tuple[bool, bool, int, int,
     """(well formed, negative, the first 19 significant digits, how many there are, power of ten of the last)."""
     negative = byte_at(buffer, at) == MINUS
     at += negative or byte_at(buffer, at) == PLUS
-    head, count, exponent, seen, fraction = 0, 0, 0, False, False
+    significand, count, exponent, seen, fraction = 0, 0, 0, False, False
     while at < end:
         digit = byte_at(buffer, at) - ZERO
         if below(digit, 10):
             step, seen = 1, True
             part = few_digits(buffer, at, 8) if 0 < count <= 11 and end - at >= 8 else -1
             if part >= 0:
-                head, count, step = add(multiply(head, 100_000_000), part), count + 8, 8
+                significand, count, step = add(multiply(significand, 100_000_000), part), count + 8, 8
             elif count or digit:
                 count += 1
                 if count <= 19:
-                    head = add(multiply(head, 10), digit)
+                    significand = add(multiply(significand, 10), digit)
             at, exponent = at + step, exponent - step * fraction
         elif digit == POINT - ZERO and not fraction:
             at, fraction = at + 1, True
@@ -114,7 +114,7 @@ def read_number(buffer: Bytes, at: int, end: int) -> tuple[bool, bool, int, int,
         while at < end and below(byte_at(buffer, at) - ZERO, 10):
             at, power, seen = at + 1, min(power * 10 + byte_at(buffer, at) - ZERO, _HUGE_EXPONENT), True
         exponent += -power if sign == MINUS else power
-    return seen and at == end, negative, head, count, exponent
+    return seen and at == end, negative, significand, count, exponent
 
 
 @routine

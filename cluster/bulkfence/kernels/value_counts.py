@@ -34,9 +34,17 @@ _OPEN_OBJECT, _LOWER_E = b"{e"
 
 @kernel
 def count_block(
-    buffer: Bytes, spans: Int64s, records: Int64s, count: int, sought: Int64s, markers: Bytes, is_json: bool,
-    counts: Int64s, shown: Bytes, workspace: Bytes,
-) -> None:  # fmt: skip
+    buffer: Bytes,
+    spans: Int64s,
+    records: Int64s,
+    count: int,
+    sought: Int64s,
+    markers: Bytes,
+    is_json: bool,
+    counts: Int64s,
+    shown: Bytes,
+    workspace: Bytes,
+) -> None:
     for field in range(len(sought)):
         column = sought[field]
         if not column[KINDS]:
@@ -80,10 +88,10 @@ def _note_number(
         tally[CODES] += is_zero_padded
         tally[SIGNIFICANT] = max(tally[SIGNIFICANT], end - first)
         return True, False, 0
-    point, point_places, point_head = _note_reading(buffer, start, end, POINT, tally, WITH_POINT, workspace)
-    comma, comma_places, comma_head = False, 0, 0
+    point, point_places, point_significand = _note_reading(buffer, start, end, POINT, tally, WITH_POINT, workspace)
+    comma, comma_places, comma_significand = False, 0, 0
     if not is_bare:
-        comma, comma_places, comma_head = _note_reading(buffer, start, end, COMMA, tally, WITH_COMMA, workspace)
+        comma, comma_places, comma_significand = _note_reading(buffer, start, end, COMMA, tally, WITH_COMMA, workspace)
     tally[CODES] += (point or comma) and (is_zero_padded or byte_at(buffer, start) == PLUS)
     if point != comma and not is_bare:
         base = WITH_POINT if point else WITH_COMMA
@@ -96,9 +104,11 @@ def _note_number(
         return True, False, SHOWS_POINT if point else SHOWS_COMMA
     is_unclear = point and comma and point_places != comma_places
     if is_unclear:
-        base, head = (WITH_POINT, point_head) if point_places > comma_places else (WITH_COMMA, comma_head)
+        base, significand = (
+            (WITH_POINT, point_significand) if point_places > comma_places else (WITH_COMMA, comma_significand)
+        )
         tally[base + EITHER] += 1
-        tally[base + EITHER_WHOLE] += head % 1000 == 0
+        tally[base + EITHER_WHOLE] += significand % 1000 == 0
     return point or comma, is_unclear, 0
 
 
@@ -119,18 +129,18 @@ def _note_reading(
     size, parted = respell(buffer, start, end, mark, True, workspace)
     if size <= 0:
         return False, 0, 0
-    well_formed, _, head, count, exponent = read_number(workspace, 0, size)
+    well_formed, _, significand, count, exponent = read_number(workspace, 0, size)
     if well_formed:
         tally[base + FITS] += 1
         tally[base + PARTED] += parted > 0
-        is_bigint = count == 19 and exponent == 0 and head > 0  # counts with the 18 digits that always fit one
+        is_bigint = count == 19 and exponent == 0 and significand > 0  # counts with the 18 digits that always fit one
         tally[base + WHOLE_DIGITS] = max(tally[base + WHOLE_DIGITS], count + exponent - is_bigint)
         tally[base + PLACES] = max(tally[base + PLACES], -exponent)
         tally[UNPARTED] += count + exponent > 3 and not parted
         tally[SIGNIFICANT] = max(tally[SIGNIFICANT], count)
         for at in range(size):
             tally[EXPONENTS] += workspace[at] | 32 == _LOWER_E
-    return well_formed, -exponent, head
+    return well_formed, -exponent, significand
 
 
 @inlined

@@ -13,7 +13,8 @@ from bulkfence.ledger.home import Home
 from bulkfence.ledger.records import Decision, Entry, Manifest, Plan, RecoveryPoint
 from bulkfence.sizes import KIB
 from bulkfence.storage.local import make_folder
-from bulkfence.storage.paths import bar, barred_from, is_local
+from bulkfence.storage.paths import is_local
+from bulkfence.storage.permissions import bar, barred_from
 
 _Document = TypeVar("_Document")
 _RESERVE_BYTES = 64 * KIB

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from bulkfence.engines.client import Pool
 from bulkfence.errors import DataMismatch, Error, Refused
-from bulkfence.formats.batch import REJECTS
+from bulkfence.formats.rejects import REJECTS
 from bulkfence.ledger.log import storage_failure
 from bulkfence.scan.plan import Relation, prune, splits
 from bulkfence.scan.stream import ReplyStream, row_too_large

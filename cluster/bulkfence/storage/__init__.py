@@ -10,6 +10,7 @@ from bulkfence.errors import Refused
 from bulkfence.storage.base import FileInfo, Store
 from bulkfence.storage.local import LocalStore
 from bulkfence.storage.paths import as_path, as_url, is_local
+from bulkfence.storage.s3_settings import S3Settings
 
 __all__ = [
     "FileInfo",
@@ -23,8 +24,6 @@ __all__ = [
     "require_lasting",
 ]
 
-_SECRETS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
-_SETTINGS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3", "AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE")
 _WORKING_DIRECTORY = re.compile(r"\A/.*?/runtime_resources/working_dir_files/[^/]+")
 _URL_PASSWORD = re.compile(r"(?<=://)[^/@:\s]*:[^/@\s]+@")
 
@@ -33,14 +32,16 @@ class Storage:
     """The caller's way to its files. It travels with each request, credentials included, and is never stored."""
 
     def __init__(self, variables: Mapping[str, str] = os.environ) -> None:
-        self.variables = {name: variables[name] for name in _SECRETS + _SETTINGS if variables.get(name)}
+        self.s3_settings = S3Settings.from_variables(variables)
 
     def at(self, url: str) -> Store:
-        return _LOCAL if is_local(url) else _s3_store(tuple(self.variables.items()))
+        """The store that holds the URL."""
+        return _LOCAL if is_local(url) else _s3_store(self.s3_settings)
 
     def redact(self, text: str) -> str:
-        for name in (*_SECRETS, "PGPASSWORD"):
-            for secret in filter(None, (self.variables.get(name), os.environ.get(name))):
+        """The text without the caller's secrets, nor this process's own."""
+        for name, callers in {**self.s3_settings.secrets, "PGPASSWORD": None}.items():
+            for secret in filter(None, (callers, os.environ.get(name))):
                 text = re.sub(rf"(?<![\w-]){re.escape(secret)}(?![\w-])", f"<{name}>", text)
         return _URL_PASSWORD.sub("", text)
 
@@ -49,10 +50,10 @@ _LOCAL = LocalStore()
 
 
 @functools.lru_cache(maxsize=16)
-def _s3_store(variables: tuple[tuple[str, str], ...]) -> Store:
+def _s3_store(settings: S3Settings) -> Store:
     from bulkfence.storage.s3 import S3Store  # takes 0.3 s, which local work should not pay
 
-    return S3Store(dict(variables))
+    return S3Store(settings)
 
 
 def normalise(location: str | os.PathLike[str]) -> str:
@@ -73,7 +74,7 @@ def normalise(location: str | os.PathLike[str]) -> str:
 
 
 def require_lasting(url: str, what: str) -> str:
-    """Ray deletes a job's working directory some time after the job."""
+    """Refuses a place that cannot keep what is written there. Ray deletes a job's working directory after the job."""
     if as_path(url) != url:
         raise Refused(f"{what} cannot go into {url}, whose name is not UTF-8.")
     if _WORKING_DIRECTORY.match(url):

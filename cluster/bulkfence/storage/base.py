@@ -16,7 +16,7 @@ class FileInfo(Struct, frozen=True):
 
 class Store(Protocol):
     def stat(self, url: str) -> FileInfo | None:
-        """None unless a file is there."""
+        """A file's size and stamp, or None unless a file is there."""
 
     def names(self, folder: str) -> list[str]:
         """The sorted names of a folder's files and folders; none if it is missing."""
@@ -41,7 +41,10 @@ class Store(Protocol):
         """Fill the buffer, or as much of it as the file has."""
 
     def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
-        """The result waits for the bytes, and gives None if it finds that the file has changed."""
+        """Asks for a range of bytes.
+
+        The result waits for the bytes, and gives None if it finds that the file has changed.
+        """
 
     def create(self, url: str, data: bytes) -> bool:
         """Write durably and whole, unless the file exists. True if it now holds `data` through this call."""

@@ -129,7 +129,10 @@ class LocalStore:
 
 
 def _visible_files(root: str) -> list[str]:
-    """Links come last, so that a file which is also reached without one is listed under that name."""
+    """The files below a folder that are not hidden.
+
+    Links come last, so that a file which is also reached without one is listed under that name.
+    """
     files: list[str] = []
     folders, links, seen = [root], deque[str](), set[str]()
     while folders or links:
@@ -170,7 +173,7 @@ def _draft(url: str) -> Iterator[str]:
 
 
 def make_folder(folder: str) -> None:
-    """A new folder's entry has to be as durable as the files in it."""
+    """Makes a folder and its parents, whose entries have to be as durable as the files in them."""
     if not os.path.isdir(folder):
         parent = os.path.dirname(folder)
         make_folder(parent)

@@ -1,10 +1,8 @@
-"""Local paths: their spelling in stored documents, their links, and who may read them."""
+"""Local paths: their spelling in stored documents, and their links."""
 
 import functools
 import os
-import stat
 from collections.abc import Iterable
-from pathlib import PurePath
 
 # Python holds a byte of a name that is not UTF-8 as a lone surrogate, which no document can store.
 # In a URL it is one of the last private-use characters instead.
@@ -42,31 +40,3 @@ def real_paths(urls: Iterable[str]) -> list[str]:
 
 def is_within(url: str, folder: str) -> bool:
     return url == folder or url.startswith(folder.rstrip("/") + "/")
-
-
-def barred_from(sources: Iterable[str], copy: str) -> int:
-    """The permission bits that a copy of these files' records must not have."""
-    files = {as_path(url) for url in sources if is_local(url)}
-    folders = {
-        parent
-        for folder in set(map(os.path.dirname, files))
-        for parent in (PurePath(folder), *PurePath(folder).parents)
-    }
-    # A folder that also holds the copy keeps the same users out of both.
-    needs = [(path, stat.S_IROTH) for path in files] + [
-        (str(path), stat.S_IXOTH) for path in folders - set(PurePath(copy).parents)
-    ]
-    barred, group = 0, os.stat(copy).st_gid
-    for path, for_others in needs:
-        found = os.stat(path)
-        if not found.st_mode & for_others:
-            barred |= stat.S_IRWXO
-            if not found.st_mode & for_others << 3 or found.st_gid != group:
-                return stat.S_IRWXO | stat.S_IRWXG
-    return barred
-
-
-def bar(path: str, bits: int) -> None:
-    mode = stat.S_IMODE(os.stat(path).st_mode)
-    if mode & bits:
-        os.chmod(path, mode & ~bits)

@@ -3,7 +3,7 @@
 import asyncio
 import errno
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,6 +11,7 @@ import s3fs
 from botocore.exceptions import BotoCoreError, ClientError
 
 from bulkfence.storage.base import FileInfo, is_hidden
+from bulkfence.storage.s3_settings import S3Settings
 
 _SCHEME = "s3://"
 _TRIES = 3
@@ -18,15 +19,14 @@ _DELETE_BATCH = 1000  # the most keys that DeleteObjects takes
 
 
 class S3Store:
-    def __init__(self, variables: Mapping[str, str]) -> None:
-        region = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION")
+    def __init__(self, settings: S3Settings) -> None:
         self._fs = s3fs.S3FileSystem(
-            key=variables.get("AWS_ACCESS_KEY_ID"),
-            secret=variables.get("AWS_SECRET_ACCESS_KEY"),
-            token=variables.get("AWS_SESSION_TOKEN"),
-            endpoint_url=variables.get("AWS_ENDPOINT_URL_S3") or variables.get("AWS_ENDPOINT_URL"),
-            profile=variables.get("AWS_PROFILE"),
-            client_kwargs={"region_name": region},
+            key=settings.key,
+            secret=settings.secret,
+            token=settings.token,
+            endpoint_url=settings.endpoint,
+            profile=settings.profile,
+            client_kwargs={"region_name": settings.region},
             config_kwargs={"retries": {"mode": "standard", "max_attempts": _TRIES}, "max_pool_connections": 32},
             use_listings_cache=False,
         )
@@ -36,10 +36,10 @@ class S3Store:
         if not key:
             return None
         try:
-            head = self._call("head_object", url, Bucket=bucket, Key=key)
+            reply = self._call("head_object", url, Bucket=bucket, Key=key)
         except FileNotFoundError:
             return None
-        return FileInfo(url, head["ContentLength"], head["ETag"])
+        return FileInfo(url, reply["ContentLength"], reply["ETag"])
 
     def names(self, folder: str) -> list[str]:
         found = set()
@@ -85,16 +85,16 @@ class S3Store:
         return len(data)
 
     def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
-        parse_options = asyncio.run_coroutine_threadsafe(self._read_range(file, start, end), self._fs.loop)
+        reading = asyncio.run_coroutine_threadsafe(self._read_range(file, start, end), self._fs.loop)
 
         def result() -> bytes | None:
             with _naming(file.url):
-                return parse_options.result()
+                return reading.result()
 
         return result
 
     async def _read_range(self, file: FileInfo, start: int, end: int) -> bytes | None:
-        """Not `cat_file`, which drops the reply's ETag."""
+        """The bytes, or None if the file has changed. It cannot use `cat_file`, which drops the reply's ETag."""
         bucket, key = _split(file.url)
         for tries_left in reversed(range(_TRIES)):
             reply = await self._fs._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}")
@@ -164,9 +164,9 @@ class S3Store:
 
     def delete(self, urls: Iterable[str]) -> None:
         # Not `rm`, which would read a key's `*` or `[` as a pattern.
-        skipped_records = list(urls)
-        for first in range(0, len(skipped_records), _DELETE_BATCH):
-            batch = skipped_records[first : first + _DELETE_BATCH]
+        all_urls = list(urls)
+        for first in range(0, len(all_urls), _DELETE_BATCH):
+            batch = all_urls[first : first + _DELETE_BATCH]
             request = {"Objects": [{"Key": _split(url)[1]} for url in batch], "Quiet": True}
             reply = self._call("delete_objects", batch[0], Bucket=_split(batch[0])[0], Delete=request)
             for failure in reply.get("Errors", ()):

@@ -12,12 +12,19 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Check, Filter, holds
 
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
-    exp.EQ: exp.EQ, exp.LT: exp.GT, exp.LTE: exp.GTE, exp.GT: exp.LT, exp.GTE: exp.LTE,
-}  # fmt: skip
+    exp.EQ: exp.EQ,
+    exp.LT: exp.GT,
+    exp.LTE: exp.GTE,
+    exp.GT: exp.LT,
+    exp.GTE: exp.LTE,
+}
 
 
 def make_filter(table: Table, where: str, now: datetime) -> Filter:
-    """`now` is what the clock shows to the condition, whenever and wherever it is evaluated."""
+    """Parses a condition, and finds what of it can rule out whole files.
+
+    `now` is what the clock shows to the condition, whenever and wherever it is evaluated.
+    """
     try:
         (condition,) = sqlglot.Dialect.get_or_raise("duckdb").parse_into(exp.Condition, where)
     except (sqlglot.errors.SqlglotError, ValueError):
@@ -53,16 +60,17 @@ def row_check(
     """A condition that each row must meet. One that cannot be worked out for a row fails that row alone."""
     parsed = make_filter(table, condition, now)
     columns = parsed.columns
-    # DuckDB allows no volatile function inside TRY, which suits: a resumed load must judge as the first try did.
-    verdict = f"coalesce(TRY(coalesce(CAST(({parsed.condition}) AS BOOLEAN), {passes_null})), false)"
+    # DuckDB allows no volatile function inside TRY, which suits: a resumed load must reject what the first try did.
+    passes = f"coalesce(TRY(coalesce(CAST(({parsed.condition}) AS BOOLEAN), {passes_null})), false)"
     try:
-        holds(verdict, arrow_schema(columns).empty_table())
+        holds(passes, arrow_schema(columns).empty_table())
     except Error:
         raise Refused(f"The condition {condition} must give the same answer each time.") from None
-    return Check(message or f"The row does not meet the condition {condition}", Filter(verdict, columns))
+    return Check(message or f"The row does not meet the condition {condition}", Filter(passes, columns))
 
 
 def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
+    """The parts that AND joins."""
     condition = condition.unnest()
     if isinstance(condition, exp.And):
         return [part for side in condition.flatten() for part in conjuncts(side)]
@@ -72,9 +80,23 @@ def conjuncts(condition: exp.Expr) -> list[exp.Expr]:
 def is_simple(condition: exp.Expr) -> bool:
     """Whether it gives the same answer wherever and however often it is evaluated, and fails for no row."""
     allowed: tuple[type[exp.Expr], ...] = (
-        exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.Paren, exp.Not, exp.And, exp.Or,
-        exp.Is, exp.In, exp.Between, exp.Like, exp.ILike, exp.NEQ, *_MIRRORED,
-    )  # fmt: skip
+        exp.Column,
+        exp.Identifier,
+        exp.Literal,
+        exp.Boolean,
+        exp.Null,
+        exp.Paren,
+        exp.Not,
+        exp.And,
+        exp.Or,
+        exp.Is,
+        exp.In,
+        exp.Between,
+        exp.Like,
+        exp.ILike,
+        exp.NEQ,
+        *_MIRRORED,
+    )
     return all(_is_constant(node) or isinstance(node, allowed) for node in condition.walk(prune=_is_constant))
 
 
@@ -132,4 +154,4 @@ class _Bounds:
 
 
 def _any(conditions: list[str | None]) -> str | None:
-    return f"({' OR '.join(f'({each})' for each in conditions)})" if all(conditions) else None
+    return f"({' OR '.join(f'({condition})' for condition in conditions)})" if all(conditions) else None

@@ -15,7 +15,7 @@ _ENFORCED_ACTIONS = {f"ON {event} {action}" for event in ("DELETE", "UPDATE") fo
 
 @dataclass
 class Constraints:
-    """As written: their names are not yet checked."""
+    """A table's constraints as they were written. Their names are not yet checked."""
 
     primary_keys: list[list[str]] = field(default_factory=list)
     uniques: list[list[str]] = field(default_factory=list)
@@ -24,40 +24,49 @@ class Constraints:
 
     def take(self, clause: exp.Expr, column: str | None = None) -> bool:
         """Note a clause of a column or of the table. False unless it is a constraint that we enforce as written."""
-        own = [column] if column else [each.name for each in clause.expressions]
+        own = [column] if column else [name.name for name in clause.expressions]
         if clause.args.get("options") and not isinstance(clause, exp.Reference):
             return False
         match clause:
             case exp.Constraint():
-                return all(self.take(each) for each in clause.expressions)
+                return all(self.take(part) for part in clause.expressions)
             case exp.PrimaryKey() | exp.PrimaryKeyColumnConstraint():
                 self.primary_keys.append(own)
             case exp.UniqueColumnConstraint() if not (clause.args.get("nulls") or clause.args.get("on_conflict")):
-                self.uniques.append(own if column else [each.name for each in clause.this.expressions])
+                self.uniques.append(own if column else [name.name for name in clause.this.expressions])
             case exp.CheckColumnConstraint():
                 self.checks.append(clause.this.sql("duckdb"))
             case exp.ForeignKey() | exp.Reference() if not (clause.args.get("delete") or clause.args.get("update")):
                 target = clause.args.get("reference", clause)
                 parent = target.find(exp.Table)
-                if parent.db or not {each.upper() for each in target.args.get("options") or ()} <= _ENFORCED_ACTIONS:
+                if (
+                    parent.db
+                    or not {option.upper() for option in target.args.get("options") or ()} <= _ENFORCED_ACTIONS
+                ):
                     return False
-                theirs = tuple(each.name for each in target.this.expressions)
+                theirs = tuple(name.name for name in target.this.expressions)
                 self.references.append(Reference(tuple(own), parent.name, theirs))
             case _:
                 return False
         return True
 
     def applied_to(self, table: Table, find_table: Callable[[str], Table]) -> Table:
+        """The table with these constraints, once their names are checked."""
         if len(self.primary_keys) > 1:
             raise Refused(f"Table {table.name} has more than one PRIMARY KEY.")
         primary = _key(table, self.primary_keys[0]) if self.primary_keys else ()
         uniques = dict.fromkeys(key for names in self.uniques if (key := _key(table, names)) != primary)
-        columns = tuple(replace(each, nullable=False) if each.name in primary else each for each in table.columns)
+        columns = tuple(
+            replace(column, nullable=False) if column.name in primary else column for column in table.columns
+        )
         table = replace(table, columns=columns, primary_key=primary, uniques=tuple(uniques), checks=tuple(self.checks))
         parents = (
-            table if each.table.lower() == table.name.lower() else find_table(each.table) for each in self.references
+            table if reference.table.lower() == table.name.lower() else find_table(reference.table)
+            for reference in self.references
         )
-        references = (_resolved(each, table, parent) for each, parent in zip(self.references, parents, strict=True))
+        references = (
+            _resolved(reference, table, parent) for reference, parent in zip(self.references, parents, strict=True)
+        )
         return replace(table, references=tuple(references))
 
 
@@ -71,10 +80,8 @@ def _key(table: Table, names: list[str] | tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _resolved(reference: Reference, table: Table, parent: Table) -> Reference:
-    """With its columns in the order of the parent's key."""
-    if (table.is_database or parent.is_database) and str(table.location).partition("?")[0] != str(
-        parent.location
-    ).partition("?")[0]:
+    """The reference, checked, and with its columns in the order of the parent's key."""
+    if (table.is_database or parent.is_database) and _database_of(table) != _database_of(parent):
         raise Refused("A reference to or from a table on a server must stay within its database.")
     ours = _key(table, reference.columns)
     theirs = _key(parent, reference.key) if reference.key else parent.primary_key
@@ -90,5 +97,10 @@ def _resolved(reference: Reference, table: Table, parent: Table) -> Reference:
     return Reference(ours, parent.name, key)
 
 
+def _database_of(table: Table) -> str:
+    return str(table.location).partition("?")[0]
+
+
 def _family(type_: Type) -> object:
+    """Columns of one family can refer to each other."""
     return "integer" if type_.kind in INTEGER_BYTES else "text" if type_.is_text else (type_.kind, type_.scale)

@@ -83,10 +83,10 @@ def draft_from(create: exp.Create) -> Draft:
     for key, clause in (("replace", "OR REPLACE"), ("expression", "AS SELECT"), ("clone", "CLONE")):
         if create.args.get(key):
             unsupported(f"CREATE TABLE with {clause}")
-    columns = (each for each in schema.expressions if not draft.constraints.take(each))
-    draft.columns = [column_from(each, draft.constraints) for each in columns]
-    for each in create.args["properties"].expressions if create.args.get("properties") else ():
-        _add_clause(draft, each)
+    columns = (item for item in schema.expressions if not draft.constraints.take(item))
+    draft.columns = [column_from(definition, draft.constraints) for definition in columns]
+    for property_ in create.args["properties"].expressions if create.args.get("properties") else ():
+        _add_clause(draft, property_)
     return draft
 
 
@@ -95,8 +95,10 @@ def _add_clause(draft: Draft, clause: exp.Expr) -> None:
         case exp.ExternalProperty():
             draft.is_external = True
         case exp.PartitionedByProperty():
-            for each in clause.this.expressions if isinstance(clause.this, exp.Schema | exp.Tuple) else [clause.this]:
-                _add_partition(draft, each)
+            for partition in (
+                clause.this.expressions if isinstance(clause.this, exp.Schema | exp.Tuple) else [clause.this]
+            ):
+                _add_partition(draft, partition)
         case exp.LocationProperty():
             draft.location = clause.name
         case exp.FileFormatProperty() if clause.name:
@@ -104,8 +106,8 @@ def _add_clause(draft: Draft, clause: exp.Expr) -> None:
             draft.is_hive_text |= draft.using == "textfile"
         case exp.RowFormatSerdeProperty():
             draft.properties["format"] = clause.name
-            for each in clause.args["serde_properties"].expressions if clause.args.get("serde_properties") else ():
-                _add_clause(draft, each)
+            for property_ in clause.args["serde_properties"].expressions if clause.args.get("serde_properties") else ():
+                _add_clause(draft, property_)
         case exp.RowFormatDelimitedProperty():
             draft.is_hive_text = True
             for key, value in clause.args.items():
@@ -146,6 +148,7 @@ def unescaped(text: str) -> str:
 
 
 def checked_table(table: Table, partitions: Sequence[str]) -> Table:
+    """The table with these partition columns. Refuses one whose columns break a limit."""
     _require_distinct((column.name for column in table.columns), f"Table {table.name}")
     _require_distinct(partitions, "PARTITIONED BY")
     if not 0 < len(table.columns) <= MAX_COLUMNS:
@@ -166,7 +169,7 @@ def checked_table(table: Table, partitions: Sequence[str]) -> Table:
 
 
 def columns_from(text: str, where: str) -> tuple[Column, ...]:
-    """From a column list alone."""
+    """Parses a list of names and types. `where` says in messages what the list is."""
     try:
         (statement,) = split_statements(f"CREATE TABLE {where} ({text}\n)")
         return checked_table(Table(where, tuple(map(column_from, statement.parse().this.expressions))), []).columns
@@ -201,9 +204,9 @@ def type_from(node: exp.DataType, column: str) -> Type:
         unsupported(node, f"Column {column}: the type ")
     if kind in ("ARRAY", "MAP", "STRUCT"):
         return _nested_type(kind, node, column)
-    if not all(each.name.isdigit() for each in node.expressions):
+    if not all(size.name.isdigit() for size in node.expressions):
         unsupported(node, f"Column {column}: the type ")
-    sizes = [int(each.name) for each in node.expressions]
+    sizes = [int(size.name) for size in node.expressions]
     match kind, sizes:
         case "DECIMAL", []:
             raise Refused(f"Column {column}: DECIMAL needs a precision and a scale, as in DECIMAL(12,2).")
@@ -224,14 +227,14 @@ def type_from(node: exp.DataType, column: str) -> Type:
 
 def _nested_type(kind: Kind, node: exp.DataType, column: str) -> Type:
     if kind == "STRUCT":
-        members = [column_from(each) for each in node.expressions]
-        _require_distinct((each.name for each in members), f"Column {column}")
-        if members and all(each == Column(each.name, each.type) for each in members):
-            return Type(kind, children=tuple((each.name, each.type) for each in members))
+        members = [column_from(definition) for definition in node.expressions]
+        _require_distinct((member.name for member in members), f"Column {column}")
+        if members and all(member == Column(member.name, member.type) for member in members):
+            return Type(kind, children=tuple((member.name, member.type) for member in members))
     else:
         names = ("element",) if kind == "ARRAY" else ("key", "value")
         if len(node.expressions) == len(names):
-            types = [type_from(each, column) for each in node.expressions]
+            types = [type_from(child, column) for child in node.expressions]
             return Type(kind, children=tuple(zip(names, types, strict=True)))
     unsupported(node, f"Column {column}: the type ")
 

@@ -90,6 +90,9 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 
 def constrained_columns(table: Table) -> list[str]:
+    """The columns of the table's keys and references, each once."""
     return list(
-        dict.fromkeys(name for names in (*table.keys, *(each.columns for each in table.references)) for name in names)
+        dict.fromkeys(
+            name for names in (*table.keys, *(reference.columns for reference in table.references)) for name in names
+        )
     )

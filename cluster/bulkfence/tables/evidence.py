@@ -35,9 +35,9 @@ class Evidence:
     """By an object's keys. Under None are an array's elements, or a map's values."""
 
     def add(self, other: Evidence) -> None:
-        for each in fields(self)[:-1]:
-            ours, theirs = getattr(self, each.name), getattr(other, each.name)
-            setattr(self, each.name, ours + theirs if each.name in _COUNTS else max(ours, theirs))
+        for item in fields(self)[:-1]:
+            ours, theirs = getattr(self, item.name), getattr(other, item.name)
+            setattr(self, item.name, ours + theirs if item.name in _COUNTS else max(ours, theirs))
         for key, member in other.members.items():
             self._member(key).add(member)
 
@@ -48,11 +48,10 @@ class Evidence:
             self.booleans += 1
         elif isinstance(value, int | Decimal):
             _, digits, exponent = Decimal(value).as_tuple()
-            self.numbers, self.significant = self.numbers + 1, max(self.significant, len(digits))
-            self.whole_digits, self.places = (
-                max(self.whole_digits, len(digits) + int(exponent)),
-                max(self.places, -int(exponent)),
-            )
+            self.numbers += 1
+            self.significant = max(self.significant, len(digits))
+            self.whole_digits = max(self.whole_digits, len(digits) + int(exponent))
+            self.places = max(self.places, -int(exponent))
         elif isinstance(value, list):
             self.arrays += 1
             for element in value:

@@ -32,7 +32,7 @@ def sandbox(**settings: Any) -> "DuckDBPyConnection":
 
 
 def query(sql: str, **tables: pa.Table) -> pa.Table:
-    """Runs on the calling thread alone, and keeps the order of the rows."""
+    """Runs SQL over Arrow tables, on the calling thread alone, and keeps the order of the rows."""
     if not hasattr(_thread, "connection"):
         # DuckDB takes any Arrow stream for one row, so it would reorder joins for the worse.
         as_written = "join_order,build_side_probe_side"
@@ -48,7 +48,7 @@ def query(sql: str, **tables: pa.Table) -> pa.Table:
 
 
 class _Stream:
-    """Given a table itself, DuckDB would import pyarrow.dataset and read it through that."""
+    """Rows as an Arrow stream. Given a table itself, DuckDB would import pyarrow.dataset and read it through that."""
 
     def __init__(self, rows: pa.Table) -> None:
         self._rows = rows if rows.num_columns else pa.table([pa.nulls(len(rows), pa.bool_())], names=["_"])
@@ -61,7 +61,7 @@ class _Stream:
 
 
 def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
-    """For each row: true, false or NULL."""
+    """Evaluates a condition for each row: true, false or NULL."""
     import duckdb
 
     try:
@@ -79,6 +79,8 @@ def headline(error: Exception) -> str:
 
 @dataclass(frozen=True)
 class Filter:
+    """A condition on rows, with the weaker ones that can rule out a whole file or row group."""
+
     condition: str
     columns: tuple[Column, ...]
     on_partitions: str | None = None
@@ -88,13 +90,14 @@ class Filter:
     bounded: tuple[Column, ...] = ()
 
     def keeps(self, rows: pa.Table) -> pa.ChunkedArray:
+        """For each row, whether the condition is true."""
         # DuckDB would take a dictionary for an ENUM, which compares differently.
         schema = pa.schema((column.name, arrow_type(column.type)) for column in self.columns)
         chosen = rows.select(schema.names)
         return holds(self.condition, chosen.cast(schema) if len(schema) else chosen).fill_null(False)
 
     def may_match(self, bounds: list[Mapping[str, Bounds]]) -> list[bool]:
-        """For each file or row group, from the least and greatest values that are known of it."""
+        """For each file or row group, whether any row could match, going by its least and greatest values."""
         if self.on_bounds is None or not any(bounds):
             return [True] * len(bounds)
         edges = {
@@ -104,12 +107,14 @@ class Filter:
             for index, column in enumerate(self.bounded)
             for side, edge in enumerate(("low", "high"))
         }
-        verdicts: list[bool] = holds(self.on_bounds, pa.table(edges)).fill_null(True).to_pylist()
-        return verdicts
+        possible: list[bool] = holds(self.on_bounds, pa.table(edges)).fill_null(True).to_pylist()
+        return possible
 
 
 @dataclass(frozen=True)
 class Check:
+    """A condition that each row must meet."""
+
     message: str
     """For a row that fails it."""
     filter: Filter

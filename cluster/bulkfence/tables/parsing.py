@@ -31,7 +31,10 @@ def without_passwords(text: str) -> str:
 
 @contextmanager
 def hiding_passwords() -> Iterator[None]:
-    """Messages quote parts of statements, and a LOCATION may have been typed with its password."""
+    """Takes passwords out of any error that leaves the block.
+
+    Messages quote parts of statements, and a LOCATION may have been typed with its password.
+    """
     try:
         yield
     except Error as error:
@@ -66,9 +69,9 @@ class Statement:
             first = error.errors[0] if error.errors else {}
             # The piece of text that it stopped at may be any part of a password.
             highlight = "" if _PASSWORD.search(self.text) else first.get("highlight")
-            place = (f" at line {first['line']}" if first.get("line") else "") + (
-                f", near {highlight!r}" if highlight else ""
-            )
+            place = f" at line {first['line']}" if first.get("line") else ""
+            if highlight:
+                place += f", near {highlight!r}"
             raise Refused(f"The {self.words(1)[0]} statement has a syntax error{place}.") from None
         if isinstance(parsed, exp.Command):
             shown = " ".join(without_passwords(self.text).split())
@@ -87,7 +90,7 @@ def split_statements(script: str) -> list[Statement]:
             groups.append([])
         else:
             groups[-1].append(token)
-    return [Statement(script[each[0].start : each[-1].end + 1], each, each[0].start) for each in groups if each]
+    return [Statement(script[group[0].start : group[-1].end + 1], group, group[0].start) for group in groups if group]
 
 
 def quoted_if_needed(name: str) -> str:

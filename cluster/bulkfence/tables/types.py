@@ -7,9 +7,24 @@ from typing import Literal
 from msgspec import Struct
 
 Kind = Literal[
-    "BOOLEAN", "TINYINT", "SMALLINT", "INTEGER", "BIGINT", "REAL", "DOUBLE", "DECIMAL", "CHAR", "VARCHAR",
-    "VARBINARY", "DATE", "TIMESTAMP", "TIMESTAMPTZ", "ARRAY", "MAP", "STRUCT",
-]  # fmt: skip
+    "BOOLEAN",
+    "TINYINT",
+    "SMALLINT",
+    "INTEGER",
+    "BIGINT",
+    "REAL",
+    "DOUBLE",
+    "DECIMAL",
+    "CHAR",
+    "VARCHAR",
+    "VARBINARY",
+    "DATE",
+    "TIMESTAMP",
+    "TIMESTAMPTZ",
+    "ARRAY",
+    "MAP",
+    "STRUCT",
+]
 
 INTEGER_BYTES = {"TINYINT": 1, "SMALLINT": 2, "INTEGER": 4, "BIGINT": 8}
 MAX_PRECISION = 38

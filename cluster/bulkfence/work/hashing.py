@@ -18,7 +18,7 @@ Keys = list[pa.Array]
 
 
 def keys_of(rows: pa.Table, names: Sequence[str]) -> Keys:
-    """Equal values are equal here whatever their columns' widths."""
+    """The named columns as a key. Equal values are equal here whatever their columns' widths."""
     return [
         _comparable(plain(column.combine_chunks() if column.num_chunks != 1 else column.chunk(0)))
         for column in rows.select(list(names)).columns
@@ -52,22 +52,25 @@ def has_no_null(keys: Keys) -> NDArray[np.bool_]:
 
 
 def is_text(values: pa.Array) -> bool:
-    """Or binary. A key's other columns have a fixed width."""
+    """Whether the values are strings or binaries. A key's other columns have a fixed width."""
     return bool(pa.types.is_string(values.type) or pa.types.is_binary(values.type))
 
 
 def words_of(values: pa.Array) -> Int64s:
-    """A row for each value."""
+    """Values of a fixed width as 64-bit words, with a row for each value."""
     size = values.type.byte_width
     data = read_only(values.buffers()[1])[values.offset * size : (values.offset + len(values)) * size]
     return data.view(np.int64).reshape(len(values), size // 8)
 
 
 def read_only(buffer: pa.Buffer | None) -> NDArray[np.uint8]:
-    """Some of Arrow's buffers are, and Numba would compile each kernel for both kinds."""
+    """A buffer as a read-only array. Some of Arrow's buffers are so, and Numba would compile kernels for both kinds."""
     return np.frombuffer(memoryview(buffer or b"").toreadonly(), np.uint8)
 
 
 def kernels(module: str = "keys") -> Any:
-    """Imported late, since the driver imports this package to make its requests and needs no Numba."""
+    """A module of kernels.
+
+    Imported late, since the driver imports this package to make its requests and needs no Numba.
+    """
     return importlib.import_module(f"bulkfence.kernels.{module}")

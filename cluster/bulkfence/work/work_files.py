@@ -18,10 +18,12 @@ from bulkfence.storage import Storage
 
 @dataclass(frozen=True)
 class WorkFolder:
+    """Where a load keeps its work files of one kind."""
+
     url: str
 
     def write(self, storage: Storage, rows: pa.Table, keys: Int64s, with_schema: bool = False) -> list[Segment]:
-        """One segment for each distinct key, in which rows keep their order.
+        """Writes a file with one segment for each distinct key, in which rows keep their order.
 
         `with_schema` is for rows whose types a reader cannot know, such as compact ones.
         """
@@ -46,16 +48,17 @@ class WorkFolder:
         return segments
 
     def read(self, storage: Storage, segments: Iterable[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """Neighbours are fetched together."""
+        """The batch of each segment. Neighbours are fetched together."""
         run: list[Segment] = []
-        for segment in (*segments, None):
-            if run and not (segment and (segment.path, segment.start) == (run[-1].path, run[-1].end)):
-                yield from (_batch_at(data, schema) for data in self._fetch(storage, run))
-                liveness.beat()
+        for segment in segments:
+            if run and (segment.path, segment.start) != (run[-1].path, run[-1].end):
+                yield from self._read_run(storage, run, schema)
                 run = []
-            run += [segment] if segment else []
+            run.append(segment)
+        if run:
+            yield from self._read_run(storage, run, schema)
 
-    def _fetch(self, storage: Storage, run: list[Segment]) -> Iterator[pa.Buffer]:
+    def _read_run(self, storage: Storage, run: list[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         url, first = f"{self.url}/{run[0].path}", run[0].start
         data = pa.allocate_buffer(run[-1].end - first)
         with _as_work_lost(url):
@@ -64,7 +67,8 @@ class WorkFolder:
             part = data[segment.start - first : segment.end - first]
             if not is_whole or segment.checksum not in ("", checksum_of(part)):
                 raise _lost(url)
-            yield part
+            yield _batch_at(part, schema)
+        liveness.beat()
 
     def sync(self, storage: Storage, segments: Iterable[Segment]) -> None:
         storage.at(self.url).sync({f"{self.url}/{segment.path}" for segment in segments})
@@ -80,6 +84,7 @@ def checked_name(stem: str, data: bytes) -> str:
 
 
 def read_checked(storage: Storage, url: str) -> pa.Table:
+    """Reads a file that `checked_name` named. Raises WorkLost if it is gone or damaged."""
     with _as_work_lost(url):
         data = storage.at(url).read(url)
         _, *checksum, _ = url.rpartition("/")[2].split(".")  # recovery points of version 1 name files without one

@@ -39,7 +39,7 @@ _DAMAGED = "a block does not hold the records that it announces"
 
 @dataclass(frozen=True)
 class Block:
-    """As much of one as fastavro's reader and writer share."""
+    """As much of an Avro block as fastavro's reader and writer share."""
 
     bytes_: io.BytesIO
     num_records: int
@@ -54,18 +54,23 @@ class _Field:
 
 
 class FlatReader:
+    """Decodes blocks of flat records with a kernel."""
+
     def __init__(self, fields: list[_Field]) -> None:
         self._fields, self._plan = fields, np.array([field.step for field in fields], np.int64)
 
     def suits(self, place: int, column: Column) -> bool:
-        """Not where the value would go through its text, which Arrow and Python spell differently."""
+        """Whether it can read the field for this column.
+
+        Not where the value would go through its text, which Arrow and Python spell differently.
+        """
         found = self._fields[place].type
         if pa.types.is_timestamp(found):
             return not (column.type.holds_bytes or column.type.is_nested)
         return column.type.is_float if found == pa.float32() else not column.type.is_nested
 
     def batches(self, blocks: Iterable[Block], places: Sequence[int], batch_bytes: int) -> Iterator[pa.RecordBatch]:
-        """With the fields at these places."""
+        """Decodes the fields at these places."""
         names, most = [self._fields[place].name for place in places], max(batch_bytes // 16 // len(self._fields), 1)
         for buffer, count in _joined(blocks, batch_bytes // 2):
             at, end = 0, len(buffer) - PADDING
@@ -80,8 +85,11 @@ class FlatReader:
 
 
 def flat_reader(record: dict[str, Any]) -> FlatReader | None:
-    """None unless every field is plain, or a union of null and something plain."""
-    fields = [_field(each.get("columnName", each["name"]), each["type"]) for each in record["fields"]]
+    """A reader for records of this schema.
+
+    None unless every field is plain, or a union of null and something plain.
+    """
+    fields = [_field(field.get("columnName", field["name"]), field["type"]) for field in record["fields"]]
     return FlatReader(list(filter(None, fields))) if fields and all(fields) else None
 
 
@@ -108,7 +116,7 @@ def _joined(blocks: Iterable[Block], size: int) -> Iterator[tuple[Bytes, int]]:
     held, count = bytearray(), 0
     for block in blocks:
         data = block.bytes_.getvalue()
-        if block.num_records < bool(data):
+        if block.num_records < 0 or (data and block.num_records == 0):
             raise ValueError(_DAMAGED)
         held += data
         count += block.num_records
@@ -144,7 +152,7 @@ def _array(field: _Field, buffer: Bytes, words: Int64s, valid: Bytes) -> pa.Arra
 
 
 def flat_block(arrays: Sequence[pa.Array], nullable: Sequence[bool]) -> Block:
-    """The arrays are as `for_avro` gives them."""
+    """Encodes rows as one block. The arrays are as `for_avro` gives them."""
     count, is_a = len(arrays[0]), pa.types
     words, valid = np.empty((len(arrays), count), np.int64), np.ones((len(arrays), count), np.uint8)
     plan, parts, size = [], [np.empty(0, np.uint8)], 0

@@ -11,34 +11,57 @@ from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
 from bulkfence.tables.types import Type
 
 _READ = {
-    "null": pa.null(), "boolean": pa.bool_(), "int": pa.int32(), "long": pa.int64(), "float": pa.float32(),
-    "double": pa.float64(), "bytes": pa.binary(), "fixed": pa.binary(), "string": pa.string(), "enum": pa.string(),
-    "uuid": pa.string(), "date": pa.date32(), "time-millis": pa.time64("us"), "time-micros": pa.time64("us"),
-    "timestamp-millis": pa.timestamp("us", "UTC"), "timestamp-micros": pa.timestamp("us", "UTC"),
-    "local-timestamp-millis": pa.timestamp("us"), "local-timestamp-micros": pa.timestamp("us"),
-}  # fmt: skip
+    "null": pa.null(),
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "bytes": pa.binary(),
+    "fixed": pa.binary(),
+    "string": pa.string(),
+    "enum": pa.string(),
+    "uuid": pa.string(),
+    "date": pa.date32(),
+    "time-millis": pa.time64("us"),
+    "time-micros": pa.time64("us"),
+    "timestamp-millis": pa.timestamp("us", "UTC"),
+    "timestamp-micros": pa.timestamp("us", "UTC"),
+    "local-timestamp-millis": pa.timestamp("us"),
+    "local-timestamp-micros": pa.timestamp("us"),
+}
 _WRITTEN: dict[str, Any] = {
-    "BOOLEAN": "boolean", "TINYINT": "int", "SMALLINT": "int", "INTEGER": "int", "BIGINT": "long", "REAL": "float",
-    "DOUBLE": "double", "CHAR": "string", "VARCHAR": "string", "VARBINARY": "bytes",
+    "BOOLEAN": "boolean",
+    "TINYINT": "int",
+    "SMALLINT": "int",
+    "INTEGER": "int",
+    "BIGINT": "long",
+    "REAL": "float",
+    "DOUBLE": "double",
+    "CHAR": "string",
+    "VARCHAR": "string",
+    "VARBINARY": "bytes",
     "DATE": {"type": "int", "logicalType": "date"},
     "TIMESTAMP": {"type": "long", "logicalType": "local-timestamp-micros"},
     "TIMESTAMPTZ": {"type": "long", "logicalType": "timestamp-micros"},
-}  # fmt: skip
+}
 
 
 def arrow_fields(record: dict[str, Any], named: dict[str, pa.DataType] | None = None) -> list[pa.Field]:
+    """The fields of a record's schema. `named` collects the types that later fields may refer to by name."""
     named = {} if named is None else named
     return [
-        pa.field(each.get("columnName", each["name"]), _arrow_type(each["type"], named)) for each in record["fields"]
+        pa.field(field.get("columnName", field["name"]), _arrow_type(field["type"], named))
+        for field in record["fields"]
     ]
 
 
 def _arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
-    """A mixed union, or a record that holds itself, can only be text."""
+    """The type that holds an Avro schema's values. A mixed union, or a record that holds itself, can only be text."""
     if isinstance(schema, str):
         return _READ.get(schema, named.get(schema.rpartition(".")[2], pa.string()))
     if isinstance(schema, list):
-        options = [_arrow_type(each, named) for each in schema if each != "null"]
+        options = [_arrow_type(branch, named) for branch in schema if branch != "null"]
         return options[0] if len(options) == 1 else pa.string()
     if schema.get("logicalType") == "decimal":
         found = (pa.decimal128 if schema["precision"] <= 38 else pa.decimal256)(
@@ -57,10 +80,13 @@ def _arrow_type(schema: Any, named: dict[str, pa.DataType]) -> pa.DataType:
 
 
 def avro_record(name: str, members: Sequence[tuple[str, Type, bool]]) -> dict[str, Any]:
-    """Avro allows only plain names. A column's own is kept beside one that had to change."""
+    """The schema of a record with these (name, type, nullable) members.
+
+    Avro allows only plain names. A column's own is kept beside one that had to change.
+    """
     fields = []
     for index, (safe, (own, type_, nullable)) in enumerate(
-        zip(_safe_names([each[0] for each in members]), members, strict=True)
+        zip(_safe_names([member[0] for member in members]), members, strict=True)
     ):
         schema = _avro_type(type_, f"{name}_{index}")
         fields.append(
@@ -94,14 +120,16 @@ def _avro_type(type_: Type, name: str) -> Any:
 
 
 def for_avro(values: pa.Array) -> pa.Array:
-    """Times as their numbers, which fastavro would work out through the local time zone, and keys as text."""
+    """Values as fastavro is to write them: keys as text, and times as numbers, which no local time zone can shift."""
     values = plain(values)
     type_ = values.type
     if pa.types.is_temporal(type_):
         return values.view(pa.int32() if pa.types.is_date(type_) else pa.int64())
     if pa.types.is_struct(type_):
         names = _safe_names([field.name for field in type_])
-        return pa.StructArray.from_arrays([for_avro(each) for each in values.flatten()], names, mask=values.is_null())
+        return pa.StructArray.from_arrays(
+            [for_avro(member) for member in values.flatten()], names, mask=values.is_null()
+        )
     if pa.types.is_map(type_):
         lists = as_lists(values)
         keys, items = lists.flatten().flatten()

@@ -24,7 +24,9 @@ _LOCAL = pyarrow.fs.LocalFileSystem()
 def write_parquet(
     path: str, tables: Iterable[pa.Table], columns: Sequence[Column], codec: str = "zstd", is_portable: bool = False
 ) -> pq.FileMetaData:
-    """There must be at least one table. They may differ in which columns are dictionaries.
+    """Writes the tables as one local file, and returns its footer.
+
+    There must be at least one table. They may differ in which columns are dictionaries.
 
     `is_portable` keeps to the encodings and pages that every Iceberg reader takes.
     """
@@ -40,7 +42,7 @@ def write_parquet(
 
 
 def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
-    """All with the types of the first."""
+    """The tables joined into row groups, all with the types of the first."""
     schema, held, rows, size, decoded_size = None, [], 0, 0, 0
     for table in tables:
         schema = table.schema if schema is None else schema
@@ -55,12 +57,13 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 
 def _size_of_decoded_dictionaries(table: pa.Table) -> int:
-    """Roughly, as if each entry were used equally often."""
+    """Roughly what the dictionary columns would take decoded, if each entry were used equally often."""
     coded = (chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks)
     return sum(len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1) for chunk in coded)
 
 
 def _emptying(tables: list[pa.Table]) -> Iterator[pa.Table]:
+    """Hands the tables over one by one, so that the list keeps none alive."""
     while tables:
         yield tables.pop(0)
 
@@ -68,6 +71,7 @@ def _emptying(tables: list[pa.Table]) -> Iterator[pa.Table]:
 def _open(
     path: str, first: pa.Table, is_all: bool, columns: Sequence[Column], codec: str, is_portable: bool
 ) -> pq.ParquetWriter:
+    """A writer whose encodings suit the first row group. `is_all` says that no other follows."""
     # The writer takes a name with a dot for a path into a nested column.
     named = [not column.type.is_nested and "." not in column.name for column in columns]
     # A small file's numbers and codes are only packed: to sample and compress them would take longer than all the rest.
@@ -102,7 +106,10 @@ def _open(
 
 
 def _pruned(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    """The writer stores a whole dictionary, and with it the values of rows that were deleted or went elsewhere."""
+    """The column without its dictionary's unused entries.
+
+    The writer stores a whole dictionary, and with it the values of rows that were deleted or went elsewhere.
+    """
     if not pa.types.is_dictionary(values.type) or not values.num_chunks:
         return values
     entries, first = values.chunk(0).dictionary, values.chunk(0).indices.slice(0, _SAMPLE_ROWS)
@@ -113,6 +120,7 @@ def _pruned(values: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _repeats(values: pa.ChunkedArray) -> bool:
+    """Whether there are few enough distinct values for a dictionary to pay."""
     if pa.types.is_decimal64(values.type):
         values = pa.chunked_array([chunk.view(pa.int64()) for chunk in values.chunks], pa.int64())
     most = len(values) // 16

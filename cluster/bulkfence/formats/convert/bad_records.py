@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from bulkfence.formats.convert.json_text import json_lines, to_text
 from bulkfence.formats.convert.objects import encode_json
-from bulkfence.formats.names import loosely
+from bulkfence.formats.names import loosely, source_names
 from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted
 from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Type
@@ -59,8 +59,8 @@ def _spelled_for(values: pa.Array, type_: Type | None) -> pa.Array:
 
 
 def lines_from_objects(records: Sequence[Any], columns: Sequence[Column], renames: Mapping[str, str]) -> pa.Array:
-    sources = {column.lower(): source for source, column in renames.items()}
-    row = Type("STRUCT", children=tuple((sources.get(each.name.lower(), each.name), each.type) for each in columns))
+    names = source_names((column.name for column in columns), renames)
+    row = Type("STRUCT", children=tuple(zip(names, (column.type for column in columns), strict=True)))
     return pa.array([encode_json(_object_for(record, row)) for record in records], pa.binary())
 
 
@@ -83,11 +83,11 @@ def _object_for(value: Any, type_: Type | None) -> Any:
 
 
 def _member_types(names: Sequence[str], struct: Type) -> list[Type | None]:
-    """None for a member that the column lacks."""
+    """The type of the struct's field that each name matches, or None if it matches none."""
     exact, loose = dict(struct.children), {loosely(name): child for name, child in struct.children}
     return [exact.get(name) or loose.get(loosely(name)) for name in names]
 
 
 def _element_type(type_: Type) -> Type:
-    """A map may come as a list of its entries."""
+    """The type of an array's elements. A map may come as a list of its entries."""
     return type_.children[0][1] if type_.kind == "ARRAY" else Type("STRUCT", children=type_.children)

@@ -33,7 +33,9 @@ _NO_LIMIT = 1 << 40
 
 
 class ColumnBuilder:
-    """With `compact`, columns come in the forms that the Parquet writer is fastest with.
+    """Converts scanned fields to Arrow arrays. For each batch: `begin`, `convert` for each block, then `finish`.
+
+    With `compact`, columns come in the forms that the Parquet writer is fastest with.
 
     Those are dictionaries for text with few values, and 64-bit decimals.
     """
@@ -57,13 +59,19 @@ class ColumnBuilder:
         self._workspace = np.empty(c.RESPELLED_BYTES + WORKSPACE_BYTES, np.uint8)
 
     def spell(self, column: int, spelling: Spelling, only_quoted: bool = False) -> None:
-        """With `only_quoted`, a number without quotes is plain whatever the spelling, as in JSON."""
+        """Say how a column's values are spelled.
+
+        With `only_quoted`, a number without quotes is plain whatever the spelling, as in JSON.
+        """
         step = self._plan[column]
         step[c.MARK], step[c.GROUPS], step[c.ONLY_QUOTED] = ord(spelling.mark or "\0"), spelling.groups, only_quoted
         step[c.ORDER], step[c.DATE_FORMS] = ("", "dmy", "mdy", "ymd").index(spelling.order), date_forms(spelling)
 
     def tell_local_times(self, column: int) -> None:
-        """The column's timestamps then come doubled, plus one where they had no offset."""
+        """Have a column show which of its times are local.
+
+        The column's timestamps then come doubled, plus one where they had no offset.
+        """
         self._plan[column, c.ZONED] = 1
 
     def begin(self, capacity: int) -> None:
@@ -83,12 +91,27 @@ class ColumnBuilder:
     def convert(
         self, buffer: Bytes, spans: Int64s, records: Int64s, first: int, count: int, scratch: tuple[int, int] = (0, 0)
     ) -> None:
+        """Add a block's good records to the batch, and note the faults of the others in `records`."""
         self.rows += c.convert_block(
-            buffer, spans, records, first, count, self._plan, self._markers, self._arena, self._valid,
-            self.rows, self._codes, self._slots, self._entries, self._workspace, scratch,
-        )  # fmt: skip
+            buffer,
+            spans,
+            records,
+            first,
+            count,
+            self._plan,
+            self._markers,
+            self._arena,
+            self._valid,
+            self.rows,
+            self._codes,
+            self._slots,
+            self._entries,
+            self._workspace,
+            scratch,
+        )
 
     def finish(self, buffer: Bytes) -> list[pa.Array]:
+        """The batch's columns. Text is copied out of the buffer only now."""
         arrays, rows = [], self.rows
         complete = self._valid[:, :rows].min(axis=1, initial=1).tolist()
         for index, (step, type_) in enumerate(zip(self._plan.tolist(), self._types, strict=True)):
@@ -154,6 +177,7 @@ def date_forms(spelling: Spelling) -> int:
 
 
 def null_markers(parse_options: ParseOptions) -> Bytes:
+    """The texts that stand for NULL, as kernels take them: each after a byte with its length."""
     packed = b"".join(bytes([len(marker.encode())]) + marker.encode() for marker in parse_options.null)
     return np.frombuffer(bytearray(packed), np.uint8)
 

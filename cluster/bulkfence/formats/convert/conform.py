@@ -8,12 +8,13 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.columns import ColumnBuilder
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.convert.zones import localise
-from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted, value_bytes
 from bulkfence.kernels import spans as s
 from bulkfence.kernels.arrays import Int64s
@@ -37,6 +38,7 @@ class Incompatible(Exception):
 
 
 def conform(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
+    """The values as the column's type. Raises Incompatible if no value of their own type could fit."""
     values, target = plain(values), arrow_type(type_)
     if values.null_count == len(values):
         return pa.nulls(len(values), target), None
@@ -59,14 +61,15 @@ def conform(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
     converted, faults = from_text(text, type_, read_spec.parse_options)
     # Arrow spells a time past its calendar as "<value out of range: ...>".
     if pa.types.is_temporal(values.type) and (unspelled := pc.starts_with(text, "<")).true_count:
-        faults = first_faults([np.asarray(unspelled.fill_null(False)) * Fault.BAD_DATETIME, faults])
+        faults = first_faults([faults_where(np.asarray(unspelled.fill_null(False)), Fault.BAD_DATETIME), faults])
     return converted, faults
 
 
 def from_text(text: pa.Array, type_: Type, parse_options: ParseOptions) -> Conformed:
+    """Converts strings or binaries by the rules for a text file's quoted fields."""
     count, (data, offsets) = len(text), value_bytes(text)
     buffer = np.concatenate([data, np.zeros(PADDING, np.uint8)])
-    spans = (offsets[:-1] | s.QUOTED | np.diff(offsets) << 32) * np.asarray(text.is_valid())
+    spans = np.where(np.asarray(text.is_valid()), offsets[:-1] | s.QUOTED | np.diff(offsets) << 32, 0)
     records = np.zeros((s.RECORD_ROWS, count), np.int64)
     records[s.END] = offsets[1:]
     builder = ColumnBuilder([type_], [0], ParseOptions(round=parse_options.round), compact=False)
@@ -83,16 +86,22 @@ def from_text(text: pa.Array, type_: Type, parse_options: ParseOptions) -> Confo
 
 
 def from_local_times(doubled: pa.Array, zone: str) -> Conformed:
-    """Timestamps as the converters give them after `tell_local_times`."""
+    """Instants, from timestamps as the converters give them after `tell_local_times`."""
     numbers = doubled.view(pa.int64())
     return localise(pc.shift_right(numbers, 1), np.asarray(pc.bit_wise_and(numbers, 1).fill_null(0)) == 1, zone)
 
 
+def faults_where(is_faulty: NDArray[np.bool_], fault: Fault) -> Int64s | None:
+    """The faults of a `Conformed`, if those values have this one."""
+    return np.where(is_faulty, fault, 0) if is_faulty.any() else None
+
+
 def first_faults(faults: list[Int64s | None]) -> Int64s | None:
+    """For each value, the first fault that any of the checks found."""
     first = None
-    for each in faults:
-        if each is not None:
-            first = each if first is None else np.where(first != 0, first, each)
+    for later in faults:
+        if later is not None:
+            first = later if first is None else np.where(first != 0, first, later)
     return first
 
 
@@ -148,15 +157,14 @@ def _nested(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
         return relisted(values, elements), parents_faults(values, faults)
     if not pa.types.is_struct(elements.type) or elements.type.num_fields != 2:
         raise Incompatible
-    keys, items = (conform(part, each, read_spec) for part, each in zip(elements.flatten(), types, strict=True))
+    keys, items = (conform(part, child, read_spec) for part, child in zip(elements.flatten(), types, strict=True))
     return make_map(values, keys, items, type_)
 
 
 def make_map(lists: pa.Array, keys: Conformed, items: Conformed, type_: Type) -> Conformed:
+    """Maps with the lengths of `lists`, from their conformed keys and items."""
     missing = np.asarray(keys[0].is_null())
-    faults = parents_faults(
-        lists, first_faults([keys[1], items[1], missing * Fault.BAD_CHARACTER if missing.any() else None])
-    )
+    faults = parents_faults(lists, first_faults([keys[1], items[1], faults_where(missing, Fault.BAD_CHARACTER)]))
     offsets, key_values, item_values = list_offsets(lists), keys[0], items[0]
     if missing.any():  # Arrow allows no NULL key, even in a row that is about to be rejected
         offsets = pa.array(np.concatenate([[0], np.cumsum(~missing)])[offsets], pa.int32())
@@ -165,6 +173,7 @@ def make_map(lists: pa.Array, keys: Conformed, items: Conformed, type_: Type) ->
 
 
 def parents_faults(lists: pa.Array, faults: Int64s | None) -> Int64s | None:
+    """For each list, the first fault among its elements."""
     if faults is None:
         return None
     faulty = np.flatnonzero(faults)[::-1]  # backwards, so that each list keeps its first fault
@@ -177,7 +186,7 @@ def _struct(values: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
     matcher = NameMatcher([Column(name, child) for name, child in type_.children], {})
     names = matcher.match([field.name for field in values.type], "A struct")
     found = dict(zip(names, values.flatten(), strict=True))
-    read_spec.leave_out(field.name for field, name in zip(values.type, names, strict=True) if name is None)
+    read_spec.leave_out(unmatched(values.type.names, names))
     parts = [
         conform(found.get(name, pa.nulls(len(values))), child, read_spec.within(name)) for name, child in type_.children
     ]

@@ -19,7 +19,7 @@ def json_lines(rows: pa.RecordBatch, for_display: bool = False) -> pa.Array:
 
 
 def to_json(values: pa.Array, for_display: bool = False) -> pa.Array:
-    """NULL stays NULL."""
+    """Each value as JSON text. NULL stays NULL."""
     values = plain(values)
     type_ = values.type
     if pa.types.is_map(type_):
@@ -44,24 +44,24 @@ def to_json(values: pa.Array, for_display: bool = False) -> pa.Array:
 
 
 def to_text(values: pa.Array, for_display: bool = False) -> pa.Array:
-    """Times in ISO 8601, bytes in base64, and nested values as JSON."""
+    """Each value as text: times in ISO 8601, bytes in base64, and nested values as JSON."""
     values = plain(values)
     type_ = values.type
     if pa.types.is_nested(type_):
         return to_json(values, for_display)
     if pa.types.is_binary(type_):
-        return pa.array([each and base64.b64encode(each) for each in values.to_pylist()], pa.string())
+        return pa.array([value and base64.b64encode(value) for value in values.to_pylist()], pa.string())
     if pa.types.is_timestamp(type_):
         text = pc.replace_substring(values.cast(pa.timestamp(type_.unit)).cast(pa.string()), " ", "T")
         text = pc.replace_substring_regex(text, r"\.0+$", "") if for_display else text
         return _join(text, "+00:00") if type_.tz else text
     if pa.types.is_interval(type_):
-        spans = (each and f"P{each.months}M{each.days}DT{each.nanoseconds / 1e9:.6f}S" for each in values.to_pylist())
+        spans = (span and f"P{span.months}M{span.days}DT{span.nanoseconds / 1e9:.6f}S" for span in values.to_pylist())
         return pa.array(spans, pa.string())
     text = values.cast(pa.string())
     if pa.types.is_decimal(type_) and type_.scale > 6:  # Arrow would write 0.0000001 as 1E-7
         odd = pc.match_substring(text, "E").fill_null(False)
-        spelled = [format(each, "f") for each in values.filter(odd).to_pylist()]
+        spelled = [format(number, "f") for number in values.filter(odd).to_pylist()]
         return pc.replace_with_mask(text, odd, pa.array(spelled, pa.string()))
     return text
 
@@ -89,13 +89,14 @@ def _quoted(text: pa.Array) -> pa.Array:
 
 
 def _escaped(text: pa.Array) -> pa.Array:
-    """Bytes that are not UTF-8 stay as they are, since a bad file has to show them."""
+    """Each text as a JSON string. Bytes that are not UTF-8 stay as they are, since a bad file has to show them."""
     decoded = (
-        each if each is None else each.decode(errors="surrogateescape") for each in text.view(pa.binary()).to_pylist()
+        value if value is None else value.decode(errors="surrogateescape")
+        for value in text.view(pa.binary()).to_pylist()
     )
     dumped = [
-        each if each is None else json.dumps(each, ensure_ascii=False).encode(errors="surrogateescape")
-        for each in decoded
+        value if value is None else json.dumps(value, ensure_ascii=False).encode(errors="surrogateescape")
+        for value in decoded
     ]
     return pa.array(dumped, pa.binary()).view(pa.string())
 

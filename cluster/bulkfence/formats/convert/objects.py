@@ -18,13 +18,14 @@ from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.conform import (
     Conformed,
     conform,
+    faults_where,
     first_faults,
     from_text,
     make_map,
     make_struct,
     parents_faults,
 )
-from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.shapes import relisted
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
@@ -32,9 +33,14 @@ from bulkfence.tables.faults import Fault
 from bulkfence.tables.types import Type
 
 _ARROW_TYPES = {
-    bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string(), bytes: pa.binary(), date: pa.date32(),
+    bool: pa.bool_(),
+    int: pa.int64(),
+    float: pa.float64(),
+    str: pa.string(),
+    bytes: pa.binary(),
+    date: pa.date32(),
     datetime: pa.timestamp("us"),
-}  # fmt: skip
+}
 _UNFIT = object()
 """Stands for text that could not be decoded."""
 
@@ -65,30 +71,36 @@ def from_json(texts: pa.Array, type_: Type, read_spec: ReadSpec) -> Conformed:
 
 
 def from_objects(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bool = False) -> Conformed:
+    """Python values as the column's type. With `is_json`, bytes are spelled in base64."""
     if type_.kind == "VARBINARY" and is_json:
         values = [_from_base64(value) for value in values]
     elif not type_.is_nested:
-        return _scalars(values, type_, read_spec, is_json)
+        return _scalars(values, type_, read_spec)
     if type_.kind == "MAP":
         values = [_entries(value) for value in values]
     shape: Any = Mapping if type_.kind == "STRUCT" else list | tuple if type_.is_nested else object
     unfit = np.array([value is _UNFIT or not (value is None or isinstance(value, shape)) for value in values], bool)
     if unfit.any():
         values = [None if is_unfit else value for value, is_unfit in zip(values, unfit, strict=True)]
-    array, faults = (_nested if type_.is_nested else _scalars)(values, type_, read_spec, is_json)
-    return array, first_faults([unfit * Fault.BAD_CHARACTER if unfit.any() else None, faults])
+    array, faults = (
+        _nested(values, type_, read_spec, is_json) if type_.is_nested else _scalars(values, type_, read_spec)
+    )
+    return array, first_faults([faults_where(unfit, Fault.BAD_CHARACTER), faults])
 
 
 def by_column(
     rows: Sequence[Mapping[Any, Any] | None], columns: Sequence[Column], renames: Mapping[str, str]
 ) -> tuple[list[list[Any]], list[str]]:
-    """(each column's values, the keys that have no column). Keys match as a header's names do; a missing one is NULL."""
+    """Turns records into each column's values, and names the keys that have no column.
+
+    Keys match as a header's names do. A missing one is NULL.
+    """
     matcher, records, left_out = NameMatcher(columns, renames), [row or {} for row in rows], dict[str, None]()
 
     @functools.cache
     def keys_among(*names: Any) -> list[Any]:
         filled = matcher.match(list(map(str, names)), "A record")
-        left_out.update({str(name): None for name, column in zip(names, filled, strict=True) if column is None})
+        left_out.update(dict.fromkeys(unmatched(map(str, names), filled)))
         matched = dict(zip(filled, names, strict=True))
         return [matched.get(column.name, _UNFIT) for column in columns]
 
@@ -97,7 +109,7 @@ def by_column(
     return values, list(left_out)
 
 
-def _scalars(values: Sequence[Any], type_: Type, read_spec: ReadSpec, _is_json: bool) -> Conformed:
+def _scalars(values: Sequence[Any], type_: Type, read_spec: ReadSpec) -> Conformed:
     kinds = set(map(type, values)) - {type(None)}
     if datetime in kinds and read_spec.parse_options.timezone:
         kinds.add(str)  # Arrow would not tell those with a zone from those without
@@ -149,8 +161,8 @@ def _entries(value: Any) -> Any:
         return list(value.items())
     if not isinstance(value, list | tuple):
         return value
-    entries = [(each.get("key"), each.get("value")) if isinstance(each, Mapping) else each for each in value]
-    return entries if all(isinstance(each, list | tuple) and len(each) == 2 for each in entries) else _UNFIT
+    entries = [(entry.get("key"), entry.get("value")) if isinstance(entry, Mapping) else entry for entry in value]
+    return entries if all(isinstance(entry, list | tuple) and len(entry) == 2 for entry in entries) else _UNFIT
 
 
 def _from_base64(value: Any) -> Any:

@@ -8,14 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.errors import DataMismatch
-from bulkfence.formats.batch import Batch, ReadSpec, make_rejects, table_of
+from bulkfence.formats.batch import Batch, ReadSpec, table_of
 from bulkfence.formats.convert.bad_records import lines_from_arrow, lines_from_objects, shown_values
 from bulkfence.formats.convert.columns import dictionary_if_few
 from bulkfence.formats.convert.conform import Conformed, Incompatible, conform
 from bulkfence.formats.convert.objects import by_column, from_json, from_objects
 from bulkfence.formats.io.streams import Content, blocks, checksum
-from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.registry import FormatSpec
+from bulkfence.formats.rejects import make_rejects
 from bulkfence.formats.shapes import plain, taken
 from bulkfence.formats.source import Extent, Layout, Piece, Source, compression_of
 from bulkfence.kernels.arrays import Int64s
@@ -33,7 +34,7 @@ def typed_source(
 ) -> Source:
     """The layout of a file whose fields have these names."""
     filled = NameMatcher(columns, parse_options.map).match(fields, file.url)
-    left_out = tuple(field for field, column in zip(fields, filled, strict=True) if column is None)
+    left_out = unmatched(fields, filled)
     can_split = spec.can_split and not compression_of(file.url)
     return Source(file, Layout(spec.name, fields=filled, left_out=left_out, is_text=False, can_split=can_split))
 
@@ -46,7 +47,10 @@ def wanted_fields(source: Source, read_spec: ReadSpec) -> tuple[list[Column], li
 
 
 class TypedReader:
-    """A piece takes the parts of the file, such as row groups, that start in its range. So pieces always chain."""
+    """Reads a piece of a binary file from its decoded parts.
+
+    A piece takes the parts of the file, such as row groups, that start in its range. So pieces always chain.
+    """
 
     def __init__(
         self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, parts: Iterable[Part]
@@ -92,6 +96,7 @@ class TypedReader:
         return fill_from_objects(batch, rows, self._source, self._read_spec)
 
     def _as_dictionary(self, values: pa.Array, column: Column) -> pa.Array | None:
+        """A text column as a dictionary, if it has few values and all of them fit."""
         if not pa.types.is_dictionary(values.type):
             values = plain(values)
             if column.name in self._varied or not pa.types.is_string(values.type):
@@ -119,12 +124,16 @@ class TypedReader:
 
 
 def _origin(seqs: Int64s, records: pa.Array) -> list[pa.Array]:
-    """A binary source has no lines or offsets to speak of. Its bad files are JSON Lines."""
+    """The ORIGIN columns of these records.
+
+    A binary source has no lines or offsets to speak of. Its bad files are JSON Lines.
+    """
     nothing, lengths = pa.nulls(len(seqs), pa.int64()), pc.binary_length(records).cast(pa.int64())
     return [pa.array(seqs), nothing, nothing, lengths, records, pa.repeat(b"\n", len(seqs))]
 
 
 def fill_from_objects(batch: Batch, rows: list[Any], source: Source, read_spec: ReadSpec) -> Batch:
+    """Give a batch its columns, from records that are mappings."""
     columns = wanted_fields(source, read_spec)[0]
     values, others = by_column(rows, columns, read_spec.parse_options.map)
     if len(columns) == len(source.layout.present):  # otherwise they may be columns that are not wanted
@@ -136,7 +145,9 @@ def fill_from_objects(batch: Batch, rows: list[Any], source: Source, read_spec: 
 
     def show(index: int, picked: pa.Array) -> pa.Array:
         shown = (None if row is None else values[index][row] for row in picked.to_pylist())
-        return pa.array([each if each is None else str(each).encode(errors="replace") for each in shown], pa.string())
+        return pa.array(
+            [value if value is None else str(value).encode(errors="replace") for value in shown], pa.string()
+        )
 
     return fill(batch, columns, converted, show)
 
@@ -148,10 +159,8 @@ def fill(
 
     `show` gives, as text, what a column held in some rows before it was converted.
     """
-    batch.rows, rows = (
-        table_of([values for values, _ in converted], columns, len(batch.seqs)),
-        np.arange(len(batch.seqs)),
-    )
+    batch.rows = table_of([values for values, _ in converted], columns, len(batch.seqs))
+    rows = np.arange(len(batch.seqs))
     for index, (_, all_faults) in enumerate(converted):
         if all_faults is not None and (faults := all_faults[rows]).any():
             bad = faults != 0

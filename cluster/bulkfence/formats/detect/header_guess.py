@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
+from typing import NamedTuple
 
 from bulkfence.errors import Refused
-from bulkfence.formats.detect.layout import Sample, samples_of
+from bulkfence.formats.detect.sample import Sample, samples_of
 from bulkfence.formats.io.streams import Content
 from bulkfence.formats.names import usable_names
-from bulkfence.formats.source import Layout, Source
+from bulkfence.formats.source import Source
 from bulkfence.storage import FileInfo
 from bulkfence.tables.parse_options import ParseOptions
 
@@ -16,13 +17,12 @@ _YEAR_OR_DATE = re.compile(r"(19|20)\d\d(-\d\d){0,2}")
 
 
 def guess_layout(content: Content, file: FileInfo, parse_options: ParseOptions) -> Source:
-    scored = [(_width(sample), sample) for sample in samples_of(content, file, parse_options, 2) if sample.size]
-    if not scored:
+    """The layout of a file that a table is to be inferred from."""
+    samples = [sample for sample in samples_of(content, file, parse_options, 2) if sample.size]
+    if not samples:
         raise Refused(f"{file.url} has no records to infer a table from.")
-    best = max(score for (score, _), _ in scored)
-    (_, width), sample = max(
-        (each for each in scored if each[0][0] == best), key=lambda each: each[0][1] * (each[1].delimiter != ",")
-    )
+    sample = max(samples, key=_rank)
+    width = _shape(sample).width
     # A title that a spreadsheet has padded with delimiters is as wide as the header, but mostly empty.
     filled = [sum(map(bool, sample.fields(record))) for record in range(sample.size)]
     is_full = [
@@ -32,26 +32,36 @@ def guess_layout(content: Content, file: FileInfo, parse_options: ParseOptions) 
     first = is_full.index(True) if any(is_full) else 0
     cells = sample.fields(first)
     if parse_options.header is False or not (parse_options.header or _is_header(cells, sample, first, file.url)):
-        names = usable_names([""] * width)
-        return Source(file, Layout("csv", sample.delimiter, tuple(names)), sample.head.begin)
+        return sample.source(file, usable_names([""] * width), header=None)
     renamed = {source.lower(): column for source, column in parse_options.map.items()}
     names = [renamed.get(name.lower(), name) for name in usable_names([*cells, *[""] * (width - len(cells))])]
-    return Source(file, Layout("csv", sample.delimiter, tuple(names), sample.text(first)), sample.after(first))
+    return sample.source(file, names, header=first)
 
 
-def _width(sample: Sample) -> tuple[int, int]:
-    """(how many records have the usual number of fields, that number less the fields that are always empty)."""
+class _Shape(NamedTuple):
+    records: int
+    """How many records have the usual number of fields, or 0 if the delimiter does not split them."""
+    width: int
+    """That number, less the fields that are always empty."""
+
+
+def _shape(sample: Sample) -> _Shape:
     counts = Counter(sample.count(record) for record in range(sample.size) if sample.fields(record))
-    usual = max(counts, key=lambda count: (counts[count] * (count > 1), count), default=1)
+    usual = max((count for count in counts if count > 1), key=lambda count: (counts[count], count), default=1)
     if counts[usual] * 4 <= counts[1]:
         usual = 1
-    width = max(
-        (len(sample.fields(record)) for record in range(sample.size) if sample.count(record) == usual), default=1
-    )
-    return counts[usual] * (usual > 1), width
+    widths = (len(sample.fields(record)) for record in range(sample.size) if sample.count(record) == usual)
+    return _Shape(records=counts[usual] if usual > 1 else 0, width=max(widths, default=1))
+
+
+def _rank(sample: Sample) -> tuple[int, int]:
+    """The best delimiter splits the most records alike. A comma loses a tie, since numbers and text have commas too."""
+    shape = _shape(sample)
+    return shape.records, 0 if sample.delimiter == "," else shape.width
 
 
 def _is_header(cells: list[str], sample: Sample, record: int, url: str) -> bool:
+    """Whether these cells are names, going by what they look like and by the values below them."""
     values = [cell.strip() for cell in cells if _VALUE.fullmatch(cell.strip())]
     if not values:
         return True

@@ -23,16 +23,19 @@ _WITNESSES = [k.WITH_POINT + k.WITNESSES, k.WITH_COMMA + k.WITNESSES, k.DAY_WITN
 def count_all_values(
     content: Content, source: Source, scanner: Scanner, parse_options: ParseOptions
 ) -> dict[str, Evidence]:
+    """Reads the whole file, and gives what each field's values show."""
     sought = np.zeros((scanner.fields, k.SOUGHT_SLOTS), np.int64)
     sought[:, k.KINDS] = k.NUMBERS | k.DATES
-    survey = _whole_survey(content, source, scanner, parse_options, sought)
-    all_counts, names = survey.counts.tolist(), [str(name) for name in source.layout.fields]
+    value_counts = _count_whole_file(content, source, scanner, parse_options, sought)
+    all_counts, names = value_counts.counts.tolist(), [str(name) for name in source.layout.fields]
     likely = {index: Column(name, type_) for index, name in enumerate(names) if (type_ := _likely(all_counts[index]))}
     texts = [index for index in range(len(names)) if index not in likely]
-    if likely and survey.counts[texts][:, _WITNESSES].any():  # text that looks like a number says nothing of numbers
+    if (
+        likely and value_counts.counts[texts][:, _WITNESSES].any()
+    ):  # text that looks like a number says nothing of numbers
         sought[texts] = 0
-        survey = _whole_survey(content, source, scanner, parse_options, sought)
-    settled = settle_whole(survey, source, likely, parse_options)
+        value_counts = _count_whole_file(content, source, scanner, parse_options, sought)
+    settled = settle_whole(value_counts, source, likely, parse_options)
     found = {}
     for index, (name, counts) in enumerate(zip(names, all_counts, strict=True)):
         spelling = settled.get(index)
@@ -55,16 +58,17 @@ def count_all_values(
     return found
 
 
-def _whole_survey(
+def _count_whole_file(
     content: Content, source: Source, scanner: Scanner, parse_options: ParseOptions, sought: Int64s
 ) -> ValueCounts:
-    survey = ValueCounts(content, source, scanner, parse_options, sought)
-    for _ in survey.steps():
+    value_counts = ValueCounts(content, source, scanner, parse_options, sought)
+    for _ in value_counts.steps():
         pass
-    return survey
+    return value_counts
 
 
 def _likely(counts: Sequence[int]) -> Type | None:
+    """A number or date type, if nearly all of a field's values look like one."""
     enough = max(NEARLY_ALL * counts[k.VALUES], 1)
     if max(counts[k.WITH_POINT + k.FITS], counts[k.WITH_COMMA + k.FITS]) >= enough:
         return None if counts[k.CODES] or counts[k.QUOTED_NUMBERS] else _NUMBER

@@ -34,6 +34,8 @@ _NOT_TEXT = {
 
 @dataclass
 class Preamble:
+    """The first bytes of a text file that are not skipped: any titles and header, and some records."""
+
     data: bytes
     """The bytes from `begin` on."""
     begin: Position
@@ -47,9 +49,14 @@ class Preamble:
     def stored_offset(self, offset: int) -> int:
         return offset
 
-    def without_first_line(self) -> "Preamble":
+    @property
+    def first_line(self) -> bytes:
+        """With its line end."""
         found = LINE_END.search(self.data)
-        size = found.end() if found else len(self.data)
+        return self.data[: found.end()] if found else self.data
+
+    def without_first_line(self) -> "Preamble":
+        size = len(self.first_line)
         return Preamble(self.data[size:], Position(self.begin.offset + size, 0, self.begin.lines + 1), self.final)
 
 
@@ -65,7 +72,8 @@ def read_preamble(content: Content, url: str, parse_options: ParseOptions) -> Pr
         raise Refused(
             f"{url} is full of NUL bytes, so it is not UTF-8 text. If it is UTF-16, pass --encoding utf-16-le."
         )
-    offset, lines = len(codecs.BOM_UTF8) * opening.startswith(codecs.BOM_UTF8), 0
+    offset = len(codecs.BOM_UTF8) if opening.startswith(codecs.BOM_UTF8) else 0
+    lines = 0
     while lines < parse_options.skip and (end := follow_line(content, offset).end) > offset:
         offset, lines = end, lines + 1
     size = _FIRST_LOOK

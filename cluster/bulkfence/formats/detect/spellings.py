@@ -43,53 +43,55 @@ class Settled(NamedTuple):
 def with_spellings(
     content: Content, source: Source, scanner: Scanner, columns: Sequence[Column], parse_options: ParseOptions
 ) -> Source:
-    """Reads only as far as it has to, which for most files is their first window."""
+    """The source, with its columns' spellings in its layout.
+
+    Reads only as far as it has to, which for most files is their first window.
+    """
     by_name = {column.name: column for column in columns}
     filled = {field: by_name[name] for field, name in enumerate(source.layout.fields) if name}
     typed = {field: column for field, column in filled.items() if column.type.kind in _KINDS}
     given = {field: spelling for field, column in typed.items() if (spelling := _given(column.type, parse_options))}
     unsettled = {field: column for field, column in typed.items() if field not in given}
-    found = _survey(content, source, scanner, unsettled, parse_options) if unsettled else {}
+    found = _settle_from_values(content, source, scanner, unsettled, parse_options) if unsettled else {}
     spellings = {typed[field].name: spelling for field, spelling in (given | found).items() if spelling != _PLAIN}
     return replace(source, layout=replace(source.layout, spellings=spellings)) if spellings else source
 
 
-def _survey(
+def _settle_from_values(
     content: Content, source: Source, scanner: Scanner, columns: Mapping[int, Column], parse_options: ParseOptions
 ) -> dict[int, Spelling]:
     sought = np.zeros((scanner.fields, k.SOUGHT_SLOTS), np.int64)
     for field, column in columns.items():
         sought[field] = _sought(column, source.layout.delimiter, parse_options)
-    survey = ValueCounts(content, source, scanner, parse_options, sought)
-    for seen in survey.steps():
-        settled = _Settler(survey, source.layout.delimiter, parse_options, is_all=False).settle(columns)
-        awaits_a_value = seen < _SEARCH_FOR_A_FIRST_VALUE and not survey.counts[list(columns), k.VALUES].all()
+    value_counts = ValueCounts(content, source, scanner, parse_options, sought)
+    for seen in value_counts.steps():
+        settled = _Settler(value_counts, source.layout.delimiter, parse_options, is_all=False).settle(columns)
+        awaits_a_value = seen < _SEARCH_FOR_A_FIRST_VALUE and not value_counts.counts[list(columns), k.VALUES].all()
         if all(is_firm for _, is_firm in settled.values()) and not awaits_a_value:
             return {field: spelling for field, (spelling, _) in settled.items() if spelling}
-    return settle_whole(survey, source, columns, parse_options)
+    return settle_whole(value_counts, source, columns, parse_options)
 
 
 def settle_whole(
-    survey: ValueCounts, source: Source, columns: Mapping[int, Column], parse_options: ParseOptions
+    value_counts: ValueCounts, source: Source, columns: Mapping[int, Column], parse_options: ParseOptions
 ) -> dict[int, Spelling]:
-    """By field, once the survey has seen all of the file. Refuses one that leaves two readings."""
+    """Each field's spelling, once all of the file has been counted. Refuses a file that leaves two readings."""
     spellings = {}
-    for field, (spelling, _) in (
-        _Settler(survey, source.layout.delimiter, parse_options, is_all=True).settle(columns).items()
-    ):
+    settler = _Settler(value_counts, source.layout.delimiter, parse_options, is_all=True)
+    for field, (spelling, _) in settler.settle(columns).items():
         if spelling is None:
-            raise _refusal(survey, field, columns[field], source.file.url, parse_options)
+            raise _refusal(value_counts, field, columns[field], source.file.url, parse_options)
         spellings[field] = spelling
     return spellings
 
 
-def _refusal(survey: ValueCounts, field: int, column: Column, url: str, parse_options: ParseOptions) -> Refused:
-    example = survey.examples.get(field)
+def _refusal(value_counts: ValueCounts, field: int, column: Column, url: str, parse_options: ParseOptions) -> Refused:
+    example = value_counts.examples.get(field)
     option = "--date-format" if column.type.kind == "DATE" else "--timestamp-format"
     if _KINDS[column.type.kind] == k.NUMBERS:
         doubt, mixture = "may have a fraction or thousands", "decimal points and decimal commas"
         remedy = "Pass --decimal-separator with . or ,"
-    elif survey.counts[field, k.SHORT_YEARS] * 2 > survey.counts[field, k.UNORDERED]:
+    elif value_counts.counts[field, k.SHORT_YEARS] * 2 > value_counts.counts[field, k.UNORDERED]:
         doubt = mixture = "has a year of two digits"
         remedy = f"Pass {option}, such as %d/%m/%y, to read 69 as 1969 and 68 as 2068."
     else:
@@ -102,6 +104,7 @@ def _refusal(survey: ValueCounts, field: int, column: Column, url: str, parse_op
 
 
 def _sought(column: Column, delimiter: str, parse_options: ParseOptions) -> list[int]:
+    """What the counting kernel is to look for in a column."""
     type_, row = column.type, [0] * k.SOUGHT_SLOTS
     row[k.KINDS], row[k.ROUNDS], row[k.IS_DAY] = _KINDS[type_.kind], parse_options.round, type_.kind == "DATE"
     row[k.INTEGER_WIDTH] = INTEGER_BYTES.get(type_.kind, 0)
@@ -111,6 +114,7 @@ def _sought(column: Column, delimiter: str, parse_options: ParseOptions) -> list
 
 
 def _given(type_: Type, parse_options: ParseOptions) -> Spelling | None:
+    """The spelling that an option gives to columns of this type, if any."""
     if _KINDS[type_.kind] == k.NUMBERS:
         mark = parse_options.decimal_separator
         return Spelling(mark, groups=True, basis="option") if mark else None
@@ -145,15 +149,20 @@ def _remembered(column: Column, delimiter: str, parse_options: ParseOptions) -> 
 
 
 class _Settler:
-    """Draws conclusions from what a survey has counted so far."""
+    """Draws conclusions from what has been counted so far."""
 
-    def __init__(self, survey: ValueCounts, delimiter: str, parse_options: ParseOptions, is_all: bool) -> None:
-        self._survey, self._delimiter, self._parse_options, self._is_all = survey, delimiter, parse_options, is_all
+    def __init__(self, value_counts: ValueCounts, delimiter: str, parse_options: ParseOptions, is_all: bool) -> None:
+        self._value_counts, self._delimiter, self._parse_options, self._is_all = (
+            value_counts,
+            delimiter,
+            parse_options,
+            is_all,
+        )
         self._file_marks = self._in_any_column({".": k.SHOWS_POINT, ",": k.SHOWS_COMMA})
         self._file_orders = self._in_any_column({"dmy": k.SHOWS_DAY_FIRST, "mdy": k.SHOWS_MONTH_FIRST})
 
     def settle(self, columns: Mapping[int, Column]) -> dict[int, Settled]:
-        settled, counts = {}, self._survey.counts.tolist()
+        settled, counts = {}, self._value_counts.counts.tolist()
         for field, column in columns.items():
             if given := _given(column.type, self._parse_options):
                 settled[field] = Settled(given, is_firm=True)
@@ -164,15 +173,14 @@ class _Settler:
         return settled
 
     def _in_any_column(self, bits: Mapping[str, int]) -> Witnesses:
-        counts = {choice: self._survey.records_showing(bit) for choice, bit in bits.items()}
-        return Witnesses(counts, self._survey.records, "other columns")
+        counts = {choice: self._value_counts.records_showing(bit) for choice, bit in bits.items()}
+        return Witnesses(counts, self._value_counts.records, "other columns")
 
     def _from_memory(self, column: Column, known: Spelling | None) -> Finding | None:
         if known:
             return Finding(known.choice, "earlier loads", is_binding=self._parse_options.is_correction)
-        if self._parse_options.is_correction and _choices_seen(
-            column, self._parse_options
-        ):  # it may be from any of several sources
+        if self._parse_options.is_correction and _choices_seen(column, self._parse_options):
+            # It may be from any of several sources.
             return Finding("", is_binding=True)
         return None
 
@@ -233,7 +241,7 @@ class _Settler:
     def _marks_that_one_witness_settles(self, counts: Sequence[int]) -> set[str]:
         """For each ambiguous value, only one of its readings, so that a changed witness cannot bring the other."""
         point, comma = counts[k.WITH_POINT : k.WITH_COMMA], counts[k.WITH_COMMA :]
-        if self._is_all and self._survey.records == 1:
+        if self._is_all and self._value_counts.records == 1:
             return {".", ","}
         if self._delimiter != ";":
             return {"."}
@@ -250,7 +258,7 @@ class _Settler:
         if unordered * 2 < counts[k.ANY_DATE] and not (known and self._parse_options.is_correction):
             return Settled(_PLAIN, is_firm=True)
         is_short = counts[k.SHORT_YEARS] * 2 > counts[k.ANY_DATE]
-        if known and known.order == "ymd":  # only two-digit years need it, and a survey reads those in the other orders
+        if known and known.order == "ymd":  # only two-digit years need it, and those are counted in the other orders
             if is_short or not counts[k.ANY_DATE]:
                 return Settled(replace(known, basis="earlier loads") if known.short_years else None, is_firm=True)
             known = None
@@ -280,7 +288,10 @@ class _Settler:
 
 
 def _majority(own: Witnesses, prior: Finding | None) -> str:
-    """For a column without an ambiguous value, where the choice only decides which values are rejected."""
+    """The reading that most witnesses have.
+
+    For a column without an ambiguous value, where the choice only decides which values are rejected.
+    """
     is_shown = prior is not None and prior.choice != "" and prior.basis != "convention"
     if prior and is_shown and (own.are_strays or not own.leader):
         return prior.choice

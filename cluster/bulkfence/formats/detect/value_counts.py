@@ -9,7 +9,6 @@ from bulkfence.formats.io.streams import Content
 from bulkfence.formats.source import Source
 from bulkfence.formats.text.lookahead import scan_ahead
 from bulkfence.formats.text.scanner import Scanner
-from bulkfence.kernels import spans as s
 from bulkfence.kernels import value_counts as k
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.convert import RESPELLED_BYTES
@@ -17,16 +16,14 @@ from bulkfence.tables.parse_options import ParseOptions
 
 
 class ValueCounts:
+    """For each field, how many values so far fit each way of spelling numbers and dates."""
+
     def __init__(
         self, content: Content, source: Source, scanner: Scanner, parse_options: ParseOptions, sought: Int64s
     ) -> None:
         """`sought` has a row for each field, which says what to look for in it."""
-        self._content, self._source, self._scanner, self._markers = (
-            content,
-            source,
-            scanner,
-            null_markers(parse_options),
-        )
+        self._content, self._source, self._scanner = content, source, scanner
+        self._markers = null_markers(parse_options)
         self._sought = sought
         self.counts = np.zeros((scanner.fields, k.COUNTS), np.int64)
         self.examples: dict[int, str] = {}
@@ -38,19 +35,26 @@ class ValueCounts:
         return sum(count for shown, count in enumerate(self._records_by_shown.tolist()) if shown & bit)
 
     def steps(self) -> Iterator[int]:
-        """Each covers more than the last, and gives how many bytes have been seen. The file's end gives none."""
+        """Counts on through the file, and yields how many bytes have been seen after each window but the last."""
         workspace, is_json = np.empty(RESPELLED_BYTES, np.uint8), self._scanner.is_json
         for block in scan_ahead(self._content, self._source.begin.offset, self._scanner):
             buffer, shown = block.window.buffer, np.zeros(block.size, np.uint8)
             k.count_block(
-                buffer, block.spans, block.records, block.size, self._sought, self._markers, is_json, self.counts,
-                shown, workspace,
-            )  # fmt: skip
+                buffer,
+                block.spans,
+                block.records,
+                block.size,
+                self._sought,
+                self._markers,
+                is_json,
+                self.counts,
+                shown,
+                workspace,
+            )
             self.records += block.size
             self._records_by_shown += np.bincount(shown, minlength=len(self._records_by_shown))
             for field in self.counts[:, k.EXAMPLE].nonzero()[0].tolist():
-                span, self.counts[field, k.EXAMPLE] = int(self.counts[field, k.EXAMPLE]), 0
-                start = span & s.QUOTED - 1
-                self.examples.setdefault(field, str(buffer[start : start + (span >> 32)].data, errors="replace"))
+                self.examples.setdefault(field, block.window.text(int(self.counts[field, k.EXAMPLE])))
+                self.counts[field, k.EXAMPLE] = 0
             if block.ends_window and not block.window.final:
                 yield block.window.offset + block.window.end

@@ -16,6 +16,8 @@ _STRAY_SHARE = 0.1
 
 
 class Finding(Struct, frozen=True):
+    """The reading that some evidence speaks for."""
+
     choice: str
     """Empty if the evidence conflicts."""
     basis: Basis = ""
@@ -29,6 +31,8 @@ DOUBT = Finding("")
 
 
 class Witnesses(Struct, frozen=True):
+    """The records that fit only one of two readings."""
+
     counts: Mapping[str, int]
     """For each of the two readings, how many records allow it alone."""
     among: int
@@ -36,7 +40,7 @@ class Witnesses(Struct, frozen=True):
 
     @property
     def leader(self) -> str:
-        """Empty on a tie."""
+        """The reading with more witnesses. Empty on a tie."""
         (first, first_count), (second, second_count) = self.counts.items()
         return "" if first_count == second_count else first if first_count > second_count else second
 

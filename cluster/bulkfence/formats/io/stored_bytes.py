@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from bulkfence import liveness
 from bulkfence.errors import AccessFailed
-from bulkfence.sizes import KIB, MIB
+from bulkfence.sizes import KIB, MIB, ceil_div
 from bulkfence.storage import FileInfo, Storage, is_local
 
-_HEAD = 128 * KIB
+_OPENING = 128 * KIB
 """Finding a file's layout reads this much of it, several times."""
 _REQUEST = 4 * MIB
 _FILES_AHEAD, _MOST_OF_A_FILE_AHEAD = 16, MIB
@@ -23,6 +23,8 @@ class _Range(NamedTuple):
 
 
 class StoredContent:
+    """The `Content` of a file that is neither decompressed nor decoded."""
+
     def __init__(self, storage: Storage, file: FileInfo) -> None:
         self.file, self._store, self._is_local = file, storage.at(file.url), is_local(file.url)
         self._ranges: deque[_Range] = deque()
@@ -37,20 +39,20 @@ class StoredContent:
         end = min(offset + len(buffer), self.file.size)
         if end <= offset:
             return 0
-        if self._is_local and end > _HEAD:
+        if self._is_local and end > _OPENING:
             if self._store.read_into(self.file.url, offset, buffer[: end - offset]) != end - offset:
                 raise self._changed()
         else:
             # In whole requests, however little the reader takes at a time.
             offsets, ahead = self.expected
-            further = -(-(end + ahead) // _REQUEST) * _REQUEST if end in offsets else 0
-            self.request(offset, max(end, _HEAD, min(further, offsets.stop)))
-            for each in itertools.takewhile(lambda each: each.start < end, self._ranges):
-                if (data := each.data()) is None:
+            further = ceil_div(end + ahead, _REQUEST) * _REQUEST if end in offsets else 0
+            self.request(offset, max(end, _OPENING, min(further, offsets.stop)))
+            for part in itertools.takewhile(lambda held: held.start < end, self._ranges):
+                if (data := part.data()) is None:
                     raise self._changed()
-                low, high = max(each.start, offset), min(each.end, end)
-                buffer[low - offset : high - offset] = memoryview(data)[low - each.start : high - each.start]
-            while self._ranges and _HEAD < self._ranges[0].end <= end:
+                low, high = max(part.start, offset), min(part.end, end)
+                buffer[low - offset : high - offset] = memoryview(data)[low - part.start : high - part.start]
+            while self._ranges and _OPENING < self._ranges[0].end <= end:
                 self._ranges.popleft()
         liveness.beat()
         return end - offset
@@ -60,7 +62,7 @@ class StoredContent:
         ranges, end = self._ranges, min(end, self.file.size)
         while ranges and not ranges[0].start <= start < ranges[0].end:
             ranges.popleft()
-        first = ranges[-1].end if ranges else 0 if end <= _HEAD else start
+        first = ranges[-1].end if ranges else 0 if end <= _OPENING else start
         for low in range(first, end, _REQUEST):
             high = min(low + _REQUEST, end)
             ranges.append(_Range(low, high, self._store.begin_read(self.file, low, high)))
@@ -69,7 +71,10 @@ class StoredContent:
         return offset
 
     def require_unchanged(self) -> None:
-        """A table's own files have no stamp, because they never change. S3 shows the stamp with every read."""
+        """Raise if the file has changed since it was listed.
+
+        A table's own files have no stamp, because they never change. S3 shows the stamp with every read.
+        """
         if self.file.stamp and self._is_local and self._store.stat(self.file.url) != self.file:
             raise self._changed()
 
@@ -78,12 +83,15 @@ class StoredContent:
 
 
 def in_turn(storage: Storage, files: Iterable[FileInfo], whole: bool) -> Iterator[StoredContent]:
-    """While one small file is read, the next ones are on their way: `whole`, or else their heads."""
+    """Opens files one after another.
+
+    While one small file is read, the next ones are on their way: `whole`, or else their openings.
+    """
     coming: deque[StoredContent] = deque()
     for file in files:
         coming.append(StoredContent(storage, file))
         if not is_local(file.url) and (file.size <= _MOST_OF_A_FILE_AHEAD or not whole):
-            coming[-1].request(0, file.size if whole else _HEAD)
+            coming[-1].request(0, file.size if whole else _OPENING)
         if len(coming) > _FILES_AHEAD:
             yield coming.popleft()
     while coming:

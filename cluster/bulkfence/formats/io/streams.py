@@ -25,10 +25,13 @@ _IDLE_SECONDS = 60
 
 
 class Content(Protocol):
+    """A file's bytes as a format reads them: decompressed, and in UTF-8 if they are text."""
+
     def read_into(self, offset: int, buffer: memoryview) -> int:
         """Fill the buffer, or as much of it as the file has."""
 
-    def stored_offset(self, offset: int) -> int: ...
+    def stored_offset(self, offset: int) -> int:
+        """About where an offset lies in the file as stored, to show progress by."""
 
 
 class ContentFile(io.RawIOBase):
@@ -67,7 +70,10 @@ class _Transcoded(io.RawIOBase):
 
 
 class _StreamedContent:
-    """Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end."""
+    """The `Content` of a file that has to be decompressed or decoded, and so read in order.
+
+    Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end.
+    """
 
     def __init__(self, stored: StoredContent, encoding: str | None) -> None:
         self.stored, self._codec, self.encoding = stored, compression_of(stored.file.url), encoding

@@ -8,12 +8,11 @@ from itertools import compress
 import numpy as np
 
 from bulkfence.errors import Refused
-from bulkfence.formats.names import NameMatcher
+from bulkfence.formats.names import NameMatcher, source_names
 from bulkfence.formats.source import MOST_LEFT_OUT, Layout
 from bulkfence.formats.text.scanner import LineScanner
 from bulkfence.formats.text.window import Window
 from bulkfence.kernels import jsonl as kernel
-from bulkfence.kernels import spans as s
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.json_values import MAX_DEPTH
 from bulkfence.tables.definition import Column
@@ -24,7 +23,7 @@ _MEMBERS_REMEMBERED = 1024
 
 
 def layout_from(shapes: Counter[tuple[str, ...]], columns: Sequence[Column], parse_options: ParseOptions) -> Layout:
-    """From the keys of a file's first records, with how many records have each set of them.
+    """Which key fills which column, from the sets of keys of a file's first records and how often each occurs.
 
     A key that always stands beside a closer match is left out. So is `_id` in a file that has `id`.
     """
@@ -50,6 +49,8 @@ def layout_from(shapes: Counter[tuple[str, ...]], columns: Sequence[Column], par
 
 
 class JsonScanner(LineScanner):
+    """Finds each column's value in a line of JSON."""
+
     is_json = True
 
     def __init__(self, layout: Layout, parse_options: ParseOptions) -> None:
@@ -66,17 +67,27 @@ class JsonScanner(LineScanner):
         self, window: Window, stop: int, cursor: Int64s, spans: Int64s, records: Int64s, first: int, room: int
     ) -> int:
         count = kernel.scan_json(
-            window.buffer, stop, window.end, window.final, self._keys, self._notes, self._memory, self._unknown,
-            cursor, spans, records, first, room,
-        )  # fmt: skip
+            window.buffer,
+            stop,
+            window.end,
+            window.final,
+            self._keys,
+            self._notes,
+            self._memory,
+            self._unknown,
+            cursor,
+            spans,
+            records,
+            first,
+            room,
+        )
         if self._unknown[0]:
             self._learn_unknown_keys(window)
         return count
 
     def _learn_unknown_keys(self, window: Window) -> None:
         for span in self._unknown[1 : self._unknown[0] + 1].tolist():
-            start = span & s.QUOTED - 1
-            key = json.loads(str(window.buffer[start : start + (span >> 32)].data, errors="surrogateescape"))
+            key = json.loads(window.text(span, errors="surrogateescape"))
             self._matches_by_hash[_hash(key, loosely=False)] = kernel.NO_COLUMN
             self._late_keys.append(key.encode(errors="replace").decode())
         self._keys = np.array(sorted(self._matches_by_hash.items()), np.int64)
@@ -94,16 +105,18 @@ class JsonScanner(LineScanner):
 
 
 def _matches_by_hash(layout: Layout, parse_options: ParseOptions) -> dict[int, int]:
-    """Where two spellings share a hash, the later entry wins."""
-    renamed = {column.lower(): source for source, column in parse_options.map.items()}
-    names = [renamed.get(str(name).lower(), str(name)) for name in layout.fields]
-    own = [(name, 2 * field) for field, name in enumerate(names)]
-    usual = [(key, 2 * field + 1) for field, key in enumerate(layout.keys) if key]
+    """The table in which the kernel looks keys up, so that it matches them as `NameMatcher` would.
+
+    Where two spellings share a hash, the later entry wins.
+    """
+    names = source_names(map(str, layout.fields), parse_options.map)
+    own = [(name, _exact_match(field)) for field, name in enumerate(names)]
+    usual = [(key, _loose_match(field)) for field, key in enumerate(layout.keys) if key]
     loose: list[tuple[str, int]] = []
     for field, (name, key) in enumerate(zip(names, layout.keys, strict=True)):
         if key is None:
-            loose += [(name.lstrip("_"), 2 * field + 1), (f"_{name}", 2 * field + 1)]
-    loose += [*usual, *((name, match + 1) for name, match in own)]
+            loose += [(name.lstrip("_"), _loose_match(field)), (f"_{name}", _loose_match(field))]
+    loose += [*usual, *((name, _loose_match(field)) for field, name in enumerate(names))]
     exact = [*((key, kernel.NO_COLUMN) for key in layout.left_out), *usual, *own]
     return {
         _hash(spelling, loosely): match
@@ -111,6 +124,15 @@ def _matches_by_hash(layout: Layout, parse_options: ParseOptions) -> dict[int, i
         for name, match in pairs
         for spelling in ({name} if name.isascii() else {name, name.lower(), name.upper(), name.title()})
     }
+
+
+def _exact_match(field: int) -> int:
+    """How the kernel is told of a key that is a field's own name. It outranks a loose match in the same record."""
+    return 2 * field
+
+
+def _loose_match(field: int) -> int:
+    return 2 * field + 1
 
 
 def _hash(key: str, loosely: bool) -> int:

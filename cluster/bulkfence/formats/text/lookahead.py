@@ -17,7 +17,10 @@ _BLOCK_FIELDS = 1 << 14
 
 
 class Block(NamedTuple):
-    """The first `size` columns of `spans` and `records` are filled, until the next block is asked for."""
+    """Some scanned records.
+
+    The first `size` columns of `spans` and `records` are filled, until the next block is asked for.
+    """
 
     window: Window
     spans: Int64s
@@ -27,7 +30,10 @@ class Block(NamedTuple):
 
 
 def scan_ahead(content: Content, offset: int, scanner: Scanner) -> Iterator[Block]:
-    """Windows start small, since most callers stop early. A record over the size limit is passed over."""
+    """Scans the records from `offset` on.
+
+    Windows start small, since most callers stop early. A record over the size limit is passed over.
+    """
     room = max(_BLOCK_FIELDS // scanner.fields, 16)
     spans, records = np.empty((scanner.fields, room), np.int64), np.empty((s.RECORD_ROWS, room), np.int64)
     window, position, size = Window(content, offset), 0, _FIRST_WINDOW

@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.batch import Batch, ReadSpec, make_rejects, table_of
+from bulkfence.formats.batch import Batch, ReadSpec, table_of
 from bulkfence.formats.convert.columns import ColumnBuilder, gather
 from bulkfence.formats.convert.conform import Conformed, from_local_times
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.convert.objects import from_json
 from bulkfence.formats.convert.typed import fill
 from bulkfence.formats.io.streams import Content, blocks, new_checksum, read_at
+from bulkfence.formats.rejects import make_rejects
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.formats.text.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
 from bulkfence.formats.text.window import Window
@@ -31,11 +32,14 @@ _BLOCK_FIELDS = 1 << 14  # a block's text, spans and values fit the second-level
 # A batch of shorter fields or narrower records is cut by its rows, since its memory grows with those.
 _BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
 _KEPT_OF_OVERSIZED = KIB
-_LEFT_OUT = 1 << 8
+_SKIPPED = 1 << 8
+"""In place of a fault, for a record that is dropped without a reject."""
 _TEXT = Type("VARCHAR")
 
 
 class TextReader:
+    """Moves a window through a piece, and scans and converts its records in blocks that fit the cache."""
+
     def __init__(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, scanner: Scanner) -> None:
         self._content, self._source, self._scanner = content, source, scanner
         fields = {name: index for index, name in enumerate(source.layout.fields)}
@@ -45,29 +49,24 @@ class TextReader:
         is_json = scanner.is_json
         self._notes_keys = is_json and read_spec.notes_keys
         is_base64 = is_json or read_spec.parse_options.base64
-        self._as_json = [each.type.is_nested or (is_base64 and each.type.kind == "VARBINARY") for each in columns]
-        types = [_TEXT if as_json else each.type for each, as_json in zip(columns, self._as_json, strict=True)]
+        self._as_json = [column.type.is_nested or (is_base64 and column.type.kind == "VARBINARY") for column in columns]
+        types = [_TEXT if as_json else column.type for column, as_json in zip(columns, self._as_json, strict=True)]
         places = [fields[column.name] for column in columns]
-        unneeded = (
-            []
-            if read_spec.needed is None
-            else [
-                index
-                for index, each in enumerate(columns)
-                if each.name not in read_spec.needed and not self._as_json[index]
-            ]
-        )
-        self._builder = ColumnBuilder(types, places, read_spec.parse_options, read_spec.compact, unneeded)
-        self._is_local = [
-            bool(read_spec.parse_options.timezone) and each.type.kind == "TIMESTAMPTZ" for each in columns
+        unneeded = [
+            index
+            for index, column in enumerate(columns)
+            if read_spec.needed is not None and column.name not in read_spec.needed and not self._as_json[index]
         ]
+        self._builder = ColumnBuilder(types, places, read_spec.parse_options, read_spec.compact, unneeded)
+        has_zone = bool(read_spec.parse_options.timezone)
+        self._is_local = [has_zone and column.type.kind == "TIMESTAMPTZ" for column in columns]
         for index, column in enumerate(columns):
             if spelling := source.layout.spellings.get(column.name):
                 self._builder.spell(index, spelling, only_quoted=is_json)
             if self._is_local[index]:
                 self._builder.tell_local_times(index)
         # Where files have been joined end to end, a header is rejected by any column that is not text.
-        is_all_text = len(columns) > 1 and all(each.type.holds_bytes for each in columns)
+        is_all_text = len(columns) > 1 and all(column.type.holds_bytes for column in columns)
         self._header = source.layout.header.rstrip(b"\r\n") if is_all_text else b""
         # Not a power of two, or a record's spans would all compete for the same cache set.
         self._block = max(_BLOCK_FIELDS // scanner.fields, 64) // 16 * 16 + 8
@@ -80,7 +79,9 @@ class TextReader:
 
     def batches(self) -> Iterator[Batch]:
         extent = self.extent
-        window, position, starved, stuck = Window(self._content, extent.start), 0, True, False
+        window, position = Window(self._content, extent.start), 0
+        starved = True  # the window holds no further whole record
+        stuck = False  # the last scan found none at all, so the window has to grow
         while extent.end < self._high and not extent.is_last:
             if stuck and window.end - position == WINDOW_BYTES:
                 yield self._reject_oversized()
@@ -129,6 +130,7 @@ class TextReader:
         return start + int(cursor[s.POSITION])
 
     def _read_batch(self, window: Window, cursor: Int64s) -> Batch | None:
+        """Scans and converts records from the cursor on, until the batch is full or the window runs out."""
         stop = min(self._high - window.offset, window.end)
         fitting = self._read_spec.batch_bytes // _BYTES_PER_FIELD // max(len(self._columns), _FEWEST_FIELDS)
         extent, size = self.extent, stop - int(cursor[s.POSITION])
@@ -139,7 +141,7 @@ class TextReader:
         capacity = min(max(fitting, 1), size)
         records, count = np.empty((s.RECORD_ROWS, capacity), np.int64), 0
         self._builder.begin(capacity)
-        skipped_records = self._doomed(capacity)
+        skipped_records = self._skip_marks(capacity)
         has_keys = np.empty((self._scanner.fields, capacity), bool) if self._notes_keys else None
         while count < capacity and cursor[s.POSITION] < stop and not cursor[s.STARVED]:
             room = min(self._block, capacity - count)
@@ -165,6 +167,7 @@ class TextReader:
         return batch
 
     def _mark_headers(self, window: Window, records: Int64s) -> None:
+        """Give a fault to the records that repeat the header."""
         lengths = records[s.BODY_END] - records[s.START]
         for header in (self._header, codecs.BOM_UTF8 + self._header):
             alike = np.flatnonzero(lengths == len(header))
@@ -173,12 +176,15 @@ class TextReader:
                     break
             records[s.FAULT, alike] = Fault.BAD_RECORD
 
-    def _doomed(self, capacity: int) -> Int64s | None:
-        """Marked as faulty before they are converted, these are dropped while their block is still in the cache."""
+    def _skip_marks(self, capacity: int) -> Int64s | None:
+        """_SKIPPED for each of the next records that is to be left out.
+
+        Marked as faulty before they are converted, they are dropped while their block is still in the cache.
+        """
         if self._read_spec.skipped_records is None:
             return None
         ahead, marks = self._read_spec.skipped_records - self.extent.records, np.zeros(capacity, np.int64)
-        marks[ahead[(ahead >= 0) & (ahead < capacity)]] = _LEFT_OUT
+        marks[ahead[(ahead >= 0) & (ahead < capacity)]] = _SKIPPED
         return marks
 
     def _to_batch(self, window: Window, records: Int64s, first_seq: int, first_line: int) -> Batch:
@@ -192,7 +198,7 @@ class TextReader:
         rows = table_of(self._builder.finish(window.buffer), self._columns, self._builder.rows)
         if len(rows) == records.shape[1]:
             return Batch(rows, np.arange(first_seq, first_seq + len(rows)), origin, [], reach)
-        bad = np.flatnonzero(records[s.FAULT] & ~_LEFT_OUT)
+        bad = np.flatnonzero(records[s.FAULT] & ~_SKIPPED)
         faults, columns, spans, details = records[s.FAULT :, bad]
         readable = (columns >= 0) & (faults != Fault.BAD_ENCODING)
         readable[readable] = [self._columns[index].type.kind != "VARBINARY" for index in columns[readable].tolist()]
@@ -200,10 +206,11 @@ class TextReader:
         values = gather(window.buffer, np.where(readable, spans, 0), pa.string(), validity)
         culprits = np.where(columns >= 0, columns, ~details)
         rejects = make_rejects(origin(bad + first_seq), faults, culprits, values, self._columns, self._explain)
-        return Batch(rows, np.flatnonzero(records[s.FAULT] == 0) + first_seq, origin, [rejects] * bool(len(bad)), reach)
+        good_seqs = np.flatnonzero(records[s.FAULT] == 0) + first_seq
+        return Batch(rows, good_seqs, origin, [rejects] if len(bad) else [], reach)
 
     def _finish(self, batch: Batch) -> Batch:
-        """The converters have left nested values as their text, and times without an offset on the wall clock."""
+        """Converts what the kernels cannot: nested values, which they leave as text, and local times."""
         rough, converted = [column.chunk(0) for column in batch.rows.columns], list[Conformed]()
         for values, column, as_json, is_local in zip(rough, self._columns, self._as_json, self._is_local, strict=True):
             if is_local:
@@ -214,16 +221,14 @@ class TextReader:
 
         def show(index: int, rows: pa.Array) -> pa.Array:
             values = rough[index].take(rows)
-            return to_text(
-                pc.shift_right(values.view(pa.int64()), 1).view(pa.timestamp("us"))
-                if self._is_local[index]
-                else values,
-                for_display=True,
-            )
+            if self._is_local[index]:
+                values = pc.shift_right(values.view(pa.int64()), 1).view(pa.timestamp("us"))
+            return to_text(values, for_display=True)
 
         return fill(batch, self._columns, converted, show)
 
     def _reject_oversized(self) -> Batch:
+        """Rejects the next record, which does not end inside a whole window, and moves past it."""
         extent, content = self.extent, self._content
         start = extent.end
         fault, body_end, end = self._scanner.follow(content, start)

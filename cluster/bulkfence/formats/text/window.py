@@ -5,11 +5,14 @@ import numpy as np
 from bulkfence.formats.io.streams import Content
 from bulkfence.kernels.arrays import Bytes
 from bulkfence.kernels.machine import PADDING
-from bulkfence.kernels.spans import LF
+from bulkfence.kernels.spans import LF, QUOTED
 
 
 class Window:
-    """`buffer[:end]` holds the file from `offset`. A line feed and padding follow, then scratch space."""
+    """Some bytes of a file, which slide forward through it.
+
+    `buffer[:end]` holds the file from `offset`. A line feed and padding follow, then scratch space.
+    """
 
     def __init__(self, content: Content, offset: int) -> None:
         self._content = content
@@ -19,6 +22,11 @@ class Window:
     @property
     def scratch(self) -> int:
         return self.end + PADDING
+
+    def text(self, span: int, errors: str = "replace") -> str:
+        """The field that a scanner's span points to."""
+        start, length = span & (QUOTED - 1), span >> 32
+        return str(self.buffer[start : start + length].data, errors=errors)
 
     def slide(self, dropped: int, size: int, prefix: bytes = b"") -> None:
         """Drop the first bytes, put `prefix` before the rest, and read on until the window has `size` bytes."""

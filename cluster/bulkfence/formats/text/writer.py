@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from bulkfence.errors import DataMismatch
 from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.names import source_names
 from bulkfence.formats.registry import spec_of_table
 from bulkfence.formats.shapes import plain, value_bytes
 from bulkfence.tables.definition import Column, Table
@@ -25,6 +26,7 @@ def open_output(path: str, codec: str) -> pa.NativeFile:
 def write_lines(
     path: str, tables: Iterable[pa.Table], table: Table, header: bytes, lines: Callable[[pa.RecordBatch], pa.Array]
 ) -> None:
+    """Writes a text file. `lines` spells each row of a batch, without its line end."""
     with open_output(path, table.codec) as output:
         write = transcoding(output.write, table.parse_options.encoding if spec_of_table(table).is_text else None)
         write(b"\n" * table.parse_options.skip + header)
@@ -36,10 +38,8 @@ def transcoding(write: Callable[[Any], Any], encoding: str | None, errors: str =
     """A function that takes UTF-8 in any pieces, and writes it in the encoding."""
     if encoding is None:
         return write
-    decoder, encoder = (
-        codecs.getincrementaldecoder("utf-8")("surrogatepass"),
-        codecs.getincrementalencoder(encoding)(errors),
-    )
+    decoder = codecs.getincrementaldecoder("utf-8")("surrogatepass")
+    encoder = codecs.getincrementalencoder(encoding)(errors)
 
     def write_encoded(data: Any) -> None:
         try:
@@ -79,18 +79,16 @@ def _narrow_decimals(values: pa.Array) -> pa.Array:
 
 
 def field_names(table: Table) -> list[str]:
-    renamed = {column.lower(): source for source, column in table.parse_options.map.items()}
-    return [renamed.get(column.name.lower(), column.name) for column in table.stored_columns]
+    """What a table's columns are called in its files."""
+    return source_names((column.name for column in table.stored_columns), table.parse_options.map)
 
 
 def require_none(mask: pa.Array, values: pa.Array, column: Column, reason: str) -> None:
-    """A value that would not read back as itself fails the write."""
+    """Fails the write if the mask picks any value, which would not read back as itself."""
     if mask.true_count:
         value = values[pc.index(mask, True).as_py()].as_py()
-        cannot_write(
-            f"column {column.name}: {value[:60].decode(errors='replace') if isinstance(value, bytes) else value!r}",
-            reason,
-        )
+        shown = value[:60].decode(errors="replace") if isinstance(value, bytes) else value
+        cannot_write(f"column {column.name}: {shown!r}", reason)
 
 
 def cannot_write(what: str, reason: str) -> NoReturn:

@@ -22,10 +22,10 @@ from bulkfence.targets.delta import log as delta_log
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
+from bulkfence.work.read.logged_bounds import logged_bounds
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import HiveStyleWriter
 from bulkfence.work.write.partitions import partition_text
-from bulkfence.work.write.statistics import logged_bounds
 
 # An application transaction outlives log clean-up, so its version is where the history's head is kept.
 _APPLICATION = "bulkfence"
@@ -177,10 +177,17 @@ class DeltaTarget(FileTarget):
     def _options(self) -> dict[str, str] | None:
         if is_local(self.location):
             return None
-        options = dict(self.storage.variables)
-        if endpoint := options.pop("AWS_ENDPOINT_URL_S3", None) or options.get("AWS_ENDPOINT_URL"):
-            options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()}
-            options.setdefault("AWS_REGION", options.get("AWS_DEFAULT_REGION", "us-east-1"))
+        settings = self.storage.s3_settings
+        options = settings.as_options(
+            key="AWS_ACCESS_KEY_ID",
+            secret="AWS_SECRET_ACCESS_KEY",
+            token="AWS_SESSION_TOKEN",
+            endpoint="AWS_ENDPOINT_URL",
+            region="AWS_REGION",
+            profile="AWS_PROFILE",
+        )
+        if settings.endpoint:
+            options["AWS_ALLOW_HTTP"] = "true" if settings.endpoint.startswith("http:") else "false"
         return options
 
 

@@ -38,11 +38,6 @@ from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.partitions import partition_text
 
 _HEAD = "bulkfence.history"
-_S3_PROPERTIES = {
-    "AWS_ACCESS_KEY_ID": "s3.access-key-id", "AWS_SECRET_ACCESS_KEY": "s3.secret-access-key",
-    "AWS_SESSION_TOKEN": "s3.session-token", "AWS_ENDPOINT_URL": "s3.endpoint", "AWS_ENDPOINT_URL_S3": "s3.endpoint",
-    "AWS_DEFAULT_REGION": "s3.region", "AWS_REGION": "s3.region",
-}  # fmt: skip
 _FOREIGN_TYPES = (types.UUIDType, types.TimeType, types.FixedType)
 
 
@@ -163,10 +158,13 @@ class IcebergTarget(FileTarget):
 
     @functools.cached_property
     def _catalog(self) -> IcebergCatalog:
-        variables = self.home.storage.variables
-        # Without a region, pyiceberg would ask AWS where an endpoint's bucket is.
-        options = {"s3.region": "us-east-1"} if "AWS_ENDPOINT_URL" in variables else {}
-        options |= {key: variables[name] for name, key in _S3_PROPERTIES.items() if name in variables}
+        options = self.home.storage.s3_settings.as_options(
+            key="s3.access-key-id",
+            secret="s3.secret-access-key",
+            token="s3.session-token",
+            endpoint="s3.endpoint",
+            region="s3.region",
+        )
         if self.table.location:
             return load_catalog(self._catalog_name, **options)
         self.home.store.write(f"{self.home.url}/iceberg/.keep", b"")

@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.formats.batch import explain_value
 from bulkfence.formats.convert.json_text import to_text
+from bulkfence.formats.rejects import explain_value
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import STILL_REFERRED_TO
 from bulkfence.tables.definition import Table

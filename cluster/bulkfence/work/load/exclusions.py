@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.formats.batch import Batch, assemble_rejects
+from bulkfence.formats.batch import Batch
+from bulkfence.formats.rejects import assemble_rejects
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.records import Segment
 from bulkfence.storage import Storage

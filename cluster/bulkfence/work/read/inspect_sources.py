@@ -24,6 +24,8 @@ from bulkfence.work.request import Context, and_later_files
 
 @dataclass(frozen=True)
 class Finding:
+    """What is left to load of one file."""
+
     source: Source | None
     """None if the table has all of the file."""
     changed: bool = False
@@ -34,6 +36,8 @@ class Finding:
 
 @dataclass(frozen=True)
 class InspectSources:
+    """The request that gives a `Finding` for each file, beside which is what the table has loaded from its URL."""
+
     files: list[tuple[FileInfo, Loaded | None]]
     columns: tuple[Column, ...]
     parse_options: ParseOptions
@@ -61,6 +65,7 @@ class InspectSources:
         return _with_shared_layouts(findings)
 
     def _parse_options(self, file: FileInfo) -> ParseOptions:
+        """How to read a file. A corrected bad file is read as its source was."""
         parse_options, original = self.parse_options, self.originals.get(file.url)
         if original is None:
             return parse_options
@@ -116,6 +121,7 @@ class InspectSources:
         return Finding(replace(finding.source, layout=layout), finding.changed, unmentioned)
 
     def _sought(self, source: Source, original: Source | None) -> set[str]:
+        """The columns that a JSON file is to be searched for a key for."""
         if not any(source.layout.keys):  # it may be the wrong file altogether
             return set(source.layout.present)
         if original and not (original.layout.keys and original.layout.absent is None):
@@ -124,6 +130,7 @@ class InspectSources:
         return set(self.sought)
 
     def _against_table(self, content: Content, source: Source, loaded: Loaded | None) -> Finding:
+        """Compares a file with what the table took from it earlier, and starts its source after that."""
         offset = source.begin.offset
         whole = replace(source, before=(Span(offset, checksum(content, 0, offset)),))
         if loaded is None:
@@ -137,9 +144,7 @@ class InspectSources:
             return Finding(None)
         if end.records == 0:
             return Finding(whole)
-        # The last record that was loaded may have had no line end yet, or only the first half of one.
-        ending = b"" if last == b"\n" else b"\n" if last == b"\r" else b"\r\n"
-        ending = next((each for each in (ending, ending[1:], ending[:1]) if each and following.startswith(each)), b"")
+        ending = _rest_of_line_end(last, following)
         if not source.layout.is_text or not (ending or last in b"\r\n"):
             return Finding(whole, changed=True)
         if following == ending:
@@ -149,8 +154,19 @@ class InspectSources:
         return Finding(replace(source, begin=Position(offset, end.records, end.lines), before=before, title_lines=0))
 
 
+def _rest_of_line_end(last: bytes, following: bytes) -> bytes:
+    """What has been appended to end the last loaded record, which may have had no line end, or only half of one."""
+    if last == b"\n":
+        return b""
+    endings = [b"\n"] if last == b"\r" else [b"\r\n", b"\n", b"\r"]
+    return next((ending for ending in endings if following.startswith(ending)), b"")
+
+
 def _with_shared_layouts(findings: list[Finding]) -> list[Finding]:
-    """Most files are laid out like the one before. As one object, their layout is pickled once and not for each."""
+    """The findings, with equal layouts made one object.
+
+    Most files are laid out like the one before. As one object, their layout is pickled once and not for each.
+    """
     shared, last = [], None
     for finding in findings:
         if finding.source and finding.source.layout == last:

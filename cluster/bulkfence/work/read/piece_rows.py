@@ -30,15 +30,17 @@ class PieceRows:
     extent: Extent
 
     def __init__(
-        self, stored: StoredContent, source: Source, piece: Piece, read_spec: ReadSpec,
-        constants: Mapping[str, pa.Scalar | Fault], partitioned_by: tuple[str, ...], checks: Sequence[Check] = (),
-    ) -> None:  # fmt: skip
-        self._stored, self.source, self._piece, self._read_spec = (
-            stored,
-            source,
-            piece,
-            replace(read_spec, left_out=set()),
-        )
+        self,
+        stored: StoredContent,
+        source: Source,
+        piece: Piece,
+        read_spec: ReadSpec,
+        constants: Mapping[str, pa.Scalar | Fault],
+        partitioned_by: tuple[str, ...],
+        checks: Sequence[Check] = (),
+    ) -> None:
+        self._stored, self.source, self._piece = stored, source, piece
+        self._read_spec = replace(read_spec, left_out=set())
         self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
 
     def __iter__(self) -> Iterator[Batch]:
@@ -67,6 +69,7 @@ class PieceRows:
                 raise KeysDiffer(f"The records of {self.source.file.url} differ in their keys.")
 
     def _complete(self, batch: Batch) -> None:
+        """Add the columns that the source lacks."""
         rows, columns = batch.rows, self._read_spec.columns
         absent = self.source.layout.absent or ()  # these are read only to reject the records that have them
         if rows.num_columns < len(columns) or absent:
@@ -86,6 +89,7 @@ class PieceRows:
                     batch.reject(np.ones(len(batch.seqs), bool), value, column)
 
     def _check(self, batch: Batch) -> None:
+        """Reject the rows that break NOT NULL or a CHECK, or have an empty partition value."""
         for index, column in enumerate(self._read_spec.columns):
             if not column.nullable and batch.rows.column(index).null_count:
                 batch.reject(batch.rows.column(index).is_null(), Fault.NOT_NULL, column)

@@ -28,7 +28,7 @@ class RecogniseFiles:
         return [file.url for file in self.files if not self._is_data(context, file)]
 
     def _is_data(self, context: Context, file: FileInfo) -> bool:
-        """A record near its start must have the table's fields. Whether their values fit is another matter."""
+        """Whether a record near the file's start has the table's fields. Their values need not fit."""
         parse_options = self.table.parse_options
         format_ = format_of_file(file.url, parse_options)
         try:

@@ -33,6 +33,7 @@ def table_file_rows(
     read_spec: ReadSpec,
     piece: Piece = _WHOLE,
 ) -> PieceRows:
+    """The rows of one of a table's files, with the values of its partition filled in."""
     stored = StoredContent(context.storage, file)
     with open_content(stored, encoding=encoding_of(file.url, table.parse_options)) as content:
         try:

@@ -26,7 +26,7 @@ class BadFileWriter(ExitStack):
         self._storage, self._url, self._records = storage, "", 0
 
     def append(self, url: str, source: Source, rejects: pa.Table) -> int:
-        """Returns how many records the file had before."""
+        """Adds the rejects' records to the file at `url`, and returns how many it had before."""
         if url != self._url:
             self.close()
             draft = self.enter_context(self._storage.at(url).staged(url))

@@ -44,7 +44,7 @@ class Published:
 
 @dataclass(frozen=True)
 class PublishRejects:
-    """For one error table, which must have rejects among `staged`."""
+    """The request that publishes the rejects of one error table, which must have some among `staged`."""
 
     error_table: int
     load_id: str
@@ -128,7 +128,7 @@ def _coded(values: list[str] | pa.Array, codes: pa.Array) -> pa.Array:
 def _count_causes(causes: dict[tuple[int, str | None], Cause], source: Source, rejects: pa.Table) -> None:
     fields = rejects["field"].combine_chunks().dictionary_encode(null_encoding="encode")
     keys = pack_fault(rejects["fault"].to_numpy(), fields.indices.to_numpy().astype(np.int64))
-    for key, count in zip(*(each.tolist() for each in np.unique(keys, return_counts=True)), strict=True):
+    for key, count in zip(*(found.tolist() for found in np.unique(keys, return_counts=True)), strict=True):
         fault, name = Fault(fault_of(key)), fields.dictionary[detail_of(key)].as_py()
         cause = causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
         cause.count += count

@@ -18,7 +18,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.read.stored_rows import table_file_rows
-from bulkfence.work.request import Context, WithRows
+from bulkfence.work.request import Context, WithRows, and_later_files
 from bulkfence.work.scan.row_size import oversized_row
 
 _BATCHES_PER_REPLY = 8
@@ -28,6 +28,8 @@ _PAUSED_SECONDS = 30
 
 @dataclass(frozen=True)
 class ScanPart:
+    """A piece of one of the table's files."""
+
     file: FileInfo
     partition: dict[str, str | None]
     piece: Piece
@@ -44,6 +46,8 @@ class Bookmark:
 
 @dataclass
 class PartNews:
+    """What one reply has to tell of a part, besides its rows."""
+
     part: int
     begin: Position
     """Where the file's records begin."""
@@ -67,6 +71,8 @@ _Step = tuple[PartNews, Batch | None]
 
 @dataclass(frozen=True)
 class ScanSplit:
+    """The request for the next rows of a split."""
+
     token: str
     """Lets an engine go on with what it has open. Any other reads up to the bookmark again."""
     table: Table
@@ -80,7 +86,7 @@ class ScanSplit:
     bookmark: Bookmark = Bookmark()
 
     def describe(self) -> str:
-        return f"scanning {self.parts[self.bookmark.part].file.url}" + " and the files after it" * (len(self.parts) > 1)
+        return f"scanning {self.parts[self.bookmark.part].file.url}{and_later_files(len(self.parts))}"
 
     def run(self, context: Context) -> WithRows[ScanReply]:
         steps = _paused.take(self.token, self.bookmark) or self._steps(context)
@@ -93,9 +99,10 @@ class ScanSplit:
             if batch is None:
                 continue
             table = self._finish(batch, entry)
-            tables += [table] if len(table) else []
+            if len(table):
+                tables.append(table)
             rows += len(table)
-            size += table.get_total_buffer_size() + sum(each.get_total_buffer_size() for each in batch.rejects)
+            size += table.get_total_buffer_size() + sum(rejects.get_total_buffer_size() for rejects in batch.rejects)
             is_enough = size >= _BATCHES_PER_REPLY * context.batch_bytes or (self.limit and rows >= self.limit)
             if (is_enough or entry.too_large) and Bookmark(latest.part, batch.reach) > self.bookmark:
                 bookmark = Bookmark(latest.part, batch.reach)
@@ -118,7 +125,9 @@ class ScanSplit:
 
     def _steps(self, context: Context) -> Generator[_Step, None, None]:
         columns = tuple(dict.fromkeys((*self.output, *(self.filter.columns if self.filter else ()))))
-        read_spec = ReadSpec(columns, self.parse_options, False, context.batch_bytes, self.filter, trusted=self.trusted)
+        read_spec = ReadSpec(
+            columns, self.parse_options, batch_bytes=context.batch_bytes, filter=self.filter, trusted=self.trusted
+        )
         for number, part in list(enumerate(self.parts))[self.bookmark.part :]:
             read_spec = replace(read_spec, nested_fields=part.nested_fields)
             rows = table_file_rows(context, self.table, part.file, part.partition, read_spec, part.piece)
@@ -126,8 +135,8 @@ class ScanSplit:
             for batch in rows:
                 if sent:
                     batch.remove(batch.seqs < sent)
-                    later = (each.filter(pc.greater_equal(each["seq"], sent)) for each in batch.rejects)
-                    batch.rejects = [each for each in later if len(each)]
+                    later = (rejects.filter(pc.greater_equal(rejects["seq"], sent)) for rejects in batch.rejects)
+                    batch.rejects = [rejects for rejects in later if len(rejects)]
                 yield PartNews(number, rows.source.begin, rows.extent), batch
             yield PartNews(number, rows.source.begin, rows.extent), None
 
@@ -135,9 +144,9 @@ class ScanSplit:
 def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:
     if not len(schema):  # a table without columns loses its length on the way
         return pa.table([pa.nulls(rows)], names=["_"])
-    return pa.concat_tables(
-        [schema.empty_table(), *(pa.Table.from_arrays(each.columns, schema=schema) for each in tables)][bool(tables) :]
-    )
+    if not tables:
+        return schema.empty_table()
+    return pa.concat_tables([pa.Table.from_arrays(table.columns, schema=schema) for table in tables])
 
 
 class _PausedScans:

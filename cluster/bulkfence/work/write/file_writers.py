@@ -19,6 +19,8 @@ Partition = dict[str, str | None]
 
 
 class FileWriter(Protocol):
+    """The part of a file target that goes to the engines."""
+
     @property
     def suffix(self) -> str: ...
 
@@ -40,7 +42,7 @@ class FileWriter(Protocol):
 
 @dataclass(frozen=True)
 class HiveStyleWriter:
-    """For Delta and plain folders, where partition columns are kept out of the files."""
+    """The writer for Delta and plain folders, where partition columns are kept out of the files."""
 
     table: Table
 
@@ -75,7 +77,10 @@ class HiveStyleWriter:
 
 
 def noting_nan(tables: Iterable[pa.Table], with_nan: set[str]) -> Iterator[pa.Table]:
-    """Parquet's bounds leave NaN out, so the table's log must not trust them for these columns."""
+    """Passes the tables on, and adds to `with_nan` the columns that hold a NaN.
+
+    Parquet's bounds leave NaN out, so the table's log must not trust them for these columns.
+    """
     for rows in tables:
         floats = (field.name for field in rows.schema if pa.types.is_floating(field.type))
         with_nan.update(name for name in floats if pc.any(pc.is_nan(rows[name])).as_py())

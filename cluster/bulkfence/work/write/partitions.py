@@ -28,9 +28,10 @@ def partition_text(value: pa.Scalar) -> str | None:
 
 
 def partition_folders(partition: Mapping[str, str | None], holds_values: bool) -> str:
-    """No value can lead out of the table's folder.
+    """The folders that a partition's files go in. No value can lead out of the table's folder.
 
-    Unless the folders are what `holds_values`, as in an external table, a log has those and the names are only labels.
+    With `holds_values`, as in an external table, the names are the only record of the values. Otherwise a log has
+    those, and the names are only labels.
     """
     if holds_values:
         return "".join(f"{_hive_folder(name, text)}/" for name, text in partition.items())

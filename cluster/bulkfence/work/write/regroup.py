@@ -26,4 +26,4 @@ class RegroupSpill:
             context.storage, self.segments, arrow_schema(self.destination.table.columns)
         )
         tables = (pa.Table.from_batches([batch]) for batch in batches)
-        return Decision(data_files=tuple(self.destination.write(context, tables, f"shelf-{self.number:03}")))
+        return Decision(data_files=tuple(self.destination.write(context, tables, f"spill-{self.number:03}")))

@@ -1,0 +1,79 @@
+"""Prints a query's rows: as a table, as CSV or as JSON."""
+
+import csv
+import sys
+from typing import TYPE_CHECKING
+
+from bulkfence.cli.output import columns, counted, visible
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+def print_rows_json(rows: "pa.Table") -> None:
+    from bulkfence.formats.convert.json_text import json_lines
+
+    separator = "["
+    for batch in rows.rename_columns(_distinct(rows.column_names)).to_batches():
+        for line in json_lines(batch, for_display=True).to_pylist():
+            sys.stdout.write(separator + line)
+            separator = ",\n "
+    print("[]" if separator == "[" else "]")
+
+
+def print_rows_csv(rows: "pa.Table") -> None:
+    """Prints rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    import pyarrow as pa
+
+    from bulkfence.formats.convert.json_text import to_text
+    from bulkfence.formats.shapes import plain
+
+    def cells(values: pa.Array) -> list[str | None]:
+        texts: list[str | None] = to_text(values, for_display=True).to_pylist()
+        is_text = pa.types.is_string(plain(values).type) or pa.types.is_binary(plain(values).type)
+        return [text and _defused(text) for text in texts] if is_text else texts
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(_defused, rows.column_names))
+    for batch in rows.to_batches():
+        writer.writerows(zip(*map(cells, batch.columns), strict=True))
+
+
+def print_rows_table(rows: "pa.Table") -> None:
+    import pyarrow as pa
+
+    from bulkfence.formats.convert.json_text import to_text
+
+    def cells(values: pa.Array) -> list[str]:
+        if pa.types.is_binary(values.type):
+            texts = [value and value.decode(errors="backslashreplace") for value in values.to_pylist()]
+        else:
+            texts = to_text(values, for_display=True).to_pylist()
+        return ["NULL" if text is None else visible(text or "") for text in texts]
+
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    numeric = [index for index, type_ in enumerate(rows.schema.types) if any(test(type_) for test in tests)]
+    body = [row for batch in rows.to_batches() for row in zip(*map(cells, batch.columns), strict=True)]
+    print("\n".join(columns([[visible(name) for name in rows.column_names], *body], numeric)))
+    print(f"({counted(len(rows), 'row')})")
+
+
+def _defused(text: str) -> str:
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
+
+
+def _distinct(names: list[str]) -> list[str]:
+    """The names with repeats numbered, since a JSON object keeps only one of two equal keys."""
+    taken: list[str] = []
+    for name in names:
+        candidates = (name, *(f"{name}_{number}" for number in range(1, len(names) + 1)))
+        taken.append(
+            next(
+                candidate
+                for candidate in candidates
+                if candidate not in taken and (candidate == name or candidate not in names)
+            )
+        )
+    return taken

@@ -1,0 +1,108 @@
+"""The first records of a delimited file, among which its header is looked for."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from bulkfence.formats.convert.columns import ColumnBuilder
+from bulkfence.formats.detect.preamble import Preamble, read_preamble
+from bulkfence.formats.io.streams import Content
+from bulkfence.formats.source import Layout, Position, Source
+from bulkfence.formats.text.delimited_scanner import DelimitedScanner
+from bulkfence.formats.text.scanner import new_cursor
+from bulkfence.formats.text.window import Window
+from bulkfence.kernels import spans as s
+from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import MAX_COLUMNS, Column
+from bulkfence.tables.faults import Fault
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.tables.spelling import Spelling
+
+DELIMITERS = (",", ";", "\t", "|")
+RECORDS_SEARCHED = 50
+_SPELLINGS = (Spelling(".", True, "mdy", short_years=True), Spelling(",", True, "dmy", short_years=True))
+_EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[,;\t|]*[\r\n]', re.IGNORECASE)
+
+
+class Sample:
+    """The first records of a file, as one delimiter splits them."""
+
+    def __init__(self, preamble: Preamble, delimiter: str, parse_options: ParseOptions, width: int) -> None:
+        self.preamble, self.delimiter, self._parse_options = preamble, delimiter, parse_options
+        self._window = window = Window(preamble, 0)
+        window.slide(0, len(preamble.data) + preamble.final)
+        width = min(max(preamble.data.count(delimiter.encode()) + 2, width), 2 * MAX_COLUMNS)
+        self._spans = np.zeros((width, RECORDS_SEARCHED), np.int64)
+        self._records = np.empty((s.RECORD_ROWS, RECORDS_SEARCHED), np.int64)
+        scanner, cursor = DelimitedScanner(delimiter, width, replace(parse_options, pad=True)), new_cursor(window)
+        self.size = scanner.scan(window, window.end, cursor, self._spans, self._records, 0, RECORDS_SEARCHED)
+        self._lines = [*self._records[s.LINE, : self.size].tolist(), int(cursor[s.LINES])]
+
+    def fields(self, record: int) -> list[str]:
+        """A record's values. Without the empty ones at the end. A record that cannot be split has none."""
+        if self._records[s.FAULT, record]:
+            return []
+        spans = self._spans[: self._records[s.FIELDS, record], record].tolist()
+        while spans and not spans[-1] >> 32:
+            spans.pop()
+        return [self._window.text(span) for span in spans]
+
+    def count(self, record: int) -> int:
+        """How many fields a record has, empty ones included."""
+        return int(self._records[s.FIELDS, record])
+
+    def has_count(self, record: int, count: int) -> bool:
+        """Whether a record would load into this many columns."""
+        enough = self._parse_options.pad or self._records[s.FIELDS, record] >= count
+        return bool(enough and 0 < len(self.fields(record)) <= count)
+
+    def typed_fit(self, record: int, columns: Sequence[Column | None]) -> tuple[int, int]:
+        """How many of a record's values fit a column that is not text, and how many do not."""
+        fitting = failing = 0
+        for field, column in enumerate(columns):
+            if column and not column.type.holds_bytes and self._spans[field, record] >> 32:
+                fits = any(self._fits(record, field, column, spelling) for spelling in _SPELLINGS)
+                fitting, failing = fitting + fits, failing + (not fits)
+        return fitting, failing
+
+    def _fits(self, record: int, field: int, column: Column, spelling: Spelling) -> bool:
+        builder = ColumnBuilder([column.type], [0], self._parse_options, compact=False)
+        builder.spell(0, spelling)
+        builder.begin(1)
+        records = self._records[:, record : record + 1].copy()
+        builder.convert(self._window.buffer, self._spans[field, record].reshape(1, 1), records, 0, 1)
+        return records[s.FAULT, 0] not in (Fault.BAD_CHARACTER, Fault.BAD_DATETIME, Fault.BAD_ENCODING)
+
+    def line(self, record: int) -> int:
+        """The line that a record starts on, from 1."""
+        return self.preamble.begin.lines + int(self._lines[record]) + 1
+
+    def text(self, record: int) -> bytes:
+        return self.preamble.data[self._records[s.START, record] : self._records[s.END, record]]
+
+    def after(self, record: int) -> Position:
+        """Where the next record starts."""
+        lines = self.line(record) - 1 + max(len(self.text(record).splitlines()), 1)
+        return Position(self.preamble.begin.offset + int(self._records[s.END, record]), 0, lines)
+
+    def source(
+        self, file: FileInfo, fields: Sequence[str | None], *, header: int | None, left_out: tuple[str, ...] = ()
+    ) -> Source:
+        """The file as this delimiter splits it. `header` is the number of the record that is its header, if any."""
+        if header is None:
+            begin = self.preamble.begin
+            return Source(file, Layout("csv", self.delimiter, tuple(fields)), begin, title_lines=begin.lines)
+        layout = Layout("csv", self.delimiter, tuple(fields), header=self.text(header), left_out=left_out)
+        return Source(file, layout, self.after(header), title_lines=self.line(header) - 1)
+
+
+def samples_of(content: Content, file: FileInfo, parse_options: ParseOptions, width: int) -> list[Sample]:
+    """A sample for each delimiter that the file may have."""
+    preamble = read_preamble(content, file.url, parse_options)
+    delimiters: Sequence[str] = [parse_options.delimiter] if parse_options.delimiter else DELIMITERS
+    if hint := _EXCEL_HINT.match(preamble.data):
+        preamble, delimiters = preamble.without_first_line(), [parse_options.delimiter or hint[1].decode("latin-1")]
+    present = [delimiter for delimiter in delimiters if delimiter.encode() in preamble.data] or delimiters[:1]
+    return [Sample(preamble, delimiter, parse_options, width) for delimiter in present]
