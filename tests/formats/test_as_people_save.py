@@ -86,6 +86,23 @@ def test_the_summary_names_the_option_that_would_mend_most_rejects(db, shell, wr
     assert option in text and "\x1b" not in text and "\\x1b[2J" in text
 
 
+@pytest.mark.parametrize(
+    ("lines", "options", "is_short"),
+    [
+        ('1,a,2\n2,"a,b,c"\n3,"d\ne"\n', {}, True),
+        ("1,a,2\n2,'a,b,c'\n3,'d,e,f'\n", {"quote": "'"}, True),
+        ("1,a,2\n2,a,3,4\n3,a,3,4\n", {}, False),
+        ("1,a,2\n2,a\n3,a,3,4\n", {}, False),
+        ("1a2\n2a\n3a\n", {"positions": "id=1-1,v=2-2,n=3-3"}, True),
+    ],
+)
+def test_padding_is_suggested_only_for_short_records(db, write, lines, options, is_short):
+    db.sql("CREATE TABLE t (id INT, v VARCHAR, n INT)")
+    report = db.load(write("in.txt", lines), into="t", header=False, max_rejects="unlimited", **options)
+    assert [(cause.error_name, cause.count) for cause in report.causes] == [("FIELD_COUNT", 2)]
+    assert ("--pad" in (report.hint or "")) == is_short
+
+
 @pytest.mark.cluster
 def test_standard_input(db, shell):
     for _ in range(2):

@@ -21,7 +21,7 @@ def publish_rejects(
     """Fills in the report's bad files, causes and log, and returns the error tables' files."""
     requests = [request for table in (1, 2) if (request := _request(table, folder, plan, chain))]
     bad_files: dict[int, BadFiles] = {}
-    error_files, log = {}, []
+    error_files, log, are_short = {}, [], []
     for request, published in zip(requests, engines.call_all(requests), strict=True):
         assert published.error_file is not None
         error_files[request.error_table] = published.error_file
@@ -33,8 +33,9 @@ def publish_rejects(
                 entry.sql_bad = url
         report.causes = [*report.causes, *published.causes.values()]
         log += published.log
+        are_short += published.are_short
     report.causes = sorted(report.causes, key=lambda cause: -cause.count)
-    report.hint = hint_for(report.causes)
+    report.hint = hint_for(report.causes, records_are_short=all(are_short))
     report.bad_files = [bad_files[number] for number in sorted(bad_files)]
     if log:
         report.log = f"{folder.url}/load.log"
@@ -58,7 +59,16 @@ def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> 
         return None
     sources = {number: plan.sources[number] for number in numbers}
     bad_folders = {number: bad_folder(folder, plan, number) for number in numbers}
-    return PublishRejects(error_table, plan.load_id, plan.generation, folder.url, sources, bad_folders, staged)
+    return PublishRejects(
+        error_table,
+        load_id=plan.load_id,
+        generation=plan.generation,
+        folder=folder.url,
+        sources=sources,
+        bad_folders=bad_folders,
+        staged=staged,
+        parse_options=plan.spec.parse_options,
+    )
 
 
 def bad_folder(folder: LoadFolder, plan: Plan, number: int) -> str:

@@ -10,12 +10,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence import liveness
+from bulkfence.formats.base import format_of
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.source import Position, Source
 from bulkfence.ledger.records import Cause, Example
 from bulkfence.storage import FileInfo
 from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, error_columns
 from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault, detail_of, fault_of, pack_fault
+from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.rejects.bad_files import BadFileWriter
 from bulkfence.work.request import Context
 from bulkfence.work.work_files import read_checked
@@ -40,6 +42,8 @@ class Published:
     bad_files: dict[int, str] = field(default_factory=dict)
     causes: dict[tuple[int, str | None], Cause] = field(default_factory=dict)
     log: list[str] = field(default_factory=list)
+    are_short: list[bool] = field(default_factory=list)
+    """For each example of FIELD_COUNT, whether it has too few fields and not too many."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,7 @@ class PublishRejects:
     sources: dict[int, Source]
     bad_folders: dict[int, str]
     staged: list[StagedRejects]
+    parse_options: ParseOptions
 
     def describe(self) -> str:
         return f"writing the bad files of load {self.load_id}"
@@ -75,7 +80,7 @@ class PublishRejects:
                 result.bad_files[number] = url
                 before = bad_files.append(url, source, rejects)
                 rows = self._rows(source, rejects, before)
-                _count_causes(result.causes, source, rejects)
+                self._count_causes(result, source, rejects)
                 result.log += _log_lines(url, rows.slice(0, max(LOGGED_REJECTS - total, 0)))
                 total, last = total + len(rows), (url, rows.slice(len(rows) - 1))
                 yield rows
@@ -92,6 +97,24 @@ class PublishRejects:
             for number, first, count in zip(numbers.tolist(), firsts, counts, strict=True):
                 yield number, rebased(rejects.slice(first, count), staged.bases[number])
             liveness.beat()
+
+    def _count_causes(self, result: Published, source: Source, rejects: pa.Table) -> None:
+        """Adds the rejects to the causes, each of which keeps its first few as examples."""
+        fields = rejects["field"].combine_chunks().dictionary_encode(null_encoding="encode")
+        keys = pack_fault(rejects["fault"].to_numpy(), fields.indices.to_numpy().astype(np.int64))
+        distinct, counts = np.unique(keys, return_counts=True)
+        for key, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+            fault, name = Fault(fault_of(key)), fields.dictionary[detail_of(key)].as_py()
+            cause = result.causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
+            cause.count += count
+            wanted = _EXAMPLES - len(cause.examples)
+            if not wanted:
+                continue
+            for row in rejects.take(np.flatnonzero(keys == key)[:wanted]).to_pylist():
+                cause.examples.append(Example(source.file.url, row["seq"], row["line"], row["value"], row["message"]))
+                if fault == Fault.FIELD_COUNT:
+                    format_ = format_of(source.layout.format)
+                    result.are_short.append(format_.is_short(row["record"], source, self.parse_options))
 
     def _rows(self, source: Source, rejects: pa.Table, before: int) -> pa.Table:
         count, faults = len(rejects), rejects["fault"]
@@ -123,18 +146,6 @@ def rebased(rejects: pa.Table, base: Position) -> pa.Table:
 
 def _coded(values: list[str] | pa.Array, codes: pa.Array) -> pa.Array:
     return pa.DictionaryArray.from_arrays(codes, values, safe=False)
-
-
-def _count_causes(causes: dict[tuple[int, str | None], Cause], source: Source, rejects: pa.Table) -> None:
-    fields = rejects["field"].combine_chunks().dictionary_encode(null_encoding="encode")
-    keys = pack_fault(rejects["fault"].to_numpy(), fields.indices.to_numpy().astype(np.int64))
-    for key, count in zip(*(found.tolist() for found in np.unique(keys, return_counts=True)), strict=True):
-        fault, name = Fault(fault_of(key)), fields.dictionary[detail_of(key)].as_py()
-        cause = causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
-        cause.count += count
-        if wanted := _EXAMPLES - len(cause.examples):
-            for row in rejects.take(np.flatnonzero(keys == key)[:wanted]).to_pylist():
-                cause.examples.append(Example(source.file.url, row["seq"], row["line"], row["value"], row["message"]))
 
 
 def _log_lines(bad_file: str, rows: pa.Table) -> list[str]:
