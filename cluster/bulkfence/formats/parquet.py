@@ -17,6 +17,7 @@ from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.convert.typed import Part, TypedReader, places_in, typed_source, wanted_fields, without_columns
+from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.streams import Content, seekable
 from bulkfence.formats.nested_fields import matched_by_id, stored_id
 from bulkfence.formats.source import Piece, Source
@@ -28,13 +29,12 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 
 _FETCHED_WHOLE = 64 * MIB
-_FOOTERS_KEPT = 4
 _LEAST_VALUE_BYTES = 4
 _STEP_GROWTH = 16
 _MANY_VALUES = 1 << 18
 """From about here on, it takes less time to read a chunk's dictionary twice than to read its values in steps."""
 _TEXTS = {pa.string(), pa.large_string(), pa.string_view()}
-_footers: dict[FileInfo, pq.FileMetaData] = {}
+_footers = SharedCache[FileInfo, pq.FileMetaData](size=4)
 
 
 def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: Any) -> pq.ParquetFile:
@@ -47,9 +47,7 @@ def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: A
         pre_buffer=False,
         **options,
     )
-    _footers[file] = opened.metadata
-    for old in list(_footers)[:-_FOOTERS_KEPT]:
-        _footers.pop(old, None)
+    _footers.put(file, opened.metadata)
     return opened
 
 

@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cachetools
+
 from bulkfence.errors import Refused
 from bulkfence.formats.registry import is_serde
 from bulkfence.sizes import MIB, format_size
@@ -25,7 +27,6 @@ Code = dict[str, bytes]
 
 _lock = threading.RLock()
 _thread = threading.local()
-_classes: dict[tuple[str, str], Any] = {}
 _installed: dict[str, set[str]] = {}
 scratch_folder: str | None = None
 """Where code is unpacked. An engine names one that goes with its node."""
@@ -78,15 +79,19 @@ def use(code: Code) -> None:
 
 def load_class(format_: str) -> Any:
     """The class that module:Class names, in the code of the calling thread's request."""
-    code: Code = getattr(_thread, "code", {})
-    key = format_, hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()
-    if key not in _classes:
-        module, _, name = format_.partition(":")
-        with _lock:  # or another request's install could take the module away while it is being imported
-            if key not in _classes:
-                _install(code)
-                _classes[key] = getattr(importlib.import_module(module), name)
-    return _classes[key]
+    return _imported(format_, getattr(_thread, "code", {}))
+
+
+def _version(format_: str, code: Code) -> tuple[str, str]:
+    return format_, hashlib.sha256(repr(sorted(code.items())).encode()).hexdigest()
+
+
+@cachetools.cached({}, key=_version, condition=threading.Condition())  # the condition has one thread import it for all
+def _imported(format_: str, code: Code) -> Any:
+    module, _, name = format_.partition(":")
+    with _lock:  # or another request's install could take the module away while it is being imported
+        _install(code)
+        return getattr(importlib.import_module(module), name)
 
 
 def _install(code: Code) -> None:

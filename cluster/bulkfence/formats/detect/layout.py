@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from bulkfence.errors import Refused
 from bulkfence.formats.detect.sample import DELIMITERS, RECORDS_SEARCHED, Sample, samples_of
+from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.streams import Content, read_at
 from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.source import Source
@@ -27,31 +28,27 @@ class _Candidate:
     named: int
 
 
-class _Precedent(NamedTuple):
+class _KnownOpening(NamedTuple):
     """A file whose header named every column. One that opens with the same bytes has the same layout."""
 
-    columns: Sequence[Column]
     parse_options: ParseOptions
     opening: bytes
     source: Source
 
 
-_precedent: _Precedent | None = None
+_known_openings = SharedCache[tuple[Column, ...], _KnownOpening](size=4)
 
 
 def find_layout(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
-    global _precedent
-    last = _precedent
-    if (
-        last
-        and (last.columns, last.parse_options) == (columns, parse_options)
-        and read_at(content, 0, len(last.opening)) == last.opening
-    ):
-        return replace(last.source, file=file)
+    """The layout of a file that is to fill these columns."""
+    known = _known_openings.get(tuple(columns))
+    if known and known.parse_options == parse_options and read_at(content, 0, len(known.opening)) == known.opening:
+        return replace(known.source, file=file)
     finder = _Finder(file, columns, parse_options, samples_of(content, file, parse_options, len(columns) + 1))
     source = finder.find()
     if finder.has_every_name and source.layout.header.endswith(b"\n") and source.begin.offset < _LONGEST_OPENING:
-        _precedent = _Precedent(columns, parse_options, read_at(content, 0, source.begin.offset), source)
+        opening = read_at(content, 0, source.begin.offset)
+        _known_openings.put(tuple(columns), _KnownOpening(parse_options, opening, source))
     return source
 
 

@@ -1,17 +1,16 @@
 """A file's bytes by offset, whether or not it is compressed."""
 
 import io
-import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 import xxhash
 from isal import igzip, igzip_lib
 
 from bulkfence.errors import AccessFailed, Refused
+from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.source import compression_of
 from bulkfence.sizes import KIB, MIB
@@ -20,8 +19,6 @@ from bulkfence.storage.paths import as_path
 
 _DAMAGE: Any = (OSError, EOFError, igzip_lib.IsalError)
 _REWIND = MIB
-_IDLE_STREAMS = 4
-_IDLE_SECONDS = 60
 
 
 class Content(Protocol):
@@ -124,8 +121,13 @@ class _StreamedContent:
         return self._raw.tell() * offset // max(self.position, 1)
 
 
-_idle: list[tuple[FileInfo, float, _StreamedContent]] = []
-_idle_lock = threading.Lock()
+class _StreamPlace(NamedTuple):
+    file: FileInfo
+    encoding: str | None
+    position: int
+
+
+_idle_streams = SharedCache[_StreamPlace, _StreamedContent](size=4, seconds=60)
 
 
 @contextmanager
@@ -135,20 +137,14 @@ def open_content(stored: StoredContent, offset: int = 0, encoding: str | None = 
     if not (compression_of(file.url) or encoding):
         yield stored
         return
-    with _idle_lock:
-        _idle[:] = [entry for entry in _idle if time.monotonic() - entry[1] < _IDLE_SECONDS]
-        usable = [
-            entry
-            for entry in _idle
-            if (entry[0], entry[2].encoding) == (file, encoding) and entry[2].position <= offset + _REWIND // 2
-        ]
-        if usable:
-            _idle.remove(usable[-1])
-    content = usable[-1][2] if usable else _StreamedContent(stored, encoding)
+
+    def is_behind(place: _StreamPlace) -> bool:
+        return (place.file, place.encoding) == (file, encoding) and place.position <= offset + _REWIND // 2
+
+    content = _idle_streams.take(is_behind) or _StreamedContent(stored, encoding)
     content.stored.expect(*stored.expected)
     yield content
-    with _idle_lock:
-        _idle[:] = [*_idle, (file, time.monotonic(), content)][-_IDLE_STREAMS:]
+    _idle_streams.put(_StreamPlace(file, encoding, content.position), content)
 
 
 def seekable(content: Content, file: FileInfo) -> Any:

@@ -1,7 +1,5 @@
 """One call of a scan: read on from where the last call stopped, until there is enough to send."""
 
-import threading
-import time
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -10,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.batch import Batch, ReadSpec
+from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import Extent, Piece, Position
 from bulkfence.storage import FileInfo
@@ -22,8 +21,6 @@ from bulkfence.work.request import Context, WithRows, and_later_files
 from bulkfence.work.scan.row_size import oversized_row
 
 _BATCHES_PER_REPLY = 8
-_PAUSED_SCANS = 4
-_PAUSED_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -89,7 +86,7 @@ class ScanSplit:
         return f"scanning {self.parts[self.bookmark.part].file.url}{and_later_files(len(self.parts))}"
 
     def run(self, context: Context) -> WithRows[ScanReply]:
-        steps = _paused.take(self.token, self.bookmark) or self._steps(context)
+        steps = _paused.take(lambda place: place == (self.token, self.bookmark)) or self._steps(context)
         schema, tables, news = arrow_schema(self.output), [], dict[int, PartNews]()
         bookmark: Bookmark | None = None
         size = rows = 0
@@ -106,7 +103,7 @@ class ScanSplit:
             is_enough = size >= _BATCHES_PER_REPLY * context.batch_bytes or (self.limit and rows >= self.limit)
             if (is_enough or entry.too_large) and Bookmark(latest.part, batch.reach) > self.bookmark:
                 bookmark = Bookmark(latest.part, batch.reach)
-                _paused.put(self.token, bookmark, steps)
+                _paused.put((self.token, bookmark), steps)
                 break
         table = _joined(tables, schema, rows).slice(0, self.limit)
         return WithRows(ScanReply(min(rows, self.limit or rows), list(news.values()), bookmark), table)
@@ -149,25 +146,5 @@ def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:
     return pa.concat_tables([pa.Table.from_arrays(table.columns, schema=schema) for table in tables])
 
 
-class _PausedScans:
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._open: dict[tuple[str, Bookmark], tuple[float, Generator[_Step, None, None]]] = {}
-
-    def take(self, token: str, bookmark: Bookmark) -> Generator[_Step, None, None] | None:
-        with self._lock:
-            return self._open.pop((token, bookmark), (0, None))[1]
-
-    def put(self, token: str, bookmark: Bookmark, steps: Generator[_Step, None, None]) -> None:
-        with self._lock:
-            self._open[token, bookmark] = time.monotonic(), steps
-            self._open = dict(list(self._open.items())[-_PAUSED_SCANS:])
-
-    def expire(self) -> None:
-        with self._lock:
-            now = time.monotonic()
-            self._open = {key: held for key, held in self._open.items() if now - held[0] < _PAUSED_SECONDS}
-
-
-_paused = _PausedScans()
+_paused = SharedCache[tuple[str, Bookmark], Generator[_Step, None, None]](size=4, seconds=30)
 forget_dropped_scans = _paused.expire
