@@ -97,6 +97,20 @@ def test_keys_match_loosely_but_an_exact_one_is_not_confused_with_its_lookalike(
     assert (rows[0], rows[1], rows[-1]) == ((1, "Ada", None), (2, None, None), (None, None, "B"))
 
 
+@pytest.mark.parametrize(("columns", "line"), [("a_b INT", "{}"), ("s STRUCT<a_b INT>", '{{"s":{}}}')])
+def test_two_keys_for_one_column_or_field_cost_only_their_line(write, columns, line):
+    objects = ['{"a_b":1}', '{"AB":2,"a b":3}', '{"a_b":4}']
+    result = read(write("in.jsonl", "\n".join(map(line.format, objects))), columns)
+    assert result.table.flatten().column(0).to_pylist() == [1, 4]
+    assert [seq for seq, _ in result.faults] == [2]
+
+
+@pytest.mark.parametrize(("name", "text"), [("in.csv", "id,v\n1,a\n"), ("in.jsonl", '{"id":1,"v":"a"}\n')])
+def test_an_inferred_column_is_renamed_whatever_the_letter_case(db, write, name, text):
+    db.load(write(name, text), into="t", infer=True, map="ID=k")
+    assert db.sql("SELECT * FROM t").to_pylist() == [{"k": 1, "v": "a"}]
+
+
 def test_nesting_past_the_limit_is_a_reject(write):
     lines = "\n".join('{"a": ' + "[" * depth + "]" * depth + "}" for depth in (60, 100_000))
     assert read(write("in.jsonl", lines), COLUMNS).faults == [(2, "BAD_RECORD")]

@@ -146,3 +146,14 @@ def test_a_write_that_keeps_failing_leaves_the_load_resumable(connect, bucket, m
         assert os.environ["AWS_SECRET_ACCESS_KEY"] not in repr(db.log(raised.value.log_id))
         broken.clear()
         assert db.resume(raised.value.report.load_id).state == "committed"
+
+
+def test_an_iceberg_table_on_s3(connect, write, bucket, tmp_path, monkeypatch):
+    settings = {"uri": f"sqlite:///{tmp_path}/catalog.db", "warehouse": f"{bucket}/lake"}
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG.config", {"catalog": {"lake": settings}})
+    assert Storage().s3_settings.endpoint.startswith("http://127.0.0.1:")  # or PyIceberg would turn to AWS
+    with connect(tmp_path / "warehouse") as db:
+        db.sql("CREATE TABLE t (id INT) USING iceberg LOCATION 'lake:sales.t'")
+        db.load(write("in.csv", "id\n1\n2\n"), into="t")
+        assert db.sql("SELECT sum(id) AS total FROM t").to_pylist() == [{"total": 3}]
+    assert any(file.url.endswith(".parquet") for file in Storage().at(bucket).walk(f"{bucket}/lake"))

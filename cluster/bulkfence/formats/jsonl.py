@@ -19,7 +19,7 @@ from bulkfence.formats.convert.json_text import json_lines
 from bulkfence.formats.detect.inference import count_all_values
 from bulkfence.formats.detect.preamble import Preamble, read_preamble
 from bulkfence.formats.io.streams import Content
-from bulkfence.formats.names import usable_names
+from bulkfence.formats.names import column_names, usable_names
 from bulkfence.formats.source import Piece, Position, Source
 from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.json_keys import JsonScanner, layout_from
@@ -118,7 +118,7 @@ class JsonLines(TextFormat, HasKeysInRecords, FindsColumns, WritesFiles):
         found = count_all_values(content, source, self.scanner(source, unmapped), parse_options)
         for key, evidence in found.items():
             evidence.add(dataclasses.replace(nested[key], values=0))
-        return dict(zip(usable_names([parse_options.map.get(key, key) for key in keys]), found.values(), strict=True))
+        return dict(zip(usable_names(column_names(keys, parse_options.map)), found.values(), strict=True))
 
     def write(self, path: str, tables: Iterable[pa.Table], table: Table) -> None:
         names = field_names(table)

@@ -34,6 +34,14 @@ class NameMatcher:
         spell, known = self._passes[-1]
         return len({spell(name) for name in names} & known.keys())
 
+    def is_ambiguous(self, names: Sequence[str]) -> bool:
+        """Whether two of the names match one column equally well, so that `match` would refuse them."""
+        try:
+            self.match(names, "")
+        except Refused:
+            return True
+        return False
+
     def match(self, names: Sequence[str], url: str) -> tuple[str | None, ...]:
         """The column that each field fills."""
         columns: list[str | None] = [None] * len(names)
@@ -64,6 +72,12 @@ def usable_names(names: Sequence[str]) -> list[str]:
         candidates = itertools.chain([base], (f"{base}_{number}" for number in itertools.count(2)))
         usable.append(next(candidate for candidate in candidates if candidate.lower() not in taken))
     return usable
+
+
+def column_names(names: Iterable[str], renames: Mapping[str, str]) -> list[str]:
+    """What a source's fields are called after --map, in a table that is inferred from them."""
+    renamed = {source.lower(): column for source, column in renames.items()}
+    return [renamed.get(name.lower(), name) for name in names]
 
 
 def source_names(columns: Iterable[str], renames: Mapping[str, str]) -> list[str]:

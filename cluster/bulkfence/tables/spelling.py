@@ -1,7 +1,7 @@
 """How a column's numbers or dates are written in one file."""
 
 import re
-from typing import Literal
+from typing import Literal, cast
 
 from msgspec import Struct
 
@@ -58,4 +58,4 @@ def from_format(text: str) -> Spelling:
     if order not in ("dmy", "mdy", "ymd") or set(codes) - set("dembByYHIMSfpzZTRaA"):
         raise ValueError("give a day, a month and a year as strftime does, such as %d/%m/%Y")
     packed = bool(re.search(r"(%[dmyY]){3}", text))
-    return Spelling(order=order, short_years="y" in codes, packed=packed, basis="option")  # type: ignore[arg-type]
+    return Spelling(order=cast(Order, order), short_years="y" in codes, packed=packed, basis="option")

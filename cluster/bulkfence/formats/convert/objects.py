@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 
+from bulkfence.errors import Refused
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.conform import (
     Conformed,
@@ -133,16 +134,10 @@ def _text(value: Any) -> bytes:
 
 
 def _nested(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bool) -> Conformed:
+    if type_.kind == "STRUCT":
+        return _structs(values, type_, read_spec, is_json)
     is_null = pa.array([value is None for value in values], pa.bool_())
     types = [child for _, child in type_.children]
-    if type_.kind == "STRUCT":
-        fields, left_out = by_column(values, [Column(name, child) for name, child in type_.children], {})
-        read_spec.leave_out(left_out)
-        parts = [
-            from_objects(field, child, read_spec.within(name), is_json)
-            for field, (name, child) in zip(fields, type_.children, strict=True)
-        ]
-        return make_struct(parts, is_null, type_)
     elements = [element for value in values if value for element in value]
     offsets = pa.array(np.cumsum([0, *(len(value or ()) for value in values)]), pa.int32())
     lists = pa.ListArray.from_arrays(offsets, pa.nulls(len(elements)), mask=is_null)
@@ -153,6 +148,25 @@ def _nested(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bo
         from_objects([entry[side] for entry in elements], types[side], read_spec, is_json) for side in (0, 1)
     )
     return make_map(lists, keys, values_, type_)
+
+
+def _structs(values: Sequence[Any], type_: Type, read_spec: ReadSpec, is_json: bool) -> Conformed:
+    columns = [Column(name, child) for name, child in type_.children]
+    try:
+        fields, left_out = by_column(values, columns, {})
+    except Refused:
+        if not is_json:
+            raise
+        # Each JSON object has its own keys, so two for one field cost only their record, as they do for a column.
+        matcher = NameMatcher(columns, {})
+        marked = [_UNFIT if value and matcher.is_ambiguous(list(value)) else value for value in values]
+        return from_objects(marked, type_, read_spec, is_json)
+    read_spec.leave_out(left_out)
+    parts = [
+        from_objects(field, column.type, read_spec.within(column.name), is_json)
+        for field, column in zip(fields, columns, strict=True)
+    ]
+    return make_struct(parts, pa.array([value is None for value in values], pa.bool_()), type_)
 
 
 def _entries(value: Any) -> Any:

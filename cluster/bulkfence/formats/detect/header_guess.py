@@ -7,7 +7,7 @@ from typing import NamedTuple
 from bulkfence.errors import Refused
 from bulkfence.formats.detect.sample import Sample, samples_of
 from bulkfence.formats.io.streams import Content
-from bulkfence.formats.names import usable_names
+from bulkfence.formats.names import column_names, usable_names
 from bulkfence.formats.source import Source
 from bulkfence.storage import FileInfo
 from bulkfence.tables.parse_options import ParseOptions
@@ -33,8 +33,7 @@ def guess_layout(content: Content, file: FileInfo, parse_options: ParseOptions) 
     cells = sample.fields(first)
     if parse_options.header is False or not (parse_options.header or _is_header(cells, sample, first, file.url)):
         return sample.source(file, usable_names([""] * width), header=None)
-    renamed = {source.lower(): column for source, column in parse_options.map.items()}
-    names = [renamed.get(name.lower(), name) for name in usable_names([*cells, *[""] * (width - len(cells))])]
+    names = column_names(usable_names([*cells, *[""] * (width - len(cells))]), parse_options.map)
     return sample.source(file, names, header=first)
 
 

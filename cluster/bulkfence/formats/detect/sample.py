@@ -32,7 +32,8 @@ class Sample:
     def __init__(self, preamble: Preamble, delimiter: str, parse_options: ParseOptions, width: int) -> None:
         self.preamble, self.delimiter, self._parse_options = preamble, delimiter, parse_options
         self._window = window = Window(preamble, 0)
-        window.slide(0, len(preamble.data) + preamble.final)
+        # Asking for a byte too many is how a window learns that the file ends.
+        window.slide(0, len(preamble.data) + 1 if preamble.final else len(preamble.data))
         width = min(max(preamble.data.count(delimiter.encode()) + 2, width), 2 * MAX_COLUMNS)
         self._spans = np.zeros((width, RECORDS_SEARCHED), np.int64)
         self._records = np.empty((s.RECORD_ROWS, RECORDS_SEARCHED), np.int64)
@@ -63,8 +64,10 @@ class Sample:
         fitting = failing = 0
         for field, column in enumerate(columns):
             if column and not column.type.holds_bytes and self._spans[field, record] >> 32:
-                fits = any(self._fits(record, field, column, spelling) for spelling in _SPELLINGS)
-                fitting, failing = fitting + fits, failing + (not fits)
+                if any(self._fits(record, field, column, spelling) for spelling in _SPELLINGS):
+                    fitting += 1
+                else:
+                    failing += 1
         return fitting, failing
 
     def _fits(self, record: int, field: int, column: Column, spelling: Spelling) -> bool:

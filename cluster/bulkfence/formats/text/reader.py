@@ -236,8 +236,10 @@ class TextReader:
         body, lines, previous = read_at(content, start, kept), 1, b""
         for block in blocks(content, start, body_end):
             self._checksum.update(block)
-            pairs = block.count(b"\r\n") + (previous + block[:1] == b"\r\n")
-            lines, previous = lines + block.count(b"\n") + block.count(b"\r") - pairs, block[-1:]
+            lines += block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+            if previous + block[:1] == b"\r\n":  # one line end, in two blocks
+                lines -= 1
+            previous = block[-1:]
         ending = read_at(content, body_end, end - body_end)
         self._checksum.update(ending)
         origin = [pa.array([value]) for value in (extent.records, extent.lines, start, body_end - start, body, ending)]

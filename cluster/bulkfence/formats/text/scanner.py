@@ -63,7 +63,8 @@ def follow_line(content: Content, start: int) -> Oversized:
     for block in blocks(content, start):
         if found := LINE_END.search(block):
             at += found.start()
-            return Oversized(Fault.RECORD_TOO_LONG, at, at + 1 + (read_at(content, at, 2) == b"\r\n"))
+            ending = 2 if read_at(content, at, 2) == b"\r\n" else 1
+            return Oversized(Fault.RECORD_TOO_LONG, at, at + ending)
         at += len(block)
     return Oversized(Fault.RECORD_TOO_LONG, at, at)
 
