@@ -223,7 +223,15 @@ class Database:
         from bulkfence.sizes import parse_size
 
         size = None if split_size is None else parse_size(split_size, "split_size")
-        return Scan(self._pool, find_relation(self._home, table), columns, where, limit, on_error, size)
+        return Scan(
+            self._pool,
+            find_relation(self._home, table),
+            columns=columns,
+            where=where,
+            limit=limit,
+            on_error=on_error,
+            split_size=size,
+        )
 
     @_reporting_storage_errors
     def insert(self, table: str, data: Any, *, overwrite: bool = False) -> Report:

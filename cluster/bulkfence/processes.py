@@ -7,8 +7,9 @@ import psutil
 _CLOCK_SLACK_SECONDS = 2
 
 
-def own_start_time() -> float:
-    return psutil.Process().create_time()
+def start_time(pid: int) -> float:
+    """What to note down beside a process's id, for `find_process`."""
+    return psutil.Process(pid).create_time()
 
 
 def find_process(pid: int, born: float) -> psutil.Process | None:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from bulkfence.ledger import states
 from bulkfence.ledger.loads import LastEntry, LoadFolder
 from bulkfence.ledger.records import Entry, Owner, Report
-from bulkfence.processes import find_process, own_start_time
+from bulkfence.processes import find_process, start_time
 
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 30
@@ -109,7 +109,7 @@ def owner_is_alive(folder: LoadFolder, entry: Entry) -> bool:
 
 
 def _new_owner() -> Owner:
-    return Owner(_machine(), os.getpid(), own_start_time(), secrets.token_hex(6))
+    return Owner(_machine(), os.getpid(), start_time(os.getpid()), secrets.token_hex(6))
 
 
 def _signal(folder: LoadFolder, entry: Entry, name: str) -> str:

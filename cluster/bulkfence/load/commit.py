@@ -12,7 +12,6 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import Commit, History
 from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
 from bulkfence.load.outcome import committed_report, is_same_table
-from bulkfence.load.plan.chain import after
 from bulkfence.load.plan.freshness import require_fresh
 from bulkfence.load.references import fence_related_loads
 from bulkfence.load.retries import too_many_conflicts, tries
@@ -21,6 +20,7 @@ from bulkfence.load.strategies.base import PendingChange
 from bulkfence.storage import FileInfo
 from bulkfence.tables.spelling import Precedent
 from bulkfence.targets.base import Snapshot
+from bulkfence.work.splitting import position_after
 
 _MOST_STORAGE_FAILURES = 3
 
@@ -93,7 +93,7 @@ def _loaded_ranges(run: LoadRun) -> tuple[Loaded, ...]:
     for point, bases in run.progress.tally.chain.points():
         for piece in point.pieces:
             spans[piece.source].append(Span(piece.extent.end, piece.extent.checksum))
-            ends[piece.source] = after(bases[piece.source], piece)
+            ends[piece.source] = position_after(bases[piece.source], piece.extent)
     given_rows = f"{run.folder.given_rows}/"  # those of an INSERT or of standard input, which cannot come again
     return tuple(
         Loaded(source.file, tuple(spans[number]), ends[number], source.real_path)

@@ -8,9 +8,10 @@ import pyarrow as pa
 from bulkfence.formats.registry import encoding_of, spec_of_file
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.history import Commit
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.sizes import MIB
+from bulkfence.sizes import MIB, ceil_div
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_type, constant
 from bulkfence.tables.definition import Column, Table
@@ -21,8 +22,9 @@ from bulkfence.targets import open_target
 from bulkfence.targets.database import DatabaseTarget
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.scan.scan_split import ScanPart
+from bulkfence.work.splitting import Cuts, pack
 
-_TEXT_SPLIT, _PACKED_SPLIT = 64 * MIB, 12 * MIB
+_TEXT_SPLIT, _COMPRESSED_SPLIT = 64 * MIB, 12 * MIB
 """Each gives about what one reply holds."""
 _MOST_FILES_IN_A_SPLIT = 64
 
@@ -35,11 +37,13 @@ class Relation:
     parse_options: ParseOptions
     files: list[TableFile]
     trusted: bool
+    """Whether the files are known to fit the table, so that their values need no checks."""
     export: Callable[[str, Sequence[Column], int | None], Table] | None = None
     """For a table that is not files: writes some of its columns to one, and returns that file's definition."""
 
 
 def find_relation(home: Home, name: str) -> Relation:
+    """The table or error table of this name, as it is now."""
     catalog = Catalog(home)
     if named := error_table_of(name):
         return _error_table(home, catalog.get(named[0]), named[1])
@@ -52,30 +56,32 @@ def find_relation(home: Home, name: str) -> Relation:
 
 
 def _error_table(home: Home, table: Table, number: int) -> Relation:
-    def read(load: tuple[str, str]) -> TableFile | None:
-        folder = LoadFolder(home, load[0])
+    def error_file(commit: Commit) -> TableFile | None:
+        folder = LoadFolder(home, commit.load_id)
         try:
-            file = folder.manifest(load[1]).error_files[number]
+            file = folder.manifest(commit.manifest).error_files[number]
         except FileNotFoundError:
             if table.location:  # another home has loaded this location too
                 return None
             raise
-        return TableFile(FileInfo(f"{folder.url}/{file.url}", file.size, ""), bounds={"LoadId": (load[0], load[0])})
+        bounds = {"LoadId": (commit.load_id, commit.load_id)}
+        return TableFile(FileInfo(f"{folder.url}/{file.url}", file.size, ""), bounds=bounds)
 
     commits = open_target(home, table).snapshot().history().commits
-    loads = [(commit.load_id, commit.manifest) for commit in commits if number in commit.error_tables]
+    found = home.read_all(error_file, [commit for commit in commits if number in commit.error_tables])
     definition = Table(f"{table.name}_e{number}", error_columns(number))
-    return Relation(definition, definition.parse_options, list(filter(None, home.read_all(read, loads))), trusted=True)
+    return Relation(definition, definition.parse_options, [file for file in found if file], trusted=True)
 
 
 def prune(relation: Relation, filter_: Filter | None) -> list[TableFile]:
+    """The files that may have a matching row, as far as their partitions and statistics tell."""
     files = relation.files
     if filter_ is None or not files:
         return files
     if filter_.on_partitions:
         files = _in_matching_partitions(relation.table, files, filter_.on_partitions)
-    verdicts = filter_.may_match([file.bounds for file in files])
-    return [file for file, may_match in zip(files, verdicts, strict=True) if may_match]
+    may_match_by_file = filter_.may_match([file.bounds for file in files])
+    return [file for file, may_match in zip(files, may_match_by_file, strict=True) if may_match]
 
 
 def _in_matching_partitions(table: Table, files: list[TableFile], condition: str) -> list[TableFile]:
@@ -96,24 +102,32 @@ def _in_matching_partitions(table: Table, files: list[TableFile], condition: str
 def splits(
     files: list[TableFile], parse_options: ParseOptions, split_size: int | None = None
 ) -> Iterator[tuple[ScanPart, ...]]:
-    """Either one piece of a large file, or several small files whole."""
-    small: list[ScanPart] = []
-    filled = 0.0
-    for each in files:
-        file, spec = each.file, spec_of_file(each.file.url, parse_options)
-        is_packed = spec.describes_itself or compression_of(file.url)
-        size = split_size or (_PACKED_SPLIT if is_packed else _TEXT_SPLIT)
-        share = file.size / size
-        if small and (filled + share > 1 or len(small) == _MOST_FILES_IN_A_SPLIT):
-            yield tuple(small)
-            small, filled = [], 0
-        if share <= 1 or not spec.can_split or compression_of(file.url) or encoding_of(file.url, parse_options):
-            small.append(ScanPart(file, each.partition, Piece(0), each.nested_fields))
-            filled += share
-            continue
-        step = -(-file.size // -(-file.size // size))
-        for low in range(0, file.size, step):
-            piece = Piece(low, low + step if low + step < file.size else None, guess=low > 0)
-            yield (ScanPart(file, each.partition, piece, each.nested_fields),)
-    if small:
-        yield tuple(small)
+    """Divide a scan's files. A split is either one piece of a large file, or several small files whole."""
+
+    def size_of(table_file: TableFile) -> int:
+        """Unless a split size was asked for, a compressed file counts as the text that it is likely to hold."""
+        file = table_file.file
+        is_compressed = spec_of_file(file.url, parse_options).describes_itself or compression_of(file.url)
+        if is_compressed and not split_size:
+            return ceil_div(file.size * _TEXT_SPLIT, _COMPRESSED_SPLIT)
+        return file.size
+
+    room = split_size or _TEXT_SPLIT
+    for group in pack(files, size_of, split_size=room, most_files=_MOST_FILES_IN_A_SPLIT):
+        first = group[0]
+        most_pieces = ceil_div(size_of(first), room)
+        if most_pieces > 1 and _can_cut(first.file.url, parse_options):
+            for piece in Cuts.even(begin=0, size=first.file.size, most_pieces=most_pieces).pieces():
+                yield (_part(first, piece),)
+        else:
+            yield tuple(_part(table_file, Piece(0)) for table_file in group)
+
+
+def _can_cut(url: str, parse_options: ParseOptions) -> bool:
+    """Whether a piece of the file can be read without all that lies before it."""
+    is_stream = compression_of(url) or encoding_of(url, parse_options)
+    return spec_of_file(url, parse_options).can_split and not is_stream
+
+
+def _part(table_file: TableFile, piece: Piece) -> ScanPart:
+    return ScanPart(table_file.file, table_file.partition, piece, table_file.nested_fields)

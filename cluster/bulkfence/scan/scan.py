@@ -31,9 +31,16 @@ class Scan:
     """The rows of a table as it was when the scan was made. Nothing is read until they are asked for."""
 
     def __init__(
-        self, pool: Callable[[], Pool], relation: Relation, columns: Sequence[str] | None = None,
-        where: str | None = None, limit: int | None = None, on_error: OnError = "raise", split_size: int | None = None,
-    ) -> None:  # fmt: skip
+        self,
+        pool: Callable[[], Pool],
+        relation: Relation,
+        *,
+        columns: Sequence[str] | None = None,
+        where: str | None = None,
+        limit: int | None = None,
+        on_error: OnError = "raise",
+        split_size: int | None = None,
+    ) -> None:
         table = relation.table
         if on_error not in ("raise", "reject"):
             raise Refused(f'on_error is "raise" or "reject", not {on_error!r}.')
@@ -86,11 +93,12 @@ class Scan:
         """With on_error="reject": the records that the last reading passed over."""
         return pa.concat_tables(self._rejects or [_shown("", REJECTS.empty_table())])
 
-    def _tables(self, fetch: bool) -> Generator[Any, None, None]:
+    def _tables(self, *, fetch: bool) -> Generator[Any, None, None]:
+        """Read the rows anew. Without `fetch` they stay in the cluster, and these are references to them."""
         self._rejects, self.failure = [], None
         export = self.relation.export
         if export is None or self._limit == 0:
-            yield from self._read(replace(self.relation, files=self._files), fetch)
+            yield from self._read(replace(self.relation, files=self._files), fetch=fetch)
             return
         with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".csv") as copy:
             columns = dict.fromkeys((*self._columns, *(self._filter.columns if self._filter else ())))
@@ -100,39 +108,54 @@ class Scan:
                 self.failure = storage_failure(self._pool().home, error, f"scanning {self.relation.table.name}")
                 raise self.failure from None
             file = TableFile(FileInfo(copy.name, os.path.getsize(copy.name), ""))
-            yield from self._read(Relation(table, table.parse_options, [file], trusted=False), fetch)
+            yield from self._read(Relation(table, table.parse_options, [file], trusted=False), fetch=fetch)
 
-    def _read(self, relation: Relation, fetch: bool) -> Generator[Any, None, None]:
-        if not (files := relation.files):
+    def _read(self, relation: Relation, *, fetch: bool) -> Generator[Any, None, None]:
+        if not relation.files:
             return
-        pool, room = self._pool(), self._limit
+        engines = self._pool().client((table_file.file.url for table_file in relation.files), relation.parse_options)
         template = ScanSplit(
-            "", relation.table, relation.parse_options, self._columns, self._filter, (), relation.trusted,
-            pool.settings.buffer_size, self._limit,
-        )  # fmt: skip
-        engines = pool.client((each.file.url for each in files), relation.parse_options)
-        stream = ReplyStream(engines, template, self._take_rejects, fetch)
+            token="",
+            table=relation.table,
+            parse_options=relation.parse_options,
+            output=self._columns,
+            filter=self._filter,
+            parts=(),
+            trusted=relation.trusted,
+            buffer_size=engines.settings.buffer_size,
+            limit=self._limit,
+        )
+        parts = splits(relation.files, relation.parse_options, self._split_size)
         try:
-            with closing(stream.replies(splits(files, relation.parse_options, self._split_size))) as replies:
-                for count, rows in replies:
-                    if room is not None and count > room:
-                        rows = rows.slice(0, room) if fetch else pool.cluster.first_rows(rows, room)
-                    yield rows
-                    if room is not None and (room := room - count) <= 0:
-                        return
+            with engines.threads() as threads:
+                stream = ReplyStream(engines, threads, template, parts, on_rejects=self._take_rejects, fetch=fetch)
+                yield from self._up_to_limit(stream, fetch=fetch)
         except Error as error:
             if error.log_id is None:  # found here, and not in an engine
                 engines.count_error(error)
             self.failure = error
             raise
 
+    def _up_to_limit(self, stream: ReplyStream, *, fetch: bool) -> Iterator[Any]:
+        room = self._limit
+        with closing(stream.replies()) as replies:
+            for count, rows in replies:
+                if room is not None and count > room:
+                    rows = rows.slice(0, room) if fetch else self._pool().cluster.first_rows(rows, room)
+                yield rows
+                if room is not None:
+                    room -= count
+                    if room <= 0:
+                        return
+
     def _take_rejects(self, url: str, rejects: pa.Table) -> None:
         if self._on_error == "raise":
-            raise mismatch(url, rejects.slice(0, 1).to_pylist()[0], self._pool().settings.buffer_size)
+            raise _mismatch(url, rejects.slice(0, 1).to_pylist()[0], self._pool().settings.buffer_size)
         self._rejects.append(_shown(url, rejects))
 
 
-def mismatch(url: str, reject: dict[str, Any], buffer_size: int) -> Error:
+def _mismatch(url: str, reject: dict[str, Any], buffer_size: int) -> Error:
+    """The error with which a record that does not fit ends a scan."""
     where = f"{url}, record {reject['seq']}" + (f" (line {reject['line']})" if reject["line"] else "")
     if reject["fault"] == Fault.RECORD_TOO_LONG and reject["length"] > buffer_size:
         return row_too_large(where, reject["length"], buffer_size)
@@ -141,6 +164,7 @@ def mismatch(url: str, reject: dict[str, Any], buffer_size: int) -> Error:
 
 
 def _shown(url: str, rejects: pa.Table) -> pa.Table:
+    """Rejects under the column names that `Scan.rejects` gives them."""
     return pa.table(
         {
             "SourceFile": pa.repeat(url, len(rejects)),

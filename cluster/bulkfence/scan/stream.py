@@ -1,9 +1,9 @@
-"""Pulls a scan's replies from the engines, a few ahead of the reader, and passes on only what is on the chain."""
+"""Pulls a scan's replies from the engines, a few ahead of the reader, and verifies where each piece began."""
 
 import secrets
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,101 +11,117 @@ import pyarrow as pa
 
 from bulkfence.engines.client import Answer, EngineClient
 from bulkfence.errors import RowTooLarge
-from bulkfence.formats.source import Piece, Position
+from bulkfence.formats.source import Position
 from bulkfence.sizes import format_size
 from bulkfence.work.rejects.publish_rejects import rebased
 from bulkfence.work.scan.scan_split import PartNews, ScanPart, ScanReply, ScanSplit
+from bulkfence.work.splitting import from_known_start, position_after, starts_at
 
 
 @dataclass
-class _Flight:
+class _OpenSplit:
+    """A split that has replies still to give, and the call for the next of them."""
+
     request: ScanSplit
     answer: Future[Answer[ScanReply]]
-    is_chained: bool
+    is_verified: bool
+    """Whether it is known to begin at a record."""
 
 
 class ReplyStream:
-    """Between replies it holds no engine, so a reader that pauses or goes away costs the pool nothing."""
+    """One reading of a scan. Between replies it holds no engine, so a reader that pauses costs the pool nothing."""
 
     def __init__(
-        self, engines: EngineClient, template: ScanSplit, on_rejects: Callable[[str, pa.Table], None], fetch: bool
+        self,
+        engines: EngineClient,
+        threads: Executor,
+        template: ScanSplit,
+        splits: Iterator[tuple[ScanPart, ...]],
+        *,
+        on_rejects: Callable[[str, pa.Table], None],
+        fetch: bool,
     ) -> None:
-        self._engines, self._template, self._on_rejects, self._fetch = engines, template, on_rejects, fetch
-        self._threads = ThreadPoolExecutor(engines.engine_count + 1, "scan")
-        self._flights: deque[_Flight] = deque()
+        """Each request is `template` with the parts of one split. Without `fetch`, the rows stay in the cluster."""
+        self._engines, self._threads, self._template, self._splits = engines, threads, template, splits
+        self._on_rejects, self._fetch = on_rejects, fetch
+        self._open: deque[_OpenSplit] = deque()
         self._reached: dict[str, Position] = {}
+        """By URL, how far the verified pieces of a large file go."""
 
-    def replies(self, splits: Iterator[tuple[ScanPart, ...]]) -> Generator[tuple[int, Any], None, None]:
-        """(number of rows, the rows)."""
-        # A scan with a limit may need no more than its first reply.
-        ahead = 1 if self._template.limit else self._engines.engine_count + 1
+    def replies(self) -> Generator[tuple[int, Any], None, None]:
+        """The number of rows and the rows, of each reply that has any."""
+        has_limit, most_ahead = bool(self._template.limit), self._engines.engine_count + 1
+        # A scan with a limit may need no more than its first reply, so it opens splits only as its reader asks for more.
+        ahead = 1 if has_limit else most_ahead
         try:
-            self._fill(splits, ahead)
-            while self._flights:
-                flight = self._next_landed()
-                answer = self._accept(flight)
-                self._fill(splits, ahead - bool(self._template.limit))
+            self._open_splits(ahead)
+            while self._open:
+                answer = self._take_answer(self._next_to_answer())
+                self._open_splits(ahead - 1 if has_limit else ahead)
                 if answer and answer.value.rows:
                     yield answer.value.rows, answer.rows
-                ahead = min(ahead + 1, self._engines.engine_count + 1)
-                self._fill(splits, ahead)
+                ahead = min(ahead + 1, most_ahead)
+                self._open_splits(ahead)
         finally:
-            self._threads.shutdown(wait=False, cancel_futures=True)
-            self._flights.clear()
+            self._open.clear()
 
-    def _fill(self, splits: Iterator[tuple[ScanPart, ...]], ahead: int) -> None:
-        while len(self._flights) < ahead and (parts := next(splits, None)):
-            request = replace(self._template, token=secrets.token_hex(8), parts=parts)
-            self._flights.append(_Flight(request, self._send(request), is_chained=not parts[0].piece.guess))
+    def _open_splits(self, count: int) -> None:
+        while len(self._open) < count and (parts := next(self._splits, None)):
+            request = self._request_for(parts)
+            self._open.append(_OpenSplit(request, self._send(request), is_verified=not parts[0].piece.guess))
+
+    def _request_for(self, parts: tuple[ScanPart, ...]) -> ScanSplit:
+        return replace(self._template, token=secrets.token_hex(8), parts=parts)
 
     def _send(self, request: ScanSplit, prefer: str | None = None) -> Future[Answer[ScanReply]]:
         return self._threads.submit(self._engines.call, request, prefer, fetch=self._fetch)
 
-    def _next_landed(self) -> _Flight:
-        """In order, unless the first split takes many replies: other files then need not wait for it."""
-        first = self._flights[0]
+    def _next_to_answer(self) -> _OpenSplit:
+        """The split to take a reply from: the first, unless it takes many replies. Other files need not wait for that."""
+        first = self._open[0]
         if first.request.bookmark == self._template.bookmark:
             return first
-        ready = [flight for flight in self._flights if flight.is_chained]
-        done = wait([flight.answer for flight in ready], return_when=FIRST_COMPLETED).done
-        return next(flight for flight in reversed(ready) if flight.answer in done)
+        verified = [split for split in self._open if split.is_verified]
+        done = wait([split.answer for split in verified], return_when=FIRST_COMPLETED).done
+        return next(split for split in reversed(verified) if split.answer in done)
 
-    def _accept(self, flight: _Flight) -> Answer[ScanReply] | None:
-        answer, request = flight.answer.result(), flight.request
-        reply, first = answer.value, request.parts[0]
-        if not flight.is_chained:
-            flight.is_chained, known = True, self._reached[first.file.url].offset
-            if reply.news[0].extent.start != known:
-                exact = replace(first, piece=Piece(known, first.piece.high))
-                flight.request = replace(request, token=secrets.token_hex(8), parts=(exact,))
-                flight.answer = self._send(flight.request)
+    def _take_answer(self, split: _OpenSplit) -> Answer[ScanReply] | None:
+        """Wait for a split's reply, and ask for its next. Returns None if the split guessed its start wrongly."""
+        answer, request = split.answer.result(), split.request
+        reply = answer.value
+        if not split.is_verified:
+            split.is_verified = True
+            (part,) = request.parts
+            known_start = self._reached[part.file.url].offset
+            if not starts_at(reply.news[0].extent, known_start):
+                split.request = self._request_for((replace(part, piece=from_known_start(part.piece, known_start)),))
+                split.answer = self._send(split.request)
                 return None
+
         for news in reply.news:
             self._note(request.parts[news.part], news)
-        if reply.bookmark is None:
-            self._flights.remove(flight)
+        if reply.bookmark is None or (request.limit and reply.rows >= request.limit):
+            self._open.remove(split)
         else:
-            flight.request = replace(request, bookmark=reply.bookmark)
-            flight.answer = (
-                self._send(flight.request, answer.engine)
-                if not request.limit or reply.rows < request.limit
-                else Future()
-            )
+            split.request = replace(request, bookmark=reply.bookmark)
+            split.answer = self._send(split.request, prefer=answer.engine)
         return answer
 
     def _note(self, part: ScanPart, news: PartNews) -> None:
-        url, extent = part.file.url, news.extent
-        base = self._reached.get(url, news.begin)
+        """Pass on a part's rejects, numbered within their file, and remember how far that file has been read."""
+        url = part.file.url
+        before = self._reached.get(url, news.begin)
         for rejects in news.rejects:
-            self._on_rejects(url, rebased(rejects, base))
+            self._on_rejects(url, rebased(rejects, before))
         if news.too_large:
-            raise row_too_large(
-                f"{url}, record {base.records + news.too_large[0] + 1}", news.too_large[1], self._template.buffer_size
-            )
-        if news.is_done and part.piece.high is None:
+            seq, size = news.too_large
+            raise row_too_large(f"{url}, record {before.records + seq + 1}", size, self._template.buffer_size)
+        if not news.is_done:
+            return
+        if part.piece.high is None:
             self._reached.pop(url, None)
-        elif news.is_done:
-            self._reached[url] = Position(extent.end, base.records + extent.records, base.lines + extent.lines)
+        else:
+            self._reached[url] = position_after(before, news.extent)
 
 
 def row_too_large(where: str, size: int, buffer_size: int) -> RowTooLarge:

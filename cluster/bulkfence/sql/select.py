@@ -56,7 +56,7 @@ def run_query(home: Home, pool: Callable[[], Pool], text: str) -> Iterator[pa.Re
                     continue
                 relation = find_relation(home, name)
                 need = query.need(relation.table)
-                feeds.append(_Feed(Scan(pool, relation, need.columns, need.where, need.limit)))
+                feeds.append(_Feed(Scan(pool, relation, columns=need.columns, where=need.where, limit=need.limit)))
                 connection.register(name, feeds[-1])
             yield connection.sql(text).to_arrow_reader(_ROWS_PER_BATCH)
         except (duckdb.Error, pa.ArrowException, OSError) as error:

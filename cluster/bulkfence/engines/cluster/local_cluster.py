@@ -17,7 +17,7 @@ import psutil
 
 from bulkfence.engines.settings import ENGINE_ENVIRONMENT
 from bulkfence.errors import Error
-from bulkfence.processes import find_process
+from bulkfence.processes import find_process, start_time
 from bulkfence.sizes import MIB
 
 _ENVIRONMENT = {
@@ -102,7 +102,7 @@ def start_warm() -> WarmCluster:
         if cluster := find_warm():
             return cluster
         host = Host(embedded=False)
-        cluster = WarmCluster(host.address(), host.process.pid, psutil.Process(host.process.pid).create_time())
+        cluster = WarmCluster(host.address(), host.process.pid, start_time(host.process.pid))
         _state_file().write_bytes(msgspec.json.encode(cluster))
         return cluster
 

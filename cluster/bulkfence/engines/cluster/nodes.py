@@ -7,7 +7,7 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bulkfence.engines.cluster.local_cluster import require_room
-from bulkfence.engines.cluster.ray_internals import logs_folder
+from bulkfence.engines.cluster.ray_internals import HEAD_RESOURCE, logs_folder
 
 _PATIENCE_SECONDS = 10
 
@@ -26,7 +26,7 @@ def on_node(node: str) -> NodeAffinitySchedulingStrategy:
 
 def on_head() -> NodeAffinitySchedulingStrategy:
     """A placement on the head, the one node that does not leave."""
-    heads = (node["NodeID"] for node in ray.nodes() if node["Alive"] and "node:__internal_head__" in node["Resources"])
+    heads = (node["NodeID"] for node in ray.nodes() if node["Alive"] and HEAD_RESOURCE in node["Resources"])
     return NodeAffinitySchedulingStrategy(next(heads, this_node()), soft=True)
 
 

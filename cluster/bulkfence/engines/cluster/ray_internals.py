@@ -23,7 +23,10 @@ from ray._private.parameter import RayParams
 from ray._private.resource_isolation_config import ResourceIsolationConfig
 from ray.experimental import internal_kv
 
+HEAD_RESOURCE = "node:__internal_head__"
+"""The resource that only the head node has."""
 _START_SECONDS = 5
+_UV_SETTING = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
 class _QuietNode(Node):
@@ -73,15 +76,16 @@ def own_session_folders() -> list[Path]:
 def connected(address: str, *, on_loopback: bool) -> Iterator[None]:
     """Make this process a driver of the cluster, and afterwards leave Ray's settings as they were."""
     # Ray prints news of any dead worker on standard output, which belongs to the command's own result.
-    with _patched(worker, "print_to_stdstream", lambda data, ignore_prefix: None):
+    with _patched(worker, "print_to_stdstream", lambda data, ignore_prefix: None), _keeping_log_level():
         with ExitStack() as while_connecting:
             while_connecting.enter_context(_keeping_sigterm_handler())
             if on_loopback:
                 # Or Ray swaps 127.0.0.1 for this machine's outside address, on which our node does not listen.
                 while_connecting.enter_context(_patched(ray_constants, "ENABLE_RAY_CLUSTER", value=False))
-            if "RAY_ENABLE_UV_RUN_RUNTIME_ENV" not in os.environ:
-                # Or, under `uv run`, Ray uploads the working directory and builds the environment again.
-                while_connecting.enter_context(_patched(ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", value=False))
+            # Off unless asked for: under `uv run`, Ray would upload the working directory and build the environment again.
+            # Ray reads the variable only as it is imported, which may have been before the variable was set.
+            uses_uv = os.environ.get(_UV_SETTING, "0").lower() in ("1", "true")
+            while_connecting.enter_context(_patched(ray_constants, _UV_SETTING, uses_uv))
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         try:
             yield
@@ -113,6 +117,16 @@ def _patched(module: object, name: str, value: object) -> Iterator[None]:
         yield
     finally:
         setattr(module, name, before)
+
+
+@contextmanager
+def _keeping_log_level() -> Iterator[None]:
+    logger = logging.getLogger("ray")
+    level = logger.level
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The controller's hands: starting and ending engines, and keeping the pool's state across a restart."""
+"""What the controller asks of Ray: to start and end engines, and to keep the pool's state across a restart."""
 
 import asyncio
 import os

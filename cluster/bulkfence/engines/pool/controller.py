@@ -57,6 +57,7 @@ class _Process:
 
 
 def _post_mortem(process: _Process, last_words: str) -> EngineFailure:
+    """Why an engine died, as far as its silence or its last words tell."""
     if process.silent:
         return EngineFailure("hang", "stopped answering", "suspect", last_words)
     if any(sign in last_words for sign in _MEMORY_WORDS):
@@ -67,7 +68,15 @@ def _post_mortem(process: _Process, last_words: str) -> EngineFailure:
     )
 
 
+def _has_news(status: Status, engine: rules.Engine) -> bool:
+    """Whether an engine's status could change what the rules hold of it."""
+    unclaimed_leases = engine.leases.keys() - {ask.lease for ask in status.open}
+    return engine.state != "healthy" or bool(status.trouble or unclaimed_leases)
+
+
 class Controller:
+    """The one actor that knows all the engines. It hands out their leases, and replaces those that are lost."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = rules.Pool(settings.engine_cool_down, settings.request_timeout)
@@ -129,11 +138,8 @@ class Controller:
         ending = await process.ending
         loss = await ending.loss
         if ending.why != "died" or lease not in ending.lost:
-            return EngineFailure(
-                "ended",
-                f"was ended after another request {process.trouble.detail if process.trouble else 'killed it'}",
-                "bystander",
-            )
+            what_it_did = process.trouble.detail if process.trouble else "killed it"
+            return EngineFailure("ended", f"was ended after another request {what_it_did}", "bystander")
         return replace(loss, blame="culprit" if len(ending.lost) == 1 else "suspect")
 
     async def load_news(self, owner: str, news: LoadNews, can_move: bool) -> None:
@@ -189,10 +195,10 @@ class Controller:
 
     def _apply(self, event: rules.Event) -> None:
         """Tell the rules of an event, and carry out their actions."""
-        self._pool, actions = rules.step(self._pool, event, time.time())
-        if any(isinstance(action, rules.Start | rules.Terminate) for action in actions):
+        self._pool, decided = rules.step(self._pool, event, time.time())
+        if any(isinstance(action, rules.Start | rules.Terminate) for action in decided):
             self._checkpoint()
-        for action in actions:
+        for action in decided:
             match action:
                 case rules.Grant(lease, name):
                     process = self._processes[name]
@@ -239,10 +245,7 @@ class Controller:
                 self._checkpoint()
             process.trouble = status.trouble
             engine = self._pool.engines.get(name)
-            # Most answers hold no news, and a large pool has many.
-            if engine and (
-                engine.state != "healthy" or status.trouble or engine.leases.keys() - {ask.lease for ask in status.open}
-            ):
+            if engine and _has_news(status, engine):  # most answers have none, and a large pool has many
                 self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
             await asyncio.sleep(_POLL_SECONDS)
         if self._state(name) == "starting":

@@ -112,6 +112,7 @@ Action = Grant | Refuse | Start | Terminate
 
 
 def step(pool: Pool, event: Event, now: float) -> tuple[Pool, list[Action]]:
+    """The pool after an event, and what the controller has to do about it."""
     draft = _Pass(pool, now)
     draft.record(event)
     draft.retire()
@@ -256,6 +257,7 @@ class _Pass:
 
 
 def _admits(engine: Engine, ask: LeaseRequest) -> bool:
+    """Whether an engine can serve this request beside those that it has."""
     others = [other for other, _ in engine.leases.values()]
     if ask.alone:
         return not others

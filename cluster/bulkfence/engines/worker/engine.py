@@ -18,7 +18,7 @@ from bulkfence.engines.messages import SLOTS, Declined, EngineFailure, LeaseRequ
 from bulkfence.engines.worker import fence
 from bulkfence.engines.worker.serve import run_request
 from bulkfence.formats import user_code
-from bulkfence.processes import own_start_time
+from bulkfence.processes import start_time
 from bulkfence.work.request import Context, Request
 
 THREADS = 4 * SLOTS  # leases that have expired can still be used, and status calls need a thread too
@@ -61,7 +61,7 @@ class EngineActor:
         self._tidy()
         with self._lock:
             asks = tuple(call.ask for call in self._calls.values())
-        return Status(os.getpid(), own_start_time(), fence.private_memory(), asks, self._trouble)
+        return Status(os.getpid(), start_time(os.getpid()), fence.private_memory(), asks, self._trouble)
 
     @ray.method(num_returns=2)
     def run(self, ask: LeaseRequest, request: Request[Any], context: Context) -> tuple[Any, Any]:

@@ -28,6 +28,7 @@ _COLUMNS = (Column("a", Type("VARCHAR")), Column("b", Type("BIGINT")))
 
 
 def warm_up() -> None:
+    """Import the requests and run the kernels once, so that no request has to wait for a compiler."""
     for module in (
         "write.regroup",
         "load.load_split",
@@ -43,7 +44,7 @@ def warm_up() -> None:
             _read("csv", b"a,b\nx,1\n")
             _read("fixed", b"x 1\n")
             _read("jsonl", b'{"a":1}\n')
-            _judge()
+            _check_keys()
             _avro()
             dictionary_if_few(pa.array(["a"]))
             as_field(pa.array([1], pa.decimal128(9, 2)), ParseOptions())
@@ -52,16 +53,11 @@ def warm_up() -> None:
 
 
 def _read(format_: str, text: bytes) -> None:
-    content, parse_options = (
-        Preamble(text, Position(), True),
-        ParseOptions(format=format_, positions={"a": (1, 1), "b": (3, 3)}),
-    )
+    content = Preamble(text, Position(), True)
+    parse_options = ParseOptions(format=format_, positions={"a": (1, 1), "b": (3, 3)})
     source = detect_source(content, FileInfo("", len(text), ""), _COLUMNS, parse_options)
-    list(
-        format_of(format_)
-        .reader(content, source, Piece(source.begin.offset), ReadSpec(_COLUMNS, parse_options))
-        .batches()
-    )
+    reader = format_of(format_).reader(content, source, Piece(source.begin.offset), ReadSpec(_COLUMNS, parse_options))
+    list(reader.batches())
 
 
 def _avro() -> None:
@@ -73,7 +69,7 @@ def _avro() -> None:
     list(reader.batches([flat_block([pa.array([1], pa.decimal128(9))], [False])], [0], 1))
 
 
-def _judge() -> None:
+def _check_keys() -> None:
     table, rows = Table("t", _COLUMNS, primary_key=("a", "b")), pa.table({"a": ["a"], "b": [1], ORDINAL: [0]})
     check_inserts(Context(Storage()), RelatedRows(StoredRows(table, []), {}, []), pa.concat_tables([rows, rows]))
     # The kernels that only statements need are given no records, since a program would bring in DuckDB.

@@ -1,15 +1,16 @@
 """Which splits a load has still to run, and which of its recovery points count.
 
-A split guesses where its first record starts. Its point counts only when the split before it counts and
-ended exactly there; otherwise the split runs again from the known offset.
+A point counts only when the split before it counts and ended exactly where it began. See `work/splitting.py`.
 """
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from bulkfence.formats.source import Piece, Position, Source
-from bulkfence.ledger.records import PieceResult, RecoveryPoint
+from bulkfence.formats.source import Extent, Piece, Position, Source
+from bulkfence.ledger.records import RecoveryPoint
+from bulkfence.sizes import ceil_div
+from bulkfence.work.splitting import Cuts, from_known_start, pack, position_after, starts_at
 
 STREAM_RATIO = 4
 """What a compressed file is taken to grow by, until its first split tells."""
@@ -23,67 +24,107 @@ class Split:
 
 
 def estimated_size(source: Source) -> int:
-    size = source.file.size * (STREAM_RATIO if source.is_stream else 1)
+    """About how many bytes a source has left to load, once decompressed."""
+    size = source.file.size * STREAM_RATIO if source.is_stream else source.file.size
     return max(size - source.begin.offset, 0)
 
 
-@dataclass
 class _Strand:
     """The splits of one large source, or the one split of some small ones."""
 
-    numbers: list[int]
-    sources: list[Source]
-    step: int | None
-    count: int
-    """How many splits are expected. For a stream this is an estimate."""
-    offset: int
-    frontier: int = 0
-    untried: int = 0
-    done: bool = False
-    counted: list[RecoveryPoint] = field(default_factory=list)
-    loose: dict[int, dict[int, RecoveryPoint]] = field(default_factory=dict)
-    running: set[int] = field(default_factory=set)
+    def __init__(self, sources: dict[int, Source], split_size: int) -> None:
+        self.sources = sources
+        """By their numbers in the load."""
+        self.number, self.first_source = next(iter(sources.items()))
+        self.counted: list[RecoveryPoint] = []
+        self.is_done = False
+        self._cuts = _cuts_of(self.first_source, split_size)
+        self._expected = ceil_div(estimated_size(self.first_source), self._cuts.step) if self._cuts else 1
+        """The number of splits. For a stream this is an estimate."""
+        self._frontier, self._known_start = 0, self.first_source.begin.offset
+        """The first split that does not count yet, and where its first record is."""
+        self._untried = 0
+        self._running: set[int] = set()
+        self._unverified: dict[int, list[RecoveryPoint]] = defaultdict(list)
 
-    def split(self, index: int) -> Split:
-        if self.step is None:
-            pieces = (Piece(source.begin.offset) for source in self.sources)
-            return Split(0, tuple(zip(self.numbers, pieces, strict=True)))
-        low = self.sources[0].begin.offset + index * self.step
-        is_last = index == self.count - 1 and not self.sources[0].is_stream
-        high = None if is_last else low + self.step
-        piece = Piece(self.offset, high) if index == self.frontier else Piece(low, high, guess=True)
-        return Split(index, ((self.numbers[0], piece),))
-
-    def advance(self) -> Iterator[RecoveryPoint]:
-        while not self.done and (point := self.loose.get(self.frontier, {}).get(self.offset)):
-            del self.loose[self.frontier]
-            self.counted.append(point)
-            extent, source = point.pieces[-1].extent, self.sources[0]
-            self.offset, self.done = extent.end, extent.is_last or self.step is None
-            if self.step is not None:
-                # One long record can cover whole splits, which are then empty.
-                self.frontier = max(self.frontier + 1, (extent.end - source.begin.offset) // self.step)
-                if source.is_stream:
-                    size = extent.end * source.file.size // max(extent.stored_end, 1)
-                    self.count = max(-((source.begin.offset - size) // self.step), self.frontier + 1)
-                self.frontier = min(self.frontier, self.count - 1)
-            yield point
-
-    def take(self, may_guess: bool) -> Split | None:
-        self.untried = max(self.untried, self.frontier + 1)
-        while self.untried in self.loose or self.untried in self.running:
-            self.untried += 1
-        index = self.untried if self.frontier in self.running else self.frontier
-        if self.done or (index != self.frontier and (index >= self.count or not may_guess)):
+    def take(self, *, may_guess: bool) -> Split | None:
+        """The split at the frontier, or if that is running, the first that has not been tried."""
+        if self.is_done:
             return None
-        self.running.add(index)
-        return self.split(index)
+        index = self._frontier
+        if index in self._running:
+            index = self._first_untried()
+            if index >= self._expected or not may_guess:
+                return None
+        self._running.add(index)
+        return self._split(index)
+
+    def add(self, point: RecoveryPoint) -> list[RecoveryPoint]:
+        """Take in a split's point. Returns those that count from now on."""
+        self._running.discard(point.index)
+        if self.is_done or point.index < self._frontier:
+            return []
+        self._unverified[point.index].append(point)
+        before = len(self.counted)
+        while not self.is_done and (verified := self._point_at_frontier()):
+            del self._unverified[self._frontier]
+            self.counted.append(verified)
+            self._move_past(verified.pieces[-1].extent)
+        return self.counted[before:]
+
+    def _first_untried(self) -> int:
+        self._untried = max(self._untried, self._frontier + 1)
+        while self._untried in self._unverified or self._untried in self._running:
+            self._untried += 1
+        return self._untried
+
+    def _split(self, index: int) -> Split:
+        if self._cuts is None:
+            return Split(0, tuple((number, Piece(source.begin.offset)) for number, source in self.sources.items()))
+        piece = self._cuts.piece(index)
+        if index == self._frontier:
+            piece = from_known_start(piece, self._known_start)
+        return Split(index, ((self.number, piece),))
+
+    def _point_at_frontier(self) -> RecoveryPoint | None:
+        points = reversed(self._unverified.get(self._frontier, []))
+        return next((point for point in points if starts_at(point.pieces[0].extent, self._known_start)), None)
+
+    def _move_past(self, extent: Extent) -> None:
+        self._known_start = extent.end
+        self.is_done = extent.is_last or self._cuts is None
+        if self._cuts is None:
+            return
+        # One long record can cover whole splits, which are then empty.
+        frontier = max(self._frontier + 1, self._cuts.index_at(extent.end))
+        if self.first_source.is_stream:
+            likely_end = extent.end * self.first_source.file.size // max(extent.stored_end, 1)
+            self._expected = max(ceil_div(likely_end - self._cuts.begin, self._cuts.step), frontier + 1)
+        self._frontier = min(frontier, self._expected - 1)
+
+
+def _cuts_of(source: Source, split_size: int) -> Cuts | None:
+    """Where to cut a source, unless it is read whole."""
+    size, begin = estimated_size(source), source.begin.offset
+    if size <= split_size or not source.layout.can_split:
+        return None
+    if source.is_stream:
+        return Cuts(begin, step=split_size, count=None)
+    return Cuts.even(begin=begin, size=size, most_pieces=ceil_div(size, split_size))
 
 
 class Chain:
+    """All the splits of a load. It hands them out, and takes their recovery points in any order."""
+
     def __init__(self, sources: Sequence[Source], split_size: int, split_files: int) -> None:
-        self._strands = list(_strands(sources, split_size, split_files))
-        self._by_source = {strand.numbers[0]: strand for strand in self._strands}
+        groups = pack(
+            range(len(sources)),
+            lambda number: estimated_size(sources[number]),
+            split_size=split_size,
+            most_files=split_files,
+        )
+        self._strands = [_Strand({number: sources[number] for number in group}, split_size) for group in groups]
+        self._by_source = {strand.number: strand for strand in self._strands}
         self._waiting = deque(self._strands)
         self._active: list[_Strand] = []
         self._unfinished = len(self._strands)
@@ -93,29 +134,28 @@ class Chain:
         return self._unfinished == 0
 
     def add(self, point: RecoveryPoint) -> list[RecoveryPoint]:
-        """Returns the points that count from now on."""
-        first = point.pieces[0]
-        strand = self._by_source[first.source]
-        strand.running.discard(point.index)
-        if strand.done or point.index < strand.frontier:
-            return []
-        strand.loose.setdefault(point.index, {})[first.extent.start] = point
-        counted = list(strand.advance())
-        self._unfinished -= strand.done
+        """Take in a split's point. Returns those that count from now on."""
+        strand = self._by_source[point.pieces[0].source]
+        counted = strand.add(point)
+        if counted and strand.is_done:
+            self._unfinished -= 1
         return counted
 
     def take(self) -> Split | None:
         """The next split to run, if one can run now."""
-        self._active = [strand for strand in self._active if not strand.done]
+        self._active = [strand for strand in self._active if not strand.is_done]
         for strand in self._active:
             # Every engine that takes a split of a stream has to decompress all that comes before it.
-            if split := strand.take(may_guess=not strand.sources[0].is_stream):
+            if split := strand.take(may_guess=not strand.first_source.is_stream):
                 return split
         while self._waiting:
             self._active.append(self._waiting.popleft())
             if split := self._active[-1].take(may_guess=False):
                 return split
-        return next(filter(None, (strand.take(may_guess=True) for strand in self._active)), None)
+        for strand in self._active:
+            if split := strand.take(may_guess=True):
+                return split
+        return None
 
     def points(self, unbroken: bool = False) -> Iterator[tuple[RecoveryPoint, dict[int, Position]]]:
         """The points that count, in source order, each with what lies before its pieces in their files.
@@ -123,32 +163,9 @@ class Chain:
         With `unbroken`, only as far as no record of the load before them is missing.
         """
         for strand in self._strands:
-            bases = {number: source.begin for number, source in zip(strand.numbers, strand.sources, strict=True)}
+            bases = {number: source.begin for number, source in strand.sources.items()}
             for point in strand.counted:
-                yield point, dict(bases)
-                bases = {piece.source: after(bases[piece.source], piece) for piece in point.pieces}
-            if unbroken and not strand.done:
+                yield point, bases
+                bases = {piece.source: position_after(bases[piece.source], piece.extent) for piece in point.pieces}
+            if unbroken and not strand.is_done:
                 return
-
-
-def after(base: Position, piece: PieceResult) -> Position:
-    return Position(piece.extent.end, base.records + piece.extent.records, base.lines + piece.extent.lines)
-
-
-def _strands(sources: Sequence[Source], split_size: int, split_files: int) -> Iterator[_Strand]:
-    small: _Strand | None = None
-    room = 0
-    for number, source in enumerate(sources):
-        size = estimated_size(source)
-        if size > split_size and source.layout.can_split:
-            count = -(-size // split_size)
-            step = split_size if source.is_stream else -(-size // count)
-            small = None
-            yield _Strand([number], [source], step, -(-size // step), source.begin.offset)
-            continue
-        if small is None or size > room or len(small.numbers) == split_files:
-            small, room = _Strand([], [], None, 1, source.begin.offset), split_size
-            yield small
-        small.numbers.append(number)
-        small.sources.append(source)
-        room -= size

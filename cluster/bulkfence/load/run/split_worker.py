@@ -17,7 +17,7 @@ class Assignment:
     """A split, and the worker that is to run it."""
 
     request: LoadSplit
-    pno: int
+    worker: int
     """The worker's number."""
     prefer: str | None
     """The engine that has the split's file open."""
@@ -51,7 +51,7 @@ def run_split(
             request.sink.keep(output.reject_files[-1], output.unsent)
         point = RecoveryPoint(
             index=request.index,
-            pno=assignment.pno,
+            pno=assignment.worker,
             pieces=tuple(output.pieces),
             data_files=tuple(output.data_files),
             reject_files=tuple(output.reject_files),

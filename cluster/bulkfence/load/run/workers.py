@@ -50,18 +50,18 @@ class SplitWorkers:
             for task in self._runner.wait(list(self._running), POLL_SECONDS):
                 self._failure = self._collect(task) or self._failure
             self._takes_splits = self._splits.should_continue() and self._takes_splits
-        # Nodes that join bring more workers.
-        self._idle += range(len(self._idle) + len(self._running), self._engines.engine_count + 1)
+        worker_count = len(self._idle) + len(self._running)
+        self._idle += range(worker_count, self._engines.engine_count + 1)  # nodes that join bring more workers
         while self._takes_splits and self._failure is None and self._idle and (request := self._splits.take()):
             self._start(self._idle.pop(0), request)
         if self._failure and not self._running:
             raise self._failure
         return bool(self._running)
 
-    def _start(self, pno: int, request: LoadSplit) -> None:
+    def _start(self, worker: int, request: LoadSplit) -> None:
         source_number, _, piece = request.pieces[0]
         prefer = None if piece.guess or request.exclusions else self._engine_of_stream.get(source_number)
-        assignment = Assignment(request, pno, prefer)
+        assignment = Assignment(request, worker, prefer)
         self._running[self._runner.start(self._engines, self._folder, self._generation, assignment)] = assignment
 
     def _collect(self, task: Task) -> Exception | None:
@@ -76,10 +76,10 @@ class SplitWorkers:
         except TaskDied as death:
             self._deaths[source_number, request.index] += 1
             if self._deaths[source_number, request.index] <= _MOST_DEATHS:
-                self._start(assignment.pno, request)
+                self._start(assignment.worker, request)
                 return None
             outcome = Error(f"A loader partition died {_MOST_DEATHS + 1} times: {death}")
-        self._idle.append(assignment.pno)
+        self._idle.append(assignment.worker)
         if isinstance(outcome, Exception):
             return outcome
         self._engines.shrink = max(self._engines.shrink, outcome.shrink)
