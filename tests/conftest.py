@@ -76,7 +76,7 @@ def effort(request):
 
 @pytest.fixture
 def draw(request):
-    """Random numbers that depend only on the run's seed and the test's name."""
+    """Random numbers that depend only on the run's seed and the test's name, its parameters included."""
     return random.Random(f"{request.config.getoption('--seed')} {request.node.name}")
 
 
@@ -87,6 +87,7 @@ def on_ray(request, monkeypatch):
         return True
     assert "cluster" not in request.fixturenames, "A test that uses the cluster must be marked `cluster`."
     stand_in_for_ray(monkeypatch)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # only a power cut would show the difference
     return False
 
 

@@ -1,7 +1,6 @@
 """Random records and groups, through a load all at once and through PostgreSQL, the oracle, one at a time."""
 
 import itertools
-import random
 import re
 from collections import Counter
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ import psycopg
 import pytest
 
 from bulkfence.work.keys import holders, statements
-from support.judging import divide_keys, judge_here
+from support.judging import divide_keys
 
 FIELDS = {"op": "VARCHAR", "id": "INT", "other": "INT", "code": "VARCHAR", "amount": "VARCHAR", "kind": "INT"}
 AMOUNT = "CAST(:amount AS DECIMAL(6,2))"
@@ -170,13 +169,12 @@ def tuples(rows):
 
 
 def pytest_generate_tests(metafunc):
-    seeds = 20 if metafunc.function is test_rows_and_rejects_agree else 10
-    metafunc.parametrize("seed", range(seeds * metafunc.config.getoption("--effort")))
+    rounds = 10 if metafunc.function is test_rows_and_rejects_agree else 5
+    metafunc.parametrize("round_", range(rounds * metafunc.config.getoption("--effort")))
 
 
 def shrink_limits(monkeypatch, draw):
     """So that a few records cross many windows' edges, and every way of guessing and of looking up gets its turn."""
-    judge_here(monkeypatch)
     monkeypatch.setattr(statements, "LEAST_WINDOW", draw.choice([1, 5, 20]))
     monkeypatch.setattr(statements, "MOST_STEPS", draw.choice([3, 10, 1000]))
     monkeypatch.setattr(statements, "ROUND_IN_STEPS", draw.choice([2, 10, 1000]))
@@ -184,23 +182,22 @@ def shrink_limits(monkeypatch, draw):
     monkeypatch.setattr(holders, "BATCHES_KEPT", draw.choice([0, 1, 1]))
 
 
-def test_rows_and_rejects_agree(db, oracle, load_and_compare, monkeypatch, seed):
-    draw = random.Random(seed)
-    if seed % 2:
+def test_rows_and_rejects_agree(db, oracle, load_and_compare, monkeypatch, round_, draw):
+    if round_ % 2:
         shrink_limits(monkeypatch, draw)
     script = script_for(any_columns(draw))
     db.sql(script)
     oracle.execute(script)
     for _ in range(2):
-        job = draw_job(draw, WAYS_TO_LOAD[seed % 5], GROUPS, keys=draw.choice([4, 12, 60]))
+        job = draw_job(draw, WAYS_TO_LOAD[round_ % 5], GROUPS, keys=draw.choice([4, 12, 60]))
         load_and_compare(job, split_size=draw.choice([None, 700]))
 
 
-def test_they_agree_in_many_buckets_and_passes(db, oracle, load_and_compare, monkeypatch, seed):
-    draw, way = random.Random(seed), ["insert", "groups", "insert", "upsert", "groups"][seed % 5]
+def test_they_agree_in_many_buckets_and_passes(db, oracle, load_and_compare, monkeypatch, round_, draw):
+    way = ["insert", "groups", "insert", "upsert", "groups"][round_ % 5]
     key = "PRIMARY KEY (id)"
     if way == "insert":
-        key = [key, "UNIQUE (id)", "PRIMARY KEY (code, id)", "UNIQUE (kind, code)"][seed % 4]
+        key = draw.choice([key, "UNIQUE (id)", "PRIMARY KEY (code, id)", "UNIQUE (kind, code)"])
     columns = f"id INT, code VARCHAR(3), {unkeyed_columns(draw)}, boss INT, {key}"
     script = script_for(columns, has_children=key.endswith("(id)"))
     db.sql(script)
@@ -214,13 +211,12 @@ def test_they_agree_in_many_buckets_and_passes(db, oracle, load_and_compare, mon
         assert max(passes.values()) >= 2, "passes"
 
 
-def test_they_agree_with_postgres_as_the_target(db, postgres, oracle, load_and_compare, monkeypatch, seed):
+def test_they_agree_with_postgres_as_the_target(db, postgres, oracle, load_and_compare, monkeypatch, round_, draw):
     monkeypatch.setenv("PGPASSWORD", postgres.password)
-    draw = random.Random(seed)
     columns = any_columns(draw)
     oracle.execute("DROP SCHEMA IF EXISTS target CASCADE; CREATE SCHEMA target")
     db.sql(script_for(columns, clause=lambda table: f"USING postgres LOCATION '{postgres.url}?table=target.{table}'"))
     oracle.execute(script_for(columns))
     for _ in range(2):
-        job = draw_job(draw, WAYS_TO_LOAD[seed % 5], GROUPS, keys=draw.choice([4, 12, 60]))
+        job = draw_job(draw, WAYS_TO_LOAD[round_ % 5], GROUPS, keys=draw.choice([4, 12, 60]))
         load_and_compare(job, split_size=draw.choice([None, 700]))

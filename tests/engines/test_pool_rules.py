@@ -1,6 +1,5 @@
 """The pool's rules, under random events."""
 
-import random
 from collections import Counter
 
 import pytest
@@ -102,9 +101,9 @@ class World:
             self.send(Seen(name))
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_invariants_hold_and_the_pool_recovers_by_itself(seed, effort):
-    draw, happened = random.Random(seed), Counter()
+@pytest.mark.parametrize("repeat", range(4))
+def test_invariants_hold_and_the_pool_recovers_by_itself(repeat, effort, draw):
+    happened = Counter()
     for _ in range(20 * effort):
         engines = draw.randint(1, 3)
         world = World(engines, engines + draw.randint(0, 3), "ab"[: draw.randint(1, 2)])

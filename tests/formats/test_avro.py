@@ -1,7 +1,6 @@
 """The kernels for flat Avro records, against fastavro and Apache's own library."""
 
 import io
-import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -57,9 +56,8 @@ FIELDS = {
 BODY = ", ".join(f'"{name}" {type_}' for name, (type_, _, _) in FIELDS.items())
 
 
-def drawn(seed, count):
+def drawn(draw, count):
     """A schema whose fields are plain, or have null first or last, and records of it."""
-    draw = random.Random(seed)
     types = {name: draw.choice([own, ["null", own], [own, "null"]]) for name, (_, own, _) in FIELDS.items()}
     schema = {"type": "record", "name": "r", "fields": [{"name": name, "type": each} for name, each in types.items()]}
 
@@ -75,9 +73,9 @@ def saved(schema, records, **options):
     return file.getvalue()
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, seed):
-    schema, records = drawn(seed, 1500)
+@pytest.mark.parametrize("repeat", range(3))
+def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, repeat, draw):
+    schema, records = drawn(draw, 1500)
     assert flat_reader(schema)
     path = write("in.avro", saved(schema, records, codec="deflate"))
     db.sql(f"CREATE EXTERNAL TABLE t ({BODY}) STORED AS avro LOCATION '{path}'")
@@ -87,8 +85,8 @@ def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, seed):
 
 
 @pytest.mark.parametrize("codec", ["none", "deflate"])
-def test_apache_avro_reads_what_we_wrote(db, codec):
-    records = [{**each, "large": each["large"] or 0} for each in drawn(5, 5000)[1]]
+def test_apache_avro_reads_what_we_wrote(db, codec, draw):
+    records = [{**each, "large": each["large"] or 0} for each in drawn(draw, 5000)[1]]
     body = BODY.replace("BIGINT", "BIGINT NOT NULL")
     db.sql(f"CREATE EXTERNAL TABLE t ({body}) STORED AS avro TBLPROPERTIES ('compression' = '{codec}')")
     report = db.insert("t", pa.Table.from_pylist(records, db.scan("t").schema))
@@ -96,9 +94,9 @@ def test_apache_avro_reads_what_we_wrote(db, codec):
     assert list(avro.datafile.DataFileReader(io.BytesIO(path.read_bytes()), avro.io.DatumReader())) == records
 
 
-def test_spoiled_blocks_fail_or_give_other_values_and_never_read_out_of_bounds(effort):
-    schema, records = drawn(7, 20)
-    reader, draw, failures = flat_reader(schema), random.Random(7), 0
+def test_spoiled_blocks_fail_or_give_other_values_and_never_read_out_of_bounds(effort, draw):
+    schema, records = drawn(draw, 20)
+    reader, failures = flat_reader(schema), 0
     whole_block = next(fastavro.block_reader(io.BytesIO(saved(schema, records, sync_interval=1 << 30))))
     for _ in range(2000 * effort):
         data = bytearray(whole_block.bytes_.getvalue())
@@ -135,8 +133,8 @@ def test_values_that_break_their_own_type_are_rejects_and_a_short_block_fails_th
 
 
 @pytest.mark.parametrize("type_", ["VARCHAR", "DOUBLE", "DECIMAL(30,2)", "TIMESTAMP", "DATE", "BIGINT", "ARRAY<INT>"])
-def test_a_nested_field_beside_them_changes_nothing_about_the_others(db, write, type_):
-    schema, records = drawn(9, 60)
+def test_a_nested_field_beside_them_changes_nothing_about_the_others(db, write, type_, draw):
+    schema, records = drawn(draw, 60)
     nested = {**schema, "fields": [*schema["fields"], {"name": "list", "type": {"type": "array", "items": "int"}}]}
     paths = (
         write("flat.avro", saved(schema, records)),

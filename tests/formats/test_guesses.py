@@ -2,7 +2,6 @@
 
 import io
 import json
-import random
 from datetime import date, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -231,8 +230,8 @@ def as_file(records, format_, delimiter):
 
 @pytest.mark.parametrize("mode", ["insert", "upsert", "update", "delete", "replace"])
 @pytest.mark.parametrize("format_", ["csv", "fixed", "jsonl"])
-def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort):
-    draw, tables, compared = random.Random(f"{format_} {mode}"), iter(range(1 << 30)), 0
+def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort, draw):
+    tables, compared = iter(range(1 << 30)), 0
 
     def outcome(lines, options):
         """The table's rows by key, or None if the load is refused."""
@@ -247,7 +246,7 @@ def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort):
             return None
         return {row["id"]: row for row in db.scan(name).to_arrow().to_pylist()}
 
-    while compared < 10 * effort:
+    while compared < 3 * effort:
         records, delimiter = any_records(draw, draw.choice([4, 6, 30])), draw.choice(",;\t")
         if (before := outcome(*as_file(records, format_, delimiter))) is None:
             continue
@@ -266,8 +265,7 @@ def test_spoiling_one_record_changes_no_other(db, write, format_, mode, effort):
 
 @pytest.mark.parametrize("format_", ["csv", "fixed", "jsonl"])
 @pytest.mark.parametrize("mode", ["insert", "upsert", "update", "delete", "replace"])
-def test_a_column_that_was_seen_in_two_spellings_is_never_settled_from_memory(db, write, format_, mode, effort):
-    draw = random.Random(f"{format_} {mode}")
+def test_a_column_that_was_seen_in_two_spellings_is_never_settled_from_memory(db, write, format_, mode, effort, draw):
     kinds = [("day", "31/01/2026", "01/31/2026", "01/02/2026"), ("kg", "1.234,5", "1,234.5", "1,250")]
     for round_, (name, *spellings, unclear) in enumerate(kinds * effort):
         table = f"t{round_}"

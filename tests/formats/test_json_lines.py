@@ -1,5 +1,4 @@
 import json
-import random
 from decimal import Decimal
 
 import pytest
@@ -43,9 +42,8 @@ def as_python_reads(line):
     return None if any(len(each) > 1 for each in found) else [each[0] if each else None for each in found]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_lines_are_judged_as_pythons_parser_judges_them(write, seed, effort):
-    draw = random.Random(seed)
+@pytest.mark.parametrize("repeat", range(4))
+def test_lines_are_judged_as_pythons_parser_judges_them(write, repeat, effort, draw):
     lines = ['{"a": 1, "b c": 2}'] * 100 + [line for _ in range(3000 * effort) if (line := any_line(draw)).strip()]
     result = read(write("in.jsonl", "\n".join(lines)), COLUMNS, split_size=draw.choice([1 << 30, 20_000]))
     rejected, rows = {reject["seq"]: reject for reject in result.rejects}, iter(result.rows)

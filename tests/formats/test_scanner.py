@@ -1,6 +1,5 @@
 import gzip
 import itertools
-import random
 
 import pytest
 
@@ -34,9 +33,8 @@ def expected(data, start, fields, **dialect):
     return rows, rejects
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_any_bytes_read_as_the_rules_say_whatever_the_split_size(write, monkeypatch, effort, seed):
-    draw = random.Random(seed)
+@pytest.mark.parametrize("repeat", range(4))
+def test_any_bytes_read_as_the_rules_say_whatever_the_split_size(write, monkeypatch, effort, repeat, draw):
     for round_ in range(40 * effort):
         # A short run-up makes many guesses wrong, which is what the chain is for.
         monkeypatch.setattr(text, "RUN_UP", draw.choice([2, 9, 200]))
@@ -54,7 +52,7 @@ def test_any_bytes_read_as_the_rules_say_whatever_the_split_size(write, monkeypa
             (draw.randint(3, 60), 1 << 20),
         ]:
             result = read(
-                path, columns, split_size, batch_bytes, seed, delimiter=delimiter.decode(), single_line=single_line
+                path, columns, split_size, batch_bytes, draw, delimiter=delimiter.decode(), single_line=single_line
             )
             assert outcome(result) == right, (data, split_size, batch_bytes)
             edges = [len(header), *(edge for each in result.extents for edge in (each.start, each.end)), len(data)]

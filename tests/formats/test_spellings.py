@@ -1,4 +1,3 @@
-import random
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from zoneinfo import ZoneInfo
@@ -59,8 +58,7 @@ TIMES = [" %H:%M:%S", " %-I:%M:%S %p", "T%H:%M:%S.%f", ", %I:%M:%S\u202f%p"]
 
 
 @pytest.mark.parametrize("format_", FORMATS)
-def test_dates_and_times_agree_with_strftime(write, format_):
-    draw = random.Random(format_)
+def test_dates_and_times_agree_with_strftime(write, format_, draw):
     moments = [datetime(1990, 1, 1) + timedelta(seconds=draw.randrange(2 * 10**9)) for _ in range(500)]
     assert column(write, "DATE", [each.strftime(format_) for each in moments]) == [each.date() for each in moments]
     for time in TIMES:
@@ -115,10 +113,9 @@ def test_time_zones(write):
     assert found == [*meant, datetime(2026, 1, 1, tzinfo=UTC), "BAD_DATETIME", "BAD_DATETIME"]
 
 
-@pytest.mark.parametrize("seed", range(4))
-def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, seed, effort):
+@pytest.mark.parametrize("repeat", range(4))
+def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, repeat, effort, draw):
     """Bounds checks are on, so a kernel that strays raises."""
-    draw = random.Random(seed)
     columns = "a BIGINT, b DECIMAL(20,3), c REAL, d DATE, e TIMESTAMPTZ, f BOOLEAN, g VARCHAR(5), h ARRAY<INT>"
     cells = [
         "-12",
@@ -176,10 +173,10 @@ def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, seed, effort
     assert judged > 15 * effort
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_spoiling_one_value_changes_no_other(write, seed, effort):
+@pytest.mark.parametrize("repeat", range(3))
+def test_spoiling_one_value_changes_no_other(write, repeat, effort, draw):
     """Many small files, in which one value is a large share of the evidence."""
-    draw, compared = random.Random(seed), 0
+    compared = 0
     clean = {".": ["1.250", "2.500", "0.5", "12", "1.000"], ",": ["1,250", "1.250", "1.000", "0,5", "12"]}
     spoilers = ["1,5", "1.5", "0,125", "0.125", "1,250", "1.250", "1.0", "2,0", "1234", "x", ""]
 

@@ -2,7 +2,6 @@
 
 import decimal
 import math
-import random
 import re
 import struct
 from datetime import UTC, date, datetime, timedelta, timezone
@@ -30,9 +29,7 @@ def convert(texts, type_, **options):
     return [Fault(fault).name if fault else value.as_py() for value, fault in zip(values, faults, strict=True)]
 
 
-def number_texts(seed, count):
-    draw = random.Random(seed)
-
+def number_texts(draw, count):
     def digits():
         return "".join(
             draw.choices(
@@ -65,8 +62,8 @@ def exactly(text, precision, scale, rounds=False):
 
 
 @pytest.mark.parametrize("kind", INTEGER_BYTES)
-def test_integers(kind, effort):
-    texts, bound = number_texts(kind, 5000 * effort), 2 ** (8 * INTEGER_BYTES[kind] - 1)
+def test_integers(kind, effort, draw):
+    texts, bound = number_texts(draw, 5000 * effort), 2 ** (8 * INTEGER_BYTES[kind] - 1)
     right = [exactly(text, 19, 0) for text in texts]
     right = ["NUMERIC_OVERFLOW" if isinstance(each, int) and not -bound <= each < bound else each for each in right]
     assert list(zip(texts, convert(texts, Type(kind)), strict=True)) == list(zip(texts, right, strict=True))
@@ -76,8 +73,8 @@ def test_integers(kind, effort):
 @pytest.mark.parametrize(
     ("precision", "scale"), [(1, 0), (2, 2), (6, 2), (15, 2), (18, 17), (18, 18), (19, 0), (38, 10), (38, 38)]
 )
-def test_decimals(precision, scale, rounds, effort):
-    texts = number_texts(precision * 100 + scale, 3000 * effort)
+def test_decimals(precision, scale, rounds, effort, draw):
+    texts = number_texts(draw, 3000 * effort)
     with decimal.localcontext(prec=99):
         right = [exactly(text, precision, scale, rounds) for text in texts]
         right = [Decimal(each).scaleb(-scale) if isinstance(each, int) else each for each in right]
@@ -86,8 +83,7 @@ def test_decimals(precision, scale, rounds, effort):
 
 
 @pytest.mark.parametrize("scale", [0, 1, 2, 7, 17, 18])
-def test_decimals_are_written_with_all_their_places(scale):
-    draw = random.Random(scale)
+def test_decimals_are_written_with_all_their_places(scale, draw):
     wholes = [0, 10**18 - 1, *(10**power - less for power in range(18) for less in (0, 1))]
     wholes += [draw.randrange(10 ** draw.randint(1, 18)) for _ in range(500)]
     values = [None, None, *(Decimal(sign * each).scaleb(-scale) for each in wholes for sign in (1, -1))]
@@ -95,9 +91,9 @@ def test_decimals_are_written_with_all_their_places(scale):
     assert written.to_pylist() == [None, *(format(each, "f").encode() for each in values[2:])]
 
 
-def float_texts(seed, count, code):
+def float_texts(draw, count, code):
     """Random values in several spellings, and the points exactly between neighbours, a hair to each side too."""
-    draw, size = random.Random(seed), struct.calcsize(code)
+    size = struct.calcsize(code)
     texts = [
         "1e-400",
         "1e400",
@@ -122,19 +118,19 @@ def float_texts(seed, count, code):
                     f"{middle:.16e}",
                 ]
             texts += [repr(value), f"{-value:.{draw.randint(0, 20)}e}", repr(draw.random()), str(draw.getrandbits(63))]
-    return texts + [text for text in number_texts(seed, count) if NUMBER.fullmatch(text)]
+    return texts + [text for text in number_texts(draw, count) if NUMBER.fullmatch(text)]
 
 
-def test_doubles_are_correctly_rounded(effort):
-    texts = float_texts(1, 4000 * effort, "<d")
+def test_doubles_are_correctly_rounded(effort, draw):
+    texts = float_texts(draw, 4000 * effort, "<d")
     right = ["NUMERIC_OVERFLOW" if math.isinf(float(text)) else repr(float(text)) for text in texts]
     assert list(zip(texts, map(str, convert(texts, Type("DOUBLE"))), strict=True)) == list(
         zip(texts, right, strict=True)
     )
 
 
-def test_reals_are_rounded_once(effort):
-    texts = float_texts(2, 1500 * effort, "<f")
+def test_reals_are_rounded_once(effort, draw):
+    texts = float_texts(draw, 1500 * effort, "<f")
     overflow = Fraction(2**128 - 2**103)
     for text, found in zip(texts, convert(texts, Type("REAL")), strict=True):
         true = Fraction(Decimal(text))
@@ -187,8 +183,8 @@ def test_timestamps(moment, separator, precision, offset):
     assert convert([text], Type("TIMESTAMP")) == [in_utc.replace(tzinfo=None)]
 
 
-def test_timestamps_with_one_character_changed(effort):
-    draw, texts = random.Random(3), []
+def test_timestamps_with_one_character_changed(effort, draw):
+    texts = []
     for _ in range(5000 * effort):
         moment = datetime(2026, 1, 31) + timedelta(microseconds=draw.randrange(86_400_000_000))
         text = moment.isoformat(draw.choice("T "), "microseconds")[: draw.choice([19, 21, 23, 25, 26])]
@@ -250,8 +246,7 @@ def test_text_is_utf8_and_its_length_counts_characters(values):
     assert convert(values, Type("VARCHAR", length=4)) == [as_text(value, 4) for value in values]
 
 
-def test_long_text_is_checked_wherever_it_is_cut_or_spoiled(effort):
-    draw = random.Random(4)
+def test_long_text_is_checked_wherever_it_is_cut_or_spoiled(effort, draw):
     for _ in range(1000 * effort):
         text = bytearray("".join(draw.choices("aé\u0800\ud7ff東\U00010000\U0010ffff", k=draw.randint(20, 90))).encode())
         if draw.random() < 0.5:

@@ -1,12 +1,14 @@
 """SIGKILL for each part of a load, on each side of each durable step.
 
-CI runs a seeded sample. `--effort 20` runs 320 schedules.
+A run takes a sample of the pairs of step and victim, which `--seed` chooses. `--effort 8` covers them all.
 """
 
 import gzip
 import itertools
 import json
 import random
+import secrets
+from collections import Counter
 
 import pytest
 
@@ -18,22 +20,26 @@ from support.servers import wait_until
 
 pytestmark = pytest.mark.cluster
 
-SCHEDULES = 16
+SCHEDULES = 14
 COLUMNS = "id INT NOT NULL, note VARCHAR, part INT"
-KEYED = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id)); INSERT INTO t SELECT range * 9, 'old', 0 FROM range(50)"
+OLD_ROWS = "INSERT INTO t SELECT range * 9, 'old', 0 FROM range(50)"
+KEYED = f"CREATE TABLE t ({COLUMNS}, PRIMARY KEY (id))"
 # What makes the table, and the load's further options.
 KINDS = {
     "delta": (f"CREATE TABLE t ({COLUMNS}) PARTITIONED BY (part)", ()),
     "folder": (f"CREATE EXTERNAL TABLE t ({COLUMNS}) PARTITIONED BY (part) STORED AS csv", ()),
     "scattered": (f"CREATE TABLE t ({COLUMNS}, many INT) PARTITIONED BY (many)", ()),
-    "keyed": (KEYED, ()),
-    "upsert": (KEYED, ("--mode", "upsert")),
+    "keyed": (f"{KEYED}; {OLD_ROWS}", ()),
+    "upsert": (f"{KEYED}; {OLD_ROWS}", ("--mode", "upsert")),
+    "iceberg": (f"CREATE TABLE t ({COLUMNS}) USING iceberg PARTITIONED BY (part)", ()),
+    "postgres": (f"{KEYED} USING postgres LOCATION '{{location}}'; {OLD_ROWS}", ()),
 }
 ONLY_FOR = {
     "before-publishing": ["folder"],
     "while-publishing": ["folder"],
     "before-decision": ["keyed", "upsert", "scattered"],
-    "after-decisions": ["keyed", "upsert", "scattered"],
+    "after-decisions": ["keyed", "upsert", "scattered", "postgres"],
+    "before-server-commit": ["postgres"],
 }
 FOR_EACH_SPLIT = POINTS[POINTS.index("before-data-files") : POINTS.index("after-recovery-point") + 1]
 # Before the first split has run, a load has neither of these.
@@ -41,15 +47,25 @@ NOT_YET = {(point, victim) for point in POINTS[:2] for victim in ("partition", "
 
 
 def pytest_generate_tests(metafunc):
-    """Every pair of point and victim comes once before any comes twice."""
-    draw, count = random.Random(2027), SCHEDULES * metafunc.config.getoption("--effort")
+    """Every pair of point and victim comes once before any comes twice, and the kinds of table take turns."""
+    draw, count = random.Random(metafunc.config.getoption("--seed")), SCHEDULES * metafunc.config.getoption("--effort")
     pairs = [pair for pair in itertools.product((*POINTS, *ONLY_FOR), VICTIMS) if pair not in NOT_YET]
     rounds = itertools.chain.from_iterable(draw.sample(pairs, len(pairs)) for _ in itertools.count())
-    schedules = [
-        (point, victim, draw.choice(["disk", "s3"]), draw.choice(ONLY_FOR.get(point, list(KINDS))), draw.randrange(3))
-        for point, victim in itertools.islice(rounds, count)
-    ]
+    schedules, turns = [], Counter()
+    for point, victim in itertools.islice(rounds, count):
+        kind = min(ONLY_FOR.get(point, KINDS), key=lambda kind: (turns[kind], draw.random()))
+        turns[kind] += 1
+        place = "disk" if kind == "iceberg" else draw.choice(["disk", "s3"])  # its catalog needs a local home
+        passes = draw.randrange(3) if point in FOR_EACH_SPLIT else 0
+        schedules.append((point, victim, place, kind, passes))
     metafunc.parametrize(("point", "victim", "place", "kind", "passes"), schedules)
+
+
+def id_of_record(number):
+    """Some are missing, some are not numbers, and from 400 on they come a second time."""
+    if number % 11 == 0:
+        return ""
+    return "x" if number % 7 == 0 else number % 400
 
 
 class Rig:
@@ -60,7 +76,7 @@ class Rig:
         self.failpoints.mkdir()
         self.shell = Shell(folder, XDG_STATE_HOME=str(folder), BULKFENCE_FAILPOINTS=str(self.failpoints))
         self.sources, self.undisturbed = [folder / "a.csv", folder / "b.csv.gz"], {}
-        ids = ["" if n % 11 == 0 else "x" if n % 7 == 0 else n % 400 for n in range(600)]
+        ids = [id_of_record(number) for number in range(600)]
         lines = [f'{id_},"note\n{n}",{n % 2},{n % 30}\n' for n, id_ in enumerate(ids)]
         self.sources[0].write_text("id,note,part,many\n" + "".join(lines[:400]))
         self.sources[1].write_bytes(gzip.compress(("id,note,part,many\n" + "".join(lines[400:])).encode()))
@@ -69,16 +85,16 @@ class Rig:
     def start(self):
         self.host = self.shell.json("cluster", "start", "--engines", "2", "--engine-cool-down", "0")["pid"]
 
-    def load(self, db, kind):
+    def load(self, db, kind, server_url):
         """Makes the table, and returns the command that loads it."""
-        db.sql(KINDS[kind][0])
+        db.sql(KINDS[kind][0].format(location=f"{server_url}?table=t{secrets.token_hex(4)}"))
         options = "--split-size", "1500", "--max-rejects", "unlimited", *KINDS[kind][1]
         return "load", *self.sources, "--into", "t", "--home", db.home, *options
 
-    def expected(self, kind):
+    def expected(self, kind, server_url):
         if kind not in self.undisturbed:
             with bulkfence.connect(self.shell.folder / kind) as db:
-                self.undisturbed[kind] = outcome(db, self.shell.json(*self.load(db, kind)))
+                self.undisturbed[kind] = outcome(db, self.shell.json(*self.load(db, kind, server_url)))
         return self.undisturbed[kind]
 
 
@@ -89,13 +105,23 @@ def rig(cluster, tmp_path_factory):
     rig.shell.run("cluster", "stop")
 
 
-def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, point, victim, place, kind, passes):
-    expected = rig.expected(kind)
+@pytest.fixture
+def server_url(request, monkeypatch, kind):
+    """That of PostgreSQL, for the kind of table that needs it."""
+    if kind != "postgres":
+        return None
+    server = request.getfixturevalue("postgres")
+    monkeypatch.setenv("PGPASSWORD", server.password)
+    return server.url
+
+
+def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, server_url, point, victim, place, kind, passes):
+    expected = rig.expected(kind, server_url)
     with bulkfence.connect(request.getfixturevalue("bucket") if place == "s3" else tmp_path) as db:
-        load, failpoint = rig.load(db, kind), Failpoint(point, rig.failpoints)
+        load, failpoint = rig.load(db, kind, server_url), Failpoint(point, rig.failpoints)
         driver = rig.shell.start(*load, "--json")
         try:
-            for _ in range(passes * (point in FOR_EACH_SPLIT)):
+            for _ in range(passes):
                 failpoint.wait()
                 failpoint.pass_one()
             holder = failpoint.wait()
@@ -109,15 +135,17 @@ def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, point, victim
             rig.start()
         if driver.returncode:
             rig.shell.run(*load)
-        report = next(each for each in db.status() if each.state != "skipped")
+        report = next(report for report in db.status() if report.state != "skipped")
         assert outcome(db, report.to_json()) == expected
-
         db.clean()
-        store = Storage().at(db.home)
-        stored = [file for file in store.walk(report.location, hidden=True) if "/part-" in file.url]
-        manifests = [
-            json.loads(store.read(file.url)) for file in store.walk(f"{db.home}/loads") if "/manifests/" in file.url
-        ]
-        committed = {each.manifest for each in db.status()}
-        named = [each["body"]["data_files"] for each in manifests if each["body"]["report"]["manifest"] in committed]
-        assert len(stored) == sum(map(len, named))
+        if kind != "postgres":
+            assert_no_stray_data_files(db, report.location)
+
+
+def assert_no_stray_data_files(db, location):
+    store, committed = Storage().at(db.home), {report.manifest for report in db.status()}
+    stored = [file for file in store.walk(location, hidden=True) if "/part-" in file.url]
+    urls = [file.url for file in store.walk(f"{db.home}/loads") if "/manifests/" in file.url]
+    manifests = [json.loads(store.read(url))["body"] for url in urls]
+    named = [manifest["data_files"] for manifest in manifests if manifest["report"]["manifest"] in committed]
+    assert len(stored) == sum(map(len, named)) > 0

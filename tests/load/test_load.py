@@ -1,7 +1,7 @@
 import bz2
 import gzip
 import os
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 import pyarrow as pa
@@ -100,9 +100,10 @@ def test_defaults_fill_only_the_columns_that_a_file_lacks(db, write):
     source = write("in.csv", "id,n,extra\n1,,x\n")
     with pytest.raises(bulkfence.Refused, match=r"no field for other.*--allow-missing"):
         db.load(source, into="d")
+    before = datetime.now(UTC)
     report = db.load(source, into="d", allow_missing=True)
     seen = report.started_at.replace(tzinfo=None)
-    assert isinstance(seen, datetime)
+    assert before <= report.started_at <= datetime.now(UTC)
     assert db.scan("d").to_arrow().to_pylist() == [
         {"id": 1, "n": None, "s": "it's", "b": True, "day": date(2026, 1, 31), "seen": seen, "other": None}
     ]

@@ -130,8 +130,8 @@ def test_files_whose_names_are_not_utf8(db, shell, write, tmp_path):
 
 
 @pytest.mark.cluster
-def test_abort_wins_space_back_on_a_full_disk(connect, write, small_disk):
-    source = write("in.csv", "id,v\n" + "".join(f"{id_},{os.urandom(50).hex()}\n" for id_ in range(100_000)))
+def test_abort_wins_space_back_on_a_full_disk(connect, write, small_disk, draw):
+    source = write("in.csv", "id,v\n" + "".join(f"{id_},{draw.randbytes(50).hex()}\n" for id_ in range(100_000)))
     with connect(small_disk / "warehouse") as db:
         db.sql("CREATE TABLE t (id INT, v VARCHAR)")
         with pytest.raises(bulkfence.AccessFailed, match="No space") as raised:

@@ -213,7 +213,9 @@ def test_a_table_that_was_dropped_and_made_again_gets_none_of_the_old_load(db, s
     driver, failpoint = held_at(shell, "before-bad-files")
     db.sql("DROP TABLE t; CREATE TABLE t (id INT NOT NULL, v VARCHAR)")
     failpoint.release()
-    assert (driver.wait() != 0, counts(db)) == (True, (0, 0, 0))
+    _, errors = driver.communicate()
+    assert "Traceback" not in errors and "dropped" in errors, errors
+    assert (driver.returncode, counts(db)) == (2, (0, 0, 0))
     assert db.abort(db.status()[0].load_id).state == "aborted"
 
 

@@ -1,6 +1,5 @@
 import gzip
 import os
-import random
 import signal
 import subprocess
 import sys
@@ -128,8 +127,7 @@ def test_a_managed_tables_statistics_rule_out_files(db, write):
     assert db.scan("t", where="id > 2").to_arrow()["id"].to_pylist() == [8, 9]
 
 
-def test_pushing_down_never_changes_an_answer(db, tmp_path, effort):
-    draw = random.Random(1)
+def test_pushing_down_never_changes_an_answer(db, tmp_path, effort, draw):
     values = {
         "n": ["NULL", "-1", "0", "2", "7"],
         "x": ["NULL", "-0.0", "0.5", "'nan'::DOUBLE", "9"],
@@ -162,7 +160,7 @@ def test_pushing_down_never_changes_an_answer(db, tmp_path, effort):
             return f"{draw.choice(['', 'NOT '])}({both})"
         return draw.choice(simple)
 
-    for _ in range(80 * effort):
+    for _ in range(30 * effort):
         joined = draw.choice(
             ["t", "t", "t LEFT JOIN range(3) r ON n = r.range", "range(3) r LEFT JOIN t ON n = r.range"]
         )

@@ -1,6 +1,5 @@
 import gzip
 import os
-import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -14,6 +13,11 @@ from bulkfence.storage import Storage
 from support.crashes import Failpoint
 from support.flaky_s3 import flaky_s3
 from support.servers import s3_client
+
+
+@pytest.fixture(autouse=True)
+def retry_at_once(monkeypatch):
+    monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda backoff, context: 0)
 
 
 def put(url, data):
@@ -44,8 +48,7 @@ def test_sources_home_and_table_on_s3(connect, bucket):
         assert store.walk(report.location, hidden=True) == []
 
 
-def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucket, tmp_path):
-    draw = random.Random(1)
+def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucket, tmp_path, draw):
     data = draw.randbytes(20_000_000)
     for url in (f"{bucket}/file", f"{tmp_path}/file"):
         put(url, data)

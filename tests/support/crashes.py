@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from bulkfence.processes import is_alive
 from bulkfence.storage import Storage
 from support.servers import wait_until
 
@@ -30,21 +31,20 @@ class Failpoint:
 
     def holder(self):
         """The process that is held there, if one is."""
-        return next((psutil.Process(int(each.suffix[1:])) for each in self._marks()), None)
+        return next((psutil.Process(int(mark.suffix[1:])) for mark in self._marks()), None)
 
     def wait(self):
         return wait_until(self.holder, what=self.path.name)
 
     def pass_one(self):
         """Let the held process go on, and hold the next."""
-        marks = list(self._marks())
-        for each in marks:
-            each.unlink()
+        for mark in list(self._marks()):
+            mark.unlink()
         self.path.touch()
 
     def release(self):
-        for each in (self.path, *self._marks()):
-            each.unlink(missing_ok=True)
+        for path in (self.path, *self._marks()):
+            path.unlink(missing_ok=True)
 
     def _marks(self):
         return self.path.parent.glob(f"{self.path.name}.held.*")
@@ -56,25 +56,19 @@ def title(process):
     return ""
 
 
-def is_dead(process):
-    with suppress(psutil.NoSuchProcess):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    return True
-
-
 def kill(victim, host, driver, holder):
     """SIGKILL, and see that it took. Returns how many processes that was."""
-    family = [each for each in psutil.Process(host).children(recursive=True) if not is_dead(each)]
+    family = list(filter(is_alive, psutil.Process(host).children(recursive=True)))
     if victim in _TITLES:
-        skipped_records = [each for each in family if title(each).startswith(_TITLES[victim])]
-        skipped_records = [holder] if holder in skipped_records else skipped_records
+        victims = [process for process in family if title(process).startswith(_TITLES[victim])]
+        victims = [holder] if holder in victims else victims
     else:
-        skipped_records = [psutil.Process(driver), *([psutil.Process(host), *family] if victim == "cluster" else [])]
-    for process in skipped_records:
+        victims = [psutil.Process(driver), *([psutil.Process(host), *family] if victim == "cluster" else [])]
+    for process in victims:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_until(lambda: all(map(is_dead, skipped_records)))
-    return len(skipped_records)
+    wait_until(lambda: not any(map(is_alive, victims)))
+    return len(victims)
 
 
 def outcome(db, report):
@@ -100,8 +94,8 @@ def outcome(db, report):
     }
     bad_files = [
         Storage().at(url).read(url)
-        for each in report["bad_files"]
-        for url in (each["input_bad"], each["sql_bad"])
+        for names in report["bad_files"]
+        for url in (names["input_bad"], names["sql_bad"])
         if url
     ]
     return tables, totals, bad_files

@@ -15,6 +15,7 @@ def flaky_s3(endpoint, fate):
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
 
         def serve(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
@@ -47,7 +48,7 @@ def flaky_s3(endpoint, fate):
         do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = serve
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}"
         finally:

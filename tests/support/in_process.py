@@ -5,10 +5,11 @@ functions that real engines, split workers and sinks run. It has no fence, so no
 """
 
 import functools
+import gc
 import os
 import pickle
 import threading
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 
 from bulkfence.engines.interface import TaskFailed
@@ -18,6 +19,8 @@ from bulkfence.engines.settings import Settings
 from bulkfence.engines.worker.serve import run_request, store_rejects
 
 CORES = 2
+_ENGINE_THREADS = ThreadPoolExecutor(64, "engine")
+"""They last, as those of a real engine do, since each thread makes its own connection to DuckDB."""
 
 
 def stand_in_for_ray(monkeypatch):
@@ -38,6 +41,7 @@ def _warm_up():
     from bulkfence.engines.worker.warm_up import warm_up
 
     warm_up()
+    gc.freeze()  # or each full collection would go through all of Numba's objects
 
 
 @dataclass
@@ -59,7 +63,7 @@ class InProcessCluster:
 
     def run(self, lease, ask, request, context, *, fetch):
         request, context = carried((request, replace(context, memory=self.settings.engine_memory)))
-        return carried(run_request(request, context, is_shared=lambda: False))
+        return carried(_ENGINE_THREADS.submit(run_request, request, context, is_shared=lambda: False).result())
 
     def first_rows(self, reference, count):
         return reference.slice(0, count)

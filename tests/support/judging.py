@@ -1,29 +1,15 @@
-"""Has keys judged in the test's own process, where their limits can be changed and their work can be counted."""
+"""Changing the limits under which keys are judged, and counting the work. Only for tests that need no cluster."""
 
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
 
 from bulkfence import liveness
-from bulkfence.engines.client import Answer, EngineClient
 from bulkfence.load.strategies import keyed
 from bulkfence.tables import filters
 from bulkfence.work.keys import decide
 from bulkfence.work.keys.decide import DecideBucket
 from bulkfence.work.read.stored_rows import StoredRows
-from bulkfence.work.request import Context
-
-
-def judge_here(monkeypatch, **context):
-    """`context` can give the `memory`. All other requests still go to the engines."""
-    on_an_engine = EngineClient.call
-
-    def call(engines, request, *arguments, **options):
-        if isinstance(request, DecideBucket):
-            return Answer(request.run(Context(engines.home.storage, **context)), "here", 0.0, None)
-        return on_an_engine(engines, request, *arguments, **options)
-
-    monkeypatch.setattr(EngineClient, "call", call)
 
 
 def divide_keys(monkeypatch, *, bucket_bytes, pass_bytes):
@@ -36,7 +22,6 @@ def divide_keys(monkeypatch, *, bucket_bytes, pass_bytes):
             passes[bucket.number] += 1
         return records
 
-    judge_here(monkeypatch)
     monkeypatch.setattr(keyed, "bucket_bytes", lambda *_: bucket_bytes)
     monkeypatch.setattr(decide, "bucket_bytes", lambda *_: pass_bytes)
     monkeypatch.setattr(DecideBucket, "_records", counting_read)
@@ -84,7 +69,6 @@ def count_work(monkeypatch):
         work.files_read += 1
         return read(*arguments, **options)
 
-    judge_here(monkeypatch)
     monkeypatch.setattr(filters, "_thread", CountingThread())
     monkeypatch.setattr(StoredRows, "read", counting_read)
     monkeypatch.setattr(liveness, "beat", lambda: work.stepped.append(0))

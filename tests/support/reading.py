@@ -1,34 +1,40 @@
-"""Reading a file as a load's engines do, split by split, but in this process."""
+"""Reading one file with a load's own requests, but keeping the rows and rejects in memory."""
 
 import random
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from types import SimpleNamespace
+from unittest import mock
 
 import pyarrow as pa
 
-from bulkfence.formats.batch import ReadSpec
-from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.source import BATCH_BYTES
-from bulkfence.ledger.records import PieceResult, RecoveryPoint, Waits
+from bulkfence.ledger.records import RecoveryPoint, Waits
 from bulkfence.load.job.options import ReadOptions
 from bulkfence.load.plan.chain import Chain
 from bulkfence.sql.create import draft_of, table_from
 from bulkfence.storage import Storage
-from bulkfence.tables.arrow import arrow_schema, constant
+from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.parsing import split_statements
+from bulkfence.work.load import load_split
+from bulkfence.work.load.load_split import InputSchema, LoadSplit
 from bulkfence.work.read.inspect_sources import InspectSources
-from bulkfence.work.read.piece_rows import PieceRows
 from bulkfence.work.rejects.publish_rejects import rebased
 from bulkfence.work.request import Context
+from bulkfence.work.write.data_files import Destination
+
+_SPLITS_IN_FLIGHT = 3
 
 
 @dataclass
-class ParseOptions:
+class Outcome:
     table: pa.Table
     rejects: list[dict]
     source: object
     extents: list
     attempts: int
+    """How many splits were run, those that guessed their start wrongly included."""
 
     @property
     def rows(self):
@@ -39,30 +45,53 @@ class ParseOptions:
         return [(reject["seq"], Fault(reject["fault"]).name) for reject in self.rejects]
 
 
-def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, seed=0, compact=True, **options):
-    """Up to three splits are in flight, and they finish in random order."""
+class _Collector(Destination):
+    """Both the destination and the reject sink of one attempt at a split."""
+
+    def __init__(self, *, compact):
+        vars(self).update(writer=SimpleNamespace(takes_compact=compact), rows=[], rejects=[])
+
+    def write_or_spill(self, context, tables, order):
+        self.rows.extend(tables)
+        return [], []
+
+    def keep(self, name, rejects):
+        self.rejects.append(pa.ipc.open_stream(rejects).read_all().drop_columns("source"))
+
+
+def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, draw=None, compact=True, **options):
+    """Read a file as a table with these columns would. Its splits finish out of order, as `draw` has it."""
     table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
-    storage, parse_options, order = Storage(), ReadOptions(**options).parse_options(), random.Random(seed)
-    file = storage.at(str(path)).stat(str(path))
-    source = InspectSources([(file, None)], table.columns, parse_options).run(Context(storage))[0].source
-    read_spec = ReadSpec(table.columns, parse_options, compact, batch_bytes, checksums=True)
-    nulls = {column.name: constant(None, column.type) for column in table.columns}
-    chain, running, outputs = Chain([source], split_size, 1), [], {}
-    while not chain.is_whole:
-        while len(running) < 3 and (split := chain.take()):
-            running.append(split)
-        split = running.pop(order.randrange(len(running)))
-        rows = PieceRows(StoredContent(storage, source.file), source, split.pieces[0][1], read_spec, nulls, ())
-        batches = [(batch.rows, batch.sorted_rejects()) for batch in rows]
-        outputs[split.index, rows.extent.start] = batches
-        chain.add(RecoveryPoint(split.index, 0, (PieceResult(0, rows.extent),), (), (), Waits()))
-    schema = arrow_schema(table.columns)
+    context, parse_options = Context(Storage()), ReadOptions(**options).parse_options()
+    file = context.storage.at(str(path)).stat(str(path))
+    source = InspectSources([(file, None)], table.columns, parse_options).run(context)[0].source
+    schema, order = InputSchema(table.columns, parse_options, datetime.now(UTC)), draw or random.Random(0)
+
+    chain, running, collectors = Chain([source], split_size, 1), [], {}
+    # Even a small file is to be read in the compact form, if that is asked for.
+    with mock.patch.object(Context, "batch_bytes", batch_bytes), mock.patch.object(load_split, "SMALL_BYTES", 0):
+        while not chain.is_whole:
+            while len(running) < _SPLITS_IN_FLIGHT and (split := chain.take()):
+                running.append(split)
+            split, collector = running.pop(order.randrange(len(running))), _Collector(compact=compact)
+            output = LoadSplit(split.index, [(0, source, split.pieces[0][1])], schema, collector, collector).run(
+                context
+            )
+            if output.unsent:
+                collector.keep(output.reject_files[-1], output.unsent)
+            collectors[split.index, output.pieces[0].extent.start] = collector
+            chain.add(RecoveryPoint(split.index, 0, tuple(output.pieces), (), (), Waits()))
+    return _outcome(chain, collectors, source, arrow_schema(table.columns))
+
+
+def _outcome(chain, collectors, source, schema):
+    """Join what the splits that count have collected."""
     tables, rejects, extents = [schema.empty_table()], [], []
     for point, bases in chain.points():
         extents.append(point.pieces[0].extent)
-        for good, bad in outputs[point.index, extents[-1].start]:
-            tables.append(good.cast(schema))
-            rejects += rebased(bad, bases[0]).to_pylist()
-    result = pa.concat_tables(tables)
-    result.validate(full=True)
-    return ParseOptions(result, rejects, source, extents, len(outputs))
+        collector = collectors[point.index, extents[-1].start]
+        tables += [rows.cast(schema) for rows in collector.rows]
+        rejects += [reject for batch in collector.rejects for reject in rebased(batch, bases[0]).to_pylist()]
+    table = pa.concat_tables(tables)
+    table.validate(full=True)
+    return Outcome(table, rejects, source, extents, len(collectors))

@@ -18,7 +18,6 @@ from deltalake import DeltaTable, write_deltalake
 from pyiceberg.catalog import load_catalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
 from pyiceberg.typedef import Record
-from test_delta import ALL_TYPES, ROWS, SOURCE
 
 import bulkfence
 from bulkfence.ledger.catalog import Catalog
@@ -26,6 +25,7 @@ from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Type
 from bulkfence.targets import open_target
 from bulkfence.targets.postgres.commits import PostgresTransaction
+from support.all_types import ALL_TYPES, ROWS, SOURCE
 from support.crashes import Failpoint
 
 

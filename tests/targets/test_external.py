@@ -121,9 +121,9 @@ def test_partition_values_never_leave_the_folder(db, tmp_path, request, home):
         ("INSERT INTO t VALUES (1, 'a', '')", "SQL5104N", "column part: EMPTY_PARTITION_VALUE"),
         ("INSERT INTO t SELECT [1], 'a', 'p'", "SQL5104N", "INSERT, column id"),
         (
-            "INSERT INTO t SELECT CASE WHEN range = 9000000 THEN 2 ** 40 ELSE 1 END, NULL, 'p' FROM range(9000001)",
+            "INSERT INTO t SELECT CASE WHEN range = 1100000 THEN 2 ** 40 ELSE 1 END, NULL, 'p' FROM range(1100001)",
             "SQL5104N",
-            "record 9000001,",
+            "record 1100001,",
         ),
         (
             "INSERT INTO t VALUES (1, 'a', 'p'), (2, repeat('x', 2000), 'p')",
@@ -134,7 +134,8 @@ def test_partition_values_never_leave_the_folder(db, tmp_path, request, home):
         ("INSERT INTO t VALUES (1, 'a', 'p') ON CONFLICT DO NOTHING", "REFUSED", "CONFLICT|syntax"),
     ],
 )
-def test_a_failed_write_changes_nothing(connect, tmp_path, statement, error, message):
+def test_a_failed_write_changes_nothing(connect, tmp_path, monkeypatch, statement, error, message):
+    monkeypatch.setattr("bulkfence.sql.insert._FILE_BYTES", 1 << 20)  # so that the long INSERT fails in a later file
     with connect(tmp_path / "home", buffer_size="1KiB") as db:
         db.sql(f"""CREATE EXTERNAL TABLE t (id INT NOT NULL, v VARCHAR) PARTITIONED BY (part VARCHAR) STORED AS parquet
                    LOCATION '{tmp_path}/lake'; INSERT INTO t VALUES (0, 'old', 'p')""")

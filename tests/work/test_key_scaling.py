@@ -1,7 +1,5 @@
 """Long chains of records that depend on each other: the outcome is exact, and the work is counted, not timed."""
 
-import random
-
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -48,8 +46,8 @@ def stored(db):
     return dict(tuple(row.values()) for row in db.sql("FROM t").to_pylist())
 
 
-def test_transfers_take_a_few_rounds_however_many_are_refused(db, load, work):
-    draw, balances, refused = random.Random(1), dict.fromkeys(range(10), 100), []
+def test_transfers_take_a_few_rounds_however_many_are_refused(db, load, work, draw):
+    balances, refused = dict.fromkeys(range(10), 100), []
     create(db, "n INT CHECK (n BETWEEN 0 AND 250)", balances)
     transfers = [(draw.randrange(10), draw.randrange(10), draw.randrange(100)) for _ in range(2000)]
     for number, (payer, payee, amount) in enumerate(transfers):
@@ -85,8 +83,8 @@ def test_rows_that_each_refer_to_the_last_take_one_round(db, load, work):
 
 
 @pytest.mark.parametrize("count", [300, 1500])
-def test_unique_values_that_are_worked_out_from_the_row_take_linear_work(db, load, work, count):
-    draw, seats, refused = random.Random(2), {key: 2 * key for key in range(40)}, []
+def test_unique_values_that_are_worked_out_from_the_row_take_linear_work(db, load, work, count, draw):
+    seats, refused = {key: 2 * key for key in range(40)}, []
     create(db, "n INT UNIQUE", seats)
     moves = [(draw.randrange(10), draw.randint(-3, 3)) for _ in range(count)]
     for number, (key, step) in enumerate(moves):
@@ -129,9 +127,9 @@ def test_a_million_changes_of_one_key_do_not_count_as_hung(db, tmp_path, options
     assert report.ignored == (500_000 if "order_by" in options else 0)
 
 
-def test_refused_upserts_in_a_given_order_take_a_few_rounds(db, write, work):
+def test_refused_upserts_in_a_given_order_take_a_few_rounds(db, write, work, draw):
     create(db, "n INT, ts INT", dict.fromkeys(range(10), "50, 0"))
-    draw, balances = random.Random(1), dict.fromkeys(range(10), 50)
+    balances = dict.fromkeys(range(10), 50)
     records = [(draw.randrange(10), draw.randint(-50, 50), time) for time in range(1, 1000)]
     for key, amount, _ in records:
         balances[key] += amount if balances[key] + amount >= 0 else 0

@@ -9,7 +9,7 @@ from deltalake import DeltaTable
 
 import bulkfence
 from support.crashes import Failpoint
-from support.judging import judge_here
+from support.judging import divide_keys
 
 
 def rows(db, query="FROM t ORDER BY ALL"):
@@ -299,9 +299,10 @@ def test_order_by_with_nothing_but_groups_that_ignore(db, write):
 
 
 def test_records_without_a_key_are_judged_once_when_a_bucket_takes_several_passes(db, write, monkeypatch):
-    judge_here(monkeypatch, memory=400_000)
+    passes = divide_keys(monkeypatch, bucket_bytes=1 << 30, pass_bytes=20_000)
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
     source = write("in.csv", "id,n\n" + "".join(f"{number},{number % 3}\n" for number in range(9000)))
     groups = [{"when": "n = 0", "statements": "INSERT INTO t VALUES (:id, :n)"}]
     report = db.load(source, into="t", groups=groups, max_rejects="unlimited")
     assert (report.affected, report.rejected, len(rows(db))) == (3000, 6000, 3000)
+    assert max(passes.values()) >= 2
