@@ -24,6 +24,7 @@ GROUPS_ON_ONE_ROW = [
     {"statements": ["DELETE FROM t WHERE id = :id"]},
     {"statements": ["DELETE FROM t WHERE id = :id", INSERT]},
     {"statements": ["UPDATE t SET kind = mod(kind, 4) + 1, boss = boss + 1 WHERE id = :id"]},
+    {"statements": ["UPDATE t SET balance = mod(:kind * 1000000000, 7) WHERE id = :id"]},  # overflows from 3 on
     {"statements": []},
 ]
 GROUPS = [
