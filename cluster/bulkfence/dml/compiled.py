@@ -22,16 +22,17 @@ class Action:
 
 @dataclass(frozen=True)
 class CompiledDml:
-    """SQL for DuckDB. It names the fields f0, f1, ..., a row's columns c0, c1, ... and its key's k0, k1, ...
+    """The queries that engines have DuckDB run for a load, and what they need to know to run them.
 
-    A statement's position is its place in its group, from 0. dml/compiler.py describes what the queries take and give.
+    A statement's position is its place in its group, from 0. dml/compiler.py has a worked example.
     """
 
     fields: tuple[Column, ...]
+    """The fields that the statements use, and that are therefore staged."""
     extras: tuple[str, ...]
     """What is staged of each record besides its fields."""
     routes: tuple[str, ...]
-    """From `input`, each record's group `g` and key. There is one for each position where keys can differ."""
+    """Give each record's group and key. There is one for each position where keys can differ."""
     evaluations: tuple[str, ...]
     """By position: what each record's statement would do to a row that is given with it."""
     stepping: str
@@ -40,7 +41,10 @@ class CompiledDml:
     """By group and position. Shorter groups are filled up with actions that do nothing."""
     read: tuple[int, ...]
     """The columns that any action reads."""
+    growing: tuple[int, ...]
+    """Those of them whose values can be of any size, and so have to be kept within the engine's memory."""
     order_by: str | None
+    """The staged field that orders the records."""
     carried: tuple[int, ...]
     """The columns that the SQL works on."""
     copied: dict[int, str]
@@ -48,6 +52,3 @@ class CompiledDml:
     is_shorthand: bool
     """Whether a mode made the groups, so that their numbers mean nothing to the user."""
     changes_rows: bool
-
-
-ORDINAL, SOURCE, SOURCE_FILE = "#ordinal", "#source", "source_file"

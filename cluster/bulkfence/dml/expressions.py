@@ -1,156 +1,253 @@
-"""A job's SQL expressions, rewritten for DuckDB. A field becomes a column, so no value is ever pasted into SQL."""
+"""Compiles a user's SQL expressions over a record's fields and a row's columns, for DuckDB.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+A field becomes a column of the query's input, so no value is ever pasted into SQL. Nothing here knows of groups or
+statements, so any option that takes an expression can use it:
+
+    scope = Scope(table, fields, started, rounds=False)
+    is_large = scope.condition(parse_condition("amount > 100"), "--where", Names.FIELDS)
+    query(f"SELECT {is_large.sql} FROM input", input=records)  # with `scope.used` as field_0, field_1, ...
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime
+from enum import Enum, auto
 from typing import Literal
 
 import pyarrow as pa
-import sqlglot
 from sqlglot import exp
 
-from bulkfence.dml.compiled import SOURCE, SOURCE_FILE
+from bulkfence.dml.names import SOURCE, SOURCE_FILE, column_name, field_name
 from bulkfence.errors import Refused
 from bulkfence.tables.arrow import arrow_type, default_value
 from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.expressions import is_over_one_row, never_raising
 from bulkfence.tables.filters import headline, query
 from bulkfence.tables.key_fields import key_field
-from bulkfence.tables.types import INTEGER_BYTES
+from bulkfence.tables.types import INTEGER_BYTES, quoted
+
+_DIGITS_OF_BIGINT = 19
+_DIGITS_OF_DECIMAL = 38
 
 
-def parse(text: str, where: str) -> exp.Expr:
-    try:
-        (parsed,) = sqlglot.parse(text, read="duckdb")
-    except (sqlglot.errors.SqlglotError, ValueError):
-        parsed = None
-    if parsed is None:
-        raise Refused(f"{where}: this is not one statement or condition in SQL: {text}")
-    return parsed
+class Names(Enum):
+    """What a name without a colon stands for. With a colon, it is always a field."""
 
-
-def literal(text: str) -> str:
-    return exp.Literal.string(text).sql("duckdb")
+    FIELDS = auto()
+    COLUMNS = auto()
+    NOTHING = auto()
 
 
 @dataclass(frozen=True)
-class Value:
-    sql: str
-    can_fail: bool = False
-    """If so, `sql` gives a struct of the value `v` and whether it is `ok`, or NULL where it raised."""
+class Expression:
+    """Compiled SQL, with all that there is to know of it, so that nobody has to look into the text."""
 
+    sql: str
+    columns: frozenset[int] = frozenset()
+    """The places of the row's columns that it reads."""
+    can_fail: bool = False
+    """If so, `sql` gives a struct of the `value` and whether it `fits` its column, or NULL where it raised."""
     field: str | None = None
-    """The field that it is, if it is nothing more."""
+    """The staged field that it is, if it is nothing more."""
+    adds: bool = False
+    """Whether it has an addition or a subtraction in it."""
 
 
 class Scope:
-    """Knows the fields f0, f1, ... and the row's columns c0, c1, ..., and notes which fields are used."""
+    """Compiles expressions for one table and the fields on offer, and notes which fields they use.
 
-    def __init__(self, table: Table, offered: Sequence[Column], started: datetime, rounds: bool) -> None:
+    The `where` that methods take is how a refusal names the expression's place, such as "Group 1, when".
+    """
+
+    def __init__(self, table: Table, offered: Sequence[Column], started: datetime, *, rounds: bool) -> None:
         self._table, self._started, self._rounds = table, started, rounds
         self._offered = {field.name.lower(): field for field in offered}
-        self.dialect = "duckdb"
         self.used: list[Column] = []
-        self.read: set[int] = set()
-        """The columns that expressions look at."""
-        self._columns = pa.schema((f"c{index}", arrow_type(each.type)) for index, each in enumerate(table.columns))
-        described = query("DESCRIBE FROM input", input=self._columns.empty_table())
+        self.uses_source_file = False
+        self._row_schema = pa.schema(
+            (column_name(index), arrow_type(column.type)) for index, column in enumerate(table.columns)
+        )
+        described = query("DESCRIBE FROM input", input=self._row_schema.empty_table())
         self.types: list[str] = described["column_type"].to_pylist()
+        """DuckDB's name for the type of each column."""
 
-    def field(self, name: str, where: str) -> str:
-        if name == SOURCE or (name.lower() == SOURCE_FILE and SOURCE_FILE not in self._offered):
-            return f'"{name.lower()}"'
-        if name.lower() not in self._offered:
-            names = ", ".join(field.name for field in self._offered.values())
-            raise Refused(f"{where}: there is no field {name}. The fields are {names} and {SOURCE_FILE}.")
-        field = self._offered[name.lower()]
-        self.used += [field] * (field not in self.used)
-        return f"f{self.used.index(field)}"
+    def condition(self, node: exp.Expr, where: str, names: Names, *, passes_null: bool = False) -> Expression:
+        """A condition that is true or false, and NULL only where it cannot be worked out."""
+        plain = self._for_duckdb(node, where, names)
+        sql = never_raising(plain.sql, passes_null=passes_null)
+        self._type_of(sql, where)
+        return replace(plain, sql=sql)
 
-    def if_given(self, index: int, value: Value, *, otherwise: Literal["stored", "default"]) -> Value:
-        """A column's value where the record has a key for it."""
-        name = self._table.columns[index].name
-        fallback = self.column(name) if otherwise == "stored" else self.default(index).sql
-        if value.can_fail:
-            fallback = f"struct_pack(v := {fallback}, ok := true)"
-        return Value(f"CASE WHEN {self._key_field(name)} THEN {value.sql} ELSE {fallback} END", value.can_fail)
+    def assigned(self, node: exp.Expr, index: int, where: str, names: Names) -> Expression:
+        """An expression as a column's value. Only an explicit CAST or --round may round it."""
+        if node.sql().upper() in ("DEFAULT", '"DEFAULT"'):
+            return self.default(index)
+        return self._converted(node, index, where, names)
 
-    def _key_field(self, column: str) -> str:
-        if (field := key_field(column)) not in self.used:
+    def default(self, index: int) -> Expression:
+        """A column's default value."""
+        value = default_value(self._table.columns[index], self._started)
+        text = _literal(value.cast(pa.string()).as_py()) if value.is_valid else "NULL"
+        return Expression(f"CAST({text} AS {self.types[index]})")
+
+    def if_given(self, index: int, value: Expression, *, otherwise: Literal["stored", "default"]) -> Expression:
+        """A column's value for --absent keep: `value` only where the record has a key for the column."""
+        fallback = self._stored(index) if otherwise == "stored" else self._default_within_expression(index)
+        is_given = self._of_record(self._stage(key_field(self._table.columns[index].name)))
+        fallback_sql = f"struct_pack(value := {fallback.sql}, fits := true)" if value.can_fail else fallback.sql
+        return Expression(
+            f"CASE WHEN {is_given} THEN {value.sql} ELSE {fallback_sql} END",
+            columns=value.columns | fallback.columns,
+            can_fail=value.can_fail,
+        )
+
+    def from_sources(self, numbers: Sequence[int]) -> Expression:
+        """The condition that the record comes from one of these sources."""
+        return Expression(f"{self._of_record(SOURCE)} IN ({', '.join(map(str, numbers))})")
+
+    def is_older(self, order_by: str) -> Expression | None:
+        """The condition that the record is older than its row, or None if the table has no column to tell that by."""
+        for index, column in enumerate(self._table.columns):
+            if column.name.lower() == order_by.lower():
+                stored, value = self._stored(index), self._comparable(order_by, index)
+                return replace(stored, sql=f"{stored.sql} IS NOT NULL AND coalesce({value} < {stored.sql}, true)")
+        return None
+
+    def use_field(self, name: str, where: str) -> str:
+        """Have a field staged, and return the name that it is staged under."""
+        if field := self._offered.get(name.lower()):
+            return self._stage(field)
+        if name.lower() == SOURCE_FILE:
+            self.uses_source_file = True
+            return SOURCE_FILE
+        names = ", ".join(field.name for field in self._offered.values())
+        raise Refused(f"{where}: there is no field {name}. The fields are {names} and {SOURCE_FILE}.")
+
+    def _stage(self, field: Column) -> str:
+        if field not in self.used:
             self.used.append(field)
-        return f"f{self.used.index(field)}"
+        return field_name(self.used.index(field))
 
-    def column(self, name: str) -> str:
-        index = self._table.columns.index(self._table.column(name))
-        self.read.add(index)
-        return f"c{index}"
+    # A scope for another database overrides the next five, with `condition` and `default`.
 
-    def sql(self, node: exp.Expr, where: str, names: str) -> str:
-        """`names` says what a name without a colon is: "fields", "columns" of the old row, or "nothing"."""
-        if node.find(exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns, exp.Unnest, exp.Explode):
+    def _of_record(self, staged_name: str) -> str:
+        return quoted(staged_name) if staged_name == SOURCE else staged_name
+
+    def _stored(self, index: int) -> Expression:
+        return Expression(column_name(index), columns=frozenset([index]))
+
+    def _default_within_expression(self, index: int) -> Expression:
+        return self.default(index)
+
+    def _comparable(self, order_by: str, index: int) -> str:
+        return f"TRY_CAST({self.use_field(order_by, '--order-by')} AS {self.types[index]})"
+
+    def _converted(self, node: exp.Expr, index: int, where: str, names: Names) -> Expression:
+        plain = self._for_duckdb(node, where, names)
+        if self._is_field_of_same_type(node, index):
+            return replace(plain, field=self.use_field(node.name, where))
+        cast = f"CAST({plain.sql} AS {self.types[index]})"
+        fits = " AND ".join(self._tests_of_fit(plain.sql, cast, index, where)) or "true"
+        sql = f"struct_pack(value := {cast}, fits := coalesce({fits}, true))"
+        self._type_of(sql, where)
+        return replace(plain, sql=f"TRY({sql})", can_fail=True)
+
+    def _is_field_of_same_type(self, node: exp.Expr, index: int) -> bool:
+        field = self._offered.get(node.name.lower()) if isinstance(node, exp.Placeholder) else None
+        return field is not None and field.type == self._table.columns[index].type
+
+    def _tests_of_fit(self, sql: str, cast: str, index: int, where: str) -> list[str]:
+        """What a column asks of a value that DuckDB's cast does not see to: length, range, and no rounding."""
+        type_, found, tests = self._table.columns[index].type, self._type_of(sql, where), []
+        if type_.length is not None:
+            tests.append(f"{'length' if type_.is_text else 'octet_length'}({cast}) <= {type_.length}")
+        if type_.kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ"):
+            tests.append(f"isfinite({cast}) AND year({cast}) BETWEEN 1 AND 9999")
+        if found != arrow_type(type_) and not self._rounds:
+            if type_.kind == "DATE":
+                tests.append(f"CAST({cast} AS TIMESTAMP) = CAST({sql} AS TIMESTAMP)")
+            elif type_.kind in (*INTEGER_BYTES, "DECIMAL"):
+                whole_digits = type_.precision - type_.scale if type_.precision else _DIGITS_OF_BIGINT
+                finest = f"DECIMAL({_DIGITS_OF_DECIMAL}, {_DIGITS_OF_DECIMAL - whole_digits})"
+                common = "DOUBLE" if pa.types.is_floating(found) else finest
+                tests.append(f"CAST({cast} AS {common}) = CAST({sql} AS {common})")
+        return tests
+
+    def _for_duckdb(self, node: exp.Expr, where: str, names: Names) -> Expression:
+        return self._translated(
+            node,
+            where,
+            names,
+            dialect="duckdb",
+            field_sql=lambda name: self.use_field(name, where),
+            column_sql=column_name,
+        )
+
+    def _translated(
+        self,
+        node: exp.Expr,
+        where: str,
+        names: Names,
+        *,
+        dialect: str,
+        field_sql: Callable[[str], str],
+        column_sql: Callable[[int], str],
+    ) -> Expression:
+        """The expression with its clock stopped, and with each name replaced by the SQL for that field or column."""
+        if not is_over_one_row(node):
             raise Refused(f"{where}: {node.sql('duckdb')} must be an expression over one record, without a query.")
-        bound = {
-            each.name.lower()
-            for each in node.find_all(exp.Identifier)
-            if each.parent and each.arg_key == "expressions" and isinstance(each.parent, exp.Lambda)
-        }
+        columns = set()
 
-        def rewrite(part: exp.Expr) -> exp.Expr:
+        def translate(part: exp.Expr) -> exp.Expr:
             if isinstance(part, exp.Placeholder):
-                return exp.var(self.field(part.name, where))
-            if not isinstance(part, exp.Column) or part.parts[0].name.lower() in bound:
+                return exp.var(field_sql(part.name))
+            if not isinstance(part, exp.Column) or _is_local_variable(part):
                 return part
-            path = [each.name for each in part.parts]
-            first, *members = path[len(path) > 1 and path[0].lower() == self._table.name.lower() :]
-            if names == "nothing":
-                raise Refused(f"{where}: {first} has no meaning here. A field is written :{first}.")
-            column = self.field(first, where) if names == "fields" else self.column(first)
-            return exp.var("".join([column, *(f"[{literal(member)}]" for member in members)]))
+            path = [identifier.name for identifier in part.parts]
+            if len(path) > 1 and path[0].lower() == self._table.name.lower():
+                del path[0]
+            name, *members = path
+            if names is Names.NOTHING:
+                raise Refused(f"{where}: {name} has no meaning here. A field is written :{name}.")
+            if names is Names.FIELDS:
+                sql = field_sql(name)
+            else:
+                index = self._table.columns.index(self._table.column(name))
+                columns.add(index)
+                sql = column_sql(index)
+            return exp.var(sql + "".join(f"[{_literal(member)}]" for member in members))
 
-        return f"({at_time(node, self._started).transform(rewrite).sql(self.dialect)})"
+        sql = at_time(node, self._started).transform(translate).sql(dialect)
+        return Expression(f"({sql})", frozenset(columns), adds=node.find(exp.Add, exp.Sub) is not None)
 
-    def type_of(self, sql: str, where: str) -> pa.DataType:
+    def _type_of(self, sql: str, where: str) -> pa.DataType:
+        """Has DuckDB bind the SQL, and refuses it if that fails or if it can give different answers for one record."""
         import duckdb
 
-        fields = [(f"f{index}", arrow_type(field.type)) for index, field in enumerate(self.used)]
-        schema = pa.schema([*fields, (SOURCE_FILE, pa.string()), (SOURCE, pa.int32()), *self._columns])
+        fields = [(field_name(index), arrow_type(field.type)) for index, field in enumerate(self.used)]
+        schema = pa.schema([*fields, (SOURCE_FILE, pa.string()), *self._row_schema])
         try:
             return query(f"SELECT TRY({sql}) FROM input", input=schema.empty_table()).schema.types[0]
         except duckdb.Error as error:
             raise Refused(f"{where}: {headline(error)}") from None
 
-    def condition(self, node: exp.Expr, where: str, names: str, null: bool = False) -> str:
-        """NULL only where it cannot be worked out."""
-        sql = f"coalesce(CAST({self.sql(node, where, names)} AS BOOLEAN), {null})"
-        self.type_of(sql, where)
-        return f"TRY({sql})"
 
-    def default(self, index: int) -> Value:
-        column = self._table.columns[index]
-        value = default_value(column, self._started)
-        text = literal(value.cast(pa.string()).as_py()) if value.is_valid else "NULL"
-        return Value(f"CAST({text} AS {self.types[index]})")
+def _literal(text: str) -> str:
+    return exp.Literal.string(text).sql("duckdb")
 
-    def assigned(self, node: exp.Expr, index: int, where: str, names: str) -> Value:
-        """An expression as a column's value. Only an explicit CAST or --round may round it."""
-        if node.sql().upper() in ("DEFAULT", '"DEFAULT"'):
-            return self.default(index)
-        type_, sql = self._table.columns[index].type, self.sql(node, where, names)
-        offered = self._offered.get(node.name.lower()) if isinstance(node, exp.Placeholder) else None
-        if offered and offered.type == type_:
-            return Value(sql, field=sql.strip("()"))
-        found, cast, fits = self.type_of(sql, where), f"CAST({sql} AS {self.types[index]})", ["true"]
-        if type_.length is not None:
-            fits.append(f"{'length' if type_.is_text else 'octet_length'}({cast}) <= {type_.length}")
-        if type_.kind in ("DATE", "TIMESTAMP", "TIMESTAMPTZ"):
-            fits.append(f"isfinite({cast}) AND year({cast}) BETWEEN 1 AND 9999")
-        if found != arrow_type(type_) and not self._rounds:
-            if type_.kind == "DATE":
-                fits.append(f"CAST({cast} AS TIMESTAMP) = CAST({sql} AS TIMESTAMP)")
-            elif type_.kind in (*INTEGER_BYTES, "DECIMAL"):
-                whole_digits = type_.precision - type_.scale if type_.precision else 19
-                common = "DOUBLE" if pa.types.is_floating(found) else f"DECIMAL(38, {38 - whole_digits})"
-                fits.append(f"CAST({cast} AS {common}) = CAST({sql} AS {common})")
-        wrapped = f"struct_pack(v := {cast}, ok := coalesce({' AND '.join(fits)}, true))"
-        self.type_of(wrapped, where)
-        return Value(f"TRY({wrapped})", can_fail=True)
+
+def _is_local_variable(column: exp.Column) -> bool:
+    """Whether the name is that of a variable of a lambda or a list comprehension around it."""
+    name = column.parts[0].name.lower()
+    inner: exp.Expr = column
+    while outer := inner.parent:
+        variables = []
+        if isinstance(outer, exp.Lambda):
+            variables = outer.expressions
+        elif isinstance(outer, exp.Comprehension) and inner.arg_key != "iterator":
+            variables = [outer.expression, outer.args.get("position")]
+        if any(variable and variable.name.lower() == name for variable in variables):
+            return True
+        inner = outer
+    return False

@@ -2,13 +2,13 @@
 
 from datetime import datetime
 
-import sqlglot
 from sqlglot import exp
 
 from bulkfence.errors import Error, Refused
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.expressions import never_raising, parse_condition
 from bulkfence.tables.filters import Check, Filter, holds
 
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
@@ -25,12 +25,7 @@ def make_filter(table: Table, where: str, now: datetime) -> Filter:
 
     `now` is what the clock shows to the condition, whenever and wherever it is evaluated.
     """
-    try:
-        (condition,) = sqlglot.Dialect.get_or_raise("duckdb").parse_into(exp.Condition, where)
-    except (sqlglot.errors.SqlglotError, ValueError):
-        condition = None
-    if condition is None or condition.find(exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns):
-        raise Refused(f"{where!r} is not one condition on the columns of a row.")
+    condition = parse_condition(where)
     names = {node.name.lower() for node in condition.find_all(exp.Identifier)}
     columns = tuple(column for column in table.columns if column.name.lower() in names)
     stopped = at_time(condition, now)
@@ -60,13 +55,13 @@ def row_check(
     """A condition that each row must meet. One that cannot be worked out for a row fails that row alone."""
     parsed = make_filter(table, condition, now)
     columns = parsed.columns
-    # DuckDB allows no volatile function inside TRY, which suits: a resumed load must reject what the first try did.
-    passes = f"coalesce(TRY(coalesce(CAST(({parsed.condition}) AS BOOLEAN), {passes_null})), false)"
+    tried = never_raising(f"({parsed.condition})", passes_null=passes_null)
+    is_met = f"coalesce({tried}, false)"
     try:
-        holds(passes, arrow_schema(columns).empty_table())
+        holds(is_met, arrow_schema(columns).empty_table())
     except Error:
         raise Refused(f"The condition {condition} must give the same answer each time.") from None
-    return Check(message or f"The row does not meet the condition {condition}", Filter(passes, columns))
+    return Check(message or f"The row does not meet the condition {condition}", Filter(is_met, columns))
 
 
 def conjuncts(condition: exp.Expr) -> list[exp.Expr]:

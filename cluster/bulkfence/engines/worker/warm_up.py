@@ -6,7 +6,7 @@ import importlib
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.dml.compiled import ORDINAL
+from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.base import detect_source, format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.columns import dictionary_if_few

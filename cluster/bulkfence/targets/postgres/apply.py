@@ -20,7 +20,7 @@ from bulkfence.ledger.records import LoadSpec, RecoveryPoint, Segment
 from bulkfence.targets.database import DatabaseLoad
 from bulkfence.targets.postgres.commits import PostgresTransaction, end_sessions_named, rows_digest
 from bulkfence.targets.postgres.copy_staging import TUPLES, CopyStaging
-from bulkfence.targets.postgres.plpgsql import RECORDS, SERVER_TROUBLE, VERDICTS, PlpgsqlDml
+from bulkfence.targets.postgres.plpgsql import RECORDS_TABLE, SERVER_TROUBLE, VERDICTS_TABLE, PlpgsqlDml
 from bulkfence.targets.postgres.server import Connection, ServerTable
 from bulkfence.work.keys import verdicts
 from bulkfence.work.work_files import WorkFolder
@@ -84,7 +84,9 @@ class _Attempt:
         execute, spec, table = self._connection.execute, self._spec, self._on_server.qualified
         execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
         execute(self._dml.create_records)
-        execute(f"CREATE TABLE {VERDICTS} (place bigint, fault bigint, field text, message text, g integer, s integer)")
+        execute(
+            f"CREATE TABLE {VERDICTS_TABLE} (place bigint, fault bigint, field text, message text, g integer, s integer)"
+        )
         if locks_table or spec.mode == "replace":
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if spec.mode == "replace":
@@ -140,7 +142,7 @@ class _Attempt:
             parts += [batch.column(0).to_numpy() + base for base, batch in chunk]
         self._connection.execute(self._dml.one_by_one)
         cursor, ordinals = (
-            self._connection.execute(f"SELECT * FROM {VERDICTS}"),
+            self._connection.execute(f"SELECT * FROM {VERDICTS_TABLE}"),
             np.concatenate([np.empty(0, np.int64), *parts]),
         )
         while rows := cursor.fetchmany(_ROWS_PER_TRY):
@@ -151,7 +153,7 @@ class _Attempt:
                 self.verdicts[segment.key].append(segment)
 
     def _emptied(self) -> str:
-        self._connection.execute(f"TRUNCATE {RECORDS}, {VERDICTS} RESTART IDENTITY")
+        self._connection.execute(f"TRUNCATE {RECORDS_TABLE}, {VERDICTS_TABLE} RESTART IDENTITY")
         return self._dml.copy_records
 
     def _copy(self, into: str, chunk: _Chunk) -> int:

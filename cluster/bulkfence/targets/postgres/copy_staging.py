@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.dml.compiled import ORDINAL
+from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.shapes import plain
 from bulkfence.ledger.records import Segment

@@ -7,7 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from bulkfence.dml.compiled import ORDINAL, Action, CompiledDml
+from bulkfence.dml.compiled import Action, CompiledDml
+from bulkfence.dml.names import ORDINAL, column_name
 from bulkfence.kernels.arrays import Int32s, Int64s
 from bulkfence.tables.arrow import arrow_schema, arrow_type
 from bulkfence.tables.filters import query
@@ -35,7 +36,7 @@ class Bucket:
         self.named = find_rows(context, related.own, dml, self.routes)
 
         columns, stored = self.table.columns, self.named.stored
-        self.row_schema = pa.schema((f"c{index}", arrow_type(columns[index].type)) for index in dml.carried)
+        self.row_schema = pa.schema((column_name(index), arrow_type(columns[index].type)) for index in dml.carried)
         first = [*stored.columns, pa.nulls(len(stored), pa.int64())]
         self.versions = Versions(pa.table(first, schema=self.row_schema.append(pa.field(RECORD, pa.int64()))))
 
@@ -70,7 +71,7 @@ class Bucket:
         sizes = np.zeros(rows.shape, np.int64)
         for index in long:
             numbers = self.checker.current[rows.ravel(), self.slots[index]]
-            sizes += self.versions.sizes(numbers, f"c{index}").reshape(rows.shape)
+            sizes += self.versions.sizes(numbers, column_name(index)).reshape(rows.shape)
         return max(int(np.searchsorted(sizes.sum(axis=0).cumsum(), room, side="right")), 1)
 
     def keep_versions(self, rows: Int64s, new_rows: pa.Table, records: Int64s) -> None:
@@ -102,7 +103,7 @@ class Bucket:
         changed = changed[np.argsort(last[changed])]
         records = self.versions.take(last[changed], RECORD)
         columns = [
-            self.versions.take(self.checker.current[changed, self.slots[index]], f"c{index}")
+            self.versions.take(self.checker.current[changed, self.slots[index]], column_name(index))
             if index in self.slots
             else self.records[self.dml.copied[index]].take(records)
             for index in range(len(schema))

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bulkfence.dml.compiled import ORDINAL
+from bulkfence.dml.names import ORDINAL
 from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.ledger.records import DataFile, Decision, Segment

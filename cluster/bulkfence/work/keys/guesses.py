@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from bulkfence import liveness
 from bulkfence.dml.compiled import Action
+from bulkfence.dml.names import column_name
 from bulkfence.kernels.arrays import Int32s, Int64s
 from bulkfence.kernels.outcomes import DELETED, NO_VALUE, PASSED_OVER, WROTE
 from bulkfence.tables.filters import query
@@ -92,13 +93,13 @@ def stepped(window: Window, links: Links, vetoes: Int32s) -> OldRows:
     positions, parts = len(window.rows), []
     for position, is_wanted in enumerate(window.where(_is_step)):
         ids = np.arange(position * len(window), (position + 1) * len(window))
-        columns = window.inputs(position) | {"g": window.groups * positions + position, "id": ids}
+        columns = window.inputs(position) | {"statement_number": window.groups * positions + position, "id": ids}
         columns |= {"source": links.sources[ids], "closing": links.closings[ids], "after": links.after[ids]}
         part = pa.table(columns | {"veto": vetoes[position]})
         parts.append(part if is_wanted.all() else part.filter(is_wanted))
     first = np.flatnonzero(links.sources < 0)
-    starts = {"id": -1 - first, "ex": window.exists[first]}
-    starts |= {f"c{index}": values.take(first) for index, values in window.starting.items()}
+    starts = {"id": -1 - first, "row_exists": window.exists[first]}
+    starts |= {column_name(index): values.take(first) for index, values in window.starting.items()}
 
     found = query(window.bucket.dml.stepping, statements=pa.concat_tables(parts), starts=pa.table(starts))
     liveness.beat()
@@ -109,5 +110,6 @@ def stepped(window: Window, links: Links, vetoes: Int32s) -> OldRows:
     by_position[:] = np.where(window.where(lambda action: action.only_if_first_missed), by_position[0], by_position)
     in_order = found.take(pa.array(places, mask=places < 0))
     return {
-        index: in_order[f"c{index}"].combine_chunks().cast(values.type) for index, values in window.starting.items()
+        index: in_order[column_name(index)].combine_chunks().cast(values.type)
+        for index, values in window.starting.items()
     }

@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.dml.compiled import ORDINAL
+from bulkfence.dml.names import ORDINAL
 from bulkfence.kernels.outcomes import FAULT, NO_VALUE, WROTE
 from bulkfence.tables.definition import constrained_columns
 from bulkfence.work.hashing import keys_of

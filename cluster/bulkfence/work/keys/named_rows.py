@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.dml.compiled import CompiledDml
+from bulkfence.dml.names import key_name
 from bulkfence.errors import DataMismatch
 from bulkfence.kernels.arrays import Int32s
 from bulkfence.tables.arrow import arrow_schema
@@ -37,7 +38,7 @@ def find_rows(context: Context, own: StoredRows, dml: CompiledDml, routes: list[
         count = shape[0] * shape[1]
         return NamedRows(np.arange(count, dtype=np.int32).reshape(shape), count, found[0], places[0])
 
-    keys = joined([keys_of(route, [f"k{part}" for part in range(len(table.primary_key))]) for route in routes])
+    keys = joined([keys_of(route, [key_name(part) for part in range(len(table.primary_key))]) for route in routes])
     numbering = Numbering()
     named, held = numbering.add(keys), [np.empty(0, np.int32)]
     for file, batch in matching(context, own, table.primary_key, keys, schema.names):

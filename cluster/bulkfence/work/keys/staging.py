@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from bulkfence.dml.compiled import ORDINAL, SOURCE, SOURCE_FILE, CompiledDml
+from bulkfence.dml.compiled import CompiledDml
+from bulkfence.dml.names import ORDINAL, SOURCE, SOURCE_FILE, field_name, key_name
 from bulkfence.formats.batch import Batch
 from bulkfence.ledger.records import Segment
 from bulkfence.tables.arrow import arrow_type
@@ -41,7 +42,7 @@ class Staging:
         if self.fields is None:
             columns = [(name, arrow_type(self.table.column(name).type)) for name in self.needed]
             return pa.schema([*columns, (ORDINAL, pa.int64())])
-        fields = [(f"f{index}", arrow_type(field.type)) for index, field in enumerate(self.fields)]
+        fields = [(field_name(index), arrow_type(field.type)) for index, field in enumerate(self.fields)]
         extras = [(name, pa.int32() if name == SOURCE else pa.string()) for name in self.extras]
         return pa.schema([*fields, *extras, (ORDINAL, pa.int64())])
 
@@ -65,7 +66,7 @@ class Staging:
         table = self.table
         if self.dml and table.primary_key:
             routed = query(self.dml.routes[0], input=rows)
-            keys = keys_of(routed, [f"k{index}" for index in range(len(table.primary_key))])
+            keys = keys_of(routed, [key_name(index) for index in range(len(table.primary_key))])
             # DuckDB leaves stray bytes under a NULL, whose hash would differ from one pass to the next.
             return np.where(has_no_null(keys), hashes_of(keys), rows[ORDINAL].to_numpy())
         if self.dml and table.keys:  # its one key is known only once the statements have run

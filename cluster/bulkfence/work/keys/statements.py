@@ -16,7 +16,8 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence import liveness
-from bulkfence.dml.compiled import ORDINAL, CompiledDml
+from bulkfence.dml.compiled import CompiledDml
+from bulkfence.dml.names import ORDINAL
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import APPLIED, FAULT, NO_GROUP, STATEMENT
 from bulkfence.tables.faults import Fault, pack_fault

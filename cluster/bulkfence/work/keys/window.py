@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from bulkfence import liveness
 from bulkfence.dml.compiled import Action
+from bulkfence.dml.names import GROUP, column_name
 from bulkfence.kernels.arrays import Int32s
 from bulkfence.kernels.outcomes import KEPT, NO_VALUE, SKIPPED
 from bulkfence.tables.definition import constrained_columns
@@ -50,7 +51,7 @@ class Window:
         self.bucket, self.start, self.picked = bucket, start, bucket.order[start : start + size]
         self.records = bucket.records.take(self.picked)
         self.routes = [route.take(self.picked) for route in bucket.routes]
-        self.groups = self.routes[0]["g"].to_numpy().astype(np.int64)
+        self.groups = self.routes[0][GROUP].to_numpy().astype(np.int64)
         self._group_or_last = np.maximum(self.groups, -1)
         self.rows = np.ascontiguousarray(bucket.named.numbers[:, self.picked], np.int64)
         self.earlier = np.full(self.rows.shape, -1, np.int8)
@@ -61,7 +62,8 @@ class Window:
         current, rows = bucket.checker.current, self.rows.ravel()
         self.exists = current[rows, bucket.checker.constraints] != NO_VALUE
         self.starting: OldRows = {
-            index: bucket.versions.take(current[rows, bucket.slots[index]], f"c{index}") for index in bucket.dml.read
+            index: bucket.versions.take(current[rows, bucket.slots[index]], column_name(index))
+            for index in bucket.dml.read
         }
         """The rows as they are before the window's first record."""
 
@@ -100,7 +102,7 @@ class Window:
         actual, is_wrong = {}, np.zeros(self.rows.shape, bool)
         for index, starting in self.starting.items():
             writers = self.writers(ruling, index).ravel()
-            both = pa.concat_arrays([*new_rows[f"c{index}"].chunks, starting])
+            both = pa.concat_arrays([*new_rows[column_name(index)].chunks, starting])
             actual[index] = both.take(np.where(writers >= 0, writers, np.arange(len(writers), len(both))))
             differs = _differs(guessed[index], actual[index]).reshape(self.rows.shape)
             is_wrong |= differs & self.where_any([index], among=lambda action: action.reads)
@@ -123,7 +125,7 @@ class Window:
     def constrained(self, new_rows: pa.Table) -> pa.Table:
         """The columns that are in keys and references, under their names."""
         names = constrained_columns(self.bucket.table)
-        return new_rows.select([f"c{self.bucket.places[name]}" for name in names]).rename_columns(names)
+        return new_rows.select([column_name(self.bucket.places[name]) for name in names]).rename_columns(names)
 
     def inputs(self, position: int) -> dict[str, Any]:
         """The columns that one position's statements need, apart from their old rows."""
@@ -132,7 +134,9 @@ class Window:
 
     def _evaluate(self, position: int, guessed: OldRows) -> pa.Table:
         given = self.inputs(position)
-        given |= {f"c{index}": values.slice(position * len(self), len(self)) for index, values in guessed.items()}
+        given |= {
+            column_name(index): values.slice(position * len(self), len(self)) for index, values in guessed.items()
+        }
         evaluated = query(self.bucket.dml.evaluations[position], input=pa.table(given))
         results = [pa.field("if_absent", pa.int32()), pa.field("if_present", pa.int32())]
         return evaluated.cast(pa.schema([*results, *self.bucket.row_schema]))

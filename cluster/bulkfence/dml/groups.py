@@ -1,0 +1,80 @@
+"""A load's groups: those that its job gives, or those that its mode stands for."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from sqlglot import exp
+
+from bulkfence.dml.expressions import Names, Scope
+from bulkfence.dml.parsing import parse_group
+from bulkfence.dml.statements import ALWAYS, CompiledGroup, Statement, key_places, require_primary_key, with_options
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.tables.definition import Table
+from bulkfence.tables.dml_group import Group
+
+
+def groups_of(
+    table: Table,
+    spec: LoadSpec,
+    present: Sequence[Collection[str]],
+    lacking: Sequence[Collection[str | None]],
+    scope: Scope,
+) -> list[CompiledGroup]:
+    """`present` has the columns that each source may fill, and `lacking` those that it then turned out not to."""
+    if spec.groups:
+        return [parse_group(table, group, scope, f"Group {number}") for number, group in enumerate(spec.groups, 1)]
+    # This comes first even if something is lacking, so that the scope numbers the fields as they were staged.
+    groups = _groups_of_mode(table, spec, present, scope)
+    if not any(lacking):
+        return groups
+    filled = [set(expected) - set(absent) for expected, absent in zip(present, lacking, strict=True)]
+    return _groups_of_mode(table, spec, filled, scope)
+
+
+def _groups_of_mode(
+    table: Table, spec: LoadSpec, present: Sequence[Collection[str]], scope: Scope
+) -> list[CompiledGroup]:
+    """One group for each set of columns that some sources fill."""
+    where = f"--mode {spec.mode}"
+    always_filled: tuple[str, ...] = ()
+    if spec.mode in ("upsert", "update", "delete"):
+        require_primary_key(table, where)
+        always_filled = table.primary_key
+    sources_by_columns: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for source, names in enumerate(present):
+        filled = {name.lower() for name in (*names, *always_filled)}
+        places = tuple(index for index, column in enumerate(table.columns) if column.name.lower() in filled)
+        sources_by_columns[places].append(source)
+
+    options = Group(insert_for_missing_update=spec.mode == "upsert")
+    return [
+        CompiledGroup(
+            when=scope.from_sources(sources) if len(sources_by_columns) > 1 else ALWAYS,
+            statements=with_options(_statements_of_mode(table, spec, places, scope, where), options, where),
+        )
+        for places, sources in sources_by_columns.items()
+    ]
+
+
+def _statements_of_mode(
+    table: Table, spec: LoadSpec, filled: Sequence[int], scope: Scope, where: str
+) -> list[Statement]:
+    keys = key_places(table)
+    values = {
+        index: scope.assigned(exp.Placeholder(this=table.columns[index].name), index, where, Names.NOTHING)
+        for index in (keys if spec.mode == "delete" else filled)
+    }
+    key = [values.get(index) or scope.default(index) for index in keys]
+    if spec.mode == "delete":
+        return [Statement("delete", key)]
+
+    changed = {index: value for index, value in values.items() if index not in keys}
+    if spec.absent == "keep":
+        values |= {index: scope.if_given(index, value, otherwise="default") for index, value in changed.items()}
+        changed = {index: scope.if_given(index, value, otherwise="stored") for index, value in changed.items()}
+    update = Statement("update", key, changed)
+    if spec.mode == "update":
+        return [update]
+    whole_row = {index: values.get(index) or scope.default(index) for index in range(len(table.columns))}
+    insert = Statement("insert", key, whole_row)
+    return [update, insert] if spec.mode == "upsert" else [insert]

@@ -1,0 +1,34 @@
+"""The rules for a user's condition that hold wherever it is used: in a scan, a CHECK or a DML group."""
+
+import sqlglot
+from sqlglot import exp
+
+from bulkfence.errors import Refused
+
+_BEYOND_ONE_ROW = (exp.Query, exp.AggFunc, exp.Window, exp.Star, exp.Columns, exp.Unnest, exp.Explode)
+
+
+def parse_condition(text: str, where: str | None = None) -> exp.Expr:
+    """Parse a condition on one row, or refuse it. `where` names its place in the refusal."""
+    try:
+        (condition,) = sqlglot.Dialect.get_or_raise("duckdb").parse_into(exp.Condition, text)
+    except (sqlglot.errors.SqlglotError, ValueError):
+        condition = None
+    if condition is None or not is_over_one_row(condition):
+        if where:
+            raise Refused(f"{where}: {text!r} must be one condition over one record, without a query.")
+        raise Refused(f"{text!r} is not one condition on the columns of a row.")
+    return condition
+
+
+def is_over_one_row(expression: exp.Expr) -> bool:
+    """Whether it needs only one row, and gives one value for it."""
+    return expression.find(*_BEYOND_ONE_ROW) is None
+
+
+def never_raising(condition: str, *, passes_null: bool) -> str:
+    """SQL that is true or false as the condition is, `passes_null` where that is NULL, and NULL where it raises.
+
+    DuckDB allows no volatile function inside TRY, which suits: a resumed load must reject what the first try did.
+    """
+    return f"TRY(coalesce(CAST({condition} AS BOOLEAN), {str(passes_null).lower()}))"

@@ -1,0 +1,147 @@
+"""Compiles a user's SQL expressions for PostgreSQL, so that they mean there what they mean to DuckDB.
+
+The SQL calls the staged record `r`, and the table's row `t`.
+"""
+
+from collections import Counter
+from datetime import datetime
+
+import pyarrow as pa
+from sqlglot import exp
+
+from bulkfence.dml.expressions import Expression, Names, Scope
+from bulkfence.errors import Refused
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.tables.definition import Table
+from bulkfence.tables.expressions import parse_condition
+from bulkfence.tables.types import INTEGER_BYTES, quoted
+from bulkfence.targets.postgres.columns import TEXT_TYPES, ServerColumn, declared, sent_as
+
+SERVER_DEFAULT = Expression("DEFAULT")
+"""Leaves a column's value to the server. It can only stand alone, and not in a condition."""
+
+_JSON_TYPES = ("json", "jsonb")
+_TYPES_THAT_ROUND = ("time", "date", "interval", "numeric")
+_ORDERINGS = (exp.LT, exp.LTE, exp.GT, exp.GTE, exp.Between)
+_COMPARISONS = (*_ORDERINGS, exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.In)
+_OPERATORS = (*_COMPARISONS, exp.Is, exp.Like, exp.And, exp.Or, exp.Not, exp.Paren, exp.Neg)
+_OPERANDS = (exp.Column, exp.Identifier, exp.Literal, exp.Boolean, exp.Null, exp.DataType)
+
+
+class ServerScope(Scope):
+    """A scope whose SQL is for the server. Where that SQL raises, the server rejects the record."""
+
+    def __init__(self, table: Table, spec: LoadSpec, started: datetime, server: dict[str, ServerColumn]) -> None:
+        super().__init__(table, spec.offered(table), started, rounds=spec.parse_options.round)
+        self._server = server
+        self._uses, self._uses_as_json = Counter[str](), Counter[str]()
+
+    def condition(self, node: exp.Expr, where: str, names: Names, *, passes_null: bool = False) -> Expression:
+        """A condition for IF or WHERE, which take NULL for false."""
+        sql = self._for_server(node, where, names)
+        return Expression(f"coalesce({sql}, true)" if passes_null else sql)
+
+    def replace_where(self, text: str) -> Expression:
+        """DuckDB holds the records against this condition and the server deletes by it, so both must read it alike."""
+        where, condition = "--replace-where", parse_condition(text)
+        for part in condition.walk():
+            is_typed_literal = isinstance(part, exp.Cast) and isinstance(part.this, exp.Literal)
+            if not (is_typed_literal or isinstance(part, (*_OPERATORS, *_OPERANDS))):
+                raise Refused(
+                    f"On PostgreSQL, {where} can only compare columns and literals, with =, <, BETWEEN, IN, LIKE and "
+                    f"the like. The server might read {part.sql('duckdb')} in another way."
+                )
+        return self.condition(condition, where, Names.COLUMNS)
+
+    def default(self, index: int) -> Expression:
+        return SERVER_DEFAULT
+
+    def ordering(self, order_by: str) -> str:
+        """The value that records are ordered by."""
+        return self._for_server(exp.Placeholder(this=order_by), "--order-by", Names.FIELDS)
+
+    def json_fields(self, *, by_name: bool) -> tuple[str, ...]:
+        """The text fields that go nowhere but straight into JSON columns. Without groups, a field's name says where."""
+        if by_name:
+            names = {name.lower() for name, column in self._server.items() if column.base in _JSON_TYPES}
+        else:
+            names = {name for name, count in self._uses_as_json.items() if count == self._uses[name]}
+        return tuple(field.name for name, field in self._offered.items() if name in names and field.type.is_text)
+
+    def _of_record(self, staged_name: str) -> str:
+        return f"r.{super()._of_record(staged_name)}"
+
+    def _stored(self, index: int) -> Expression:
+        return Expression(f"t.{quoted(self._table.columns[index].name)}")
+
+    def _default_within_expression(self, index: int) -> Expression:
+        on_server = self._server[self._table.columns[index].name]
+        return Expression(f"CAST({on_server.default or 'NULL'} AS {on_server.base})")
+
+    def _comparable(self, order_by: str, index: int) -> str:
+        return self.ordering(order_by)
+
+    def _converted(self, node: exp.Expr, index: int, where: str, names: Names) -> Expression:
+        column, sql = self._table.columns[index], self._for_server(node, where, names)
+        on_server, field = self._server[column.name], None
+        base = on_server.base
+        if isinstance(node, exp.Placeholder) and base in _JSON_TYPES:
+            self._uses_as_json[node.name.lower()] += 1
+        if self._is_field_of_same_type(node, index) and on_server.takes_as_sent(column.type):
+            field = self.use_field(node.name, where)
+        if base in TEXT_TYPES:  # an explicit cast to its length would cut it
+            return Expression(f"CAST({sql} AS text)", field=field)
+        is_number = base == "numeric" or column.type.kind in INTEGER_BYTES
+        if field or self._rounds or not (is_number or base.startswith(_TYPES_THAT_ROUND)):
+            return Expression(f"CAST({sql} AS {base})", field=field)
+
+        # The server would round in silence. A cast that cannot succeed is the way to raise within an expression.
+        exact_type = "numeric" if is_number else {"date": "timestamp"}.get(base, base)
+        rounded = f"CAST({sql} AS {on_server.sized})"
+        failure = f"CAST('more precise than it can be: ' || {sql} AS {base})"
+        return Expression(f"CASE WHEN {rounded} <> CAST({sql} AS {exact_type}) THEN {failure} ELSE {rounded} END")
+
+    def _for_server(self, node: exp.Expr, where: str, names: Names) -> str:
+        # DuckDB's sandbox binds it first, and refuses any function that could reach further than the record.
+        self._type_in_duckdb(node, where, names)
+        self._uses.update(field.name.lower() for field in node.find_all(exp.Placeholder))
+        return self._translated(
+            self._as_duckdb_means_it(node.copy(), where, names),
+            where,
+            names,
+            dialect="postgres",
+            field_sql=lambda name: self._field_sql(name, where, needs_row=names is Names.COLUMNS),
+            column_sql=lambda index: self._stored(index).sql,
+        ).sql
+
+    def _type_in_duckdb(self, node: exp.Expr, where: str, names: Names) -> pa.DataType:
+        return self._type_of(self._for_duckdb(node, where, names).sql, where)
+
+    def _field_sql(self, name: str, where: str, *, needs_row: bool) -> str:
+        staged, field = self._of_record(self.use_field(name, where)), self._offered.get(name.lower())
+        if field is None or sent_as(field.type) != "text":
+            # The planner may work out an expression of bare fields, and raise, even if the statement finds no row.
+            return f"(SELECT {staged})" if needs_row else staged
+        # Sent as bytes, so that text the server cannot hold fails its own record, and not the COPY.
+        # The way through cstring sheds the collation "C" that convert_from gives, which no index would match.
+        text = f"textin(textout(convert_from({staged}, 'UTF8')))"
+        return text if field.type.is_text else f"CAST({text} AS {declared(field.type)})"
+
+    def _as_duckdb_means_it(self, node: exp.Expr, where: str, names: Names) -> exp.Expr:
+        """Text is ordered by code point, a backslash in LIKE is a backslash, and a REAL is compared with a REAL."""
+        comparisons = [
+            (part, [self._type_in_duckdb(operand, where, names) for operand in part.iter_expressions()])
+            for part in node.find_all(*_COMPARISONS)
+            if not part.find_ancestor(exp.Lambda)
+        ]
+        for part, types in reversed(comparisons):  # inner ones first, since an outer one is rewritten with copies
+            for operand in list(part.iter_expressions()):
+                if isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types)):
+                    operand.replace(exp.paren(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"'))))
+                elif pa.float32() in types and operand.is_number:
+                    operand.replace(exp.cast(operand, "real", dialect="postgres"))
+        root = exp.paren(node, copy=False)  # so that a LIKE at the top has a parent to be replaced in
+        for like in reversed(list(root.find_all(exp.Like, exp.ILike))):
+            if not isinstance(like.parent, exp.Escape):
+                like.replace(exp.Escape(this=like.copy(), expression=exp.Literal.string("")))
+        return root
