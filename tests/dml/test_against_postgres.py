@@ -123,7 +123,7 @@ def apply_in_oracle(oracle, groups, record):
                 # Read from a row, a field is not folded as a constant before the statement has found its row.
                 oracle.execute("SELECT set_config('test.amount', %s, true)", [record["amount"] or ""])
                 text = text.replace(":amount", "(SELECT nullif(current_setting('test.amount'), ''))")
-                text = re.sub(r":(\w+)", lambda name: f"CAST(%({name[1]})s AS {FIELDS[name[1]]})", text)
+                text = re.sub(r":(\w+)", lambda name: f"(SELECT CAST(%({name[1]})s AS {FIELDS[name[1]]}))", text)
                 is_insert = text.startswith("INSERT")
                 if is_insert and group["duplicate_rows"] == "ignore":
                     text += " ON CONFLICT DO NOTHING"

@@ -5,7 +5,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import bulkfence
-from support.judging import count_work
+from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.window import Window
+from support.judging import count_work, judge_here
 
 ADD = "UPDATE t SET n = n + :x WHERE id = :id"
 
@@ -151,3 +153,62 @@ def test_many_updates_of_a_row_with_a_long_text_fit_an_engine(db, write):
     source = write("in.csv", "id,n\n" + "".join(f"{key},1\n" for key in [*range(1, 5000), *[0] * 600]))
     assert db.load(source, into="t", mode="upsert", allow_missing=True).rejected == 0
     assert db.sql("SELECT n, length(text) AS size FROM t WHERE id = 0").to_pylist() == [{"n": 1, "size": 1_000_000}]
+
+
+ROOM = 1 << 18
+"""For a window, in an engine of 8 MiB."""
+
+
+@pytest.fixture
+def held(monkeypatch):
+    """The bytes of the old rows in each round, and of all versions at the end, in an engine of little memory."""
+    sizes, run, written = [], Window.run, Bucket.written
+
+    def measured_run(window, guessed):
+        last = run(window, guessed)
+        sizes.extend(values.nbytes for values in (*last.guessed.values(), *last.actual.values()))
+        return last
+
+    def measured_written(bucket):
+        sizes.append(bucket.versions.nbytes)
+        return written(bucket)
+
+    judge_here(monkeypatch, memory=32 * ROOM)
+    monkeypatch.setattr(Window, "run", measured_run)
+    monkeypatch.setattr(Bucket, "written", measured_written)
+    return sizes
+
+
+@pytest.mark.parametrize(
+    ("type_", "empty", "statements"),
+    [
+        ("VARCHAR", "''", ["UPDATE t SET note = note || :piece WHERE id = :id"]),
+        ("VARCHAR", "''", ["UPDATE t SET note = note || :piece WHERE id = :id", "DELETE FROM t WHERE id = -1"]),
+        ("ARRAY<VARCHAR>", "[]", ["UPDATE t SET note = list_append(note, :piece) WHERE id = :id"]),
+    ],
+    ids=["text", "two rows", "array"],
+)
+def test_appending_to_one_row_after_many_easy_records_fits_an_engine(db, write, held, type_, empty, statements):
+    create(db, f"note {type_}", {0: empty})
+    pieces = [f"{number:020}" for number in range(400)]
+    lines = [*(f"{key},x\n" for key in range(1, 2000)), *(f"0,{piece}\n" for piece in pieces)]
+    groups = [{"statements": statements, "missing_rows": "ignore"}]
+    db.load(write("in.csv", "".join(["id,piece\n", *lines])), into="t", fields="id INT, piece VARCHAR", groups=groups)
+    assert "".join(stored(db)[0]) == "".join(pieces)
+    assert max(held) < 2 * ROOM
+
+
+@pytest.mark.parametrize(
+    ("statement", "count", "length"),
+    [
+        ("UPDATE t SET note = repeat('x', :size) WHERE id = :id AND length(note) < 5", 1000, 40_000),
+        ("UPDATE t SET note = note || repeat('x', :size) WHERE id = :id", 60, 40_059),
+    ],
+    ids=["many read it", "many windows replace it"],
+)
+def test_a_long_text_that_a_statement_writes_is_not_held_many_times(db, write, held, statement, count, length):
+    create(db, "note VARCHAR", {0: "''"})
+    source = write("in.csv", "id,size\n0,40000\n" + "0,1\n" * (count - 1))
+    db.load(source, into="t", fields="id INT, size INT", groups=[{"statements": [statement], "missing_rows": "ignore"}])
+    assert stored(db) == {0: "x" * length}
+    assert max(held) < 2 * ROOM

@@ -1,6 +1,37 @@
 """Compiles a load's groups into the SQL that engines run. work/keys/statements.py says how it is used.
 
-EXAMPLE
+For example, take the table `t (id INT PRIMARY KEY, n INT)`, the fields `id INT, amount INT`, and one group:
+
+    UPDATE t SET n = n + :amount WHERE id = :id
+
+In the scheme of dml/names.py, `:id` is field_0, `:amount` is field_1, `id` is column_0 and `n` is column_1.
+The route (dml/routing.py) finds each record's group, and the key of the row that it names:
+
+    SELECT group_number,
+        CASE group_number WHEN 0 THEN (field_0) ELSE CAST(NULL AS INTEGER) END AS key_0,
+        false AS key_failed
+    FROM (SELECT *, CASE WHEN true IS NULL THEN -2 WHEN true THEN 0 ELSE -1 END AS group_number FROM input)
+
+The engine looks those rows up and adds their column_1 to the input, since the statement reads it. The evaluation
+(dml/evaluation.py), read from the inside out, tries the sum, makes the new row, and gives two results: 17 (MISSING_ROW)
+if the row does not exist, and -1 (WROTE) if it does. 269 and 525 are BAD_EXPRESSION, for `n` and for the key.
+
+    SELECT
+        CASE group_number WHEN 0 THEN CASE WHEN key_failed THEN 525 ELSE 17 END ELSE 0 END AS if_absent,
+        CASE group_number WHEN 0 THEN CASE WHEN NOT coalesce(tried_1.fits, false) THEN 269 ELSE -1 END
+            ELSE 0 END AS if_present,
+        column_0, column_1
+    FROM (
+        SELECT * REPLACE (CASE group_number WHEN 0 THEN tried_1.value ELSE CAST(NULL AS INTEGER) END AS column_1),
+            CASE group_number WHEN 0 THEN key_0 ELSE CAST(NULL AS INTEGER) END AS column_0
+        FROM (
+            SELECT *, CASE group_number WHEN 0
+                THEN TRY(struct_pack(value := CAST((column_1 + field_1) AS INTEGER), fits := coalesce(true, true)))
+                ELSE NULL END AS tried_1
+            FROM (FROM input)))
+
+The sweep (kernels/sweep.py) knows which rows exist, and picks one of the two. Where many records change one row, a
+third query (dml/stepping.py) runs the same layers recursively, to learn the column_1 that each of them finds.
 """
 
 from collections.abc import Collection, Iterable, Sequence

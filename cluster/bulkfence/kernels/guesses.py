@@ -38,7 +38,7 @@ def link(
 
     A statement is known by its flat index. If it is the first to name its row, then -1 less that index stands for the
     row as it is at the start. `latest` gets the last statement for each row, and starts as -1. `lasts` gets the last
-    of each record. The other four are filled in as `Links` in work/keys/stepping.py describes them.
+    of each record. The other four are filled in as `Links` in work/keys/guesses.py describes them.
     """
     positions, records = rows.shape
     for record in range(records):
@@ -55,4 +55,5 @@ def link(
                     awaited, begins = closing, steps[other]
             sources[statement], closings[statement], after[statement] = source, closing, lasts[record]
             latest[row], lasts[record], length = statement, statement, length + 1
+        # The first statement has no other of its record before it. Its flat index is the record's.
         after[record], steps[record] = awaited, begins + length

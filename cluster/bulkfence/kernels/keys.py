@@ -34,6 +34,7 @@ def hash_bytes(data: Bytes, offsets: Int32s, hashes: Int64s) -> None:
 
 @inlined
 def _mixed_with_bytes(hash_: int, data: Bytes, at: int, end: int) -> int:
+    """The hash with the length and the bytes of `data[at:end]` mixed in."""
     hash_, tail = _mixed(hash_, end - at), 0
     while at + 8 <= end:
         hash_, at = _mixed(hash_, word_at(data, at)), at + 8
@@ -46,8 +47,8 @@ def _mixed_with_bytes(hash_: int, data: Bytes, at: int, end: int) -> int:
 def mark(hashes: Int64s, seen: Bytes, seen_twice: Bytes) -> None:
     """Set each hash's bit, in `seen_twice` too if it was set already. Both have a power of two of bytes."""
     for hash_ in hashes:
-        place, bit = shift_right(hash_, 24) & len(seen) - 1, 1 << shift_right(hash_, 61)
-        seen_twice[place & len(seen_twice) - 1] |= seen[place] & bit
+        place, bit = shift_right(hash_, 24) & (len(seen) - 1), 1 << shift_right(hash_, 61)
+        seen_twice[place & (len(seen_twice) - 1)] |= seen[place] & bit
         seen[place] |= bit
 
 
@@ -55,7 +56,7 @@ def mark(hashes: Int64s, seen: Bytes, seen_twice: Bytes) -> None:
 def look_up(hashes: Int64s, bits: Bytes, found: Bytes) -> None:
     """Whether each hash's bit is set, as `mark` sets it."""
     for row in range(len(hashes)):
-        found[row] = bits[shift_right(hashes[row], 24) & len(bits) - 1] >> shift_right(hashes[row], 61) & 1
+        found[row] = bits[shift_right(hashes[row], 24) & (len(bits) - 1)] >> shift_right(hashes[row], 61) & 1
 
 
 @kernel
@@ -83,14 +84,14 @@ def number(
         numbers[row] = NO_VALUE
         if not is_valid[row]:
             continue
-        place = hash_ & len(table) - 1
+        place = hash_ & (len(table) - 1)
         while table[place] != EMPTY:
             other = table[place] & 0xFFFFFFFF
             is_alike = table[place] >> 32 == hash_ and edges[other + 1] - edges[other] == size
             if is_alike and _are_equal(data, start, known, edges[other], size):
                 numbers[row] = other
                 break
-            place = place + 1 & len(table) - 1
+            place = (place + 1) & (len(table) - 1)
         if adds and table[place] == EMPTY:
             copy(known, edges[count], data, start, size)
             table[place], edges[count + 1], numbers[row] = hash_ << 32 | count, edges[count] + size, count
@@ -114,7 +115,7 @@ def rehash(table: Int64s, larger: Int64s) -> None:
     """Copy the entries of the hash table into a larger one that is empty."""
     for entry in table:
         if entry != EMPTY:
-            place = entry >> 32 & len(larger) - 1
+            place = (entry >> 32) & (len(larger) - 1)
             while larger[place] != EMPTY:
-                place = place + 1 & len(larger) - 1
+                place = (place + 1) & (len(larger) - 1)
             larger[place] = entry

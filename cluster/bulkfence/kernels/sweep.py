@@ -117,6 +117,7 @@ def _undo(
     holder: Int32s,
     referrers: Int64s,
 ) -> None:
+    """Put the rows that a record's statements changed back as they found them."""
     for position in range(len(rows) - 1, -1, -1):
         if results[position, record] == WROTE or results[position, record] == DELETED:
             _move(rows[position, record], found[position, record], keys, constraints, current, holder, referrers)

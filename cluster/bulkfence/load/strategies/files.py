@@ -19,7 +19,7 @@ from bulkfence.load.strategies.stored import StoredState, read_stored_state
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import Check, Filter
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
-from bulkfence.work.keys.decide import RewriteFile
+from bulkfence.work.keys.rewrite import RewriteFile
 from bulkfence.work.load.load_split import InputSchema
 from bulkfence.work.write.data_files import Destination
 from bulkfence.work.write.file_writers import FileWriter

@@ -13,7 +13,7 @@ from bulkfence.tables.filters import Filter
 from bulkfence.targets import open_file_target
 from bulkfence.targets.files import FileSnapshot, files_digest
 from bulkfence.work.keys.checker import RelatedRows
-from bulkfence.work.keys.decide import FindOrphan
+from bulkfence.work.keys.orphans import FindOrphan
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.read.table_file import TableFile
 

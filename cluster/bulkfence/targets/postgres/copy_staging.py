@@ -3,10 +3,10 @@
 import functools
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import DTypeLike
 
 from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.convert.json_text import to_text
@@ -17,12 +17,16 @@ from bulkfence.work.keys.staging import Staging
 from bulkfence.work.request import Context
 
 TUPLES = pa.schema([(ORDINAL, pa.int64()), ("tuple", pa.binary())])
-_DAYS_TO_2000 = 10_957
+_DAYS_TO_2000 = 10_957  # the server counts time from there
+_MICROSECONDS_PER_DAY = 86_400_000_000
+_COUNT_BYTES, _LENGTH_BYTES = 2, 4
 _ROWS_AT_ONCE = 8192  # so that the tuples stay in the cache while each column is added to them
 
 
 @dataclass(frozen=True)
 class CopyStaging(Staging):
+    """Stages records in their order, in one shard, as the bytes that the driver passes on to the server."""
+
     def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
         segments = []
         for rows in tables:
@@ -36,23 +40,23 @@ class CopyStaging(Staging):
 
 def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
     """Each row as the bytes that COPY takes: the number of fields, then each one's length and value."""
-    sizes, writers = np.full(count, 2 + 4 * len(columns)), []
+    sizes, writers = np.full(count, _COUNT_BYTES + _LENGTH_BYTES * len(columns)), []
     for values in columns:
         valid = np.asarray(values.is_valid()).view(np.uint8) if values.null_count else np.ones(count, np.uint8)
         size, put = _encoder(plain(values))
-        sizes += size * valid.astype(np.int64)
+        sizes += np.where(valid, size, 0)
         writers.append((put, valid))
     offsets = np.concatenate([[0], np.cumsum(sizes)])
-    target, ends = np.empty(offsets[-1], np.uint8), offsets[:-1] + 2
+    target, ends = np.empty(offsets[-1], np.uint8), offsets[:-1] + _COUNT_BYTES
     target[ends - 2], target[ends - 1] = divmod(len(columns), 256)
-    for put, valid in writers:
+    for put, valid in writers:  # each adds its field to every tuple, and moves `ends` on
         put(target, ends, valid)
     return pa.Array.from_buffers(
         pa.binary(), count, [None, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(target)]
     )
 
 
-def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
+def _encoder(values: pa.Array) -> tuple[np.ndarray | int, Callable[..., None]]:
     """The size of each value, and what writes them. columns.py says which type each is sent as."""
     from bulkfence.targets.postgres import copy_kernels as kernels  # the driver imports this module too
 
@@ -64,6 +68,7 @@ def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
         data = np.frombuffer(memoryview(values.buffers()[2] or b"").toreadonly(), np.uint8)
         return np.diff(offsets), functools.partial(kernels.put_bytes, offsets=offsets, data=data)
     if is_a.is_decimal(type_):
+        # A numeric has a header of 8 bytes, then 2 bytes for each four digits on either side of the point.
         whole, places = ceil_div(type_.precision - type_.scale, 4), ceil_div(type_.scale, 4)
         words = np.frombuffer(values.buffers()[1], np.int64)[2 * values.offset :][: 2 * len(values) : 2].copy()
         return 8 + 2 * (whole + places), functools.partial(
@@ -74,9 +79,10 @@ def _encoder(values: pa.Array) -> tuple[Any, Callable[..., None]]:
     width = 2 if is_a.is_int8(type_) else values.type.byte_width
     words = _numbers(values, np.dtype(f"i{values.type.byte_width}"), len(values)).astype(np.int64)
     if is_a.is_temporal(type_):
-        words -= _DAYS_TO_2000 * (1 if is_a.is_date(type_) else 86_400_000_000)
+        words -= _DAYS_TO_2000 * (1 if is_a.is_date(type_) else _MICROSECONDS_PER_DAY)
     return width, functools.partial(kernels.put_words, words=words, width=width)
 
 
-def _numbers(values: pa.Array, kind: Any, count: int) -> np.ndarray:
+def _numbers(values: pa.Array, kind: DTypeLike, count: int) -> np.ndarray:
+    """A view of the array's values or offsets."""
     return np.frombuffer(values.buffers()[1], kind)[values.offset :][:count]

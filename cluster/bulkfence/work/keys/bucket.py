@@ -18,20 +18,29 @@ from bulkfence.work.keys.versions import Versions
 from bulkfence.work.request import Context
 
 RECORD = "record"
+COPIES_OF_ROWS = 4
+"""About how many times a round holds each statement's row."""
+_BATCHES_PER_WINDOW = 4
 
 
 class Bucket:
-    """`order` has the records in the order in which they apply.
+    """The state that statements run against: the records, the rows that they name, and those rows' versions.
 
-    A version of a row is what one statement assigned, or a stored row. Its columns are c0, c1, ... and RECORD.
+    A version of a row is a stored row, or what one statement assigned. It has the carried columns, and the RECORD that
+    wrote it. Each row has slots, described in kernels/sweep.py, which say in which versions its values now are.
     """
 
     def __init__(self, context: Context, related: RelatedRows, dml: CompiledDml, records: pa.Table) -> None:
         self.table, self.dml, self.records = related.table, dml, records
+        self.room = _BATCHES_PER_WINDOW * context.batch_bytes
+        """How many bytes a window of records may take."""
+        self.room_for_rows = self.room // COPIES_OF_ROWS
+        """How many bytes its rows may take as they start, and also how much they may grow within it."""
         self.places = {column.name: index for index, column in enumerate(self.table.columns)}
         ordering = [(dml.order_by, "ascending", "at_start")] if dml.order_by else []
         order = pc.sort_indices(records, [*ordering, (ORDINAL, "ascending", "at_end")])
         self.order: Int64s = order.to_numpy().view(np.int64)
+        """The records in the order in which they apply."""
         self.routes = [query(route, input=records).combine_chunks() for route in dml.routes]
         self.named = find_rows(context, related.own, dml, self.routes)
 
@@ -39,6 +48,7 @@ class Bucket:
         self.row_schema = pa.schema((column_name(index), arrow_type(columns[index].type)) for index in dml.carried)
         first = [*stored.columns, pa.nulls(len(stored), pa.int64())]
         self.versions = Versions(pa.table(first, schema=self.row_schema.append(pa.field(RECORD, pa.int64()))))
+        self._tidied_bytes = self.versions.nbytes
 
         # Columns that the same statements assign always have the same version, so they share a slot.
         actions = {action for group in dml.actions for action in group}
@@ -51,7 +61,7 @@ class Bucket:
         changing = [columns[index].name for index in dml.carried if deletes or assigners[index]]
         keys = keys_at_stake(related, changing, finds_rows=True)
         self.checker = ConstraintChecker.of_stored_rows(
-            context, self.table, keys, stored, self.named.count, len(self.writers)
+            context, self.table, keys, stored, rows=self.named.count, versions=len(self.writers)
         )
         self.slots = {index: self.checker.constraints + self.writers.index(assigners[index]) for index in assigners}
         """For each carried column, the slot of its version."""
@@ -61,18 +71,16 @@ class Bucket:
         nothing = [Action()] * len(self.dml.evaluations)
         return np.array([[test(action) for action in group] for group in (*self.dml.actions, nothing)]).T
 
-    def records_within(self, start: int, count: int, room: int) -> int:
-        """How many of `count` records fit in `room` bytes, with a copy each of the text that they read of their rows."""
-        columns = self.table.columns
-        long = [index for index in self.dml.read if columns[index].type.holds_bytes or columns[index].type.is_nested]
-        if not long:
+    def records_within_room(self, start: int, count: int) -> int:
+        """How many of `count` records fit a window, with a copy each of the text that they read of their rows."""
+        if not self.dml.growing:
             return count
         rows = self.named.numbers[:, self.order[start : start + count]]
         sizes = np.zeros(rows.shape, np.int64)
-        for index in long:
+        for index in self.dml.growing:
             numbers = self.checker.current[rows.ravel(), self.slots[index]]
             sizes += self.versions.sizes(numbers, column_name(index)).reshape(rows.shape)
-        return max(int(np.searchsorted(sizes.sum(axis=0).cumsum(), room, side="right")), 1)
+        return records_within(sizes.sum(axis=0).cumsum(), self.room_for_rows)
 
     def keep_versions(self, rows: Int64s, new_rows: pa.Table, records: Int64s) -> None:
         """Take in what a window's statements wrote, as far as rows still have it.
@@ -93,6 +101,14 @@ class Bucket:
         slots[rows] = numbers
         kept = [*(column.take(live) for column in new_rows.columns), records[live % len(records)]]
         self.versions.add(pa.table(kept, schema=self.versions.schema))
+        if self.versions.nbytes > 2 * self._tidied_bytes + self.room:
+            self._forget_replaced_values()
+
+    def _forget_replaced_values(self) -> None:
+        """A text that grows with each window would otherwise stay in memory at every length that it has had."""
+        for index in self.dml.growing:
+            self.versions.keep_only(self.checker.current[:, self.slots[index]], column_name(index))
+        self._tidied_bytes = self.versions.nbytes
 
     def written(self) -> pa.Table:
         """The rows that are new or have changed, in the order in which they were last written."""
@@ -117,3 +133,8 @@ class Bucket:
 
     def _last_versions(self) -> Int32s:
         return self.checker.current[:, self.checker.constraints]
+
+
+def records_within(totals: Int64s, limit: int) -> int:
+    """How many records keep a running total within the limit. The first always counts, so that work goes on."""
+    return max(int(np.searchsorted(totals, limit, side="right")), 1)

@@ -39,26 +39,32 @@ class Key:
 
     @property
     def kind(self) -> int:
+        """Keeps this key's values apart from equal ones of other keys, in a `Numbering`."""
         return min(self.slots)
 
 
 class Holders:
-    """`holder` and `referrers` are by the number of a value. They are right once `look_up` has been called."""
+    """Numbers the values of keys, and finds out which of them stored rows hold or refer to.
+
+    `holder` and `referrers` are by the number of a value. They are right once `look_up` has been called.
+    """
 
     def __init__(self, context: Context) -> None:
         self._context, self._numbering, self._looked_up = context, Numbering(), 0
         self.holder, self.referrers = np.empty(0, np.int32), np.empty(0, np.int64)
 
     def number(self, key: Key, values: Keys) -> Int32s:
+        """The values' numbers. Those that are new are noted, for `look_up` to look for."""
         last = self._numbering.count - 1
         numbers = self._add(values, key.kind)
         if self._numbering.count - 1 > last and not key.is_kept:
+            # New numbers are given out in order, so a value is new where the highest number so far rises.
             is_first = np.diff(np.maximum.accumulate(np.maximum(numbers, last)), prepend=last) > 0
             key.new_values.add([column.filter(is_first) for column in values])
         return numbers
 
     def number_contested(self, key: Key, values: Keys) -> Int32s:
-        """For all the values that will ever be claimed of a key. Most of those that occur only once get no number."""
+        """Like `number`, but most values that occur only once get none. It takes all that will ever be claimed."""
         held, hashes = list(self._search(key.held_in, values)), hashes_of(values)
         everyones = np.concatenate([hashes, *map(hashes_of, held)]) if held else hashes
         is_contested = HashSet(everyones, only_repeated=True).may_have(hashes)
@@ -92,7 +98,7 @@ class Holders:
     def _note(
         self, key: Key, held: Iterable[Keys], needed: Iterable[Iterable[Keys]], number: Callable[[Keys, int], Int32s]
     ) -> None:
-        """What is known of the older values is left alone, since records may have changed it."""
+        """Note which new values stored rows hold or need. Older ones are left alone: records may have changed them."""
         sweep = kernels("sweep")
         for values in held:
             numbers = number(values, key.kind)

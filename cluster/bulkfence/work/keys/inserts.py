@@ -1,4 +1,4 @@
-"""Judges a bucket of plain inserts, of which only the keys and references are staged."""
+"""Checks a bucket of plain inserts, of which only the keys and references are staged."""
 
 import functools
 
@@ -41,6 +41,15 @@ def check_inserts(context: Context, related: RelatedRows, records: pa.Table) -> 
         ignores_duplicates=never,
         only_if_first_missed=never,
     )
-    faults = checker.sweep(proposals).verdicts[FAULT].astype(np.int64)
-    refused, first = involved[faults != 0], np.ones(np.count_nonzero(faults), np.int64)
-    return make_verdicts(table, [], ordinals[refused], faults[faults != 0], records.take(refused), first, first)
+    faults = checker.sweep(proposals).fates[FAULT].astype(np.int64)
+    refused = involved[faults != 0]
+    ones = np.ones(len(refused), np.int64)  # a plain insert counts as the first statement of the first group
+    return make_verdicts(
+        table=table,
+        checks=[],
+        ordinals=ordinals[refused],
+        faults=faults[faults != 0],
+        keys=records.take(refused),
+        groups=ones,
+        statements=ones,
+    )

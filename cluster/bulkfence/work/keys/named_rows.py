@@ -21,8 +21,10 @@ PLACES = pa.schema([("file", pa.int64()), ("position", pa.int64())])
 
 @dataclass(frozen=True)
 class NamedRows:
+    """The rows that a bucket's statements name, whether or not they exist."""
+
     numbers: Int32s
-    """By position and record."""
+    """The row of each statement, by position and record."""
     count: int
     stored: pa.Table
     """The carried columns of those that the table has. They have the first numbers."""
@@ -31,6 +33,7 @@ class NamedRows:
 
 
 def find_rows(context: Context, own: StoredRows, dml: CompiledDml, routes: list[pa.Table]) -> NamedRows:
+    """Number the keys in `routes`, and read the stored rows that have them."""
     table, shape = own.table, (len(dml.evaluations), len(routes[0]))
     schema = arrow_schema(table.columns[index] for index in dml.carried)
     found, places = [schema.empty_table()], [PLACES.empty_table()]
@@ -48,6 +51,7 @@ def find_rows(context: Context, own: StoredRows, dml: CompiledDml, routes: list[
         found.append(batch.rows.cast(schema))
         places.append(pa.table([np.full(len(batch.seqs), file), batch.seqs], schema=PLACES))
 
+    # Number the rows again, with the stored ones first. The extra entry is for NO_VALUE, which indexes from the end.
     stored, renumbered = np.concatenate(held), np.full(numbering.count + 1, -1, np.int32)
     renumbered[stored] = np.arange(len(stored))
     new = np.flatnonzero(renumbered[:-1] < 0)

@@ -26,10 +26,11 @@ class Numbering:
         self._known, self._edges = np.empty(0, np.uint8), np.zeros(1, np.int64)
 
     def add(self, keys: Keys, kind: int = 0) -> Int32s:
+        """The values' numbers, with new ones for those that have none yet."""
         return self._numbers(keys, kind, adds=True)
 
     def find(self, keys: Keys, kind: int = 0) -> Int32s:
-        """NO_VALUE for those that have not been added."""
+        """The values' numbers, with NO_VALUE for those that have not been added."""
         return self._numbers(keys, kind, adds=False)
 
     def _numbers(self, keys: Keys, kind: int, adds: bool) -> Int32s:
@@ -41,9 +42,16 @@ class Numbering:
             if adds:
                 self._make_room(len(is_valid), len(data))
             self.count = kernels().number(
-                data, offsets.view(np.int64), is_valid.view(np.uint8), self._table, self._known, self._edges,
-                self.count, adds, numbers[start : start + _VALUES_AT_ONCE],
-            )  # fmt: skip
+                data,
+                offsets.view(np.int64),
+                is_valid.view(np.uint8),
+                self._table,
+                self._known,
+                self._edges,
+                self.count,
+                adds,
+                numbers[start : start + _VALUES_AT_ONCE],
+            )
             liveness.beat()
         return numbers
 

@@ -16,9 +16,9 @@ from bulkfence.work.request import Context
 
 
 class HashSet:
-    """Never says no to a hash that it has, and says yes to a few in a hundred of the rest."""
+    """A quick filter for hashes. It never says no to one that it has, and says yes to a few in a hundred of the rest."""
 
-    def __init__(self, hashes: Int64s, only_repeated: bool = False) -> None:
+    def __init__(self, hashes: Int64s, *, only_repeated: bool = False) -> None:
         seen = np.zeros(1 << (2 * len(hashes)).bit_length(), np.uint8)
         twice = np.zeros(len(seen) if only_repeated else 1, np.uint8)
         kernels().mark(hashes, seen, twice)
@@ -31,6 +31,7 @@ class HashSet:
 
 
 def joined(parts: Sequence[Keys]) -> Keys:
+    """Several runs of a key's values, end to end."""
     return [pa.concat_arrays(list(columns)) if len(parts) > 1 else columns[0] for columns in zip(*parts, strict=True)]
 
 
@@ -49,6 +50,7 @@ class Sought:
             self._extremes.append([pa.array(pc.min_max(values).values(), values.type) for values in keys])
 
     def ranges(self) -> list[Bounds]:
+        """The least and greatest value in each of the key's columns."""
         return [_bounds(values) for values in joined(self._extremes)]
 
 

@@ -1,4 +1,4 @@
-"""The first reading of a keyed load: its keys or fields are put on shards by the hash of the key."""
+"""The first read of a keyed load: its keys or fields are put on shards by the hash of the key."""
 
 import functools
 from collections.abc import Iterable
@@ -26,6 +26,8 @@ _BATCHES_PER_FILE = 2
 
 @dataclass(frozen=True)
 class Staging:
+    """What a load stages of each record, and where."""
+
     table: Table
     folder: WorkFolder
     fields: tuple[Column, ...] | None = None
@@ -35,6 +37,7 @@ class Staging:
 
     @property
     def needed(self) -> list[str]:
+        """The names of the fields that are staged."""
         return constrained_columns(self.table) if self.fields is None else [field.name for field in self.fields]
 
     @functools.cached_property
@@ -48,21 +51,20 @@ class Staging:
 
     @property
     def is_divisible(self) -> bool:
-        """Whether shards can be judged apart."""
+        """Whether shards can be decided apart."""
         return not needs_single_bucket(self.table) and (self.dml is None or len(self.dml.routes) == 1)
 
     def staged(self, batch: Batch, before: int, source: int, url: str) -> pa.Table:
-        """`before` is how many records of the split precede the batch's piece."""
-        made = {
-            ORDINAL: pa.array(batch.seqs + before),
-            SOURCE: pa.scalar(source, pa.int32()),
-            SOURCE_FILE: pa.scalar(url),
-        }
-        extra = [made[name] for name in self.schema.names[len(self.needed) :]]
-        columns = [pa.repeat(each, len(batch.seqs)) if isinstance(each, pa.Scalar) else each for each in extra]
+        """What is staged of a batch. `before` is how many records of the split precede its piece."""
+        constants = {SOURCE: pa.scalar(source, pa.int32()), SOURCE_FILE: pa.scalar(url)}
+        columns = [
+            *(pa.repeat(constants[name], len(batch.seqs)) for name in self.extras),
+            pa.array(batch.seqs + before),
+        ]
         return pa.table([*batch.rows.select(self.needed).columns, *columns], self.schema.names).cast(self.schema)
 
     def hashes(self, rows: pa.Table) -> np.ndarray:
+        """A hash for each staged record, which is the same for records that can bear on each other."""
         table = self.table
         if self.dml and table.primary_key:
             routed = query(self.dml.routes[0], input=rows)
@@ -74,9 +76,10 @@ class Staging:
         return hashes_of(keys_of(rows, table.keys[0] if table.keys else [ORDINAL]))
 
     def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
+        """Write staged records to work files. Each segment's key is its shard."""
         segments, rest = [], iter(tables)
         while held := list(up_to(rest, _BATCHES_PER_FILE * context.batch_bytes)):
             rows = pa.concat_tables(held)
-            shards = self.hashes(rows) & SHARDS - 1 if self.is_divisible else np.zeros(len(rows), np.int64)
+            shards = self.hashes(rows) & (SHARDS - 1) if self.is_divisible else np.zeros(len(rows), np.int64)
             segments += self.folder.write(context.storage, rows, shards)
         return segments

@@ -1,4 +1,4 @@
-"""Runs a program's statements over a bucket of records, with the outcome of taking them one by one.
+"""Runs a load's statements over a bucket of records, with the outcome of taking them one by one.
 
 DuckDB is fast only if it evaluates many statements at once, but each depends on the row that earlier ones left. So
 that row is guessed. The sweep then applies the results in order, and so learns what each statement really found. All
@@ -7,6 +7,9 @@ Statements that read nothing of their row cannot be misled, and need one round w
 
 Rounds are over a window of the records, which is doubled when all of it is settled and halved when it is not. So the
 work is linear even where each round settles only one record.
+
+Every statement has its own copy of what it reads of its row. Where those would outgrow the window's room, the guess or
+its check stops short, and the records after that point count as wrong.
 """
 
 from collections.abc import Iterator
@@ -19,9 +22,9 @@ from bulkfence import liveness
 from bulkfence.dml.compiled import CompiledDml
 from bulkfence.dml.names import ORDINAL
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.kernels.outcomes import APPLIED, FAULT, NO_GROUP, STATEMENT
+from bulkfence.kernels.outcomes import APPLIED, FAULT, FIRST_WHEN_FAILED, NO_GROUP, STATEMENT
 from bulkfence.tables.faults import Fault, pack_fault
-from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.bucket import COPIES_OF_ROWS, Bucket, records_within
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.guesses import Links, extrapolated, links_of, stepped, vetoes_of
 from bulkfence.work.keys.verdicts import make_verdicts
@@ -38,54 +41,71 @@ _MOST_ROUNDS = 128
 _STEPS_PER_STATEMENT = 3
 _SPARE_STEPS = 2000
 
-_BATCHES_PER_WINDOW = 4
+# About what a round holds in memory, besides records and rows.
+_BYTES_PER_STATEMENT = 32
+_BYTES_PER_SLOT = 8
+
 _VERDICTS_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What a bucket's statements come to."""
+
     verdicts: Iterator[pa.Table]
     """A few at a time, since their messages can be far larger than the records."""
     written: pa.Table
+    """The rows that are new or have changed."""
     removed: pa.Table
     """The `file` and `position` of each stored row that has changed or gone."""
+
+
+@dataclass(frozen=True)
+class _Unapplied:
+    """Settled records that changed nothing."""
+
+    ordinals: Int64s
+    groups: Int64s
+    faults: Int64s
+    positions: Int64s
+    """Of the statement at fault."""
+    keys: pa.Table
+    """The constrained columns of the row that it would have written."""
 
 
 def run_statements(
     context: Context, related: RelatedRows, dml: CompiledDml, checks: list[str], records: pa.Table
 ) -> Outcome:
+    """Apply a bucket's staged records to the stored rows. `checks` has the message for each CHECK."""
     bucket = Bucket(context, related, dml, records)
     if bucket.checker.keys:
-        _announce_values(context, bucket)
+        _announce_values(bucket)
     unapplied, start, size = [], 0, LEAST_WINDOW
     while start < len(records):
-        last = _settle(_window(context, bucket, start, size))
+        last = _settle(Window(bucket, start, bucket.records_within_room(start, size)))
         bucket.checker.take_back(last.ruling, last.settled)
         bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
         unapplied.append(_unapplied(last))
         wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else 2 * len(last.window)
-        start, size = start + last.settled, min(wanted, _most_records(context, last.window, last.new_rows))
+        start, size = start + last.settled, min(wanted, _most_records(last.window, last.new_rows))
     return Outcome(_verdicts(bucket, checks, unapplied), bucket.written(), bucket.removed())
 
 
-def _announce_values(context: Context, bucket: Bucket) -> None:
-    """Show the judge the values that all windows are likely to bring, so that it looks for them in one go."""
+def _announce_values(bucket: Bucket) -> None:
+    """Show the checker the values that all windows are likely to bring, so that it looks for them in one go."""
     start, size = 0, LEAST_WINDOW
     while start < len(bucket.records):
-        window = _window(context, bucket, start, size)
+        window = Window(bucket, start, bucket.records_within_room(start, size))
         _, new_rows = window.propose(window.starting)
-        start, size = start + len(window), min(2 * size, _most_records(context, window, new_rows))
+        start, size = start + len(window), min(2 * size, _most_records(window, new_rows))
 
 
-def _window(context: Context, bucket: Bucket, start: int, size: int) -> Window:
-    return Window(bucket, start, bucket.records_within(start, size, room=_BATCHES_PER_WINDOW * context.batch_bytes))
-
-
-def _most_records(context: Context, window: Window, new_rows: pa.Table) -> int:
+def _most_records(window: Window, new_rows: pa.Table) -> int:
     """How many records a window has room for, if they are like this one's."""
-    numbers = window.rows.size * (32 + 8 * window.bucket.checker.current.shape[1])
-    size: int = window.records.nbytes + 4 * new_rows.nbytes + numbers
-    return max(_BATCHES_PER_WINDOW * context.batch_bytes * len(window) // size, 1)
+    slots = window.bucket.checker.current.shape[1]
+    bookkeeping = window.rows.size * (_BYTES_PER_STATEMENT + _BYTES_PER_SLOT * slots)
+    size: int = window.records.nbytes + COPIES_OF_ROWS * new_rows.nbytes + bookkeeping
+    return max(window.bucket.room * len(window) // size, 1)
 
 
 def _settle(window: Window) -> Round:
@@ -107,6 +127,7 @@ def _settle(window: Window) -> Round:
 
 
 def _again(last: Round, guess: OldRows) -> Round:
+    """Undo a round, and run another over the same window."""
     last.window.bucket.checker.take_back(last.ruling, 0)
     return last.window.run(guess)
 
@@ -115,47 +136,53 @@ def _step_through(last: Round, links: Links) -> Round:
     """Go on with guesses from the recursive query, over as much of the window as one query may take."""
     window, vetoes = last.window, vetoes_of(last)
     window.bucket.checker.take_back(last.ruling, 0)
-    within_reach = max(int(np.searchsorted(links.steps, MOST_STEPS, side="right")), 1)
+    within_reach = records_within(links.steps, MOST_STEPS)
     if within_reach < len(window):
         window = Window(window.bucket, window.start, within_reach)
         links, vetoes = links_of(window), vetoes[:, :within_reach]
     # Many short chains are put right side by side, but one long chain is better served by smaller windows.
     steps_allowed = _STEPS_PER_STATEMENT * window.rows.size + _SPARE_STEPS
     rounds = min(steps_allowed // max(int(links.steps[-1]), 1), _MOST_ROUNDS)
-    last = window.run(stepped(window, links, vetoes))
+    guess, reached = stepped(window, links, vetoes)
+    last = window.run(guess)
     for _ in range(rounds - 1):
-        if not last.wrong:
+        if last.settled >= reached:
             break
-        last = _again(last, stepped(window, links, vetoes_of(last)))
+        guess, reached = stepped(window, links, vetoes_of(last))
+        last = _again(last, guess)
     return last
 
 
-def _unapplied(last: Round) -> tuple[Int64s, pa.Table]:
-    """For the settled records that changed nothing: ordinals, groups, faults and positions; and their keys."""
-    window, verdicts = last.window, last.ruling.verdicts
-    picked = np.flatnonzero(verdicts[APPLIED, : last.settled] == 0)
-    ordinals, positions = window.records[ORDINAL].to_numpy()[picked], verdicts[STATEMENT, picked]
-    keys = window.constrained(last.new_rows)
-    return (
-        np.stack([ordinals, window.groups[picked], verdicts[FAULT, picked], positions]),
-        keys.take(positions * len(window) + picked) if keys.num_columns else pa.table({"": picked}),
+def _unapplied(last: Round) -> _Unapplied:
+    window, fates = last.window, last.ruling.fates
+    picked = np.flatnonzero(fates[APPLIED, : last.settled] == 0)
+    positions, keys = fates[STATEMENT, picked].astype(np.int64), window.constrained(last.new_rows)
+    return _Unapplied(
+        ordinals=window.records[ORDINAL].to_numpy()[picked],
+        groups=window.groups[picked],
+        faults=fates[FAULT, picked].astype(np.int64),
+        positions=positions,
+        # Arrow loses count of the rows of a table without columns.
+        keys=keys.take(positions * len(window) + picked) if keys.num_columns else pa.table({"": picked}),
     )
 
 
-def _verdicts(bucket: Bucket, checks: list[str], unapplied: list[tuple[Int64s, pa.Table]]) -> Iterator[pa.Table]:
-    numbers = np.concatenate([numbers for numbers, _ in unapplied], axis=1)
-    keys = pa.concat_tables(keys for _, keys in unapplied)
+def _verdicts(bucket: Bucket, checks: list[str], parts: list[_Unapplied]) -> Iterator[pa.Table]:
+    numbers = np.concatenate([(part.ordinals, part.groups, part.faults, part.positions) for part in parts], axis=1)
+    keys = pa.concat_tables(part.keys for part in parts)
+    when_failed = pack_fault(Fault.BAD_EXPRESSION, len(bucket.table.columns))
     for start in range(0, len(keys), _VERDICTS_AT_ONCE):
         ordinals, groups, faults, positions = numbers[:, start : start + _VERDICTS_AT_ONCE]
-        faults = np.where(groups == NO_GROUP, Fault.NO_GROUP, faults)
-        faults = np.where(groups < NO_GROUP, pack_fault(Fault.BAD_EXPRESSION, len(bucket.table.columns)), faults)
+        has_group, has_none = groups >= 0, groups == NO_GROUP
+        own_group = 1 if bucket.dml.is_shorthand else groups + 1
+        group_of_failed_when = FIRST_WHEN_FAILED - groups + 1
         yield make_verdicts(
             table=bucket.table,
             checks=checks,
             ordinals=ordinals,
-            faults=faults,
+            faults=np.select([has_group, has_none], [faults, Fault.NO_GROUP.value], when_failed),
             keys=keys.slice(start, _VERDICTS_AT_ONCE),
-            groups=np.where(groups >= 0, 1 if bucket.dml.is_shorthand else groups + 1, -groups - 1),
-            statements=np.where(groups >= 0, positions + 1, 0),
+            groups=np.select([has_group, has_none], [own_group, 0], group_of_failed_when),
+            statements=np.where(has_group, positions + 1, 0),
         )
         liveness.beat()

@@ -14,6 +14,7 @@ from bulkfence.tables.definition import Table
 from bulkfence.tables.faults import Fault, detail_of, fault_of
 
 IGNORED = 0
+"""In place of a fault: the record changes nothing, and is not rejected."""
 VERDICTS = pa.schema(
     [
         ("ordinal", pa.int64()),  # the record's number in the whole load, from 0
@@ -27,6 +28,7 @@ VERDICTS = pa.schema(
 
 
 def make_verdicts(
+    *,
     table: Table,
     checks: Sequence[str],
     ordinals: Int64s,
@@ -35,24 +37,37 @@ def make_verdicts(
     groups: Int64s,
     statements: Int64s,
 ) -> pa.Table:
-    """`faults` are as the statements and the sweep give them, and `keys` has each record's constrained columns.
+    """Put records' faults into words, as a table of VERDICTS in the order of the records.
 
-    Groups and statements count from 1, and 0 is none.
+    `faults` are packed with their details, and `keys` has each record's constrained columns. Groups and statements
+    count from 1, and 0 is none.
     """
     parts = [VERDICTS.empty_table()]
     for code in np.unique(faults).tolist():
         picked = np.flatnonzero(faults == code)
-        field, message = _explain(table, checks, code, keys.take(picked)) if code else (None, None)
-        told = [
-            each if isinstance(each, pa.Array) else pa.repeat(pa.scalar(each, pa.string()), len(picked))
-            for each in (field, message)
-        ]
-        dml = [pa.array(each[picked], pa.int32(), mask=each[picked] == 0) for each in (groups, statements)]
-        parts.append(pa.table([ordinals[picked], np.full(len(picked), fault_of(code)), *told, *dml], schema=VERDICTS))
+        field, message = (None, None) if code == IGNORED else _explain(table, checks, code, keys.take(picked))
+        columns = {
+            "ordinal": ordinals[picked],
+            "fault": np.full(len(picked), fault_of(code)),
+            "field": _texts(field, len(picked)),
+            "message": _texts(message, len(picked)),
+            "group": _null_for_zero(groups[picked]),
+            "statement": _null_for_zero(statements[picked]),
+        }
+        parts.append(pa.table(columns, schema=VERDICTS))
     return pa.concat_tables(parts).sort_by("ordinal")
 
 
+def _texts(text: pa.Array | str | None, count: int) -> pa.Array:
+    return text if isinstance(text, pa.Array) else pa.repeat(pa.scalar(text, pa.string()), count)
+
+
+def _null_for_zero(numbers: Int64s) -> pa.Array:
+    return pa.array(numbers, pa.int32(), mask=numbers == 0)
+
+
 def _explain(table: Table, checks: Sequence[str], code: int, keys: pa.Table) -> tuple[str | None, pa.Array | str]:
+    """The column at fault, if there is one, and a message for all of the records or for each."""
     fault, detail = Fault(fault_of(code)), detail_of(code)
     match fault:
         case Fault.NO_GROUP:
@@ -77,8 +92,9 @@ def _explain(table: Table, checks: Sequence[str], code: int, keys: pa.Table) -> 
 
 
 def _about(opening: str, names: Sequence[str], keys: pa.Table) -> pa.Array:
+    """For each record, the opening and then its values, as in "No row has a = 1, b = 2"."""
     parts: list[pa.Array | str] = [opening]
     for index, name in enumerate(names):
         text = pc.utf8_slice_codeunits(to_text(keys[name].combine_chunks(), for_display=True), 0, 100)
-        parts += [f"{', ' * bool(index)}{name} = ", text.fill_null("NULL")]
+        parts += [f", {name} = " if index else f"{name} = ", text.fill_null("NULL")]
     return pc.binary_join_element_wise(*parts, "")

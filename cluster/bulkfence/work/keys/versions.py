@@ -16,12 +16,26 @@ class Versions:
     def __init__(self, rows: pa.Table) -> None:
         self.schema, self.count, self._runs = rows.schema, len(rows), [rows]
 
+    @property
+    def nbytes(self) -> int:
+        return sum(run.nbytes for run in self._runs)
+
     def add(self, rows: pa.Table) -> None:
+        """Add versions, under the next numbers."""
         self.count += len(rows)
         # Each run is more than twice as long as the next, so there are few, and a row is seldom copied.
         while self._runs and len(self._runs[-1]) <= 2 * len(rows):
             rows = pa.concat_tables([self._runs.pop(), rows])
         self._runs.append(rows.combine_chunks())
+
+    def keep_only(self, numbers: Int32s, name: str) -> None:
+        """Free one column's values in all versions but these. No version changes its number."""
+        is_dead, start = np.ones(self.count, bool), 0
+        is_dead[numbers[numbers >= 0]] = False
+        for place, run in enumerate(self._runs):
+            kept = run[name].take(pa.array(np.arange(len(run)), mask=is_dead[start : start + len(run)]))
+            self._runs[place] = run.set_column(self.schema.get_field_index(name), name, kept)
+            start += len(run)
 
     def sizes(self, numbers: Int32s, name: str) -> Int64s:
         """The bytes that `take` would give for each of these versions."""
@@ -41,8 +55,8 @@ class Versions:
             parts.append(run[name].take(numbers[inside] - start))
             places[inside] = np.arange(taken, taken + len(inside))
             start, taken = start + len(run), taken + len(inside)
-        return repeated(one_array(parts), pa.array(places, mask=numbers < 0))
+        return repeated(_one_array(parts), pa.array(places, mask=numbers < 0))
 
 
-def one_array(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
+def _one_array(parts: Sequence[pa.ChunkedArray]) -> pa.Array:
     return pa.chunked_array([chunk for part in parts for chunk in part.chunks], parts[0].type).combine_chunks()

@@ -1,6 +1,7 @@
 """One round for some consecutive records: evaluate their statements on a guess, sweep, and see where it was wrong.
 
-What is given for each statement is by position and record. Flat, it has all of one position before the next.
+An array with something for each statement is indexed by the statement's position in its group, then by record. Where
+it is flat, it has all of one position before the next.
 """
 
 from collections.abc import Callable, Collection
@@ -15,12 +16,13 @@ from numpy.typing import NDArray
 from bulkfence import liveness
 from bulkfence.dml.compiled import Action
 from bulkfence.dml.names import GROUP, column_name
+from bulkfence.formats.binary.decoded_size import row_sizes
 from bulkfence.kernels.arrays import Int32s
 from bulkfence.kernels.outcomes import KEPT, NO_VALUE, SKIPPED
 from bulkfence.tables.definition import constrained_columns
 from bulkfence.tables.filters import query
 from bulkfence.work.hashing import keys_of
-from bulkfence.work.keys.bucket import Bucket
+from bulkfence.work.keys.bucket import Bucket, records_within
 from bulkfence.work.keys.checker import Proposals, Ruling
 
 OldRows = dict[int, pa.Array]
@@ -39,7 +41,7 @@ class Round:
     proposals: Proposals
     ruling: Ruling
     wrong: int
-    """How many records had a statement that read a wrong guess."""
+    """How many records had a statement that read a wrong guess, or one that there was no room to check."""
     settled: int
     """How many come before the first of those."""
 
@@ -52,8 +54,9 @@ class Window:
         self.records = bucket.records.take(self.picked)
         self.routes = [route.take(self.picked) for route in bucket.routes]
         self.groups = self.routes[0][GROUP].to_numpy().astype(np.int64)
-        self._group_or_last = np.maximum(self.groups, -1)
+        self._group_or_last = np.maximum(self.groups, -1)  # `by_group` puts those without a group last
         self.rows = np.ascontiguousarray(bucket.named.numbers[:, self.picked], np.int64)
+        """The number of the row that each statement names."""
         self.earlier = np.full(self.rows.shape, -1, np.int8)
         """The record's last position before this one that names the same row."""
         for position, rows in enumerate(self.rows):
@@ -61,6 +64,7 @@ class Window:
                 self.earlier[position, self.rows[earlier] == rows] = earlier
         current, rows = bucket.checker.current, self.rows.ravel()
         self.exists = current[rows, bucket.checker.constraints] != NO_VALUE
+        """Whether each statement's row exists before the window's first record."""
         self.starting: OldRows = {
             index: bucket.versions.take(current[rows, bucket.slots[index]], column_name(index))
             for index in bucket.dml.read
@@ -95,18 +99,18 @@ class Window:
         return proposals, new_rows
 
     def run(self, guessed: OldRows) -> Round:
-        """The judge is left with all of the round applied, right or wrong."""
+        """Run a round on this guess. The checker is left with all of it applied, right or wrong."""
         proposals, new_rows = self.propose(guessed)
         ruling = self.bucket.checker.sweep(proposals)
-        has_read = (ruling.results != SKIPPED) & (ruling.found[:, :, self.bucket.checker.constraints] != NO_VALUE)
-        actual, is_wrong = {}, np.zeros(self.rows.shape, bool)
-        for index, starting in self.starting.items():
-            writers = self.writers(ruling, index).ravel()
-            both = pa.concat_arrays([*new_rows[column_name(index)].chunks, starting])
-            actual[index] = both.take(np.where(writers >= 0, writers, np.arange(len(writers), len(both))))
-            differs = _differs(guessed[index], actual[index]).reshape(self.rows.shape)
-            is_wrong |= differs & self.where_any([index], among=lambda action: action.reads)
-        wrong = np.flatnonzero((is_wrong & has_read).any(axis=0))
+        actual, checked = self._found_values(ruling, new_rows)
+        is_misled = np.zeros(self.rows.shape, bool)
+        for index, values in actual.items():
+            differs = _differs(guessed[index], values).reshape(self.rows.shape)
+            is_misled |= differs & self.where_any([index], among=lambda action: action.reads)
+        has_read = (ruling.results != SKIPPED) & ~self.found_no_row(ruling)
+        is_wrong = (is_misled & has_read).any(axis=0)
+        is_wrong[checked:] = True
+        wrong = np.flatnonzero(is_wrong)
         return Round(
             window=self,
             guessed=guessed,
@@ -117,6 +121,11 @@ class Window:
             wrong=len(wrong),
             settled=int(wrong[0]) if len(wrong) else len(self),
         )
+
+    def found_no_row(self, ruling: Ruling) -> NDArray[np.bool_]:
+        """Which statements found that their row did not exist."""
+        is_absent: NDArray[np.bool_] = ruling.found[:, :, self.bucket.checker.constraints] == NO_VALUE
+        return is_absent
 
     def writers(self, ruling: Ruling, index: int) -> Int32s:
         """Which of the window's statements assigned the value that each one found in a column. Negative if none did."""
@@ -131,6 +140,22 @@ class Window:
         """The columns that one position's statements need, apart from their old rows."""
         route = self.routes[min(position, len(self.routes) - 1)]
         return _columns_of(self.records) | _columns_of(route) | {"earlier": self.earlier[position]}
+
+    def _found_values(self, ruling: Ruling, new_rows: pa.Table) -> tuple[OldRows, int]:
+        """The values that the statements found in a sweep, and for how many records there was room. The rest get NULL.
+
+        One statement can write a long text that thousands of others then find, each in a copy of its own.
+        """
+        values, places, sizes = {}, {}, np.zeros(len(self), np.int64)
+        for index, starting in self.starting.items():
+            values[index] = pa.concat_arrays([*new_rows[column_name(index)].chunks, starting])
+            writers = self.writers(ruling, index).ravel()
+            places[index] = np.where(writers >= 0, writers, np.arange(len(writers), len(values[index])))
+            if index in self.bucket.dml.growing:
+                sizes += row_sizes(values[index])[places[index]].reshape(self.rows.shape).sum(axis=0)
+        count = records_within(sizes.cumsum(), 2 * self.bucket.room_for_rows)  # as they start, and their growth
+        is_beyond = np.tile(np.arange(len(self)) >= count, len(self.rows)) if count < len(self) else None
+        return {index: values[index].take(pa.array(places[index], mask=is_beyond)) for index in values}, count
 
     def _evaluate(self, position: int, guessed: OldRows) -> pa.Table:
         given = self.inputs(position)
