@@ -138,3 +138,12 @@ def test_older_definitions_with_long_names_work_unless_two_are_one_table(db, sch
         db.sql("INSERT OVERWRITE TABLE twin VALUES (2)")
     db.sql("DROP TABLE twin; INSERT INTO t VALUES (3)")
     assert db.sql("FROM t ORDER BY id")["id"].to_pylist() == [1, 3]
+
+
+def test_an_update_that_finds_no_row_works_out_no_value(db, schema, write):
+    schema.run(PLAIN)
+    db.sql(f"CREATE TABLE t {schema.clause('t')}")
+    groups = [{"statements": ["UPDATE t SET boss = :x * 1000000000 WHERE id = :id"]}]
+    db.load(write("in.csv", "id,x\n2,3\n1,3\n"), into="t", fields="id INT, x INT", groups=groups, max_rejects=2)
+    rejects = db.sql("SELECT ErrorName AS name FROM t_e2 ORDER BY SourceSeq")
+    assert rejects["name"].to_pylist() == ["MISSING_ROW", "BAD_EXPRESSION"]
