@@ -7,7 +7,8 @@ import pytest
 import bulkfence
 from bulkfence.work.keys.bucket import Bucket
 from bulkfence.work.keys.window import Window
-from support.judging import count_work, judge_here
+from bulkfence.work.request import Context
+from support.judging import count_work
 
 ADD = "UPDATE t SET n = n + :x WHERE id = :id"
 
@@ -156,7 +157,7 @@ def test_many_updates_of_a_row_with_a_long_text_fit_an_engine(db, write):
 
 
 ROOM = 1 << 18
-"""For a window, in an engine of 8 MiB."""
+"""For a window, which takes four batches."""
 
 
 @pytest.fixture
@@ -173,7 +174,7 @@ def held(monkeypatch):
         sizes.append(bucket.versions.nbytes)
         return written(bucket)
 
-    judge_here(monkeypatch, memory=32 * ROOM)
+    monkeypatch.setattr(Context, "batch_bytes", ROOM // 4)
     monkeypatch.setattr(Window, "run", measured_run)
     monkeypatch.setattr(Bucket, "written", measured_written)
     return sizes
