@@ -38,7 +38,10 @@ def test_compose_publishes_on_loopback_only_and_has_no_password_of_its_own():
     )["services"]
     assert {port["host_ip"] for service in services.values() for port in service.get("ports", ())} == {"127.0.0.1"}
     mounts = [
-        each["source"] for service in services.values() for each in service.get("volumes", ()) if each["type"] == "bind"
+        volume["source"]
+        for service in services.values()
+        for volume in service.get("volumes", ())
+        if volume["type"] == "bind"
     ]
     assert len(mounts) == 4 and all(map(os.path.exists, mounts))
     for missing in SECRETS:
@@ -49,7 +52,7 @@ def test_the_kubernetes_manifests_build_and_fit_together():
     built = subprocess.run(
         [tool("kustomize"), "build", ROOT / "deploy/kuberay"], check=True, capture_output=True
     ).stdout
-    found = {each["kind"]: each["spec"] for each in yaml.safe_load_all(built)}
+    found = {manifest["kind"]: manifest["spec"] for manifest in yaml.safe_load_all(built)}
     (head,) = found["RayCluster"]["headGroupSpec"]["template"]["spec"]["containers"]
     ports = {port["name"]: str(port["containerPort"]) for port in head["ports"]}
     assert {
@@ -89,7 +92,7 @@ def test_each_alert_fires_and_has_a_runbook_entry():
     headings = re.findall(r"^## (.*)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     assert {rule["alert"] for rule in rules} == tested
     assert [rule["annotations"]["runbook_url"] for rule in rules] == [
-        f"docs/runbook.md#{each.lower().replace(' ', '-')}" for each in headings
+        f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings
     ]
 
 
@@ -151,7 +154,7 @@ def test_ray_jobs(compose_head, write, tmp_path, bucket):
     log = second.communicate()[0]
     assert second.returncode == 0, log
     assert f"Load {stopped['load_id']} resumes" in log and "Loaded 5,000 records into t" in log
-    assert [each["pid"] for each in compose_head.shell.json("engines")] == [each["pid"] for each in engines]
+    assert [engine["pid"] for engine in compose_head.shell.json("engines")] == [engine["pid"] for engine in engines]
 
 
 @pytest.mark.cluster
@@ -187,7 +190,9 @@ def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_
                 f"http://127.0.0.1:{port}/api/v1/query?{urllib.parse.urlencode({'query': query})}"
             ) as reply:
                 return [
-                    float(each["value"][1]) for each in json.load(reply)["data"]["result"] if each["value"][1] != "NaN"
+                    float(series["value"][1])
+                    for series in json.load(reply)["data"]["result"]
+                    if series["value"][1] != "NaN"
                 ]
         except urllib.error.HTTPError as error:
             assert error.code == 503, query  # still starting
@@ -240,17 +245,17 @@ def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_
 def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, cluster, bucket):
     shell, source = compose_head.shell, f"{bucket}/in.csv"
     Storage().at(bucket).write(source, numbers(40_000).encode())
-    skipped_records, _ = (compose_head.start(COMPOSE["worker"]["command"]) for _ in range(2))
+    doomed_node, _ = (compose_head.start(COMPOSE["worker"]["command"]) for _ in range(2))
 
     def nodes_with_engines():
-        return {each["node"] for each in shell.json("engines") if each["state"] == "healthy"}
+        return {engine["node"] for engine in shell.json("engines") if engine["state"] == "healthy"}
 
     def autoscaler_status():
         command, environment = ["ray", "status", "--address", compose_head.address], os.environ | compose_head.variables
         return subprocess.run(command, env=environment, capture_output=True, text=True).stdout
 
     def held_on_the_doomed_node():
-        if (holder := failpoint.holder()) and skipped_records not in holder.parents():
+        if (holder := failpoint.holder()) and doomed_node not in holder.parents():
             failpoint.pass_one()
             return False
         return holder
@@ -265,7 +270,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
         wait_until(held_on_the_doomed_node)
         wait_until(lambda: re.search(r"^bulkfence_backlog_splits [1-9]", compose_head.metrics(), re.MULTILINE))
         wait_until(lambda: re.search(r"request_resources:\s+{'CPU': 1", autoscaler_status()), what="demand")
-        compose_head.kill(skipped_records)
+        compose_head.kill(doomed_node)
         failpoint.release()
         compose_head.start(COMPOSE["worker"]["command"])
         assert load.wait(200) == 0, load.communicate()

@@ -123,7 +123,12 @@ def test_an_embedded_cluster_stays_on_loopback_and_leaves_no_process(lone_shell,
         try:
             family |= set(psutil.Process(process.pid).children(recursive=True))
             for member in [psutil.Process(process.pid), *family]:
-                addresses |= {end.ip for each in member.net_connections() for end in (each.laddr, each.raddr) if end}
+                addresses |= {
+                    end.ip
+                    for connection in member.net_connections()
+                    for end in (connection.laddr, connection.raddr)
+                    if end
+                }
             if ending and sum("EngineActor" in " ".join(member.cmdline()) for member in family) == 2:
                 process.send_signal(ending)
         except psutil.NoSuchProcess:

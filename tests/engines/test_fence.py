@@ -82,7 +82,7 @@ def test_controller_and_sink_restart_without_losing_anything(db, cluster, write,
     db.load(write("first.csv", "id\n1\nx\n"), into="t")
     engines = healthy(db)
     (victim,) = [
-        each for each in psutil.Process(cluster.pid).children(True) if f"ray::{name}" in " ".join(each.cmdline())
+        child for child in psutil.Process(cluster.pid).children(True) if f"ray::{name}" in " ".join(child.cmdline())
     ]
     victim.kill()
     assert db.load(write("second.csv", "id\n2\ny\n"), into="t").input_rejected == 1
@@ -149,7 +149,7 @@ def test_an_unstable_engine_finishes_what_it_has_and_is_ended_when_its_place_is_
         bystander = shell.start("sql", f"SELECT max(id) AS id FROM {name}", "--json", "--retries", "0")
         wait_until((tmp_path / f"{gate}.waiting").exists)
         shell.run("sql", "FROM rogue", "--retries", "0", "--request-timeout", "0.5", status=1)
-        assert [each["open_requests"] for each in shell.json("engines") if each["state"] == "unstable"] == [1]
+        assert [engine["open_requests"] for engine in shell.json("engines") if engine["state"] == "unstable"] == [1]
         return bystander
 
     bystander = make_unstable_under("first", "go1")

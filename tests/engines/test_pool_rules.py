@@ -67,11 +67,11 @@ class World:
                 self.processes[name] = node
                 wanted, most = self.limits[node]
                 cooling = {
-                    each
-                    for each, (place, at) in self.ended.items()
+                    other
+                    for other, (place, at) in self.ended.items()
                     if place == node and self.now - at < self.pool.cool_down
                 }
-                alive = {each for each, place in self.processes.items() if place == node}
+                alive = {other for other, place in self.processes.items() if place == node}
                 assert len(alive) <= wanted, "a replacement waits until the old process is gone"
                 assert len(alive | cooling) <= most
             case Terminate(name, why):
@@ -85,9 +85,9 @@ class World:
                 ask = self.asks[lease]
                 assert ask.new or self.pool.failed_starts >= rules.MOST_FAILED_STARTS
                 assert not [
-                    each
-                    for each in self.pool.engines.values()
-                    if each.state == "healthy" and ask.node in (None, each.node)
+                    engine
+                    for engine in self.pool.engines.values()
+                    if engine.state == "healthy" and ask.node in (None, engine.node)
                 ]
                 assert self.answers.setdefault(lease, action) is action
 
@@ -120,7 +120,8 @@ def test_invariants_hold_and_the_pool_recovers_by_itself(repeat, effort, draw):
                 draw.choice([None, None, name]),
             )
             events = [ask, ask, ask, Seen(name, held), Seen(name, held), Seen(name), Troubled(name), Died(name)]
-            events += [Gone(each) for each in world.named("terminated")] + [Release(each.lease) for each in held]
+            events += [Gone(gone) for gone in world.named("terminated")]
+            events += [Release(open_ask.lease) for open_ask in held]
             happened.update(type(action) for action in world.send(draw.choice(events)))
         for _ in range(200):  # nothing more goes wrong, and every client dies
             world.now += 11

@@ -59,7 +59,7 @@ BODY = ", ".join(f'"{name}" {type_}' for name, (type_, _, _) in FIELDS.items())
 def drawn(draw, count):
     """A schema whose fields are plain, or have null first or last, and records of it."""
     types = {name: draw.choice([own, ["null", own], [own, "null"]]) for name, (_, own, _) in FIELDS.items()}
-    schema = {"type": "record", "name": "r", "fields": [{"name": name, "type": each} for name, each in types.items()]}
+    schema = {"type": "record", "name": "r", "fields": [{"name": name, "type": type_} for name, type_ in types.items()]}
 
     def value(name):
         return None if isinstance(types[name], list) and draw.random() < 0.2 else FIELDS[name][2](draw)
@@ -86,7 +86,7 @@ def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, repeat, draw
 
 @pytest.mark.parametrize("codec", ["none", "deflate"])
 def test_apache_avro_reads_what_we_wrote(db, codec, draw):
-    records = [{**each, "large": each["large"] or 0} for each in drawn(draw, 5000)[1]]
+    records = [{**record, "large": record["large"] or 0} for record in drawn(draw, 5000)[1]]
     body = BODY.replace("BIGINT", "BIGINT NOT NULL")
     db.sql(f"CREATE EXTERNAL TABLE t ({body}) STORED AS avro TBLPROPERTIES ('compression' = '{codec}')")
     report = db.insert("t", pa.Table.from_pylist(records, db.scan("t").schema))
@@ -138,7 +138,7 @@ def test_a_nested_field_beside_them_changes_nothing_about_the_others(db, write, 
     nested = {**schema, "fields": [*schema["fields"], {"name": "list", "type": {"type": "array", "items": "int"}}]}
     paths = (
         write("flat.avro", saved(schema, records)),
-        write("nested.avro", saved(nested, [{**each, "list": []} for each in records])),
+        write("nested.avro", saved(nested, [{**record, "list": []} for record in records])),
     )
     for name in FIELDS:
         found = []

@@ -32,7 +32,7 @@ def facts(folder):
 @pytest.mark.parametrize(("name", "format_"), [("parquet-testing", "parquet"), ("orc", "orc"), ("avro", "avro")])
 def test_rows_columns_and_sums(db, corpus, name, format_):
     listed = list(facts(corpus / name))
-    assert {each[0] for each in listed} == set((corpus / name).glob(f"*.{format_}"))
+    assert {entry[0] for entry in listed} == set((corpus / name).glob(f"*.{format_}"))
     for path, rows, columns, column, total in listed:
         if path.name in ("int96_from_spark.parquet", "nested_structs.rust.parquet"):
             continue
@@ -72,10 +72,10 @@ def test_parquet_values(db, corpus, name):
 def comparable(value, like):
     """Our value in the form that ORC's expected files give it."""
     if isinstance(value, dict):
-        return {key: comparable(each, like[key]) for key, each in value.items()}
+        return {key: comparable(member, like[key]) for key, member in value.items()}
     if isinstance(value, list):
-        items = [{"key": each[0], "value": each[1]} if isinstance(each, tuple) else each for each in value]
-        return [comparable(each, other) for each, other in zip(items, like, strict=True)]
+        items = [{"key": member[0], "value": member[1]} if isinstance(member, tuple) else member for member in value]
+        return [comparable(member, other) for member, other in zip(items, like, strict=True)]
     if isinstance(value, datetime):
         return like if value == datetime.fromisoformat(like) else value
     if isinstance(value, float | Decimal):

@@ -39,7 +39,7 @@ def as_python_reads(line):
     for name in ("a", "b c"):
         exact = [value for key, value in pairs[1] if key == name]
         found.append(exact or [value for key, value in pairs[1] if key.replace(" ", "") == name.replace(" ", "")])
-    return None if any(len(each) > 1 for each in found) else [each[0] if each else None for each in found]
+    return None if any(len(value) > 1 for value in found) else [value[0] if value else None for value in found]
 
 
 @pytest.mark.parametrize("repeat", range(4))
@@ -51,7 +51,7 @@ def test_lines_are_judged_as_pythons_parser_judges_them(write, repeat, effort, d
     for seq, line in enumerate(lines, 1):
         right = as_python_reads(line)
         is_broken = right is None or any(
-            isinstance(each, str) and each.encode(errors="replace").decode() != each for each in right
+            isinstance(expected, str) and expected.encode(errors="replace").decode() != expected for expected in right
         )
         assert (seq in rejected) == is_broken, line
         if is_broken:

@@ -14,8 +14,8 @@ FRAGMENTS = [b"a", b"bc", b"7", b" ", b'"', b'"', b'""', b"\n", b"\n", b"\r\n", 
 
 def outcome(result):
     rejects = [
-        (each["seq"], each["line"], each["offset"], each["record"], Fault(each["fault"]).name)
-        for each in result.rejects
+        (reject["seq"], reject["line"], reject["offset"], reject["record"], Fault(reject["fault"]).name)
+        for reject in result.rejects
     ]
     return result.rows, rejects
 
@@ -55,7 +55,11 @@ def test_any_bytes_read_as_the_rules_say_whatever_the_split_size(write, monkeypa
                 path, columns, split_size, batch_bytes, draw, delimiter=delimiter.decode(), single_line=single_line
             )
             assert outcome(result) == right, (data, split_size, batch_bytes)
-            edges = [len(header), *(edge for each in result.extents for edge in (each.start, each.end)), len(data)]
+            edges = [
+                len(header),
+                *(edge for extent in result.extents for edge in (extent.start, extent.end)),
+                len(data),
+            ]
             assert edges[::2] == edges[1::2], "every byte lies in exactly one split"
 
 

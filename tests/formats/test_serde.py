@@ -79,7 +79,7 @@ def test_a_value_error_rejects_its_record(db, write):
 
 
 def test_any_other_exception_fails_only_its_own_request(db, write):
-    engines = {each.pid for each in db.engines() if each.state == "healthy"}
+    engines = {engine.pid for engine in db.engines() if engine.state == "healthy"}
     create(db, "Pipes", f"LOCATION '{write('lake/in.txt', 'boom').parent}'")
     with pytest.raises(bulkfence.AccessFailed, match=r"SQL5105N: .*in\.txt: RuntimeError: no such luck") as raised:
         db.scan("t").to_arrow()
@@ -88,7 +88,7 @@ def test_any_other_exception_fails_only_its_own_request(db, write):
         db.sql("INSERT INTO t VALUES (1, NULL)")
     write("lake/in.txt", "1|a")
     assert len(db.scan("t").to_arrow()) == 1
-    assert engines <= {each.pid for each in db.engines() if each.state == "healthy"}
+    assert engines <= {engine.pid for engine in db.engines() if engine.state == "healthy"}
 
 
 def test_edited_code_reaches_engines_that_have_the_old(db, write):

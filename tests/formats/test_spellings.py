@@ -32,7 +32,7 @@ def column(write, type_, values, delimiter=";", **options):
 @pytest.mark.parametrize("type_", ["DECIMAL(12,3)", "DOUBLE"])
 def test_numbers(write, type_, values, meant):
     kind = float if type_ == "DOUBLE" else Decimal
-    assert column(write, type_, values) == ["BAD_CHARACTER" if each is None else kind(each) for each in meant]
+    assert column(write, type_, values) == ["BAD_CHARACTER" if number is None else kind(number) for number in meant]
 
 
 def test_integers_with_thousands(write):
@@ -60,9 +60,11 @@ TIMES = [" %H:%M:%S", " %-I:%M:%S %p", "T%H:%M:%S.%f", ", %I:%M:%S\u202f%p"]
 @pytest.mark.parametrize("format_", FORMATS)
 def test_dates_and_times_agree_with_strftime(write, format_, draw):
     moments = [datetime(1990, 1, 1) + timedelta(seconds=draw.randrange(2 * 10**9)) for _ in range(500)]
-    assert column(write, "DATE", [each.strftime(format_) for each in moments]) == [each.date() for each in moments]
+    assert column(write, "DATE", [moment.strftime(format_) for moment in moments]) == [
+        moment.date() for moment in moments
+    ]
     for time in TIMES:
-        assert column(write, "TIMESTAMP", [each.strftime(format_ + time) for each in moments]) == moments
+        assert column(write, "TIMESTAMP", [moment.strftime(format_ + time) for moment in moments]) == moments
 
 
 @pytest.mark.parametrize(
@@ -109,7 +111,7 @@ def test_time_zones(write):
     ]
     unclear = ["2026-03-29 02:30:00", "2026-10-25 02:30:00"]
     found = column(write, "TIMESTAMPTZ", [*map(str, moments), "2026-01-01 00:00:00Z", *unclear], timezone=zone.key)
-    meant = [each.replace(tzinfo=zone).astimezone(UTC) for each in moments]
+    meant = [moment.replace(tzinfo=zone).astimezone(UTC) for moment in moments]
     assert found == [*meant, datetime(2026, 1, 1, tzinfo=UTC), "BAD_DATETIME", "BAD_DATETIME"]
 
 
@@ -167,7 +169,11 @@ def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, repeat, effo
             continue
         assert (whole.table, whole.rejects) == (cut.table, cut.rejects)
         assert len(whole.table) + len(whole.rejects) == sum(extent.records for extent in cut.extents)
-        edges = [cut.source.begin.offset, *(edge for each in cut.extents for edge in (each.start, each.end)), len(data)]
+        edges = [
+            cut.source.begin.offset,
+            *(edge for extent in cut.extents for edge in (extent.start, extent.end)),
+            len(data),
+        ]
         assert edges[::2] == edges[1::2]
         judged += 1
     assert judged > 15 * effort

@@ -65,7 +65,10 @@ def exactly(text, precision, scale, rounds=False):
 def test_integers(kind, effort, draw):
     texts, bound = number_texts(draw, 5000 * effort), 2 ** (8 * INTEGER_BYTES[kind] - 1)
     right = [exactly(text, 19, 0) for text in texts]
-    right = ["NUMERIC_OVERFLOW" if isinstance(each, int) and not -bound <= each < bound else each for each in right]
+    right = [
+        "NUMERIC_OVERFLOW" if isinstance(expected, int) and not -bound <= expected < bound else expected
+        for expected in right
+    ]
     assert list(zip(texts, convert(texts, Type(kind)), strict=True)) == list(zip(texts, right, strict=True))
 
 
@@ -77,7 +80,7 @@ def test_decimals(precision, scale, rounds, effort, draw):
     texts = number_texts(draw, 3000 * effort)
     with decimal.localcontext(prec=99):
         right = [exactly(text, precision, scale, rounds) for text in texts]
-        right = [Decimal(each).scaleb(-scale) if isinstance(each, int) else each for each in right]
+        right = [Decimal(expected).scaleb(-scale) if isinstance(expected, int) else expected for expected in right]
     found = convert(texts, Type("DECIMAL", precision=precision, scale=scale), round=rounds)
     assert list(zip(texts, found, strict=True)) == list(zip(texts, right, strict=True))
 
@@ -86,9 +89,9 @@ def test_decimals(precision, scale, rounds, effort, draw):
 def test_decimals_are_written_with_all_their_places(scale, draw):
     wholes = [0, 10**18 - 1, *(10**power - less for power in range(18) for less in (0, 1))]
     wholes += [draw.randrange(10 ** draw.randint(1, 18)) for _ in range(500)]
-    values = [None, None, *(Decimal(sign * each).scaleb(-scale) for each in wholes for sign in (1, -1))]
+    values = [None, None, *(Decimal(sign * whole).scaleb(-scale) for whole in wholes for sign in (1, -1))]
     written = as_field(pa.array(values, pa.decimal128(18, scale)).slice(1), ParseOptions())
-    assert written.to_pylist() == [None, *(format(each, "f").encode() for each in values[2:])]
+    assert written.to_pylist() == [None, *(format(value, "f").encode() for value in values[2:])]
 
 
 def float_texts(draw, count, code):
@@ -141,7 +144,7 @@ def test_reals_are_rounded_once(effort, draw):
             neighbours = [float(np.nextafter(np.float32(found), np.float32(side))) for side in ("-inf", "inf")]
         error, nearest_other = (
             abs(Fraction(found) - true),
-            min(abs(Fraction(each) - true) for each in neighbours if math.isfinite(each)),
+            min(abs(Fraction(neighbour) - true) for neighbour in neighbours if math.isfinite(neighbour)),
         )
         assert error < nearest_other or (error == nearest_other and np.float32(found).view(np.int32) % 2 == 0), text
 
@@ -165,7 +168,7 @@ def test_every_day_of_some_years_and_none_other():
         except ValueError:
             return "BAD_DATETIME"
 
-    assert convert([f"{y:04}-{m:02}-{d:02}" for y, m, d in parts], Type("DATE")) == [right(*each) for each in parts]
+    assert convert([f"{y:04}-{m:02}-{d:02}" for y, m, d in parts], Type("DATE")) == [right(*part) for part in parts]
 
 
 @given(
@@ -198,7 +201,7 @@ def test_timestamps_with_one_character_changed(effort, draw):
         except ValueError:
             return "BAD_DATETIME"
 
-    assert list(zip(texts, convert(texts, Type("TIMESTAMP")), strict=True)) == [(each, right(each)) for each in texts]
+    assert list(zip(texts, convert(texts, Type("TIMESTAMP")), strict=True)) == [(text, right(text)) for text in texts]
 
 
 @pytest.mark.parametrize(

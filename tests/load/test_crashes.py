@@ -85,16 +85,16 @@ class Rig:
     def start(self):
         self.host = self.shell.json("cluster", "start", "--engines", "2", "--engine-cool-down", "0")["pid"]
 
-    def load(self, db, kind, server_url):
+    def load(self, db, kind, server):
         """Makes the table, and returns the command that loads it."""
-        db.sql(KINDS[kind][0].format(location=f"{server_url}?table=t{secrets.token_hex(4)}"))
+        db.sql(KINDS[kind][0].format(location=server and new_location(server)))
         options = "--split-size", "1500", "--max-rejects", "unlimited", *KINDS[kind][1]
         return "load", *self.sources, "--into", "t", "--home", db.home, *options
 
-    def expected(self, kind, server_url):
+    def expected(self, kind, server):
         if kind not in self.undisturbed:
             with bulkfence.connect(self.shell.folder / kind) as db:
-                self.undisturbed[kind] = outcome(db, self.shell.json(*self.load(db, kind, server_url)))
+                self.undisturbed[kind] = outcome(db, self.shell.json(*self.load(db, kind, server)))
         return self.undisturbed[kind]
 
 
@@ -106,19 +106,27 @@ def rig(cluster, tmp_path_factory):
 
 
 @pytest.fixture
-def server_url(request, monkeypatch, kind):
-    """That of PostgreSQL, for the kind of table that needs it."""
+def server(request, monkeypatch, kind):
+    """PostgreSQL, for the kind of table that needs it."""
     if kind != "postgres":
         return None
     server = request.getfixturevalue("postgres")
     monkeypatch.setenv("PGPASSWORD", server.password)
-    return server.url
+    return server
 
 
-def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, server_url, point, victim, place, kind, passes):
-    expected = rig.expected(kind, server_url)
+def new_location(server):
+    """A table in a schema of its own. It is always called t, since the server's reasons for rejects name it."""
+    schema = f"crash_{secrets.token_hex(4)}"
+    with server.connect() as connection:
+        connection.execute(f"CREATE SCHEMA {schema}")
+    return f"{server.url}?table={schema}.t"
+
+
+def test_a_load_ends_as_an_undisturbed_one(rig, request, tmp_path, server, point, victim, place, kind, passes):
+    expected = rig.expected(kind, server)
     with bulkfence.connect(request.getfixturevalue("bucket") if place == "s3" else tmp_path) as db:
-        load, failpoint = rig.load(db, kind, server_url), Failpoint(point, rig.failpoints)
+        load, failpoint = rig.load(db, kind, server), Failpoint(point, rig.failpoints)
         driver = rig.shell.start(*load, "--json")
         try:
             for _ in range(passes):

@@ -50,7 +50,7 @@ def test_bad_files_hold_the_header_and_the_original_bytes_in_order(db, t, write,
     assert Path(files.sql_bad).read_bytes() == b"ID,Name\r\n" + b"".join(lines[n] for n in refused)
     assert (report.read, report.input_rejected, report.rejected) == (400, len(unreadable), len(refused))
     assert report.requested == report.applied == report.rejected + report.affected == 400 - len(unreadable)
-    assert sum(each.affected for each in report.partitions) == report.affected == len(ids(db))
+    assert sum(partition.affected for partition in report.partitions) == report.affected == len(ids(db))
     data = source.read_bytes()
     for table, numbers in (("t_e1", unreadable), ("t_e2", refused)):
         rows = db.scan(table).to_arrow().to_pylist()
@@ -78,7 +78,7 @@ def test_many_files_folders_globs_and_compressions(db, t, write, tmp_path):
     write("b/2.txt", numbered(7002, 7003, header=""))
     report = db.load(tmp_path / "a", [tmp_path / "b/[1].csv", tmp_path / "b/*"], into="t", split_size="4KiB")
     assert ids(db) == list(range(1, 7004))
-    assert [Path(each.source).name for each in report.bad_files] == ["part-2.csv.bz2", "[1].csv"]
+    assert [Path(bad_file.source).name for bad_file in report.bad_files] == ["part-2.csv.bz2", "[1].csv"]
     assert db.sql("SELECT SourceSeq FROM t_e1")["SourceSeq"].to_pylist() == [1001, 2]
     assert report.done_bytes == report.source_bytes
 

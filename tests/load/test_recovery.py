@@ -112,7 +112,7 @@ def test_45000_rejects_are_written_once_though_the_sink_dies_before_acknowledgin
     )
     last = db.sql("SELECT max(BadRecNo) AS last, count(*) AS n FROM t_e2").to_pylist()
     assert last == [{"last": 45_000, "n": 45_000}]
-    assert sum(each["rejected"] for each in report["partitions"]) == report["rejected"] == 45_000
+    assert sum(partition["rejected"] for partition in report["partitions"]) == report["rejected"] == 45_000
 
 
 @pytest.mark.cluster

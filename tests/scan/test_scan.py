@@ -48,13 +48,15 @@ def open_requests(db):
 @pytest.mark.parametrize("suffix", [".gz", ""])
 def test_an_engine_lost_in_mid_scan_repeats_and_loses_no_row(db, long_file, suffix):
     external(db, str(long_file).removesuffix(".gz") + suffix)
-    wait_until(lambda: sum(each.state == "healthy" for each in db.engines()) == 2)  # the last test may have killed some
+    wait_until(
+        lambda: sum(engine.state == "healthy" for engine in db.engines()) == 2
+    )  # the last test may have killed some
     seen = killed = 0
     for batch in db.scan("t"):
         assert (batch["id"][0].as_py(), batch["id"][-1].as_py()) == (seen, seen + len(batch) - 1)
         seen += len(batch)
         if not killed:
-            killed = [os.kill(each.pid, signal.SIGKILL) for each in db.engines() if each.state == "healthy"]
+            killed = [os.kill(engine.pid, signal.SIGKILL) for engine in db.engines() if engine.state == "healthy"]
     assert (seen, len(killed)) == (COUNT, 2)
 
 
@@ -140,7 +142,7 @@ def test_pushing_down_never_changes_an_answer(db, tmp_path, effort, draw):
     oracle.execute(f"CREATE TABLE {definition}")
     for _ in range(6):
         insert = "INSERT INTO t VALUES " + ", ".join(
-            f"({', '.join(draw.choice(each) for each in values.values())})" for _ in range(4)
+            f"({', '.join(draw.choice(choices) for choices in values.values())})" for _ in range(4)
         )
         db.sql(insert)
         oracle.execute(insert)

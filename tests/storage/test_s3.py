@@ -142,7 +142,7 @@ def test_the_first_try_of_every_write_goes_wrong(connect, bucket, monkeypatch, t
 def test_a_write_that_keeps_failing_leaves_the_load_resumable(connect, bucket, monkeypatch, place):
     broken = [place]
     with through_proxy(
-        bucket, monkeypatch, lambda method, path: method == "PUT" and any(each in path for each in broken) and "deny"
+        bucket, monkeypatch, lambda method, path: method == "PUT" and any(part in path for part in broken) and "deny"
     ) as db:
         with pytest.raises(bulkfence.AccessFailed, match=r"(?i)access ?denied") as raised:
             db.load(f"{bucket}/in.csv", into="t", split_size=800)

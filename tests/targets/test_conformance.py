@@ -44,7 +44,7 @@ class Tables:
         if self.kind == "postgres":
             with self.postgres.connect() as connection:
                 return connection.execute(f'SELECT * FROM "{self.prefix}{name}" ORDER BY 1').fetchall()
-        (location,) = [each["location"] for each in self.db.sql("SHOW TABLES").to_pylist() if each["name"] == name]
+        (location,) = [table["location"] for table in self.db.sql("SHOW TABLES").to_pylist() if table["name"] == name]
         if self.kind == "delta":
             return sorted(pl.scan_delta(location).collect().rows())
         catalog = load_catalog("bulkfence", uri=f"sqlite:///{self.db.home}/iceberg/catalog.db")
@@ -225,7 +225,7 @@ def test_concurrent_loads(db, tables, write):
     sources = [write(f"{part}.csv", "id\n" + "\n".join(map(str, [part, 8, 9][:: (-1) ** part]))) for part in range(4)]
     with ThreadPoolExecutor(4) as threads:
         reports = list(threads.map(lambda source: db.load(source, into="t", max_rejects=9), sources))
-    assert (tables.rows(), sum(each.rejected for each in reports)) == ([(0,), (1,), (2,), (3,), (8,), (9,)], 6)
+    assert (tables.rows(), sum(report.rejected for report in reports)) == ([(0,), (1,), (2,), (3,), (8,), (9,)], 6)
 
 
 @pytest.mark.cluster

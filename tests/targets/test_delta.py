@@ -127,7 +127,7 @@ def test_a_location_that_holds_another_table_is_refused(db, tmp_path):
 def test_a_file_holds_no_text_of_rows_that_are_in_another_partition_or_were_deleted(db, write):
     def entries(location):
         files = (pq.read_table(unquote(url), read_dictionary=["who"]) for url in DeltaTable(location).file_uris())
-        return sorted(sorted({*chunk.dictionary.to_pylist()}) for each in files for chunk in each["who"].chunks)
+        return sorted(sorted({*chunk.dictionary.to_pylist()}) for file in files for chunk in file["who"].chunks)
 
     db.sql("CREATE TABLE t (id INT PRIMARY KEY, who VARCHAR, part INT) PARTITIONED BY (part)")
     lines = "".join(f"{n},{'gone' if n == 6 else 'ab'[n % 2]},{n % 2}\n" for n in range(50_000))

@@ -109,9 +109,10 @@ def test_a_running_total_is_not_taken_step_by_step(db, load, work, type_):
     assert sum(work.stepped) < 2000
 
 
-def test_records_that_must_be_taken_step_by_step_send_heartbeats(db, load, work):
+def test_records_that_must_be_taken_step_by_step_send_heartbeats(db, load, work, monkeypatch):
+    monkeypatch.setattr("bulkfence.work.keys.statements.MOST_STEPS", 2000)
     create(db, "n INT", {1: 0})
-    records, total = [(1, number % 7) for number in range(80_000)], 0
+    records, total = [(1, number % 7) for number in range(8000)], 0
     for _, x in records:
         total = (total * 31 + x) % 1_000_003
     assert load("id x", records, "UPDATE t SET n = (n * 31 + :x) % 1000003 WHERE id = :id") == []
