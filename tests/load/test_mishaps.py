@@ -47,7 +47,7 @@ def fill(folder):
 def test_one_process_connects_to_a_warm_cluster_twice(connect, tmp_path):
     program = """import bulkfence
 for _ in range(2):
-    with connect() as db:
+    with bulkfence.connect() as db:
         print(db.sql("CREATE TABLE IF NOT EXISTS t (id INT); INSERT INTO t VALUES (1); FROM t").num_rows)
 """
     assert run_program(program, tmp_path).split() == ["1", "2"]

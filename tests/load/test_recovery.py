@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pytest
 from deltalake import DeltaTable
 
 import bulkfence
+from bulkfence.load.driver import _CHECK_SECONDS
 from support.crashes import Failpoint, kill
 from support.servers import wait_until
 
@@ -53,17 +55,17 @@ def data_files(db):
 @pytest.mark.parametrize("how", ["SIGINT", "SIGTERM", "stop"])
 def test_a_stopped_load_resumes(db, shell, how):
     driver, failpoint = held_at(shell, "after-recovery-point")
+    failpoint.hold(3)  # all the split workers, or the others could finish the load meanwhile
     (running,) = db.status()
     assert running.state == "running"
     waiter = shell.start("status", running.load_id, "--wait")
     if how == "stop":
         stopper = shell.start("stop", running.load_id)
         wait_until(lambda: list(Path(db.home).rglob("stop-*")))
+        time.sleep(_CHECK_SECONDS)  # the driver looks for a request only this often
     else:
         driver.send_signal(getattr(signal, how))
-    others = Failpoint("before-bad-files")
     failpoint.release()
-    others.release()
     stopped = json.loads(driver.communicate()[0])
     assert (driver.returncode, stopped["state"], counts(db)) == (3, "stopped", (0, 0, 0))
     assert waiter.wait() == 3 and (how != "stop" or stopper.wait() == 0)

@@ -42,6 +42,19 @@ class Failpoint:
             mark.unlink()
         self.path.touch()
 
+    def hold(self, count):
+        """Hold further processes as they come, until this many are held."""
+
+        def are_held():
+            if self.path.exists():
+                return False
+            if len(list(self._marks())) >= count:
+                return True
+            self.path.touch()
+            return False
+
+        wait_until(are_held, what=f"{count} at {self.path.name}")
+
     def release(self):
         for path in (self.path, *self._marks()):
             path.unlink(missing_ok=True)
