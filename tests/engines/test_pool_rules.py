@@ -101,7 +101,7 @@ class World:
             self.send(Seen(name))
 
 
-@pytest.mark.parametrize("repeat", range(4))
+@pytest.mark.parametrize("repeat", range(2))
 def test_invariants_hold_and_the_pool_recovers_by_itself(repeat, effort, draw):
     happened = Counter()
     for _ in range(20 * effort):

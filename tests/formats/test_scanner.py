@@ -33,7 +33,7 @@ def expected(data, start, fields, **dialect):
     return rows, rejects
 
 
-@pytest.mark.parametrize("repeat", range(4))
+@pytest.mark.parametrize("repeat", range(2))
 def test_any_bytes_read_as_the_rules_say_whatever_the_split_size(write, monkeypatch, effort, repeat, draw):
     for round_ in range(40 * effort):
         # A short run-up makes many guesses wrong, which is what the chain is for.

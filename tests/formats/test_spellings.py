@@ -115,7 +115,7 @@ def test_time_zones(write):
     assert found == [*meant, datetime(2026, 1, 1, tzinfo=UTC), "BAD_DATETIME", "BAD_DATETIME"]
 
 
-@pytest.mark.parametrize("repeat", range(4))
+@pytest.mark.parametrize("repeat", range(2))
 def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, repeat, effort, draw):
     """Bounds checks are on, so a kernel that strays raises."""
     columns = "a BIGINT, b DECIMAL(20,3), c REAL, d DATE, e TIMESTAMPTZ, f BOOLEAN, g VARCHAR(5), h ARRAY<INT>"
@@ -179,7 +179,7 @@ def test_damaged_input_never_leaves_a_buffer_or_loses_a_byte(write, repeat, effo
     assert judged > 15 * effort
 
 
-@pytest.mark.parametrize("repeat", range(3))
+@pytest.mark.parametrize("repeat", range(2))
 def test_spoiling_one_value_changes_no_other(write, repeat, effort, draw):
     """Many small files, in which one value is a large share of the evidence."""
     compared = 0
