@@ -27,10 +27,10 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
 from bulkfence.ledger.records import Cause, Report
 from bulkfence.load import cleanup
-from bulkfence.load.job.sources import given_files, list_sources
+from bulkfence.load.job.sources import Listing, given_files, list_sources
 from bulkfence.load.report import status
 from bulkfence.load.run.watch import Watch
-from bulkfence.storage import FileInfo, Storage, describe, normalise, require_lasting
+from bulkfence.storage import Storage, describe, normalise, require_lasting
 from bulkfence.storage.paths import as_path
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class Database:
             table = Catalog(home).get(checked.into)
             return replace(self._loader(watch, home).load(table, files, checked), ddl=ddl)
 
-    def _create_for(self, home: Home, job: Job, files: Callable[[], list[FileInfo]]) -> str | None:
+    def _create_for(self, home: Home, job: Job, files: Callable[[], Listing]) -> str | None:
         """Create a load's table, if its options say how. Returns the DDL if that was inferred."""
         if job.ddl and job.infer:
             raise Refused("Give --ddl or --infer, not both.")
@@ -140,7 +140,9 @@ class Database:
         if job.infer:
             from bulkfence.sql.infer import infer_table
 
-            return infer_table(home, self._pool(), job.into, files(), job.parse_options(), create=not job.dry_run)
+            return infer_table(
+                home, self._pool(), job.into, list(files().files), job.parse_options(), create=not job.dry_run
+            )
         return None
 
     @_reporting_storage_errors

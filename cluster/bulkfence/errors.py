@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -9,16 +10,17 @@ if TYPE_CHECKING:
 
 
 class Error(Exception):
-    """The base of all failures. `report` is set when a load failed."""
+    """The base of all failures. `report` is set when a load failed, and `source` when one of its files is to blame."""
 
     code = "FAILED"
     reason_code: int | None = None
     exit_status = 1
 
-    def __init__(self, message: str, *, log_id: str | None = None) -> None:
+    def __init__(self, message: str, *, log_id: str | None = None, source: str | None = None) -> None:
         super().__init__(message)
         self.message = message
         self.log_id = log_id
+        self.source = source
         self.report: Report | None = None
 
     def __str__(self) -> str:
@@ -29,7 +31,8 @@ class Error(Exception):
         return f"{text} Details: bulkfence log {self.log_id}" if self.log_id else text
 
     def to_json(self) -> dict[str, Any]:
-        return {"code": self.code, "reason_code": self.reason_code, "message": self.message, "log_id": self.log_id}
+        details = {"code": self.code, "reason_code": self.reason_code, "message": self.message, "log_id": self.log_id}
+        return details | {"source": self.source} if self.source else details
 
 
 class Refused(Error):
@@ -86,3 +89,11 @@ class WorkLost(AccessFailed):
 
 class KeysDiffer(Error):
     """A load counted on a JSON file's records all having the same keys. Its driver answers with a plan that does not."""
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    if error is None:
+        return False
+    is_named = type(error).__name__ == "OutOfMemoryException" or "bad_alloc" in str(error)
+    is_memory = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+    return is_named or is_memory or is_out_of_memory(error.__cause__)

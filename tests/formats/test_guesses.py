@@ -279,7 +279,9 @@ def test_a_column_that_was_seen_in_two_spellings_is_never_settled_from_memory(db
             lines, options = as_file([record], format_, delimiter := draw.choice(";\t"))
             header = [delimiter.join(COLUMNS)] if format_ == "csv" else []
             source = write(f"{table}-{number}", "\n".join(header + lines))
-            db.load(source, into=table, format=format_, mode=mode, max_rejects="unlimited", **options)
+            db.load(
+                source, into=table, format=format_, mode=mode, max_rejects="unlimited", duplicates="load", **options
+            )
 
         for number, value in enumerate(history):
             load(number, value)

@@ -19,7 +19,7 @@ from bulkfence.tables.faults import Fault
 from bulkfence.tables.parsing import split_statements
 from bulkfence.work.load import load_split
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
-from bulkfence.work.read.inspect_sources import InspectSources
+from bulkfence.work.read.inspect_sources import Candidate, InspectSources
 from bulkfence.work.rejects.publish_rejects import rebased
 from bulkfence.work.request import Context
 from bulkfence.work.write.data_files import Destination
@@ -64,7 +64,7 @@ def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, draw=None, 
     table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
     context, parse_options = Context(Storage()), ReadOptions(**options).parse_options()
     file = context.storage.at(str(path)).stat(str(path))
-    source = InspectSources([(file, None)], table.columns, parse_options).run(context)[0].source
+    source = InspectSources([Candidate(file)], table.columns, parse_options).run(context)[0].source
     schema, order = InputSchema(table.columns, parse_options, datetime.now(UTC)), draw or random.Random(0)
 
     chain, running, collectors = Chain([source], split_size, 1), [], {}

@@ -315,7 +315,7 @@ def test_many_loads_at_once_change_an_external_table(db, write, tmp_path):
     groups = [{"statements": "UPDATE t SET n = n + :n WHERE id = :id"}]
     sources = [write(f"{number}.csv", "id,n\n1,1\n") for number in range(8)]
     with ThreadPoolExecutor(8) as threads:
-        list(threads.map(lambda source: db.load(source, into="t", groups=groups), sources))
+        list(threads.map(lambda source: db.load(source, into="t", groups=groups, duplicates="load"), sources))
     assert rows(db) == [(1, 8)]
 
 

@@ -78,8 +78,10 @@ class Source(Struct, frozen=True, omit_defaults=True):
     title_lines: int = 0
     corrects: str | None = None
     """For a corrected bad file, the URL of the source that its records came from."""
-    real_path: str | None = None
-    """Where the file is, if its URL leads there through a link."""
+    end: int | None = None
+    """Where its records end, if that is not where the file does: at its footer, or at a line that is not yet whole."""
+    is_growing: bool = False
+    """Whether more may be on its way, so that a record which `end` cuts is left for a later load."""
 
     @property
     def known_as(self) -> str:

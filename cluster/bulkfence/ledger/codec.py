@@ -31,11 +31,19 @@ def load(store: Store, url: str, kind: type[_Document]) -> _Document:
     return decode(store.read(url), url, kind)
 
 
+def version_of(data: bytes, url: str) -> int:
+    return _parsed(data, url, _Envelope).version
+
+
 def decode(data: bytes, url: str, kind: type[_Document]) -> _Document:
+    envelope = _parsed(data, url, _Envelope)
+    if envelope.version > _version(kind):
+        raise Error(f"{url} has format version {envelope.version}: upgrade bulkfence to open it.")
+    return _parsed(envelope.body, url, kind)
+
+
+def _parsed(data: bytes | msgspec.Raw, url: str, kind: type[_Document]) -> _Document:
     try:
-        envelope = msgspec.json.decode(data, type=_Envelope)
-        if envelope.version > _version(kind):
-            raise Error(f"{url} has format version {envelope.version}: upgrade bulkfence to open it.")
-        return msgspec.json.decode(envelope.body, type=kind)
+        return msgspec.json.decode(data, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Damaged(f"{url} is damaged: {error}.") from error

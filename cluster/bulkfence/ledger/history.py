@@ -1,102 +1,314 @@
-"""The loads that a table has committed. A commit names the head of this history, and nothing else does.
+"""A table's loads and files, as of one version. That version names the history's head, and nothing else does.
 
-It is kept in immutable segments that merge like the digits of a binary counter, so that reading n loads
-takes log n files and storing them n log n entries.
+Each head is a document with the table's `Memory` and the root of an `Index`, whose sections are:
+
+commit   a load's generation -> its Commit
+before   a load's generation -> what an undo of it has to put back
+file     a file's id -> its FileRecord
+name     a URL -> the file that had it last, with all that it takes to pass over that file unread
+inode    the number that a file system has for a file -> its id
+content  a fingerprint -> the ids of the files that have had it
+first    the checksum of a file's first line of data -> the largest file that starts so
 """
 
+import copy
+import functools
 import secrets
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from bulkfence.errors import Error, Refused
 from bulkfence.ledger import codec
-from bulkfence.ledger.records import Loaded
-from bulkfence.storage import FileInfo, Store, lasting_name
-from bulkfence.storage.paths import real_paths
-from bulkfence.tables.spelling import Precedent, Spelling
+from bulkfence.ledger.commits import Before, Commit, Memory
+from bulkfence.ledger.documents import Documents
+from bulkfence.ledger.file_records import FileRecord
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.index import Index, IndexRoot
+from bulkfence.ledger.old_history import read_old_history
+from bulkfence.storage import describe, lasting_name
+from bulkfence.tables.definition import Table
 
-_NO_FILES_DELIMITER = "\n"
-
-
-class Commit(Struct, frozen=True, omit_defaults=True):
-    """What a table remembers of one load."""
-
-    load_id: str
-    generation: str
-    manifest: str
-    loaded: tuple[Loaded, ...]
-    error_tables: tuple[int, ...] = ()
-    replaces: bool = False
-    precedents: tuple[Precedent, ...] = ()
-    spellings: dict[str, Spelling] = {}
-    """Version 1 has these instead: by column, the last file's spelling unless that was the plain one."""
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_RANDOM_BITS = 24
+_MOST_ALIKE = 100
 
 
-class _Segment(Struct, frozen=True):
+class HistoryLost(Error):
+    """A document of a table's history is gone or damaged."""
+
+
+class HistoryInDoubt(Refused):
+    """Another program has put a table back or made it anew, and which loads it still holds cannot be told."""
+
+    def __init__(self, table: Table, what_happened: str) -> None:
+        super().__init__(
+            f"{what_happened}, so which files table {table.name} has is not known. If it has just those that it had: "
+            f"bulkfence reset-files {table.name} --keep. Otherwise name those that it has, if any: "
+            f"bulkfence reset-files {table.name} SOURCE..."
+        )
+
+
+class _Head(Struct, frozen=True, omit_defaults=True):
     FORMAT_VERSION: ClassVar[int] = 2
-    older: int | None
-    commits: tuple[Commit, ...]
+    memory: Memory = Memory()
+    index: IndexRoot = IndexRoot()
+    previous: int | None = None
 
 
-@dataclass(frozen=True)
-class Known:
-    """A file that the table has rows of, and the load that last took it."""
+class NameEntry(Struct, frozen=True, array_like=True, gc=False):
+    id: str
+    stamp: str
+    """Empty unless there is nothing to do for a file that has this stamp."""
+    mode: str | None
+    """How the file was taken. None goes with any mode."""
+    number: int
+    """Of the commit that last took records from it, or 0."""
+    is_undone: bool = False
+    is_shared: bool = False
+    """Whether rows from another file bear the name too."""
 
-    load_id: str
-    loaded: Loaded
+
+class LargestAlike(NamedTuple):
+    size: int
+    url: str
+
+
+@dataclass
+class Update:
+    """What one commit changes in a history."""
+
+    memory: Memory
+    files: Sequence[FileRecord] = ()
+    """Records, each of which has its name from now on."""
+    displaced: Sequence[FileRecord] = ()
+    """Records whose names others have now."""
+    commits: Sequence[Commit] = ()
+    before: dict[str, list[Before]] = field(default_factory=dict)
+
+
+def _explaining_loss(
+    method: Callable[Concatenate["History", _Arguments], _Result],
+) -> Callable[Concatenate["History", _Arguments], _Result]:
+    @functools.wraps(method)
+    def explained(history: "History", /, *arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return method(history, *arguments, **keywords)
+        except (FileNotFoundError, codec.Damaged) as error:
+            name, cause = history.table.name, error.message if isinstance(error, Error) else f"{describe(error)}."
+            raise HistoryLost(
+                f"The record of the files that table {name} has loaded cannot be read. {cause} Put that file back, or "
+                f"begin a new record with the files that the table has, if any: bulkfence reset-files {name} SOURCE..."
+            ) from None
+
+    return explained
+
+
+def version_of(head: int | None) -> int:
+    """The version of the table that first named this head."""
+    return (head or 0) >> _RANDOM_BITS
 
 
 class History:
-    def __init__(self, store: Store, folder: str, head: int | None) -> None:
-        self._store, self._folder, self._head = store, folder, head
-        self._segments: list[_Segment] = []
-        while head is not None:
-            self._segments.insert(0, codec.load(store, self._url(head), _Segment))
-            head = self._segments[0].older
-        self.commits = [commit for segment in self._segments for commit in segment.commits]
+    """Nothing is read until it is asked for."""
+
+    def __init__(self, home: Home, table: Table, documents: Documents, head: int | None) -> None:
+        self.home, self.table, self._documents, self.head = home, table, documents, head
+        self._recorded = head
+        """The head that the table's latest version names, which is another if the table was put back since."""
+        self._state: tuple[_Head, Index] | None = None
+        self._older: tuple[tuple[Documents, int], ...] = ()
+        self._is_converted = False
+
+    def at(self, head: int | None) -> "History":
+        """The same table's history as of another head. None is the one that holds nothing."""
+        other = copy.copy(self)
+        other.head, other._state, other._is_converted = head, None, False
+        return other
+
+    def with_older(self, documents: Documents, head: int) -> "History":
+        """This history, together with one of format version 1 that was kept elsewhere."""
+        other = self.at(self.head)
+        other._older = (*self._older, (documents, head))
+        return other
+
+    def emptied(self) -> "History":
+        """A history that holds nothing, to take the place of this one. It reads none of this one's documents."""
+        other = self.at(None)
+        other._state = (
+            _Head(Memory(adopted=tuple(old.location for old, _ in self._older))),
+            Index(self._documents, IndexRoot()),
+        )
+        return other
+
+    @property
+    def memory(self) -> Memory:
+        return self._read()[0].memory
+
+    @property
+    def needs_storing(self) -> bool:
+        """Whether it was converted from format version 1, which is slow to do each time."""
+        self._read()
+        return self._is_converted
+
+    def previous(self) -> "History | None":
+        """The history that the table named when this head was made. None if format version 1 does not say."""
+        head = self._read()[0]
+        return None if self._is_converted else self.at(head.previous)
 
     def find(self, generation: str) -> Commit | None:
-        return next((commit for commit in self.commits if commit.generation == generation), None)
+        return self._get("commit", [generation], Commit).get(generation)
 
-    def known_among(self, files: Sequence[FileInfo]) -> dict[str, Known]:
-        """By URL, what the table last took of each file that it knows, under that name or through a link."""
-        known: dict[str, Known] = {}
-        for commit in self.commits:
-            if commit.replaces:
-                known.clear()
-            for loaded in commit.loaded:
-                for name in filter(None, (loaded.file.url, loaded.real_path)):
-                    known[lasting_name(name)] = Known(commit.load_id, loaded)
-        urls = [file.url for file in files] if known else []
-        found = (
-            known.get(lasting_name(real)) or known.get(lasting_name(url))
-            for url, real in zip(urls, real_paths(urls), strict=True)
-        )
-        return {url: entry for url, entry in zip(urls, found, strict=True) if entry}
+    @_explaining_loss
+    def commits(self) -> list[Commit]:
+        """All of them, oldest first."""
+        return sorted(self._read()[1].all("commit", Commit).values(), key=lambda commit: commit.number)
 
-    def precedents(self) -> tuple[Precedent, ...]:
-        """Every way in which the table has seen its columns spelled."""
-        found: list[Precedent] = []
-        for commit in self.commits:
-            found += commit.precedents
-            for column, spelling in commit.spellings.items():
-                # Files with plain numbers left no trace then, so a mark settles nothing. It can still disagree.
-                found.append(Precedent(column, None if spelling.order else _NO_FILES_DELIMITER, spelling))
-        return tuple(dict.fromkeys(found))
+    def before(self, generation: str) -> list[Before]:
+        return self._get("before", [generation], list[Before]).get(generation, [])
 
-    def extended(self, commit: Commit, version: int) -> int:
-        """Store this history with one more commit, and return the head for table version `version` to name."""
-        newest = _Segment(self._head, (commit,))
-        for segment in reversed(self._segments):
-            if len(segment.commits) > len(newest.commits):
-                break
-            newest = _Segment(segment.older, segment.commits + newest.commits)
+    def names(self, urls: Iterable[str]) -> dict[str, NameEntry]:
+        """By `lasting_name`, the entries of those URLs that a file has had since the table was last replaced."""
+        found, replaced_before = self._get("name", map(lasting_name, urls), NameEntry), self.memory.replaced_before
+        if not replaced_before:
+            return found
+        return {name: entry for name, entry in found.items() if not 0 < entry.number < replaced_before}
+
+    def records(self, ids: Iterable[str]) -> dict[str, FileRecord]:
+        return {id_: self._as_it_stands(record) for id_, record in self._get("file", ids, FileRecord).items()}
+
+    def by_name(self, urls: Collection[str]) -> dict[str, FileRecord]:
+        """By URL, the file that has it, as its own name or as where its link leads."""
+        entries = self.names(urls)
+        records = self.records(entry.id for entry in entries.values())
+        holders = {name: records[entry.id] for name, entry in entries.items() if name in _names_of(records[entry.id])}
+        found = ((url, holders.get(lasting_name(url))) for url in urls)
+        return {url: record for url, record in found if record and record.state != "replaced"}
+
+    def by_inode(self, inodes: Iterable[str]) -> dict[str, FileRecord]:
+        ids = self._get("inode", inodes, str)
+        records = self.records(ids.values())
+        return {inode: records[id_] for inode, id_ in ids.items() if records[id_].state != "replaced"}
+
+    def by_content(self, keys: Iterable[str]) -> dict[str, list[FileRecord]]:
+        """By `Fingerprint.key`, the files that have had it and that the table has rows of."""
+        alike = self._get("content", keys, list[str])
+        records = self.records(id_ for ids in alike.values() for id_ in ids)
+        live = {id_ for id_, record in records.items() if record.taken and record.state != "replaced"}
+        return {key: [records[id_] for id_ in ids if id_ in live] for key, ids in alike.items()}
+
+    def by_first_line(self, checksums: Iterable[str]) -> dict[str, LargestAlike]:
+        return self._get("first", checksums, LargestAlike)
+
+    @_explaining_loss
+    def files(self) -> list[FileRecord]:
+        """The last file of each name."""
+        index = self._read()[1]
+        names = index.all("name", NameEntry)
+        records = index.all("file", FileRecord).values()
+        return [
+            self._as_it_stands(record) for record in records if names[lasting_name(record.file.url)].id == record.id
+        ]
+
+    @_explaining_loss
+    def extended(self, update: Update, version: int) -> int:
+        """Store this history with an update, and return the head for that version of the table to name."""
+        index = self._read()[1]
+        stored = _Head(update.memory, index.changed(_changes(index, update)).stored(), self._recorded)
         while True:
-            head = version << 24 | secrets.randbits(24)
-            if self._store.create(self._url(head), codec.encode(newest)):
+            head = version << _RANDOM_BITS | secrets.randbits(_RANDOM_BITS)
+            if self._documents.create(_head_name(head), codec.encode(stored)):
                 return head
 
-    def _url(self, head: int) -> str:
-        return f"{self._folder}/{head:016x}.json"
+    def _as_it_stands(self, record: FileRecord) -> FileRecord:
+        """A replace of the whole table changes no record, so that its cost does not grow with them."""
+        if record.taken and record.taken.number < self.memory.replaced_before:
+            return replace(record, state="replaced")
+        return record
+
+    @_explaining_loss
+    def _get(self, section: str, keys: Iterable[str], kind: type[_Result]) -> dict[str, _Result]:
+        return self._read()[1].get(section, keys, kind)
+
+    @_explaining_loss
+    def _read(self) -> tuple[_Head, Index]:
+        if self._state is None:
+            head, older = _Head(), list(self._older)
+            if self.head is not None:
+                name = _head_name(self.head)
+                data, where = self._documents.read(name), f"{self._documents.location}/{name}"
+                if codec.version_of(data, where) == 1:
+                    older.insert(0, (self._documents, self.head))
+                else:
+                    head = codec.decode(data, where, _Head)
+            index = Index(self._documents, head.index)
+            for documents, old_head in older:
+                if documents.location not in head.memory.adopted:
+                    memory, commits, files = read_old_history(self.home, documents, old_head, head.memory)
+                    index = index.changed(_changes(index, Update(memory, files, commits=commits)))
+                    head, self._is_converted = replace(head, memory=memory), True
+            self._state = head, index
+        return self._state
+
+
+def _head_name(head: int) -> str:
+    return f"{head:016x}.json"
+
+
+def _names_of(record: FileRecord) -> list[str]:
+    return [lasting_name(url) for url in (record.file.url, record.real_path) if url]
+
+
+def _name_entry(record: FileRecord) -> NameEntry:
+    taken, is_undone = record.taken, record.state == "undone"
+    return NameEntry(
+        id=record.id,
+        stamp=record.file.stamp if record.state in ("loaded", "undone") else "",
+        mode=taken.mode if taken and not is_undone else None,
+        number=taken.number if taken else 0,
+        is_undone=is_undone,
+    )
+
+
+def _name_changes(index: Index, update: Update, records: dict[str, FileRecord]) -> dict[str, NameEntry]:
+    names = {name: _name_entry(record) for record in update.files for name in _names_of(record)}
+    left = {name: old.id for old in index.get("file", records, FileRecord).values() for name in _names_of(old)}
+    without_rows = {record.id for record in update.displaced if record.state == "replaced" or not record.taken}
+    for name, old in index.get("name", names.keys() | left.keys(), NameEntry).items():
+        if name not in names:
+            if old.id == left[name]:  # a name that a file has left still leads to it, since its rows bear that name
+                names[name] = replace(old, stamp="")
+        elif not 0 < old.number < update.memory.replaced_before:
+            has_others_rows = old.id != names[name].id and old.number > 0 and old.id not in without_rows
+            names[name] = replace(names[name], is_shared=old.is_shared or has_others_rows)
+    return names
+
+
+def _changes(index: Index, update: Update) -> dict[str, dict[str, Any]]:
+    """The entries that an update comes to, in every section."""
+    records = {record.id: record for record in (*update.displaced, *update.files)}
+    taken = [(record, record.taken.fingerprint) for record in update.files if record.taken and not record.copy_of]
+    contents = index.get("content", (fingerprint.key for _, fingerprint in taken), list[str])
+    firsts = index.get("first", (mark.first.checksum for _, mark in taken if mark.first), LargestAlike)
+    for record, fingerprint in taken:
+        alike = contents.setdefault(fingerprint.key, [])
+        if record.id not in alike[-_MOST_ALIKE:]:
+            alike.append(record.id)
+        if fingerprint.head:  # a size alone says so little that all have to be kept
+            del alike[:-_MOST_ALIKE]
+        if fingerprint.first:
+            this = LargestAlike(fingerprint.size, record.file.url)
+            firsts[fingerprint.first.checksum] = max(firsts.get(fingerprint.first.checksum, this), this)
+    return {
+        "commit": {commit.generation: commit for commit in update.commits},
+        "before": update.before,
+        "file": records,
+        "name": _name_changes(index, update, records),
+        "inode": {record.inode: record.id for record in update.files if record.inode},
+        "content": contents,
+        "first": firsts,
+    }

@@ -57,13 +57,16 @@ class LoadFolder:
 
     def prepare(self, plan: Plan) -> None:
         """On a disk: shut out those who cannot read the sources, and set aside the room that `abort` will need."""
-        if not is_local(self.url):
-            return
-        make_folder(self.url)
-        bar(self.url, barred_from((source.file.url for source in plan.sources), self.url))
-        if plan.sources:
+        self.bar_as(source.file.url for source in plan.sources)
+        if plan.sources and is_local(self.url):
             with self.home.store.staged(f"{self.work(plan.generation)}/reserve") as draft, open(draft, "wb") as file:
                 file.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room on a disk that compresses
+
+    def bar_as(self, sources: Iterable[str]) -> None:
+        """Make the folder, and shut out of it those who cannot read these files."""
+        if is_local(self.url):
+            make_folder(self.url)
+            bar(self.url, barred_from(sources, self.url))
 
     def keep_private(self, urls: Iterable[str]) -> None:
         """Bar from these files whoever is barred from the folder, so that a copy of one is as private."""

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, Literal
 import msgspec
 from msgspec import Struct, field
 
-from bulkfence.formats.source import Extent, Layout, Position, Source, Span
+from bulkfence.formats.source import Extent, Layout, Position, Source
+from bulkfence.ledger.file_records import FileRecord, FileReport
 from bulkfence.ledger.states import State
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
@@ -41,6 +42,54 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """For each corrected bad file, the source that its records came from."""
     alternatives: dict[str, tuple[Layout, ...]] = {}
     """Where that is not certain, the layouts of the other sources that they may have come from."""
+    on_file_error: Literal["fail", "skip"] = "fail"
+    duplicates: Literal["fail", "skip", "load"] = "fail"
+    replace_changed: bool = False
+    min_age: float = 0
+    """In seconds."""
+    is_round: bool = False
+    """Whether the load is one of the rounds of --every, which nobody watches."""
+    undoes: str | None = None
+    """The id of the load that this one takes back."""
+    removes: str | None = None
+    """The condition on the stored rows that have to go with a changed file or an undone load. Planning finds it."""
+
+    @property
+    def way(self) -> str:
+        """How a file is taken. One that was taken in another way has not had the same effect."""
+        if self.groups:
+            return "groups"
+        return "insert" if self.mode == "replace" else self.mode
+
+    @property
+    def removed_rows(self) -> str | None:
+        """The condition on the stored rows that go before any record is applied, unless all or none do."""
+        return self.replace_where or self.removes
+
+    @property
+    def removes_in_bulk(self) -> bool:
+        """Whether stored rows go that no record names."""
+        return self.mode == "replace" or bool(self.removes or self.undoes)
+
+    @property
+    def records_only_insert(self) -> bool:
+        statements = (text for group in self.groups for text in group.statements)
+        return self.mode in ("insert", "replace") and all(text.lstrip()[:6].upper() == "INSERT" for text in statements)
+
+    @property
+    def only_inserts(self) -> bool:
+        """Whether every stored row stays as it is."""
+        return self.records_only_insert and not self.removes_in_bulk
+
+    @property
+    def sets_files_aside(self) -> bool:
+        """Whether the load goes on without a file that is at fault. A replace is all or nothing."""
+        return self.on_file_error == "skip" and self.mode != "replace"
+
+    @property
+    def depends_on_order(self) -> bool:
+        """Whether the outcome could differ if a file were applied after later ones."""
+        return self.way != "insert" and not self.order_by
 
     @property
     def has_statements(self) -> bool:
@@ -64,7 +113,21 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def checks_sources(self) -> bool:
         """Whether it matters which files the table already has."""
-        return self.mode != "replace" and not self.force
+        return self.mode != "replace" and not self.force and not self.resubmits
+
+
+class FileFault(Struct, frozen=True):
+    stamp: str
+    cause: str
+
+
+class Setbacks(Struct, frozen=True, omit_defaults=True):
+    """What earlier tries found out about files only by reading them."""
+
+    faults: dict[str, FileFault] = {}
+    """By URL."""
+    growing: tuple[str, ...] = ()
+    """The URLs of those that grew meanwhile."""
 
 
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -79,11 +142,33 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     location: str
     spec: LoadSpec = field(name="intent")
     files: tuple[FileInfo, ...]
-    """All that the load was given."""
+    """Those that planning had to look at. Version 2 has all that the load was given."""
     sources: tuple[Source, ...]
     """The files with something to load."""
-    loaded_by: dict[str, str]
-    """For each file that the table already knew, the load that last took it."""
+    named: tuple[str, ...] = ()
+    """The URLs of those that the command named, rather than found in a folder or glob."""
+    head: int | None = None
+    """That of the table's history when the plan was made."""
+    records: tuple[FileRecord | None, ...] = ()
+    """For each source, what the table will remember, but for what reading tells. None for rows that cannot come again."""
+    noted: tuple[FileRecord, ...] = ()
+    """The files that wait or are set aside, and those that have a new name or stamp and nothing to load."""
+    has_news: bool = False
+    """Whether the table's history would differ with the noted files."""
+    swapped: tuple[FileRecord, ...] = ()
+    """The changed files whose old rows go."""
+    removes: str | None = None
+    """As in `LoadSpec`."""
+    setbacks: Setbacks = Setbacks()
+    skipped: tuple[str, ...] = ()
+    """The URLs of the first few files that the table already had."""
+    skipped_files: int = 0
+    listing: str = ""
+    """A digest of all that the load was given."""
+    marker: str = ""
+    """What the load is found by while it is unfinished."""
+    loaded_by: dict[str, str] = {}
+    """Version 2 has this in place of `head`: for each file that the table knew, the load that last took it."""
     split_size: int
     split_files: int = 256
     """The most small files in one split."""
@@ -135,6 +220,10 @@ class PieceResult(Struct, frozen=True, omit_defaults=True):
     """The numbers of its first few records that were not rejected."""
     key_counts: tuple[int, ...] = ()
     """Where JSON records keep what they have no key for: by field, how many of those that landed have one."""
+    open_quote: Position | None = None
+    """Where its last record starts that was rejected for its quotes. Records and lines count from the piece's start."""
+    fault: str | None = None
+    """Why its file could not be read, in a load that sets such files aside. The load then has to start over."""
 
 
 class Waits(Struct, frozen=True, array_like=True):
@@ -223,7 +312,7 @@ class SpellingUsed(Struct):
 
 
 class Report(Struct):
-    """What a load did. All counts are source records."""
+    """What a load did. Counts are of source records, unless they say otherwise."""
 
     load_id: str
     table: str
@@ -237,6 +326,12 @@ class Report(Struct):
     rejected: int = 0
     affected: int = 0
     ignored: int = 0
+    inserted: int = 0
+    """This and the next two count rows."""
+    updated: int = 0
+    deleted: int = 0
+    files: list[FileReport] = []
+    """Those that the load took, set aside or left waiting."""
     skipped_lines: int = 0
     source_bytes: int = 0
     done_bytes: int = 0
@@ -254,11 +349,14 @@ class Report(Struct):
     spellings: dict[str, list[SpellingUsed]] = {}
     """By column, each that is not the plain one."""
     skipped_sources: list[str] = []
+    """The files that the table already had. A stored report names only the first few."""
+    skipped_files: int = 0
     foreign_files: list[str] = []
     """Those that a replace left in an external table's folder, since they do not read as its data."""
     is_repeat: bool = False
     """Whether nothing was done because a load of this id has already ended."""
     resubmits: str | None = None
+    undoes: str | None = None
     hint: str | None = None
     """An option that would mend most of the rejects."""
     ddl: str | None = None
@@ -271,15 +369,6 @@ class Report(Struct):
         return plain
 
 
-class Loaded(Struct, frozen=True, omit_defaults=True):
-    """How much of a file a table has."""
-
-    file: FileInfo
-    spans: tuple[Span, ...]
-    end: Position
-    real_path: str | None = None
-
-
 class Manifest(Struct, frozen=True):
     """All that a commit makes true."""
 
@@ -287,7 +376,6 @@ class Manifest(Struct, frozen=True):
     data_files: tuple[DataFile, ...]
     error_files: dict[int, FileInfo]
     """By error table, and named relative to the load's folder."""
-    loaded: tuple[Loaded, ...]
     report: Report
     removed: tuple[str, ...] = ()
 

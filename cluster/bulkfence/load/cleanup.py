@@ -1,6 +1,7 @@
 """Stopping and aborting loads, and deleting what they no longer need."""
 
 import errno
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -18,7 +19,9 @@ from bulkfence.load import unfinished
 from bulkfence.load.outcome import committed_report, is_same_table, resolve_announcement
 from bulkfence.load.report.status import last_entry, report_of, status
 from bulkfence.storage import FileInfo
+from bulkfence.storage.paths import is_within
 from bulkfence.targets import open_file_target, open_target
+from bulkfence.targets.files import FileSnapshot
 from bulkfence.targets.ownership import is_ours
 
 _NEVER_BEGUN_AFTER = timedelta(days=7)
@@ -51,6 +54,15 @@ def abort(folder: LoadFolder) -> Report:
     if not is_id_free(report.state):
         raise Refused(f"Load {folder.load_id} is {report.state}, so there is nothing to abort.")
     return report
+
+
+def give_up_overtaken(folders: Iterable[LoadFolder]) -> None:
+    """Abort the interrupted and stopped loads among these, whose command has been run again since to its end."""
+    for folder in folders:
+        with suppress(Error, OSError):  # it has turned out committed, or `abort` can be tried later
+            last = last_entry(folder)
+            if last.entry.state != "failed" and report_of(folder, last.entry).state != "running":
+                abort(folder)
 
 
 def _give_up(folder: LoadFolder, last: LastEntry, report: Report) -> Report:
@@ -135,12 +147,22 @@ def _sweep_data(home: Home, plan: Plan, generation: str, manifest: Manifest | No
     written = (file for file in store.walk(data, hidden=True) if is_ours(file.url))
     unused = [file for file in written if file.url not in kept]
     # The journal knows only what this home did. A copy of the home may have committed these very files.
-    if unused and not committed and _has_table(home, plan) and target.snapshot().history().find(generation):
+    if unused and not committed and _has_table(home, plan) and _holds(target.snapshot(), generation, data):
         return []
     store.delete(file.url for file in unused)
     if unused or not committed:
         store.delete_empty_folders(data)
     return unused
+
+
+def _holds(snapshot: FileSnapshot, generation: str, data_folder: str) -> bool:
+    """Whether a table has a load's files. Its history may have been reset since, and know nothing of the load."""
+    history = snapshot.history()
+    if history.memory.reset_at:
+        return any(is_within(stored.file.url, data_folder) for stored in snapshot.files()) or bool(
+            history.find(generation)
+        )
+    return history.find(generation) is not None
 
 
 def _delete_all_but(home: Home, folder: str, kept: set[str]) -> list[FileInfo]:

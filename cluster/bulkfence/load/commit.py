@@ -1,26 +1,26 @@
 """The one commit. It is the only truth about whether a load happened."""
 
 import secrets
+from datetime import UTC, datetime
 from typing import Any
 
 from msgspec.structs import replace
 
 from bulkfence import failpoints
 from bulkfence.errors import Error, Refused
-from bulkfence.formats.source import Span
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.history import Commit, History
-from bulkfence.ledger.records import Loaded, Manifest, Plan, Report
+from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.history import History
+from bulkfence.ledger.records import Manifest, Plan, Report
+from bulkfence.load.feeds.recording import update_of_load, update_of_notes
 from bulkfence.load.outcome import committed_report, is_same_table
-from bulkfence.load.plan.freshness import require_fresh
+from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.references import fence_related_loads
 from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.strategies.base import PendingChange
 from bulkfence.storage import FileInfo
-from bulkfence.tables.spelling import Precedent
-from bulkfence.targets.base import Snapshot
-from bulkfence.work.splitting import position_after
+from bulkfence.targets.base import Snapshot, Target
 
 _MOST_STORAGE_FAILURES = 3
 
@@ -31,7 +31,7 @@ def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files
     Each try reads version V, checks everything again, announces V + 1 in the journal, and writes V + 1 or nothing.
     """
     plan, journal = run.plan, run.journal
-    entry = _store_manifest(run, change, report, error_files)
+    entry, as_read = _store_manifest(run, change, report, error_files), run.progress.tally.records()
     lost_replies = 0
     for _ in tries():
         try:
@@ -42,7 +42,8 @@ def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files
             _require_still_wanted(run, snapshot, history)
             if not change.still_holds(snapshot):
                 break
-            head = history.extended(entry, snapshot.version + 1)
+            update = update_of_load(history, plan, replace(entry, version=snapshot.version + 1), as_read)
+            head = history.extended(update, snapshot.version + 1)
             failpoints.reach("before-commit-entry")
             journal.announce_commit(snapshot.version + 1)
             if fence_related_loads(run.folder.home, plan) and not change.still_holds(snapshot):
@@ -66,52 +67,43 @@ def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files
     return None
 
 
+def commit_notes(target: Target, plan: Plan) -> None:
+    """For a load with nothing to read: have the table remember which files wait, are set aside or have moved.
+
+    One write does that, so it needs no journal. If another load has dealt with those files meanwhile, its word stands.
+    """
+    if not plan.has_news or plan.spec.dry_run:
+        return
+    for _ in tries():
+        snapshot = target.snapshot()
+        history = snapshot.history()
+        try:
+            require_fresh(plan, history)
+        except StalePlan:
+            return
+        if snapshot.commit_history(history.extended(update_of_notes(history, plan), snapshot.version + 1)):
+            return
+    raise too_many_conflicts(plan.table)
+
+
 def _store_manifest(
     run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]
 ) -> Commit:
     """Store all that the commit makes true, and return the entry of the table's history that points to it."""
-    plan, loaded = run.plan, _loaded_ranges(run)
+    plan = run.plan
     name = report.manifest = secrets.token_hex(8)
-    manifest = Manifest(plan.generation, tuple(change.added), error_files, loaded, report, tuple(change.removed))
-    run.folder.save_manifest(name, manifest)
+    run.folder.save_manifest(
+        name, Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed))
+    )
     return Commit(
         load_id=plan.load_id,
         generation=plan.generation,
         manifest=name,
-        loaded=loaded,
+        at=datetime.now(UTC),
         error_tables=tuple(error_files),
+        only_inserts=plan.spec.only_inserts and plan.removes is None,
         replaces=plan.spec.replaces_all and plan.spec.derived_from is None,
-        precedents=_precedents(plan),
     )
-
-
-def _loaded_ranges(run: LoadRun) -> tuple[Loaded, ...]:
-    """How much of each source file the table will have."""
-    sources = run.plan.sources
-    spans = [list(source.before) for source in sources]
-    ends = [source.begin for source in sources]
-    for point, bases in run.progress.tally.chain.points():
-        for piece in point.pieces:
-            spans[piece.source].append(Span(piece.extent.end, piece.extent.checksum))
-            ends[piece.source] = position_after(bases[piece.source], piece.extent)
-    given_rows = f"{run.folder.given_rows}/"  # those of an INSERT or of standard input, which cannot come again
-    return tuple(
-        Loaded(source.file, tuple(spans[number]), ends[number], source.real_path)
-        for number, source in enumerate(sources)
-        if not source.file.url.startswith(given_rows)
-    )
-
-
-def _precedents(plan: Plan) -> tuple[Precedent, ...]:
-    """What the load's files showed of their spellings. Hand-corrected records say nothing about the next delivery."""
-    layouts = {id(source.layout): source.layout for source in plan.sources if not source.corrects}  # most are shared
-    found = (
-        Precedent(column, layout.delimiter, replace(spelling, basis=""))
-        for layout in layouts.values()
-        for column, spelling in layout.spellings.items()
-        if spelling.basis not in ("", "earlier loads")
-    )
-    return tuple(dict.fromkeys(found))
 
 
 def _require_still_wanted(run: LoadRun, snapshot: Snapshot, history: History) -> None:

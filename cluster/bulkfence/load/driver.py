@@ -3,29 +3,32 @@
 import time
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from bulkfence.engines.client import EngineClient
-from bulkfence.errors import Error, KeysDiffer, WorkLost
+from bulkfence.errors import Error, KeysDiffer, Refused, TooManyRejects, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.records import Plan, Report
 from bulkfence.load.cleanup import end
-from bulkfence.load.commit import commit
+from bulkfence.load.commit import commit, commit_notes
+from bulkfence.load.feeds.setbacks import require_only_grown, setbacks_after
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.load.outcome import resolve_announcement
 from bulkfence.load.plan.freshness import StalePlan, require_complete, require_fresh
 from bulkfence.load.plan.json_keys import require_same_keys
-from bulkfence.load.planning import plan_again, spec_in_effect
+from bulkfence.load.planning import plan_again, strategy_of
 from bulkfence.load.report.status import status
 from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.heartbeat import beating, publish
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.progress import Progress
+from bulkfence.load.run.reads import FilesAtFault
 from bulkfence.load.run.watch import Watch
-from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 
 _CHECK_SECONDS = 0.2
-_MOST_PLANS = 5
+_MOST_STALE_PLANS = 8
 
 
 class _CallbackFailed(Exception):
@@ -54,7 +57,8 @@ class Driver:
     def _load(self) -> Report:
         """Carry out the plan: read the sources, prepare the change, publish the rejects, commit."""
         run, plan, strategy = self._run, self._run.plan, self._strategy
-        if not plan.sources:
+        if not (plan.sources or plan.spec.undoes):
+            commit_notes(strategy.target, plan)
             return run.progress.report("skipped")
         require_complete(plan)
         if run.progress.resumed_bytes:
@@ -64,9 +68,8 @@ class Driver:
         first_read = strategy.first_read(run)
         for _ in tries():  # again if another writer changes the rows that the change was worked out from
             with strategy.prepare(run, first_read) as change:
-                if plan.keys_differ:
-                    require_same_keys(plan, run.progress.tally.points())
                 report = run.progress.report("checked" if plan.spec.dry_run else "committed")
+                self._require_sound(report)
                 report.foreign_files = list(change.foreign)
                 error_files = run.publish_rejects(report)
                 if plan.spec.dry_run:
@@ -75,20 +78,38 @@ class Driver:
                     return committed
         raise too_many_conflicts(plan.table)
 
+    def _require_sound(self, report: Report) -> None:
+        """Raise on what only the end of all reading can show."""
+        plan, tally = self._run.plan, self._run.progress.tally
+        require_only_grown(self._engines, plan, tally.records())
+        if plan.keys_differ:
+            require_same_keys(plan, tally.points())
+        if plan.spec.mode == "replace" and not (report.affected or plan.spec.force):
+            what = "No record of the source lands" if report.read else "The source is empty"
+            raise Refused(f"{what}, and replace would delete rows of {plan.table.name}. Pass --force to do so.")
+
     def _load_or_start_over(self) -> Report:
         """Run `_load`, with a new plan whenever the last one turns out not to hold."""
-        for _ in range(_MOST_PLANS):
+        stale_plans = 0
+        while stale_plans < _MOST_STALE_PLANS:  # any other new plan knows more than the last
+            plan = self._run.plan
             try:
                 return self._earlier_commit() or self._load()
             except KeysDiffer:
-                self._start_over(keys_differ=True)
+                self._start_over(replace(plan, keys_differ=True))
             except (StalePlan, WorkLost):
                 if report := self._earlier_commit():
                     return report
-                self._start_over(keys_differ=self._run.plan.keys_differ)
+                stale_plans += 1
+                self._start_over(plan)
+            except (FilesAtFault, Error) as error:
+                causes = error.causes if isinstance(error, FilesAtFault) else {error.source or "": error.message}
+                setbacks = setbacks_after(self._home.storage, plan, causes)
+                if setbacks is None or isinstance(error, TooManyRejects):
+                    raise
+                self._start_over(replace(plan, setbacks=setbacks))
         raise Error(
-            f"Load {self._folder.load_id} had to start over {_MOST_PLANS} times: "
-            "other work undid it, or its files were lost."
+            f"Load {self._folder.load_id} had to start over too often: other work undid it, or its files were lost."
         )
 
     def _run_with_heartbeat(self) -> Report:
@@ -109,15 +130,14 @@ class Driver:
             raise
 
     def _run_of(self, plan: Plan) -> LoadRun:
-        limit = RejectLimit(self._journal.entry.max_rejects)
+        limit = RejectLimit(self._journal.entry.max_rejects, wants_a_good_record=not plan.spec.is_round)
         progress = Progress(plan, self._folder.points(plan.generation), limit, self._on_progress)
         return LoadRun(plan, self._journal, self._engines, progress)
 
-    def _start_over(self, *, keys_differ: bool) -> None:
-        old = self._run.plan
-        spec = spec_in_effect(old, keys_differ=keys_differ)
-        self._strategy = choose_strategy(self._home, old.table, spec, old.started)
-        plan = plan_again(self._strategy, old, self._engines, keys_differ=keys_differ)
+    def _start_over(self, old: Plan) -> None:
+        """Go on under a new plan, which allows for all that the old one says."""
+        plan = plan_again(strategy_of(self._home, replace(old, removes=None)), old, self._folder, self._engines)
+        self._strategy = strategy_of(self._home, plan)
         self._folder.save_plan(plan)
         self._journal.start_over(plan.generation)
         self._run = self._run_of(plan)
@@ -183,6 +203,6 @@ class Driver:
 
 def _error_of(report: Report) -> Error:
     details = report.error or {"message": f"Load {report.load_id} was aborted.", "code": "ABORTED"}
-    error = Error(details["message"], log_id=details.get("log_id"))
+    error = Error(details["message"], log_id=details.get("log_id"), source=details.get("source"))
     error.code, error.reason_code, error.report = details["code"], details.get("reason_code"), report
     return error

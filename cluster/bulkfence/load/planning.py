@@ -1,72 +1,161 @@
 """Decides what a load will read, or refuses it, before any record is read."""
 
+import functools
+import itertools
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 
 from msgspec.structs import replace
 
 from bulkfence.engines.client import EngineClient
-from bulkfence.ledger.records import LoadSpec, Plan
+from bulkfence.errors import Refused
+from bulkfence.ledger.file_records import FileRecord
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import LoadSpec, Plan, Setbacks
+from bulkfence.load import unfinished
+from bulkfence.load.feeds.arrivals import find_arrivals, unsettled_files
+from bulkfence.load.feeds.duplicates import settle_duplicates
+from bulkfence.load.feeds.fates import Fate
+from bulkfence.load.feeds.removal import require_swappable, rows_of_files
+from bulkfence.load.feeds.rules import Rules
+from bulkfence.load.job.sources import Listing
 from bulkfence.load.plan.chain import estimated_size
-from bulkfence.load.plan.inspection import inspect_files
+from bulkfence.load.plan.inspection import inspect_files, require_columns
 from bulkfence.load.plan.sizing import bytes_per_split, files_per_split
+from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
-from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
+from bulkfence.work.read.blame import Failure
+from bulkfence.work.read.inspect_sources import Finding
+
+_MOST_SKIPPED_NAMED = 20
 
 
-def make_plan(
-    strategy: Strategy,
-    files: Sequence[FileInfo],
-    *,
-    load_id: str,
-    split_size: int | None,
-    engines: Callable[[], EngineClient],
-) -> Plan:
-    """Plan a load of the files that are new to the table. `engines` is called only if there may be any."""
-    table, spec = strategy.table, strategy.spec
-    offered = Table(table.name, spec.offered(table))
-    for name in spec.parse_options.map.values():
-        offered.column(name)  # refuses a --map to a column that is not there
-    needs = strategy.source_needs()
-
-    history = strategy.target.snapshot().history()
-    known = history.known_among(files) if spec.checks_sources else {}
-    maybe_new = [file for file in files if file.url not in known or known[file.url].loaded.file.stamp != file.stamp]
-    sources, engine_count = [], 1
-    if maybe_new:
-        with_precedents = replace(spec, parse_options=replace(spec.parse_options, precedents=history.precedents()))
-        sources = inspect_files(engines(), maybe_new, table=table, spec=with_precedents, needs=needs, known=known)
-        engine_count = engines().engine_count
-
+def empty_plan(strategy: Strategy, load_id: str) -> Plan:
+    """The plan of a load that has nothing to read."""
     return Plan(
         load_id=load_id,
         generation=secrets.token_hex(8),
         started=strategy.started,
-        table=table,
+        table=strategy.table,
         location=strategy.target.location,
-        spec=spec,
-        files=tuple(files),
-        sources=tuple(sources),
-        loaded_by={url: entry.load_id for url, entry in known.items()},
+        spec=strategy.spec,
+        files=(),
+        sources=(),
+        split_size=1,
+        version=Plan.FORMAT_VERSION,
+    )
+
+
+def make_plan(
+    strategy: Strategy,
+    listing: Listing,
+    *,
+    folder: LoadFolder,
+    split_size: int | None,
+    engines: Callable[[], EngineClient],
+    setbacks: Setbacks = Setbacks(),  # noqa: B008
+) -> Plan:
+    """Plan a load of the files that are new to the table. `engines` is called only if there may be any."""
+    table, spec, plan = strategy.table, strategy.spec, empty_plan(strategy, folder.load_id)
+    offered = Table(table.name, spec.offered(table))
+    for name in spec.parse_options.map.values():
+        offered.column(name)  # refuses a --map to a column that is not there
+
+    history = strategy.target.snapshot().history()
+    files = unsettled_files(history, listing, spec)
+    arrivals = find_arrivals(
+        folder.home,
+        history,
+        Listing(files, listing.named),
+        spec,
+        given_rows=folder.given_rows,
+        growing=setbacks.growing,
+    )
+    fates = [Fate(arrival, f"{plan.generation}-{number}") for number, arrival in enumerate(arrivals)]
+    _decide(fates, strategy, history, setbacks, engines)
+
+    loading = [fate for fate in fates if fate.source]
+    sources = tuple(fate.source for fate in loading if fate.source)
+    noted = [(fate.as_record(folder.load_id, spec), fate.record) for fate in fates if fate.state and not fate.source]
+    swapped = tuple(fate.swaps for fate in loading if fate.swaps)
+    not_skipped = {fate.arrival.url for fate in fates if fate.source or fate.state in ("waiting", "set_aside")}
+    skipped = (file.url for file in listing.files if file.url not in not_skipped)
+    engine_count = engines().engine_count if sources else 1
+    return replace(
+        plan,
+        files=tuple(arrival.facts.file for arrival in arrivals),
+        sources=sources,
+        named=tuple(arrival.url for arrival in arrivals if arrival.is_named),
+        head=history.head,
+        records=tuple(_record_of(fate, folder.load_id, spec) for fate in loading),
+        noted=tuple(record for record, _ in noted),
+        has_news=history.needs_storing or any(record != earlier for record, earlier in noted),
+        swapped=swapped,
+        removes=rows_of_files(history, swapped) if swapped else None,
+        setbacks=setbacks,
+        skipped=tuple(itertools.islice(skipped, _MOST_SKIPPED_NAMED)),
+        skipped_files=len(listing.files) - len(not_skipped),
         split_size=split_size or bytes_per_split(sum(map(estimated_size, sources)), engine_count, table),
         split_files=files_per_split(len(sources), engine_count),
-        version=Plan.FORMAT_VERSION,
         replaced_rows=strategy.replaced_rows_digest() if spec.mode == "replace" else "",
     )
 
 
-def plan_again(strategy: Strategy, old: Plan, engines: EngineClient, *, keys_differ: bool) -> Plan:
+def _decide(
+    fates: list[Fate], strategy: Strategy, history: History, setbacks: Setbacks, engines: Callable[[], EngineClient]
+) -> None:
+    """Settle what becomes of each file. A file error is raised, unless the load sets such files aside."""
+    table, spec, needs = strategy.table, strategy.spec, strategy.source_needs()
+    rules = Rules(table, spec, history.memory, setbacks, functools.partial(require_columns, needs, spec))
+    candidates = [rules.candidate(fate) for fate in fates]
+    findings: Iterator[Finding | Failure] = iter([])
+    if wanted := [candidate for candidate in candidates if candidate]:
+        with_precedents = replace(spec, parse_options=replace(spec.parse_options, precedents=history.memory.precedents))
+        findings = iter(inspect_files(engines(), wanted, table=table, spec=with_precedents, needs=needs))
+    rules.decide(fates, [next(findings) if candidate else None for candidate in candidates])
+    for fate in fates:
+        if fate.swaps:
+            try:
+                require_swappable(history, fate.swaps)
+            except Refused as error:
+                fate.fail(spec, error)
+    if wanted:
+        settle_duplicates(fates, history, spec, engines())
+    rules.hold_back(fates)
+
+
+def _record_of(fate: Fate, load_id: str, spec: LoadSpec) -> FileRecord | None:
+    return None if fate.arrival.is_given else fate.as_record(load_id, spec)
+
+
+def plan_again(strategy: Strategy, old: Plan, folder: LoadFolder, engines: EngineClient) -> Plan:
     """A new plan for a load that starts over. What the user asked for stays as it was."""
-    new = make_plan(strategy, old.files, load_id=old.load_id, split_size=old.split_size, engines=lambda: engines)
+    listing = Listing(old.files, set(old.named))
+    new = make_plan(
+        strategy, listing, folder=folder, split_size=old.split_size, engines=lambda: engines, setbacks=old.setbacks
+    )
     return replace(
-        new, spec=old.spec, keys_differ=keys_differ, typed=old.typed, drafts=old.drafts, replaced_rows=old.replaced_rows
+        new,
+        spec=old.spec,
+        keys_differ=old.keys_differ,
+        typed=old.typed,
+        drafts=old.drafts,
+        replaced_rows=old.replaced_rows,
+        skipped=(*old.skipped, *new.skipped)[:_MOST_SKIPPED_NAMED],
+        skipped_files=old.skipped_files + new.skipped_files,
+        listing=old.listing,
+        marker=unfinished.marker_of(old),
     )
 
 
-def spec_in_effect(plan: Plan, *, keys_differ: bool) -> LoadSpec:
-    """The options under which a plan's load runs. They allow for what planning has found out since it was typed."""
-    spec = plan.spec
+def strategy_of(home: Home, plan: Plan) -> Strategy:
+    """The strategy for a plan, whose options allow for what planning has found out since they were typed."""
+    spec = replace(plan.spec, removes=plan.removes)
     if plan.version < 3:  # which took any JSON file to have all the columns
         spec = replace(spec, allow_missing_keys=True)
-    return replace(spec, absent="keep") if keys_differ else spec
+    if plan.keys_differ:
+        spec = replace(spec, absent="keep")
+    return choose_strategy(home, plan.table, spec, plan.started)

@@ -37,4 +37,4 @@ def fence_related_loads(home: Home, plan: Plan) -> bool:
 
 
 def _may_remove_keys(plan: Plan) -> bool:
-    return plan.spec.mode != "insert" or bool(plan.spec.groups)
+    return not plan.spec.only_inserts or plan.removes is not None

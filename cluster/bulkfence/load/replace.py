@@ -41,13 +41,14 @@ def require_no_newer_rows(home: Home, plan: Plan, target: Target, rows_digest: C
 
 
 def _was_loaded_since(home: Home, history: History, moment: datetime) -> bool:
-    for last in history.commits[-1:]:
-        try:
-            report = LoadFolder(home, last.load_id).manifest(last.manifest).report
-        except FileNotFoundError:  # from another home, at an unknown time
-            return True
-        return report.started_at + timedelta(seconds=report.seconds) > moment
-    return False
+    last = history.find(history.memory.last_commit or "")
+    if last is None:
+        return False
+    try:
+        report = LoadFolder(home, last.load_id).manifest(last.manifest).report
+    except FileNotFoundError:  # from another home, at an unknown time
+        return True
+    return report.started_at + timedelta(seconds=report.seconds) > moment
 
 
 def foreign_among(engines: EngineClient, table: Table, files: Sequence[FileInfo]) -> list[str]:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient, Pool
-from bulkfence.errors import Refused
+from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.journal import Journal, Superseded
@@ -18,14 +18,15 @@ from bulkfence.ledger.loads import LastEntry, LoadFolder
 from bulkfence.ledger.records import LoadSpec, Plan, Report
 from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
-from bulkfence.load.cleanup import end
+from bulkfence.load.cleanup import abort, end, give_up_overtaken
+from bulkfence.load.commit import commit_notes
 from bulkfence.load.driver import Driver
 from bulkfence.load.job.job_file import Job
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.load.job.options import LoadOptions
-from bulkfence.load.job.sources import STANDARD_INPUT, as_typed
+from bulkfence.load.job.sources import STANDARD_INPUT, Listing, as_typed
 from bulkfence.load.outcome import committed_report, is_same_table
-from bulkfence.load.planning import make_plan, spec_in_effect
+from bulkfence.load.planning import empty_plan, make_plan, strategy_of
 from bulkfence.load.replace import require_no_newer_rows
 from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.load.report.tally import Tally
@@ -46,7 +47,7 @@ class Loader:
     def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch) -> None:
         self._home, self._pool, self._watch = home, pool, watch
 
-    def load(self, table: Table, files: Callable[[], list[FileInfo]], options: Job) -> Report:
+    def load(self, table: Table, files: Callable[[], Listing], options: Job) -> Report:
         """Load files, or go on with the unfinished load that is the same.
 
         `files` is not called for a named load that exists, because its list is already fixed.
@@ -62,9 +63,9 @@ class Loader:
 
     def insert(self, folder: LoadFolder, table: Table, files: list[FileInfo], spec: LoadSpec) -> Report:
         """Load rows that were put in the load's own folder. The first reject fails it."""
-        return self._begin(folder, table, files, spec, LoadOptions(max_rejects="0"))
+        return self._begin(folder, table, Listing(files), spec, LoadOptions(max_rejects="0"))
 
-    def resubmit(self, folder: LoadFolder, files: list[FileInfo], options: LoadOptions) -> Report:
+    def resubmit(self, folder: LoadFolder, listing: Listing, options: LoadOptions) -> Report:
         """Load corrected bad files as the load that wrote them read and applied its sources."""
         entry = last_entry(folder).entry
         report, plan = report_of(folder, entry), folder.plan(entry.generation)
@@ -72,10 +73,10 @@ class Loader:
             what = "has no rejects" if report.state == "committed" else f"is {report.state}"
             raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
         table = Catalog(self._home).get(plan.table.name)
-        spec = spec_for(folder, plan, report, files, options)
+        spec = spec_for(folder, plan, report, listing.files, options)
         while True:
             with suppress(Superseded):
-                return self._load_unnamed(table, files, spec, options)
+                return self._load_unnamed(table, listing, spec, options)
 
     def resume(self, folder: LoadFolder, max_rejects: str | None, *, force: bool) -> Report:
         RejectLimit(max_rejects)  # refuses a malformed one
@@ -89,10 +90,13 @@ class Loader:
                 continue
 
     def _load_named(
-        self, folder: LoadFolder, table: Table, files: Callable[[], list[FileInfo]], spec: LoadSpec, options: Job
+        self, folder: LoadFolder, table: Table, files: Callable[[], Listing], spec: LoadSpec, options: Job
     ) -> Report:
         """A load with --load-id runs once, however often it is typed."""
         last = folder.last_entry()
+        if last and last.entry.state == "failed" and never_began(folder.plan(last.entry.generation)):
+            abort(folder)
+            last = folder.last_entry()
         if last is None or is_id_free(last.entry.state):
             return self._begin(folder, table, files(), spec, options, last=last)
         plan = folder.plan(last.entry.generation)
@@ -105,7 +109,11 @@ class Loader:
             )
         if has_ended(last.entry.state):
             report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
-            report.skipped_sources, report.is_repeat = [file.url for file in plan.files], True
+            ended = report_of(folder, last.entry)
+            report.skipped_sources = [*(source.file.url for source in plan.sources), *ended.skipped_sources]
+            report.skipped_files = len(plan.sources) + ended.skipped_files
+            report.files = [file for file in ended.files if file.state == "set_aside"]  # so that it ends as that did
+            report.is_repeat = True
             return report
         if plan.spec != spec:
             raise Refused(
@@ -114,25 +122,28 @@ class Loader:
             )
         return self._take_up(folder, last, options.max_rejects)
 
-    def _load_unnamed(self, table: Table, files: list[FileInfo], spec: LoadSpec, options: LoadOptions) -> Report:
+    def _load_unnamed(self, table: Table, listing: Listing, spec: LoadSpec, options: LoadOptions) -> Report:
         """A load without an id is known by its table, files and options."""
-        for folder in unfinished.same_loads(self._home, table, files, spec):
+        for folder in unfinished.same_loads(self._home, table, listing.files, spec):
             last = folder.last_entry()
             if last is None or has_ended(last.entry.state):
                 continue
             plan = folder.plan(last.entry.generation)
-            if plan.files == tuple(files):
-                return self._take_up(folder, last, options.max_rejects)
-            # After a failure, a changed file is the user's remedy, and so a new load.
-            if report_of(folder, last.entry).state not in ("failed", "committed"):
+            if (plan.listing or Listing(plan.files).digest()) == listing.digest():
+                return _with_all_skipped(self._take_up(folder, last, options.max_rejects), listing)
+            # Where the table knows its files, a new load repeats nothing. After a failure, it is the user's remedy.
+            if not spec.checks_sources and report_of(folder, last.entry).state not in ("failed", "committed"):
                 self._require_unchanged(plan)
-        return self._begin(LoadFolder(self._home, new_id()), table, files, spec, options)
+        report = self._begin(LoadFolder(self._home, new_id()), table, listing, spec, options)
+        if isinstance(options, Job) and spec.checks_sources and report.state in ("committed", "skipped"):
+            give_up_overtaken(unfinished.same_commands(self._home, table, spec, as_typed(options.sources)))
+        return report
 
     def _begin(
         self,
         folder: LoadFolder,
         table: Table,
-        files: Sequence[FileInfo],
+        listing: Listing,
         spec: LoadSpec,
         options: LoadOptions,
         *,
@@ -140,35 +151,54 @@ class Loader:
     ) -> Report:
         """Plan a new load and run it. `last` is the end of an earlier one that had the same id."""
         strategy = choose_strategy(self._home, table, spec, started=datetime.now(UTC))
-        _require_writable(strategy, files)
-        engines = functools.cache(lambda: self._engines(strategy, files))
-        plan = make_plan(strategy, files, load_id=folder.load_id, split_size=options.split_bytes(), engines=engines)
-        if isinstance(options, Job):
-            plan = replace(plan, typed=as_typed(options.sources), drafts=tuple(self._home.drafts or ()))
+        _require_writable(strategy, listing.files)
+        engines = functools.cache(lambda: self._engines(strategy, listing.files))
+        try:
+            plan = make_plan(strategy, listing, folder=folder, split_size=options.split_bytes(), engines=engines)
+        except Error as error:
+            is_wrong_usage = type(error) is Refused and not error.source
+            if isinstance(options, Job) and not (spec.dry_run or is_wrong_usage):
+                _note_failure(folder, last, empty_plan(strategy, folder.load_id), error)
+            raise
+        if not (plan.sources or plan.has_news or options.load_id):
+            return _with_all_skipped(replace(Tally(plan, []).report("skipped"), load_id=""), listing)
+
+        typed = as_typed(options.sources) if isinstance(options, Job) else ()
+        marker = unfinished.new_marker(table, listing.files, spec, typed)
+        plan = replace(
+            plan, typed=typed, drafts=tuple(self._home.drafts or ()), listing=listing.digest(), marker=marker
+        )
+        if plan.sources:
+            journal = self._open_journal(folder, last, plan, options)
+            strategy = strategy_of(self._home, plan) if plan.removes else strategy
+            return _with_all_skipped(Driver(plan, strategy, journal, engines(), self._watch).run(), listing)
+        commit_notes(strategy.target, plan)  # which needs no Ray
+        report = Tally(plan, []).report("skipped")
+        end(self._open_journal(folder, last, plan, options), plan, report)
+        return _with_all_skipped(report, listing)
+
+    def _open_journal(self, folder: LoadFolder, last: LastEntry | None, plan: Plan, options: LoadOptions) -> Journal:
         folder.prepare(plan)
         folder.save_plan(plan)
         unfinished.mark(self._home, plan)
         failpoints.reach("before-first-entry")
         journal = Journal.begin(folder, last, generation=plan.generation, max_rejects=options.max_rejects)
         failpoints.reach("after-first-entry")
-        if not plan.sources:  # which is settled without starting Ray
-            report = Tally(plan, []).report("skipped")
-            end(journal, plan, report)
-            return report
-        return Driver(plan, strategy, journal, engines(), self._watch).run()
+        return journal
 
     def _take_up(self, folder: LoadFolder, last: LastEntry, max_rejects: str | None, *, force: bool = False) -> Report:
         """Go on with a load that has begun, from its recovery points."""
         if has_ended(last.entry.state):
             return report_of(folder, last.entry)
         plan = folder.plan(last.entry.generation)
+        if never_began(plan):
+            raise Refused(f"Load {folder.load_id} failed before it read any record. Run its command again.")
         if plan.drafts:
             self._home = Home(self._home.url, self._home.storage, plan.drafts)
             folder = LoadFolder(self._home, folder.load_id)
         if not is_same_table(Catalog(self._home), plan):
             raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
-        spec = spec_in_effect(plan, keys_differ=plan.keys_differ)
-        strategy = choose_strategy(self._home, plan.table, spec, plan.started)
+        spec, strategy = plan.spec, strategy_of(self._home, plan)
         if committed := committed_report(folder, strategy.target.snapshot().history(), plan):
             end(Journal.take_over(folder, last), plan, committed)
             return committed
@@ -195,6 +225,29 @@ class Loader:
                     f"{file.url} has {'changed' if now else 'gone'} since the unfinished load {plan.load_id} began. "
                     f"Give that load up first: bulkfence abort {plan.load_id}"
                 )
+
+
+def never_began(plan: Plan) -> bool:
+    """Whether the plan stands for a load that failed while it was being planned."""
+    return plan.version >= 3 and not plan.marker
+
+
+def _note_failure(folder: LoadFolder, last: LastEntry | None, plan: Plan, error: Error) -> None:
+    """Let `status` show a load that failed while it was being planned."""
+    report = replace(Tally(plan, []).report("failed"), error=error.to_json())
+    with suppress(OSError, Superseded):
+        folder.bar_as([error.source] if error.source else [])  # the message may quote the file
+        folder.save_plan(plan)
+        Journal.begin(folder, last, generation=plan.generation, max_rejects=None).pause(report)
+        folder.home.store.delete_folder(folder.given_rows)
+
+
+def _with_all_skipped(report: Report, listing: Listing) -> Report:
+    """The report with every file that the table already had, of which a stored one names only the first few."""
+    if report.skipped_files <= len(report.skipped_sources) or not has_ended(report.state):
+        return report
+    others = {file.source for file in report.files}
+    return replace(report, skipped_sources=[file.url for file in listing.files if file.url not in others])
 
 
 def _require_writable(strategy: Strategy, files: Sequence[FileInfo]) -> None:

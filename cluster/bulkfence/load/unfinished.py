@@ -1,4 +1,7 @@
-"""An index of unfinished loads by what they load, so that typing the same load again finds it."""
+"""An index of unfinished loads, so that typing the same load again finds it.
+
+A load's marker is a hash of its table, files and options, and then one of its table, options and sources as typed.
+"""
 
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -12,30 +15,56 @@ from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 
 
+def new_marker(table: Table, files: Sequence[FileInfo], spec: LoadSpec, typed: Sequence[str]) -> str:
+    return _files_key(table, files, spec) + _command_key(table, spec, typed)
+
+
+def marker_of(plan: Plan) -> str:
+    """A plan of version 2 does not hold its marker, which has only the first part."""
+    return plan.marker or _files_key(plan.table, plan.files, plan.spec)
+
+
 def same_loads(home: Home, table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> Iterator[LoadFolder]:
-    """Newest first."""
-    key = _key(table, files, spec)
-    for name in reversed(home.store.names(f"{home.url}/unfinished")):
-        if name.startswith(key):
-            yield LoadFolder(home, name.removeprefix(key))
+    """Those of the same files. Newest first."""
+    markers = _markers(home)
+    key = _files_key(table, files, spec) if markers else ""
+    return (folder for marker, folder in reversed(markers) if marker.startswith(key))
+
+
+def same_commands(home: Home, table: Table, spec: LoadSpec, typed: Sequence[str]) -> list[LoadFolder]:
+    """Those that were typed the same, whichever files they found."""
+    key = _command_key(table, spec, typed)
+    return [folder for marker, folder in _markers(home) if marker.endswith(key)]
 
 
 def all_loads(home: Home) -> list[LoadFolder]:
-    return [LoadFolder(home, name.partition("-")[2]) for name in home.store.names(f"{home.url}/unfinished")]
+    return [folder for _, folder in _markers(home)]
 
 
 def mark(home: Home, plan: Plan) -> None:
-    home.store.write(_marker(home, plan), b"")
+    home.store.write(_url(home, plan), b"")
 
 
 def unmark(home: Home, plan: Plan) -> None:
-    home.store.delete([_marker(home, plan)])
+    home.store.delete([_url(home, plan)])
 
 
-def _marker(home: Home, plan: Plan) -> str:
-    return f"{home.url}/unfinished/{_key(plan.table, plan.files, plan.spec)}{plan.load_id}"
+def _markers(home: Home) -> list[tuple[str, LoadFolder]]:
+    names = (name.partition("-") for name in home.store.names(f"{home.url}/unfinished"))
+    return [(marker, LoadFolder(home, load_id)) for marker, _, load_id in names]
 
 
-def _key(table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> str:
-    key = msgspec.json.encode([table.identity, [file.url for file in files], spec], order="deterministic")
-    return f"{hashlib.sha256(key).hexdigest()[:32]}-"
+def _url(home: Home, plan: Plan) -> str:
+    return f"{home.url}/unfinished/{marker_of(plan)}-{plan.load_id}"
+
+
+def _files_key(table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> str:
+    return _hash_of([table.identity, [file.url for file in files], spec])
+
+
+def _command_key(table: Table, spec: LoadSpec, typed: Sequence[str]) -> str:
+    return _hash_of([table.identity, spec, typed])[:16]
+
+
+def _hash_of(values: list[object]) -> str:
+    return hashlib.sha256(msgspec.json.encode(values, order="deterministic")).hexdigest()[:32]

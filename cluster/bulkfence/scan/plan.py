@@ -8,7 +8,7 @@ import pyarrow as pa
 from bulkfence.formats.registry import encoding_of, spec_of_file
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.history import Commit
+from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.sizes import MIB, ceil_div
@@ -67,7 +67,7 @@ def _error_table(home: Home, table: Table, number: int) -> Relation:
         bounds = {"LoadId": (commit.load_id, commit.load_id)}
         return TableFile(FileInfo(f"{folder.url}/{file.url}", file.size, ""), bounds=bounds)
 
-    commits = open_target(home, table).snapshot().history().commits
+    commits = open_target(home, table).snapshot().history().commits()
     found = home.read_all(error_file, [commit for commit in commits if number in commit.error_tables])
     definition = Table(f"{table.name}_e{number}", error_columns(number))
     return Relation(definition, definition.parse_options, [file for file in found if file], trusted=True)

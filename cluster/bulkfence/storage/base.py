@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from msgspec import Struct
 
@@ -14,7 +14,22 @@ class FileInfo(Struct, frozen=True):
     """Changes whenever the bytes may have."""
 
 
+class FileFacts(NamedTuple):
+    """What shows whether a file is finished, and whether it was known under another name."""
+
+    file: FileInfo
+    modified: float
+    """In seconds since 1970."""
+    inode: str = ""
+    """Stays the same when the file is renamed. Empty where there is no such thing."""
+    is_open: bool = False
+    """Whether some process is known to have it open for writing."""
+
+
 class Store(Protocol):
+    def facts(self, url: str) -> FileFacts | None:
+        """None unless a file is there."""
+
     def stat(self, url: str) -> FileInfo | None:
         """A file's size and stamp, or None unless a file is there."""
 

@@ -12,7 +12,8 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import PurePath
 
-from bulkfence.storage.base import FileInfo, is_hidden
+from bulkfence.storage.base import FileFacts, FileInfo, is_hidden
+from bulkfence.storage.inodes import has_writer, inode_of
 from bulkfence.storage.paths import as_path, as_url
 
 
@@ -24,10 +25,21 @@ class LocalStore:
             if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
                 return None
             raise
-        if not stat.S_ISREG(found.st_mode):
+        return _file_info(url, found) if stat.S_ISREG(found.st_mode) else None
+
+    def facts(self, url: str) -> FileFacts | None:
+        try:
+            descriptor = os.open(as_path(url), os.O_RDONLY | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
             return None
-        # The change time catches a rewrite that kept the size and put the old modification time back.
-        return FileInfo(url, found.st_size, f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}")
+        try:
+            is_open = has_writer(descriptor)  # first, so that the size is not that of a write which has ended since
+            found = os.fstat(descriptor)
+            if not stat.S_ISREG(found.st_mode):
+                return None
+            return FileFacts(_file_info(url, found), found.st_mtime, inode_of(descriptor, found), is_open)
+        finally:
+            os.close(descriptor)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -126,6 +138,11 @@ class LocalStore:
             if not names:
                 with suppress(OSError):  # it holds a folder with files, or has just gained a file
                     os.rmdir(parent)
+
+
+def _file_info(url: str, found: os.stat_result) -> FileInfo:
+    # The change time catches a rewrite that kept the size and put the old modification time back.
+    return FileInfo(url, found.st_size, f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}")
 
 
 def _visible_files(root: str) -> list[str]:

@@ -22,7 +22,10 @@ def barred_from(sources: Iterable[str], copy: str) -> int:
     ]
     barred, group = 0, os.stat(copy).st_gid
     for path, for_others in needs:
-        found = os.stat(path)
+        try:
+            found = os.stat(path)
+        except FileNotFoundError:  # renamed since it was listed, so nothing says who may read it
+            return stat.S_IRWXO | stat.S_IRWXG
         if not found.st_mode & for_others:
             barred |= stat.S_IRWXO
             if not found.st_mode & for_others << 3 or found.st_gid != group:

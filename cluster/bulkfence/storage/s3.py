@@ -10,7 +10,7 @@ from typing import Any
 import s3fs
 from botocore.exceptions import BotoCoreError, ClientError
 
-from bulkfence.storage.base import FileInfo, is_hidden
+from bulkfence.storage.base import FileFacts, FileInfo, is_hidden
 from bulkfence.storage.s3_settings import S3Settings
 
 _SCHEME = "s3://"
@@ -32,6 +32,10 @@ class S3Store:
         )
 
     def stat(self, url: str) -> FileInfo | None:
+        facts = self.facts(url)
+        return facts.file if facts else None
+
+    def facts(self, url: str) -> FileFacts | None:
         bucket, key = _split(url)
         if not key:
             return None
@@ -39,7 +43,7 @@ class S3Store:
             reply = self._call("head_object", url, Bucket=bucket, Key=key)
         except FileNotFoundError:
             return None
-        return FileInfo(url, reply["ContentLength"], reply["ETag"])
+        return FileFacts(FileInfo(url, reply["ContentLength"], reply["ETag"]), reply["LastModified"].timestamp())
 
     def names(self, folder: str) -> list[str]:
         found = set()

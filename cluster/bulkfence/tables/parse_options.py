@@ -32,6 +32,14 @@ class ParseOptions(Struct, frozen=True, omit_defaults=True):
     """How the table's earlier files were spelled or, for a corrected bad file, its source."""
     is_correction: bool = False
     """Whether the file is a corrected bad file."""
+    is_growing: bool = False
+    """Whether the file may still be being written."""
+    footer: int = 0
+    """How many lines at the end of the file are no records."""
+    control_count: int | None = None
+    """The field of the last line, from 1, that holds the number of records."""
+    control_sums: dict[str, int] = {}
+    """By column, the field of the last line that holds its sum."""
     positions: dict[str, tuple[int, int]] = {}
     """For fixed-width text: each field's first and last character, from 1."""
     serde_options: dict[str, str] = {}

@@ -12,16 +12,27 @@ class Snapshot(ABC):
     version: int
 
     @abstractmethod
+    def recorded_history(self) -> History:
+        """The history that this version names."""
+
     def history(self) -> History:
-        """The loads that this version holds."""
+        """The loads whose rows this version holds. That is an earlier history if another program has put the table back.
+
+        Raises HistoryInDoubt if it cannot be told which.
+        """
+        return self.recorded_history()
 
     @abstractmethod
     def rows_digest(self) -> str:
         """A text that changes whenever the table's rows may have."""
 
     @abstractmethod
+    def commit_history(self, head: int | None) -> bool:
+        """Write the next version with the same rows, and with this history or else the same. False if someone else has."""
+
     def fence(self) -> None:
         """Use up the next version with no change, unless someone else has written it."""
+        self.commit_history(None)
 
 
 class Target(ABC):

@@ -5,8 +5,12 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from bulkfence.ledger.documents import FolderDocuments
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
 from bulkfence.ledger.records import DataFile
 from bulkfence.storage import FileInfo
+from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import FileWriter
@@ -43,8 +47,8 @@ class FileSnapshot(Snapshot):
     def rows_digest(self) -> str:
         return files_digest(stored.file for stored in self.files())
 
-    def fence(self) -> None:
-        self.commit(Change())
+    def commit_history(self, head: int | None) -> bool:
+        return self.commit(Change(head=head))
 
 
 class FileTarget(Target):
@@ -66,3 +70,8 @@ class FileTarget(Target):
 
 def files_digest(files: Iterable[FileInfo]) -> str:
     return hashlib.sha256(repr([(file.url, file.stamp) for file in files]).encode()).hexdigest()[:16]
+
+
+def history_in_folder(home: Home, table: Table, location: str, head: int | None) -> History:
+    """The history of a table that keeps it beside its files."""
+    return History(home, table, FolderDocuments(home.storage.at(location), f"{location}/_bulkfence/history"), head)

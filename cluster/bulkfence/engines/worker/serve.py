@@ -1,13 +1,12 @@
 """What engines and sinks do with one call, apart from the actors that they are."""
 
-import errno
 import traceback
 from collections.abc import Callable
 from typing import Any
 
 from bulkfence import failpoints
 from bulkfence.engines.messages import EngineFailure, RequestFailure
-from bulkfence.errors import AccessFailed, Error
+from bulkfence.errors import AccessFailed, Error, is_out_of_memory
 from bulkfence.formats import user_code
 from bulkfence.sizes import format_size
 from bulkfence.storage import Storage, describe
@@ -25,7 +24,7 @@ def run_request(request: Request[Any], context: Context, is_shared: Callable[[],
     except BaseException as error:
         traceback.clear_frames(error.__traceback__)  # frees what the request held
         trace = traceback.format_exc()
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             detail = f"ran out of its {format_size(context.memory)} of memory"
             return EngineFailure("memory", detail, "suspect" if is_shared() else "culprit", trace), None
         if isinstance(error, Error):
@@ -45,11 +44,3 @@ def store_rejects(storage: Storage, url: str, rejects: bytes) -> OSError | None:
     except OSError as error:
         return error
     return None
-
-
-def _is_out_of_memory(error: BaseException | None) -> bool:
-    if error is None:
-        return False
-    is_named = type(error).__name__ == "OutOfMemoryException" or "bad_alloc" in str(error)
-    is_memory = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
-    return is_named or is_memory or _is_out_of_memory(error.__cause__)

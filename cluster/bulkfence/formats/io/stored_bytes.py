@@ -70,13 +70,15 @@ class StoredContent:
     def stored_offset(self, offset: int) -> int:
         return offset
 
-    def require_unchanged(self) -> None:
-        """Raise if the file has changed since it was listed.
+    def require_unchanged(self, *, may_grow: bool) -> None:
+        """Raise if the file has changed since it was listed. Of one that may grow, only its size is looked at here.
 
         A table's own files have no stamp, because they never change. S3 shows the stamp with every read.
         """
-        if self.file.stamp and self._is_local and self._store.stat(self.file.url) != self.file:
-            raise self._changed()
+        if self.file.stamp and self._is_local:
+            now = self._store.stat(self.file.url)
+            if now != self.file and not (may_grow and now and now.size >= self.file.size):
+                raise self._changed()
 
     def _changed(self) -> AccessFailed:
         return AccessFailed(f"{self.file.url} changed while it was being read.")

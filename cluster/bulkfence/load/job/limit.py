@@ -11,8 +11,9 @@ HOPELESS_RECORDS, HOPELESS_GOOD = 10_000, 10
 
 
 class RejectLimit:
-    def __init__(self, text: str | None) -> None:
-        self.is_default = text is None
+    def __init__(self, text: str | None, *, wants_a_good_record: bool = True) -> None:
+        """A round of --every wants none: how its records fall into loads is chance."""
+        self.is_default, self._wants_a_good_record = text is None, wants_a_good_record
         self._count: int | None = None
         self._percent: Fraction | None = None
         text = (text or "unlimited").strip().lower()
@@ -34,4 +35,10 @@ class RejectLimit:
         too_many = rejects > _FREE_REJECTS and rejects * 100 > _DEFAULT_PERCENT * read
         if self.is_default and too_many:
             return f"the default limit of {_DEFAULT_PERCENT}%"
-        return "the default limit, which wants one good record" if self.is_default and 0 < rejects == read else None
+        if self.is_default and self._wants_a_good_record and 0 < rejects == read:
+            return "the default limit, which wants one good record"
+        return None
+
+    def is_hopeless(self, rejects: int, read: int) -> bool:
+        """Whether so many of one file's records are rejects that the file is at fault, and not they."""
+        return self.is_default and _FREE_REJECTS < rejects == read

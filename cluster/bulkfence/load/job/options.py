@@ -11,6 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from bulkfence.errors import Refused
 from bulkfence.formats.registry import format_called, format_names
 from bulkfence.ledger.records import LoadSpec, Mode
+from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.sizes import parse_size
 from bulkfence.storage.paths import as_url
@@ -197,7 +198,19 @@ class LoadOptions(ReadOptions):
     split_size: Amount | None = Field(default=None, description="Source bytes between recovery points, such as 64MiB.")
     dry_run: bool = Field(default=False, description="Do everything but the commit.")
     force: bool = Field(default=False, description="Load files that the table already has, or replace with nothing.")
-    allow_changed: bool = Field(default=False, description="Load a file again if its bytes have changed.")
+    allow_changed: bool = Field(default=False, description="Add all rows of a file whose bytes have changed.")
+    replace_changed: bool = Field(default=False, description="Swap the old rows of a changed file for its new ones.")
+    duplicates: Literal["fail", "skip", "load"] = Field(
+        default="fail", description="For a file with the same bytes as another: fail (default), skip or load."
+    )
+    on_file_error: Literal["fail", "skip"] | None = Field(
+        default=None, description="fail (default), or skip: set the file aside, load the rest, and exit with 4."
+    )
+    exclude: Annotated[list[str], AS_LIST] = Field(
+        default=[], description="A glob for files to pass over in folders and globs. Can be repeated."
+    )
+    min_age: Amount | None = Field(default=None, description="Leave files waiting until they are this old, such as 5m.")
+    every: Amount | None = Field(default=None, description="Load what is new this often, such as 30s, until stopped.")
 
     def spec(self) -> LoadSpec:
         RejectLimit(self.max_rejects)  # refuses a malformed one
@@ -206,6 +219,10 @@ class LoadOptions(ReadOptions):
             raise Refused(f"replace_where goes with the mode replace, not {mode}.")
         if self.absent and mode not in ("upsert", "update"):
             raise Refused(f"absent goes with the modes upsert and update, not {mode}.")
+        if self.replace_changed and self.allow_changed:
+            raise Refused("Give replace_changed or allow_changed, not both.")
+        if self.replace_changed and mode != "insert":
+            raise Refused(f"replace_changed goes with the mode insert. The mode {mode} applies all of a changed file.")
         return LoadSpec(
             parse_options=self.parse_options(),
             mode=mode,
@@ -217,6 +234,11 @@ class LoadOptions(ReadOptions):
             order_by=self.order_by,
             absent=self.absent,
             allow_missing_keys=self.infer,
+            on_file_error=self.on_file_error or ("skip" if self.every else "fail"),
+            duplicates=self.duplicates,
+            replace_changed=self.replace_changed,
+            min_age=parse_duration(self.min_age, "min_age") if self.min_age else 0,
+            is_round=self.every is not None,
         )
 
     def split_bytes(self) -> int | None:

@@ -2,13 +2,19 @@
 
 import functools
 import glob
+import hashlib
+import itertools
+import operator
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home, new_id
@@ -22,10 +28,23 @@ if TYPE_CHECKING:
     from bulkfence.load.job.job_file import Job
 
 STANDARD_INPUT = "-"
+_TEMPORARY_ENDS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "._copying_")
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The files that a command's sources come to, in the order in which they load."""
+
+    files: Sequence[FileInfo]
+    named: Collection[str] = ()
+    """The URLs of those that were named themselves, and not found in a folder or glob."""
+
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self.files)).hexdigest()[:32]
 
 
 @contextmanager
-def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], list[FileInfo]]]]:
+def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], Listing]]]:
     """The job, and a way to its files. A named load that exists already does not ask for them.
 
     Standard input cannot be read twice, so it is first copied into the load's folder. The load then has a name.
@@ -34,13 +53,14 @@ def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], li
     folder = LoadFolder(home, job.load_id or new_id())
 
     @functools.cache
-    def files() -> list[FileInfo]:
+    def files() -> Listing:
         copy = f"{folder.given_rows}/stdin"
         if has_input:
             with home.store.staged(copy) as draft, open(draft, "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file, MIB)
             home.store.sync([copy])
-        return list_sources(home.storage, [copy if source == STANDARD_INPUT else source for source in job.sources])
+        sources = [copy if source == STANDARD_INPUT else source for source in job.sources]
+        return list_sources(home.storage, sources, exclude=job.exclude, may_be_empty=job.every is not None)
 
     if not (job.load_id or has_input):
         files()
@@ -56,29 +76,72 @@ def as_typed(sources: Iterable[str]) -> tuple[str, ...]:
     return tuple(source if source == STANDARD_INPUT else lasting_name(normalise(source)) for source in sources)
 
 
-def list_sources(storage: Storage, patterns: Iterable[str | os.PathLike[str]]) -> list[FileInfo]:
+def list_sources(
+    storage: Storage,
+    patterns: Sequence[str | os.PathLike[str]],
+    *,
+    exclude: Sequence[str] = (),
+    may_be_empty: bool = False,
+) -> Listing:
     """In the order given, and by name within a folder or glob. A file that is reached twice is read once."""
+    if not patterns:
+        raise Refused("Give at least one source.")
     files: dict[object, FileInfo] = {}
+    named = set()
     for pattern in patterns:
+        url = normalise(pattern)
         try:
-            found = _expand(storage, normalise(pattern), os.fspath(pattern))
-            identities = {file.url: _identity(file.url) for file in found}
+            if file := storage.at(url).stat(url):
+                found = [file]
+            else:
+                found = _expand(storage, url, os.fspath(pattern), may_be_empty=may_be_empty)
+                found = [other for other in found if not _is_temporary(other.url, url)]
+                if exclude:
+                    found = [other for other in found if not _is_excluded(other.url, url, exclude)]
+            identities = {other.url: identity for other in found if (identity := _identity(other.url))}
         except OSError as error:
             raise Refused(storage.redact(f"Cannot read {describe(error)}.")) from None
-        for file in sorted(_without_aliases(found, identities), key=lambda file: natural_order(file.url)):
-            if not storage.at(file.url).is_readable(file.url):
-                raise Refused(f"Cannot read {file.url}: Permission denied.")
-            files.setdefault(identities[file.url], file)
-    if not files:
-        raise Refused("Give at least one source.")
-    return list(files.values())
+        found = [other for other in found if other.url in identities]
+        for other in sorted(_without_aliases(found, identities), key=lambda other: natural_order(other.url)):
+            kept = files.setdefault(identities[other.url], other)
+            if file:
+                named.add(kept.url)
+    return Listing(list(files.values()), named)
 
 
 def _identity(url: str) -> object:
+    """What all the names of one file share. None if it has gone since it was listed."""
     if not is_local(url):
         return url
-    found = os.stat(as_path(url))
+    try:
+        found = os.stat(as_path(url))
+    except FileNotFoundError:
+        return None
     return (found.st_dev, found.st_ino) if found.st_ino else url  # some network file systems number no files
+
+
+def _is_temporary(url: str, pattern: str) -> bool:
+    """Whether a file has a name that programs give while they write. A glob that ends so has asked for it."""
+    if url.lower().endswith(_TEMPORARY_ENDS):
+        return not pattern.lower().endswith(_TEMPORARY_ENDS)
+    return "/~$" in url and url.rpartition("/")[2].startswith("~$")
+
+
+def _is_excluded(url: str, source: str, exclude: Sequence[str]) -> bool:
+    """Whether --exclude gives a file, or a folder of it below where the source starts."""
+    parts = url.split("/")
+    shared = len(list(itertools.takewhile(bool, map(operator.eq, parts, source.split("/")))))
+    paths = ["/".join(parts[:depth]) for depth in range(shared + 1, len(parts) + 1)]
+    return any(matches_glob(path, pattern) for path in paths for pattern in exclude)
+
+
+def matches_glob(url: str, pattern: str) -> bool:
+    """Whether a glob fits all of a URL, or its last parts."""
+    wanted = pattern.removeprefix("./").removeprefix("**/").removesuffix("/**").rstrip("/").split("/")
+    if "**" in wanted:
+        return fnmatchcase(f"/{url}", "*/" + "/".join(wanted).replace("**/", "*"))
+    parts = url.split("/")[-len(wanted) :]
+    return len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
 
 
 def _without_aliases(files: list[FileInfo], identities: Mapping[str, object]) -> Iterable[FileInfo]:
@@ -99,27 +162,29 @@ def _is_passed_over(match: str, pattern: str) -> bool:
     return any(is_hidden(name) and not any(fnmatchcase(name, part) for part in asked_for) for name in names)
 
 
-def _expand(storage: Storage, url: str, typed: str) -> list[FileInfo]:
+def _expand(storage: Storage, url: str, typed: str, *, may_be_empty: bool) -> list[FileInfo]:
+    """The files of a folder or glob. One that has none, not even hidden ones, is more likely to be a typing error."""
     store = storage.at(url)
-    if file := store.stat(url):
-        return [file]
     if store.is_folder(url):
-        if files := store.walk(url):
-            return files
-        raise Refused(f"The folder {typed} has no files.")
+        files = store.walk(url)
+        if not (files or may_be_empty or store.walk(url, hidden=True)):
+            raise Refused(f"The folder {typed} has no files.")
+        return files
     if is_local(url) and os.path.exists(as_path(url)):
         raise Refused(f"{typed} is not a regular file. To load from a pipe, give - as the source.")
     if not glob.has_magic(typed):
+        if may_be_empty and not is_local(url):  # a bucket has no empty folders
+            return []
         raise Refused(f"There is no file or folder {typed}.")
     pattern = url
     if is_local(url) and "://" not in typed and not os.path.isabs(os.path.expanduser(typed)):
         here = as_url(os.getcwd())
         url = os.path.normpath(f"{glob.escape(here)}/{typed}")
         pattern = os.path.normpath(f"{'/x' * here.rstrip('/').count('/')}/{typed}")  # as deep, with no wildcard
-    files = []
-    for match, file in store.glob(url).items():
+    files, matches = [], store.glob(url)
+    for match, file in matches.items():
         if not _is_passed_over(match, pattern):
             files += [file] if file else store.walk(match.rstrip("/"))
-    if not files:
+    if not (matches or may_be_empty or any(_is_temporary(match, url) for match in store.glob(f"{url}.*"))):
         raise Refused(f"No file matches {typed}.")
     return files

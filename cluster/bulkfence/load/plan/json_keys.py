@@ -19,5 +19,6 @@ def require_same_keys(plan: Plan, points: list[RecoveryPoint]) -> None:
             source = plan.sources[number]
             raise Refused(
                 f"Some records of {source.file.url} have a key for {source.layout.fields[field]}, and others do not. "
-                "Pass --absent keep to leave such a column as it is, or --absent null to set it to NULL."
+                "Pass --absent keep to leave such a column as it is, or --absent null to set it to NULL.",
+                source=source.file.url,
             )

@@ -1,6 +1,7 @@
 """Publishes a load's rejects: its bad files, error table files and log."""
 
 import re
+from collections.abc import Collection
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.loads import LoadFolder
@@ -8,6 +9,7 @@ from bulkfence.ledger.records import BadFiles, Plan, Report
 from bulkfence.load.plan.chain import Chain
 from bulkfence.load.report.hints import hint_for
 from bulkfence.storage import FileInfo
+from bulkfence.work.rejects.first_reject import ExplainFirstReject
 from bulkfence.work.rejects.publish_rejects import LOGGED_REJECTS, PublishRejects, StagedRejects
 
 
@@ -44,6 +46,20 @@ def publish_rejects(
         shown = [url for files in report.bad_files for url in (files.input_bad, files.sql_bad) if url]
         folder.keep_private([report.log, *shown, *(f"{folder.url}/{file.url}" for file in error_files.values())])
     return error_files
+
+
+def first_rejects(
+    engines: EngineClient, folder: LoadFolder, plan: Plan, chain: Chain, urls: Collection[str]
+) -> dict[str, str]:
+    """For each of these sources, what is wrong with its first reject."""
+    requests = {}
+    for point, _ in chain.points():
+        for piece in point.pieces:
+            url = plan.sources[piece.source].file.url
+            if url in urls and url not in requests and piece.input_rejected + piece.rejected:
+                staged = [f"{rejects_folder(folder, plan)}/{name}" for name in point.reject_files]
+                requests[url] = ExplainFirstReject(staged, piece.source)
+    return dict(zip(requests, engines.call_all(requests.values()), strict=True))
 
 
 def _request(error_table: int, folder: LoadFolder, plan: Plan, chain: Chain) -> PublishRejects | None:

@@ -2,16 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Self
 
 from msgspec.structs import replace
 
 from bulkfence.formats.source import MOST_LEFT_OUT
+from bulkfence.ledger.file_records import FileRecord, FileReport, file_report
 from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed
-from bulkfence.ledger.states import State
+from bulkfence.ledger.states import State, has_ended
+from bulkfence.load.feeds.recording import records_as_read
 from bulkfence.load.job.limit import HOPELESS_GOOD, HOPELESS_RECORDS
 from bulkfence.load.plan.chain import Chain
+
+
+@dataclass(slots=True)
+class SourceCounts:
+    records: int = 0
+    rejects: int = 0
+    is_whole: bool = False
 
 
 class Tally:
@@ -20,7 +30,10 @@ class Tally:
         self._plan = plan
         self._workers: dict[int, PartitionStats] = {}
         self._done = [0] * len(plan.sources)
-        urls = {source.file.url for source in plan.sources}
+        self.by_source = [SourceCounts() for _ in plan.sources]
+        self.faults: dict[int, str] = {}
+        """By source, why it could not be read."""
+        self._records: list[FileRecord | None] | None = None
         self._report = Report(
             plan.load_id,
             plan.table.name,
@@ -32,7 +45,9 @@ class Tally:
             left_out_fields=list(dict.fromkeys(name for source in plan.sources for name in source.layout.left_out)),
             spellings=_spellings_used(plan),
             resubmits=plan.spec.resubmits,
-            skipped_sources=[file.url for file in plan.files if file.url not in urls],
+            undoes=plan.spec.undoes,
+            skipped_sources=list(plan.skipped),
+            skipped_files=plan.skipped_files,
         )
         self._report.skipped_lines = self._report.title_lines
         for point in points:
@@ -68,6 +83,12 @@ class Tally:
                 done = size if extent.is_last else min(extent.stored_end, size)
                 report.done_bytes += done - self._done[piece.source]
                 self._done[piece.source] = done
+                of_source = self.by_source[piece.source]
+                of_source.records += extent.records
+                of_source.rejects += piece.input_rejected + piece.rejected
+                of_source.is_whole = extent.is_last
+                if piece.fault:
+                    self.faults[piece.source] = piece.fault
                 report.read += extent.records
                 report.input_rejected += piece.input_rejected
                 report.skipped_lines += extent.skipped_lines
@@ -76,14 +97,34 @@ class Tally:
                     names = dict.fromkeys([*report.left_out_fields, *extent.left_out])
                     report.left_out_fields = list(names)[: max(MOST_LEFT_OUT, len(report.left_out_fields))]
 
+    def records(self) -> list[FileRecord | None]:
+        """Once all is read: for each source, what the table will remember of it."""
+        if self._records is None:
+            self._records = records_as_read(self._plan, self.chain)
+        return self._records
+
     def report(self, state: State, resumed_bytes: int = 0) -> Report:
         return replace(
             self._report,
             state=state,
+            files=self._files() if has_ended(state) else [],
             resumed_bytes=resumed_bytes,
             partitions=[replace(self._workers[pno]) for pno in sorted(self._workers)],
             seconds=round((datetime.now(UTC) - self._plan.started).total_seconds(), 3),
         )
+
+    def _files(self) -> list[FileReport]:
+        """Each file with this load's own counts, in the order in which they were given."""
+        plan = self._plan
+        files = [
+            replace(file_report(record), records=counts.records, rejected=counts.rejects)
+            for record, counts in zip(self.records(), self.by_source, strict=True)
+            if record
+        ]
+        left = (record for record in plan.noted if record.state in ("waiting", "set_aside"))
+        files += [replace(file_report(record), loaded_at=None, records=0, rejected=0) for record in left]
+        places = {file.url: place for place, file in enumerate(plan.files)}
+        return sorted(files, key=lambda file: places.get(file.source, 0))
 
     def is_hopeless(self) -> bool | None:
         """Whether nearly all of the load's first records are rejects. None until enough of them have been read."""

@@ -1,7 +1,7 @@
 """All that a strategy is given to carry out one plan with."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.records import Decision, Plan, Report
-from bulkfence.load.report.rejects import publish_rejects, rejects_folder
+from bulkfence.load.report.rejects import first_rejects, publish_rejects, rejects_folder
 from bulkfence.load.run.progress import Progress
 from bulkfence.load.run.sink import open_sink
 from bulkfence.load.run.workers import POLL_SECONDS
@@ -78,6 +78,10 @@ class LoadRun:
                     raise LoadStopped
             failpoints.reach("after-decisions")
             return [future.result() for future in futures]
+
+    def first_rejects(self, urls: Collection[str]) -> dict[str, str]:
+        """For each of these sources, what is wrong with its first reject."""
+        return first_rejects(self.engines, self.folder, self.plan, self.progress.tally.chain, urls)
 
     def publish_rejects(self, report: Report) -> dict[int, FileInfo]:
         """Write the bad files and the log, and name them in the report. Returns the error tables' files."""

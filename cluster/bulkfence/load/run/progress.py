@@ -42,3 +42,19 @@ class Progress:
         if self._is_hopeless:
             return f"Nearly all of the first {HOPELESS_RECORDS:,} records were rejected."
         return None
+
+    def files_at_fault(self) -> dict[str, str]:
+        """By URL, why each file is a file error, going by what reading it has shown."""
+        plan, tally = self._plan, self.tally
+        if tally.faults:
+            return {plan.sources[number].file.url: cause for number, cause in tally.faults.items()}
+        is_broken, causes = self.broken_limit(self.report("running")) is not None, {}
+        for source, counts in zip(plan.sources, tally.by_source, strict=True):
+            if not counts.rejects or not (counts.is_whole or is_broken) or source.corrects:
+                continue
+            url, rejects, read = source.file.url, counts.rejects, counts.records
+            if self._limit.is_hopeless(rejects, read) and not source.begin.records:
+                causes[url] = f"{'All' if counts.is_whole else 'The first'} {read:,} records of {url} were rejected."
+            elif is_broken and plan.spec.is_round and (limit := self._limit.broken_by(rejects, read, is_whole=True)):
+                causes[url] = f"{rejects:,} of {read:,} records of {url} were rejected, over {limit}."
+        return causes

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from bulkfence.errors import Refused, TooManyRejects
+from bulkfence.errors import TooManyRejects
 from bulkfence.formats.source import Piece, Source
 from bulkfence.ledger.records import RecoveryPoint, Segment
 from bulkfence.load.report.tally import Tally
@@ -20,6 +20,15 @@ from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import SplitExclusions
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
 from bulkfence.work.write.data_files import Destination
+
+
+class FilesAtFault(Exception):
+    """Reading has shown file errors, and the load has to start over without those files."""
+
+    def __init__(self, causes: dict[str, str]) -> None:
+        super().__init__(causes)
+        self.causes = causes
+        """By URL."""
 
 
 class _Read(ABC):
@@ -48,15 +57,27 @@ class _Read(ABC):
         return self._tally.points()
 
     def _require_within_limit(self) -> None:
-        report = self._run.progress.report("failed")
-        if broken_limit := self._run.progress.broken_limit(report):
+        progress, at_fault = self._run.progress, self._run.progress.files_at_fault()
+        if self._tally.faults:
+            raise FilesAtFault(at_fault)
+        report = progress.report("failed")
+        broken_limit = progress.broken_limit(report)
+        if at_fault and self._run.plan.spec.sets_files_aside:
+            raise FilesAtFault(self._with_first_rejects(at_fault))
+        if problem := broken_limit or next(iter(at_fault.values()), None):
             self._run.publish_rejects(report)
             cause = report.causes[0]
             error = TooManyRejects(
-                f"{broken_limit} The most common cause is {cause.error_name}: {cause.examples[0].message}."
+                f"{problem} The most common cause is {cause.error_name}: {cause.examples[0].message}.",
+                source=next(iter(at_fault), None),
             )
             error.report = report
             raise error
+
+    def _with_first_rejects(self, causes: dict[str, str]) -> dict[str, str]:
+        """A file that is set aside gets no bad file, so its cause has to show what is wrong with its records."""
+        firsts = self._run.first_rejects(causes.keys())
+        return {url: f"{cause} The first: {firsts[url]}." for url, cause in causes.items()}
 
 
 class FirstRead(_Read):
@@ -71,15 +92,8 @@ class FirstRead(_Read):
         if split is None:
             return None
         pieces = [(number, self._run.plan.sources[number], piece) for number, piece in split.pieces]
-        return LoadSplit(split.index, pieces, self._schema, self._output, self._run.sink)
-
-    def finish(self) -> list[RecoveryPoint]:
-        points, plan = super().finish(), self._run.plan
-        if plan.spec.mode == "replace" and not plan.spec.force and not any(point.records for point in points):
-            raise Refused(
-                f"The source is empty, and replace would delete rows of {plan.table.name}. Pass --force to do so."
-            )
-        return points
+        goes_on = self._run.plan.spec.sets_files_aside
+        return LoadSplit(split.index, pieces, self._schema, self._output, self._run.sink, goes_on=goes_on)
 
     def points_as_they_come(self) -> Iterator[RecoveryPoint]:
         """The points of `finish`, each as soon as all before it are there, while later splits are being read."""
@@ -115,8 +129,8 @@ class SecondRead(_Read):
             elif same_verdicts := earlier.get(_identity(point, digest)):
                 done.append(same_verdicts)
             else:
-                records = [piece.extent.records for piece in point.pieces]
-                exclusions = SplitExclusions(run.staging_folder, segments, base, records, digest)
+                extents = [piece.extent for piece in point.pieces]
+                exclusions = SplitExclusions(run.staging_folder, segments, base, extents, digest)
                 self._waiting.append(LoadSplit(point.index, _pieces(run, point), schema, output, run.sink, exclusions))
         run.progress.tally = Tally(run.plan, done)
         super().__init__(run, run.progress.tally)

@@ -66,14 +66,14 @@ class FileStrategy(Strategy):
         """The table with all the conditions that its rows have to meet."""
         self._checks: tuple[Check, ...] = ()
         self._replaced: Filter | None = None
-        """Selects the stored rows that --replace-where removes."""
-        if self._checked_table.checks or spec.replace_where:
+        """Selects the stored rows that --replace-where, --replace-changed or an undo removes."""
+        if self._checked_table.checks or spec.removed_rows:
             from bulkfence.tables.conditions import make_filter, row_check  # brings in DuckDB and sqlglot
 
             own = (row_check(table, text, started, too_long.get(text)) for text in self._checked_table.checks)
             self._checks = (*own, *self._replace_where_checks())
-            if spec.replace_where:
-                self._replaced = make_filter(table, spec.replace_where, started)
+            if spec.removed_rows:
+                self._replaced = make_filter(table, spec.removed_rows, started)
 
     def replaced_rows_digest(self) -> str:
         snapshot = self._files.snapshot()

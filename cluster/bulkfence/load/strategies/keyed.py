@@ -54,7 +54,7 @@ class KeyedStrategy(FileStrategy):
             points = SecondRead(run, schema, first_points, verdicts, output=destination).finish()
             added = written_files(run, points, destination)
         change = self._change_of(run, stored, added, _by_key(decision.removed_rows for decision in decisions))
-        if self.spec.mode == "replace" and not self.spec.dry_run:
+        if self.spec.removes_in_bulk and not self.spec.dry_run:
             stored.require_no_orphans(run.engines, destination.folder, change.added, change.removed)
         return change
 

@@ -67,6 +67,6 @@ def read_stored_state(
         return StoredRows(other, open_file_target(home, other).snapshot().files())
 
     parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
-    referrers = catalog.referring_to(table) if changes_rows or spec.mode == "replace" else []
+    referrers = catalog.referring_to(table) if changes_rows or spec.removes_in_bulk else []
     children = [(rows_of(child), reference) for child, reference in referrers]
     return StoredState(RelatedRows(own, parents, children), snapshot.unlisted_files() if spec.replaces_all else [])

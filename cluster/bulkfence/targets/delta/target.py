@@ -19,7 +19,7 @@ from bulkfence.storage import FileInfo, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.delta import log as delta_log
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
 from bulkfence.work.read.logged_bounds import logged_bounds
@@ -44,7 +44,7 @@ _MARKED_FEATURES = {
 
 class DeltaTarget(FileTarget):
     def __init__(self, home: Home, table: Table) -> None:
-        self.storage, self.table, self._location = home.storage, table, Catalog(home).location(table)
+        self.home, self.storage, self.table, self._location = home, home.storage, table, Catalog(home).location(table)
 
     @property
     def location(self) -> str:
@@ -195,11 +195,11 @@ class DeltaSnapshot(FileSnapshot):
     def __init__(self, target: DeltaTarget, delta: DeltaTable) -> None:
         self._target, self._delta, self.version = target, delta, delta.version()
 
-    def history(self) -> History:
+    def recorded_history(self) -> History:
         location = self._target.location
         with _as_os_error(location):
             head = self._delta.transaction_version(_APPLICATION)
-        return History(self._target.storage.at(location), f"{location}/_bulkfence/history", head)
+        return history_in_folder(self._target.home, self._target.table, location, head)
 
     def files(self) -> list[TableFile]:
         return [file for _, file in self._listing]

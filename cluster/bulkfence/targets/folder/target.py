@@ -19,7 +19,7 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest, history_in_folder
 from bulkfence.targets.ownership import delete_own_files, is_document, require_own_folder, require_removable
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import HiveStyleWriter
@@ -128,8 +128,8 @@ class FolderSnapshot(FileSnapshot):
     def __init__(self, target: FolderTarget, version: int, head: int | None) -> None:
         self._target, self.version, self._head = target, version, head
 
-    def history(self) -> History:
-        return History(self._target.store, f"{self._target.own_folder}/history", self._head)
+    def recorded_history(self) -> History:
+        return history_in_folder(self._target.home, self._target.table, self._target.location, self._head)
 
     def files(self) -> list[TableFile]:
         files, table = [], self._target.table

@@ -27,7 +27,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
@@ -216,11 +216,9 @@ class IcebergSnapshot(FileSnapshot):
         self._target, self._table = target, table
         self.version: int = getattr(table.metadata, "last_sequence_number", 0)  # format version 1 has none
 
-    def history(self) -> History:
+    def recorded_history(self) -> History:
         location, head = self._target.location, self._table.properties.get(_HEAD)
-        return History(
-            self._target.home.storage.at(location), f"{location}/_bulkfence/history", int(head) if head else None
-        )
+        return history_in_folder(self._target.home, self._target.table, location, int(head) if head else None)
 
     def files(self) -> list[TableFile]:
         nested_fields = columns_with_structs(self._table)

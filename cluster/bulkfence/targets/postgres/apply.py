@@ -87,9 +87,9 @@ class _Attempt:
         execute(
             f"CREATE TABLE {VERDICTS_TABLE} (place bigint, fault bigint, field text, message text, g integer, s integer)"
         )
-        if locks_table or spec.mode == "replace":
+        if locks_table or spec.removes_in_bulk:
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
-        if spec.mode == "replace":
+        if spec.removes_in_bulk:
             self._on_server.require_replaceable(self._connection, all_rows=spec.replaces_all)
             execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}")
 

@@ -6,6 +6,7 @@ import psycopg
 
 from bulkfence import failpoints
 from bulkfence.errors import Error
+from bulkfence.ledger.documents import FolderDocuments
 from bulkfence.ledger.history import History
 from bulkfence.ledger.records import Segment
 from bulkfence.targets.base import Snapshot
@@ -24,12 +25,18 @@ class PostgresSnapshot(Snapshot):
                 found = connection.execute(latest, [on_server.table.identity]).fetchone()
                 self.version, self._head = found or (0, None)
 
-    def history(self) -> History:
+    def recorded_history(self) -> History:
         home, table = self._on_server.home, self._on_server.table
-        return History(home.store, f"{home.url}/postgres/{table.identity}/history", self._head)
+        return History(
+            home, table, FolderDocuments(home.store, f"{home.url}/postgres/{table.identity}/history"), self._head
+        )
 
     def rows_digest(self) -> str:
         return rows_digest(self._on_server, "true")
+
+    def commit_history(self, head: int | None) -> bool:
+        with self._on_server.connected() as connection:
+            return _insert_marker(connection, self._on_server, self.version + 1, self._head if head is None else head)
 
     def fence(self) -> None:
         with self._on_server.connected() as connection:

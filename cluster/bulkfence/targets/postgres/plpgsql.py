@@ -92,7 +92,7 @@ def compile_plpgsql(
         one_by_one=f"DO {exp.Literal.string(loop).sql('postgres')}",
         copy_into=copy_into,
         all_at_once=all_at_once,
-        replaced=scope.replace_where(spec.replace_where or "true").sql,
+        replaced=scope.replace_where(spec.removed_rows or "true").sql,
         json_columns=scope.json_fields(by_name=not spec.groups),
     )
 

@@ -100,7 +100,7 @@ class PostgresTarget(DatabaseTarget):
             raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
         on_server = self._on_server
         with on_server.with_table() as connection:
-            if spec.mode == "replace":
+            if spec.removes_in_bulk:
                 on_server.require_replaceable(connection, all_rows=spec.replaces_all)
             columns = on_server.columns(connection)
         dml = compile_plpgsql(self.table, spec, present, started, lacking, on_server.qualified, columns)

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from bulkfence.formats.batch import Batch
 from bulkfence.formats.rejects import assemble_rejects
+from bulkfence.formats.source import Extent
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.records import Segment
 from bulkfence.storage import Storage
@@ -56,8 +57,8 @@ class SplitExclusions:
     segments: list[Segment]
     base: int
     """How many of the load's records precede the split."""
-    records: list[int]
-    """How many each piece had on the first read."""
+    extents: list[Extent]
+    """What each piece held on the first read."""
     digest: str
 
     def read(self, storage: Storage) -> ExcludedRecords:

@@ -1,18 +1,18 @@
 """One split of a load: read it, check it, and write its data files."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 import pyarrow as pa
 
 from bulkfence import failpoints
-from bulkfence.errors import AccessFailed
-from bulkfence.formats.batch import ReadSpec
+from bulkfence.errors import AccessFailed, Error
+from bulkfence.formats.batch import Batch, ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent, in_turn
 from bulkfence.formats.registry import spec_of
-from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.ledger.records import DataFile, PieceResult, Segment
 from bulkfence.tables.arrow import default_value
 from bulkfence.tables.definition import Column
@@ -24,6 +24,7 @@ from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions
 from bulkfence.work.load.piece_counts import PieceCounts
 from bulkfence.work.load.reject_files import RejectFiles, RejectSink
+from bulkfence.work.read.blame import blaming
 from bulkfence.work.read.piece_rows import PieceRows
 from bulkfence.work.request import Context, and_later_files
 from bulkfence.work.write.data_files import SMALL_BYTES, Destination
@@ -67,6 +68,8 @@ class LoadSplit:
     """Data files, the staged records of a first read, or nothing if only the rejects are wanted."""
     sink: RejectSink
     exclusions: SplitExclusions | None = None
+    goes_on: bool = False
+    """Whether a file that is at fault is only noted in its piece's result, so that one pass finds all of those."""
 
     def describe(self) -> str:
         _, source, piece = self.pieces[0]
@@ -123,10 +126,19 @@ class _SplitReader:
         contents = in_turn(storage, (source.file for _, source, _ in pieces), whole=True)
         for (number, source, piece), stored in zip(pieces, contents, strict=True):
             ahead = excluded.after(self._records_before) if excluded and len(excluded.seqs) else None
-            yield from self._read_piece(number, source, piece, stored, ahead)
+            try:
+                yield from self._read_piece(number, source, piece, stored, ahead)
+            except Error as error:
+                if not (self._split.goes_on and error.source == source.file.url):
+                    raise
+                cause = storage.redact(error.message)
+                self.results.append(PieceResult(number, Extent(piece.low, piece.low, is_last=True), fault=cause))
             self._records_before += self.results[-1].extent.records
-        if exclusions and exclusions.records != [result.extent.records for result in self.results]:
-            raise AccessFailed(f"{pieces[0][1].file.url} gave other records on its second reading.")
+        if exclusions:
+            for (_, source, _), first, again in zip(pieces, exclusions.extents, self.results, strict=True):
+                if (first.records, first.checksum) != (again.extent.records, again.extent.checksum):
+                    url = source.file.url
+                    raise AccessFailed(f"{url} gave other records on its second reading.", source=url)
         self.seconds += time.perf_counter() - self._resumed
 
     def _read_piece(
@@ -143,7 +155,7 @@ class _SplitReader:
             checks=self._schema.checks,
         )
         counts = PieceCounts(number, source, counts_keys=bool(self._key_fields))
-        for batch in batches:
+        for batch in _blamed_on(source, batches):
             if excluded:
                 counts.ignored += excluded.apply_to(batch)
             counts.add_good(batch)
@@ -187,3 +199,9 @@ class _SplitReader:
             checksums=not spec_of(source.layout.format).is_internal,
             notes_keys=bool(self._key_fields) or source.layout.same_keys,
         )
+
+
+def _blamed_on(source: Source, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Only what goes wrong in reading is the file's fault, and not what then happens to its rows and rejects."""
+    with blaming(source.file.url, "loading"):
+        yield from batches

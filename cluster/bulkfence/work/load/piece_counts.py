@@ -5,9 +5,9 @@ import pyarrow as pa
 
 from bulkfence.errors import Error
 from bulkfence.formats.batch import Batch
-from bulkfence.formats.source import Extent, Source
+from bulkfence.formats.source import Extent, Position, Source
 from bulkfence.ledger.records import PieceResult
-from bulkfence.tables.faults import FIRST_APPLICATION_FAULT
+from bulkfence.tables.faults import FIRST_APPLICATION_FAULT, Fault
 
 GOOD_RECORDS_NOTED = 10
 
@@ -19,6 +19,7 @@ class PieceCounts:
         self._number, self._source, self._counts_keys = number, source, counts_keys
         self._good = self._input_rejected = self._rejected = self.ignored = 0
         self._first_good: list[int] = []
+        self._open_quote: Position | None = None
         self._key_counts = np.zeros(len(source.layout.fields) if counts_keys and source.layout.keys else 0, np.int64)
 
     def add_good(self, batch: Batch) -> None:
@@ -31,6 +32,8 @@ class PieceCounts:
         by_the_table = int(np.count_nonzero(rejects["fault"].to_numpy() >= FIRST_APPLICATION_FAULT))
         self._rejected += by_the_table
         self._input_rejected += len(rejects) - by_the_table
+        for row in np.flatnonzero(rejects["fault"].to_numpy() == Fault.BAD_QUOTE)[-1:].tolist():
+            self._open_quote = Position(*(rejects[name][row].as_py() for name in ("offset", "seq", "line")))
 
     def result(self, extent: Extent) -> PieceResult:
         """What the piece held. Raises unless the counts cover just the records that were read."""
@@ -43,5 +46,6 @@ class PieceCounts:
             rejected=self._rejected,
             ignored=self.ignored,
             first_good=tuple(self._first_good),
+            open_quote=self._open_quote,
             key_counts=tuple(self._key_counts.tolist()),
         )

@@ -1,44 +1,64 @@
 """Looks at source files before a load: how each is laid out, and how much of it the table already has."""
 
 import dataclasses
+import functools
 import itertools
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Error, Refused
 from bulkfence.formats.base import HasKeysInRecords, detect_source, format_of
 from bulkfence.formats.batch import ReadSpec
-from bulkfence.formats.io.stored_bytes import in_turn
+from bulkfence.formats.io.stored_bytes import StoredContent, in_turn
 from bulkfence.formats.io.streams import Content, checksum, open_content, read_at
-from bulkfence.formats.registry import encoding_of
-from bulkfence.formats.source import Layout, Position, Source, Span
-from bulkfence.ledger.records import Loaded
+from bulkfence.formats.registry import encoding_of, spec_of_file
+from bulkfence.formats.source import Layout, Source, Span, compression_of
+from bulkfence.ledger.file_records import Fingerprint, Taken
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Precedent, Spelling
+from bulkfence.work.read.blame import Failure, blaming
+from bulkfence.work.read.compare import Comparison, compare, ends_with_line_end, fingerprint_of
 from bulkfence.work.request import Context, and_later_files
 
 
 @dataclass(frozen=True)
-class Finding:
-    """What is left to load of one file."""
+class Candidate:
+    """A file that may have something to load."""
 
-    source: Source | None
-    """None if the table has all of the file."""
-    changed: bool = False
-    """Whether the bytes that the table took from this URL are no longer the file's first."""
+    file: FileInfo
+    known: tuple[Taken, ...] = ()
+    """What the table has of the files that this one may be."""
+    is_open: bool = False
+    """Whether it is being written."""
+    is_young: bool = False
+    """Whether lacking a final line end is to count as being written."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one file turned out to be."""
+
+    source: Source
+    """All of it."""
+    parse_options: ParseOptions
+    fingerprint: Fingerprint
+    has_line_end: bool | None
+    """None if it is not text or has nothing after its header, or if that cannot be told cheaply."""
+    comparisons: tuple[Comparison, ...]
+    """With each of what was `known`."""
     unmentioned: tuple[str, ...] = ()
     """For JSON, the sought columns that not even a rejected record has a key for."""
 
 
 @dataclass(frozen=True)
 class InspectSources:
-    """The request that gives a `Finding` for each file, beside which is what the table has loaded from its URL."""
+    """The request that gives a `Finding` or a `Failure` for each file."""
 
-    files: list[tuple[FileInfo, Loaded | None]]
+    files: list[Candidate]
     columns: tuple[Column, ...]
     parse_options: ParseOptions
     fewer: tuple[Column, ...] = ()
@@ -52,17 +72,34 @@ class InspectSources:
     same_keys: bool = False
     """Whether to take the keys of a JSON file's first record for those of all."""
     json_columns: tuple[str, ...] = ()
+    goes_on: bool = False
+    """Whether a finished file that is at fault gets a `Failure`. Otherwise its error is raised."""
 
     def describe(self) -> str:
-        return f"opening {self.files[0][0].url}{and_later_files(len(self.files))}"
+        return f"opening {self.files[0].file.url}{and_later_files(len(self.files))}"
 
-    def run(self, context: Context) -> list[Finding]:
-        findings = []
-        contents = in_turn(context.storage, (file for file, _ in self.files), whole=False)
-        for (file, loaded), stored in zip(self.files, contents, strict=True):
-            with open_content(stored, encoding=encoding_of(file.url, self._parse_options(file))) as content:
-                findings.append(self._examine(content, file, loaded))
-        return _with_shared_layouts(findings)
+    def run(self, context: Context) -> list[Finding | Failure]:
+        contents = in_turn(context.storage, (candidate.file for candidate in self.files), whole=False)
+        return _with_shared_layouts(map(functools.partial(self._inspect, context), self.files, contents))
+
+    def _inspect(self, context: Context, candidate: Candidate, stored: StoredContent) -> Finding | Failure:
+        url, is_growing = candidate.file.url, candidate.is_open
+        try:
+            with blaming(url, "opening"):
+                parse_options = self._parse_options(candidate.file)
+                is_text = spec_of_file(url, parse_options).is_text
+                has_line_end = ends_with_line_end(stored) if is_text else None
+                is_growing = is_growing or (candidate.is_young and (has_line_end is False or not stored.file.size))
+                if is_growing and is_text and not compression_of(url):
+                    if parse_options.footer:
+                        raise Refused(f"The footer of {url} may not be there yet.")
+                    parse_options = replace(parse_options, is_growing=True)
+                with open_content(stored, encoding=encoding_of(url, parse_options)) as content:
+                    return self._examine(content, candidate, parse_options, has_line_end)
+        except Error as error:
+            if not (error.source == url and (self.goes_on or is_growing)):
+                raise
+            return Failure.of(error, context.storage, is_unfinished=is_growing)
 
     def _parse_options(self, file: FileInfo) -> ParseOptions:
         """How to read a file. A corrected bad file is read as its source was."""
@@ -74,6 +111,9 @@ class InspectSources:
             parse_options,
             format=layout.format if layout.is_text else "jsonl",
             skip=0,
+            footer=0,
+            control_count=None,
+            control_sums={},
             header=has_header,
             # With a header to go by, an editor may as well have saved it with another delimiter.
             delimiter=parse_options.delimiter if has_header else layout.delimiter or None,
@@ -90,24 +130,36 @@ class InspectSources:
                 # An editor that saves it with another delimiter may well use another decimal mark.
                 yield Precedent(column.name, None if column.type.is_temporal else layout.delimiter, spelling)
 
-    def _source(self, content: Content, file: FileInfo) -> Source:
-        parse_options, original = self._parse_options(file), self.originals.get(file.url)
+    def _source(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> Source:
         try:
             source = detect_source(content, file, self.columns, parse_options)
         except Refused:
             if not self.fewer:
                 raise
             source = detect_source(content, file, self.fewer, parse_options)
-        return replace(source, corrects=original.known_as if original else None)
+        original, offset = self.originals.get(file.url), source.begin.offset
+        before = (Span(offset, checksum(content, 0, offset)),)
+        return replace(source, before=before, corrects=original.known_as if original else None)
 
-    def _examine(self, content: Content, file: FileInfo, loaded: Loaded | None) -> Finding:
-        source = self._source(content, file)
-        finding = self._against_table(content, source, loaded)
+    def _examine(
+        self, content: Content, candidate: Candidate, parse_options: ParseOptions, has_line_end: bool | None
+    ) -> Finding:
+        source = self._source(content, candidate.file, parse_options)
+        if has_line_end is not None and not read_at(content, source.begin.offset, 4).strip():
+            has_line_end = None
+        fingerprint = fingerprint_of(content, source)
+        source, unmentioned = self._with_keys(content, source, parse_options)
+        comparisons = tuple(compare(content, source, taken, parse_options) for taken in candidate.known)
+        return Finding(source, parse_options, fingerprint, has_line_end, comparisons, unmentioned)
+
+    def _with_keys(
+        self, content: Content, source: Source, parse_options: ParseOptions
+    ) -> tuple[Source, tuple[str, ...]]:
+        """For JSON: the source with the columns that it lacks, and those that no record at all has a key for."""
         format_ = format_of(source.layout.format)
-        if finding.source is None or not isinstance(format_, HasKeysInRecords):
-            return finding
-
-        original, read_spec = self.originals.get(file.url), ReadSpec(self.columns, self._parse_options(file))
+        if not isinstance(format_, HasKeysInRecords):
+            return source, ()
+        original, read_spec = self.originals.get(source.file.url), ReadSpec(self.columns, parse_options)
         verbatim = original.layout.verbatim if original else self.json_columns
         source = replace(source, layout=replace(source.layout, verbatim=verbatim))
         if self.same_keys and any(source.layout.keys):
@@ -117,8 +169,7 @@ class InspectSources:
             absent, unmentioned = format_.lacking_keys(content, source, read_spec, sought)
         else:
             absent = unmentioned = ()
-        layout = replace(source.layout, absent=absent, same_keys=self.same_keys)
-        return Finding(replace(finding.source, layout=layout), finding.changed, unmentioned)
+        return replace(source, layout=replace(source.layout, absent=absent, same_keys=self.same_keys)), unmentioned
 
     def _sought(self, source: Source, original: Source | None) -> set[str]:
         """The columns that a JSON file is to be searched for a key for."""
@@ -129,54 +180,17 @@ class InspectSources:
             return set(self.sought) - set(original.layout.present)
         return set(self.sought)
 
-    def _against_table(self, content: Content, source: Source, loaded: Loaded | None) -> Finding:
-        """Compares a file with what the table took from it earlier, and starts its source after that."""
-        offset = source.begin.offset
-        whole = replace(source, before=(Span(offset, checksum(content, 0, offset)),))
-        if loaded is None:
-            return Finding(whole)
-        if not _starts_with(content, loaded.spans):
-            return Finding(whole, changed=True)
-        end = loaded.end
-        edge = read_at(content, max(end.offset - 1, 0), 4)
-        last, following = (edge[:1], edge[1:]) if end.offset else (b"", edge)
-        if not following:
-            return Finding(None)
-        if end.records == 0:
-            return Finding(whole)
-        ending = _rest_of_line_end(last, following)
-        if not source.layout.is_text or not (ending or last in b"\r\n"):
-            return Finding(whole, changed=True)
-        if following == ending:
-            return Finding(None)
-        offset = end.offset + len(ending)
-        before = (*loaded.spans, Span(offset, checksum(content, end.offset, offset)))
-        return Finding(replace(source, begin=Position(offset, end.records, end.lines), before=before, title_lines=0))
 
-
-def _rest_of_line_end(last: bytes, following: bytes) -> bytes:
-    """What has been appended to end the last loaded record, which may have had no line end, or only half of one."""
-    if last == b"\n":
-        return b""
-    endings = [b"\n"] if last == b"\r" else [b"\r\n", b"\n", b"\r"]
-    return next((ending for ending in endings if following.startswith(ending)), b"")
-
-
-def _with_shared_layouts(findings: list[Finding]) -> list[Finding]:
+def _with_shared_layouts(findings: Iterable[Finding | Failure]) -> list[Finding | Failure]:
     """The findings, with equal layouts made one object.
 
     Most files are laid out like the one before. As one object, their layout is pickled once and not for each.
     """
     shared, last = [], None
     for finding in findings:
-        if finding.source and finding.source.layout == last:
-            finding = dataclasses.replace(finding, source=replace(finding.source, layout=last))
-        elif finding.source:
+        if isinstance(finding, Finding):
+            if last is not None and finding.source.layout == last:
+                finding = dataclasses.replace(finding, source=replace(finding.source, layout=last))
             last = finding.source.layout
         shared.append(finding)
     return shared
-
-
-def _starts_with(content: Content, spans: tuple[Span, ...]) -> bool:
-    starts = [0, *(span.end for span in spans)]
-    return all(checksum(content, start, span.end) == span.checksum for start, span in zip(starts, spans, strict=False))

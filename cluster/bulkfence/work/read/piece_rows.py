@@ -59,7 +59,7 @@ class PieceRows:
                 liveness.beat()
                 yield batch
             self.extent.left_out = tuple(sorted(self._read_spec.left_out))
-        self._stored.require_unchanged()
+        self._stored.require_unchanged(may_grow=source.is_growing)
 
     def _require_same_keys(self, batch: Batch) -> None:
         layout = self.source.layout

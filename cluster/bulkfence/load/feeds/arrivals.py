@@ -1,0 +1,98 @@
+"""Finds the files of a listing that need a look, and what the table knows of each. No file is read for this."""
+
+from dataclasses import dataclass
+
+from bulkfence.errors import Error, Refused
+from bulkfence.ledger.file_records import FileRecord, Taken
+from bulkfence.ledger.history import History
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.records import LoadSpec
+from bulkfence.load.job.sources import Listing
+from bulkfence.storage import FileInfo, is_local, lasting_name
+from bulkfence.storage.base import FileFacts
+from bulkfence.storage.paths import real_paths
+
+
+@dataclass(slots=True)
+class Arrival:
+    """A file that the table has not taken as it is now."""
+
+    facts: FileFacts
+    is_named: bool
+    is_given: bool = False
+    """Whether it holds the rows of an INSERT or of standard input. Those cannot come again, so no rule is for them."""
+    is_open: bool = False
+    """Whether it is open for writing, or has been seen to grow."""
+    real_path: str | None = None
+    """Where it is, if its URL leads there through a link."""
+    namesake: FileRecord | None = None
+    """The file that the table knows under this name."""
+    moved: FileRecord | None = None
+    """The file that the table knows under another name, and that the file system takes this one for."""
+    known: tuple[Taken, ...] = ()
+    """What the table has of those two, which its bytes are compared with."""
+    error: Error | None = None
+    """Why it cannot be opened."""
+
+    @property
+    def url(self) -> str:
+        return self.facts.file.url
+
+
+def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> list[FileInfo]:
+    """Those that the table does not have with the same name and stamp. This is all that most looks at a folder do."""
+    if not spec.checks_sources:
+        return list(listing.files)
+    entries, way = history.names(file.url for file in listing.files), spec.way
+
+    def needs_a_look(file: FileInfo) -> bool:
+        entry = entries.get(lasting_name(file.url))
+        if entry is None or entry.stamp != file.stamp:
+            return True
+        if entry.is_undone:
+            return file.url in listing.named
+        return entry.mode not in (None, way) and (way == "delete" or file.url in listing.named)
+
+    return list(filter(needs_a_look, listing.files))
+
+
+def find_arrivals(
+    home: Home, history: History, listing: Listing, spec: LoadSpec, *, given_rows: str, growing: tuple[str, ...]
+) -> list[Arrival]:
+    """Look at each file anew, since another loader may have taken more of it than was there when it was listed."""
+
+    def look_at(file: FileInfo) -> Arrival | None:
+        is_named = file.url in listing.named
+        if file.url.startswith(f"{given_rows}/"):
+            return Arrival(FileFacts(file, 0), is_named=True, is_given=True)
+        if not (is_local(file.url) or spec.min_age):  # the listing has all that matters of an object
+            return Arrival(FileFacts(file, 0), is_named)
+        try:
+            facts = home.storage.at(file.url).facts(file.url)
+        except PermissionError:
+            error = Refused(f"Cannot read {file.url}: Permission denied.", source=file.url)
+            return Arrival(FileFacts(file, 0), is_named, error=error)
+        if facts is None:
+            error = Refused(f"There is no file {file.url} any more.", source=file.url)
+            return Arrival(FileFacts(file, 0), is_named, error=error) if is_named or spec.mode == "replace" else None
+        has_grown = is_local(file.url) and (facts.file.size > file.size or file.url in growing)
+        return Arrival(facts, is_named, is_open=facts.is_open or has_grown)
+
+    arrivals = list(filter(None, home.read_all(look_at, listing.files)))
+    for arrival, real in zip(arrivals, real_paths(arrival.url for arrival in arrivals), strict=True):
+        arrival.real_path = None if real == arrival.url else real
+    if spec.checks_sources:
+        _add_records(history, [arrival for arrival in arrivals if not arrival.is_given])
+    return arrivals
+
+
+def _add_records(history: History, arrivals: list[Arrival]) -> None:
+    by_name = history.by_name([url for arrival in arrivals for url in (arrival.url, arrival.real_path) if url])
+    by_inode = history.by_inode(arrival.facts.inode for arrival in arrivals if arrival.facts.inode)
+    for arrival in arrivals:
+        arrival.namesake = by_name.get(arrival.real_path or "") or by_name.get(arrival.url)
+        moved = by_inode.get(arrival.facts.inode)
+        if moved and moved != arrival.namesake:
+            arrival.moved = moved
+        records = filter(None, (arrival.moved, arrival.namesake))
+        arrival.known = tuple(taken for record in records for taken in (record.taken, record.undone) if taken)

@@ -1,0 +1,168 @@
+"""What a load adds to its table's history."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from bulkfence.formats.source import MOST_LEFT_OUT, Position, Span
+from bulkfence.ledger.commits import Before, Commit, Memory
+from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
+from bulkfence.ledger.history import History, Update
+from bulkfence.ledger.records import Plan
+from bulkfence.load.plan.chain import Chain
+from bulkfence.tables.lineage import lineage_of
+from bulkfence.tables.spelling import Precedent
+from bulkfence.work.splitting import position_after
+
+_MOST_UNENDED = 100
+
+
+def records_as_read(plan: Plan, chain: Chain) -> list[FileRecord | None]:
+    """For each source, its record with all that reading it has shown."""
+    sources, now = plan.sources, datetime.now(UTC)
+    spans, ends = [list(source.before) for source in sources], [source.begin for source in sources]
+    rejected, open_quotes = [0] * len(sources), dict[int, Position]()
+    for point, bases in chain.points():
+        for piece in point.pieces:
+            number, base = piece.source, bases[piece.source]
+            spans[number].append(Span(piece.extent.end, piece.extent.checksum))
+            ends[number] = position_after(base, piece.extent)
+            rejected[number] += piece.input_rejected + piece.rejected
+            if quote := piece.open_quote:
+                open_quotes[number] = Position(quote.offset, base.records + quote.records, base.lines + quote.lines)
+
+    records: list[FileRecord | None] = []
+    for number, record in enumerate(plan.records or _records_of_version_2(plan)):
+        if record and (taken := record.taken):
+            taken = replace(
+                taken,
+                load_id=plan.load_id,
+                at=now,
+                spans=tuple(spans[number]),
+                end=ends[number],
+                rejected=None if taken.rejected is None else taken.rejected + rejected[number],
+                open_quote=open_quotes.get(number),
+            )
+            record = replace(record, taken=taken)
+        records.append(record)
+    return records
+
+
+def _records_of_version_2(plan: Plan) -> list[FileRecord | None]:
+    return [
+        None
+        if f"/loads/{plan.load_id}/rows/" in source.file.url
+        else FileRecord(
+            id=f"{plan.generation}-{number}",
+            file=source.file,
+            state="loaded",
+            load_id=plan.load_id,
+            taken=Taken(mode=plan.spec.way, stamp=source.file.stamp, fingerprint=Fingerprint(source.file.size)),
+        )
+        for number, source in enumerate(plan.sources)
+    ]
+
+
+def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequence[FileRecord | None]) -> Update:
+    """The update that adds a load to this history."""
+    number = history.memory.commits + 1
+    foreign = _foreign_lineage(plan)
+    filled = tuple(name for name in lineage_of(plan.table) if name not in foreign)
+    loaded = [_numbered(record, number, filled) for record in as_read if record]
+    swapped = [replace(record, state="replaced", load_id=plan.load_id, cause=None) for record in plan.swapped]
+    commit = replace(
+        commit,
+        number=number,
+        lineage=filled,
+        replaces_files=tuple(record.taken.namings for record in swapped if record.taken),
+    )
+    noted = _with_originals(history, plan.noted, loaded)
+    memory = _memory_with(history.memory, plan, commit, loaded, foreign)
+    return Update(memory, [*noted, *loaded], swapped, [commit], {plan.generation: _before(history, plan, loaded)})
+
+
+def update_of_notes(history: History, plan: Plan) -> Update:
+    """The update for a look that found nothing to load, but something to remember."""
+    return Update(history.memory, _with_originals(history, plan.noted, []))
+
+
+def _numbered(record: FileRecord, number: int, filled: tuple[str, ...]) -> FileRecord:
+    assert record.taken is not None
+    taken, url = record.taken, record.file.url
+    namings = list(taken.namings)
+    since = namings.pop().since if namings and namings[-1].name == url else number
+    lineage = tuple(name for name in filled if name in taken.lineage) if taken.namings else filled
+    taken = replace(taken, number=number, namings=(*namings, Naming(url, since, number)), lineage=lineage)
+    return replace(record, taken=taken)
+
+
+def _with_originals(history: History, noted: Sequence[FileRecord], loaded: Sequence[FileRecord]) -> list[FileRecord]:
+    """A skipped duplicate counts as taken as far as its original is, so that only what it may gain is loaded."""
+    new_copies = {record.id: record.copy_of for record in noted if record.copy_of and not record.taken}
+    originals = history.records(new_copies.values()) | {record.id: record for record in loaded}
+    records = []
+    for record in noted:
+        if record.id in new_copies and (taken := originals[new_copies[record.id]].taken):
+            spans = tuple(span for span in taken.spans if span.end <= record.file.size or not _is_plain(taken))
+            end = taken.end if spans == taken.spans else replace(taken.end, offset=spans[-1].end)
+            record = replace(record, taken=replace(taken, stamp=record.file.stamp, spans=spans, end=end, namings=()))
+        records.append(record)
+    return records
+
+
+def _is_plain(taken: Taken) -> bool:
+    """Whether the offsets of what was taken are those of the file as stored."""
+    return taken.end.offset <= taken.fingerprint.size
+
+
+def _before(history: History, plan: Plan, loaded: Sequence[FileRecord]) -> list[Before]:
+    earlier = history.records(record.id for record in loaded if not record.id.startswith(plan.generation))
+    holders = history.by_name([record.file.url for record in loaded])
+    entries = []
+    for record in loaded:
+        holder = holders.get(record.file.url)
+        entries.append(Before(record.id, earlier.get(record.id), holder if holder and holder.id != record.id else None))
+    return entries
+
+
+def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord], foreign: set[str]) -> Memory:
+    # Hand-corrected records and the rows of an INSERT say nothing about the next delivery.
+    delivered = [source for source in plan.sources if not source.corrects and source.layout.format != "arrow"]
+    layouts = {id(source.layout): source.layout for source in delivered}.values()  # most are one object
+    precedents = [
+        Precedent(column, layout.delimiter, replace(spelling, basis=""))
+        for layout in layouts
+        for column, spelling in layout.spellings.items()
+        if spelling.basis not in ("", "earlier loads")
+    ]
+    filled = [name for layout in layouts for name in layout.present if plan.spec.mode != "delete"]
+    left_out = [name for layout in layouts for name in layout.left_out]
+    line_ends = {record.id: record.taken.has_line_end for record in loaded if record.taken and not plan.spec.resubmits}
+    over = {*line_ends, *(record.id for record in plan.swapped)}
+    unended = [id_ for id_ in memory.unended if id_ not in over] + [
+        id_ for id_, has in line_ends.items() if has is False
+    ]
+    return replace(
+        memory,
+        commits=commit.number,
+        last_commit=commit.generation,
+        revisions=memory.revisions + (1 if commit.replaces or commit.replaces_files or commit.resubmits else 0),
+        replaced_before=commit.number if commit.replaces else memory.replaced_before,
+        precedents=tuple(dict.fromkeys([*memory.precedents, *precedents])),
+        filled=tuple(dict.fromkeys([*memory.filled, *filled])),
+        left_out=tuple(dict.fromkeys([*memory.left_out, *left_out]))[-MOST_LEFT_OUT:],
+        has_seen_line_ends=memory.has_seen_line_ends or any(line_ends.values()),
+        unended=tuple(unended[:_MOST_UNENDED]),
+        foreign_lineage=tuple(sorted(foreign if commit.replaces else {*memory.foreign_lineage, *foreign})),
+    )
+
+
+def _foreign_lineage(plan: Plan) -> set[str]:
+    """The lineage columns that the load's sources or statements give values of their own."""
+    lineage = lineage_of(plan.table)
+    if not lineage or plan.spec.mode == "delete":
+        return set()
+    fields = {name.lower() for source in plan.sources for name in source.layout.present}
+    statements = " ".join(text for group in plan.spec.groups for text in group.statements).lower()
+    return {name for name in lineage if name in fields or name in statements}

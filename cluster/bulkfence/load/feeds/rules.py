@@ -1,0 +1,221 @@
+"""The rules that decide the fate of each file, in the order in which they apply."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from bulkfence.errors import Error, Refused
+from bulkfence.formats.registry import spec_of_file
+from bulkfence.formats.source import Source, compression_of
+from bulkfence.ledger.commits import Memory
+from bulkfence.ledger.file_records import FileRecord, Taken
+from bulkfence.ledger.records import LoadSpec, Setbacks
+from bulkfence.load.feeds.fates import Fate
+from bulkfence.storage import is_local, lasting_name
+from bulkfence.tables.definition import Table
+from bulkfence.tables.lineage import lineage_of
+from bulkfence.work.read.blame import Failure
+from bulkfence.work.read.compare import Comparison
+from bulkfence.work.read.inspect_sources import Candidate, Finding
+
+YOUNG_SECONDS = 60
+"""Under --every, a file that lacks its final line end counts as being written for this long."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    table: Table
+    spec: LoadSpec
+    memory: Memory
+    setbacks: Setbacks
+    require_columns: Callable[[Finding], None]
+
+    def candidate(self, fate: Fate) -> Candidate | None:
+        """What an engine is to look at. None if the file's fate is clear without that."""
+        arrival, spec = fate.arrival, self.spec
+        file, age = arrival.facts.file, time.time() - arrival.facts.modified
+        if arrival.is_given:
+            return Candidate(file)
+        if arrival.error:
+            fate.fail(spec, arrival.error)
+        elif spec.min_age and age < spec.min_age:
+            fate.wait(spec, "It is younger than --min-age.")
+        elif fault := self.setbacks.faults.get(file.url):
+            if fault.stamp == file.stamp:
+                fate.fail(spec, Refused(fault.cause))
+            else:
+                fate.wait(spec, "It changed while it was being read.")
+        elif arrival.is_open and not arrival.is_named and not self._can_be_read_in_part(file.url):
+            fate.wait(spec)
+        else:
+            is_young = spec.is_round and is_local(file.url) and age < YOUNG_SECONDS
+            return Candidate(file, arrival.known, is_open=arrival.is_open, is_young=is_young)
+        return None
+
+    def _can_be_read_in_part(self, url: str) -> bool:
+        return spec_of_file(url, self.spec.parse_options).is_text and not compression_of(url)
+
+    def decide(self, fates: Sequence[Fate], findings: Sequence[Finding | Failure | None]) -> None:
+        """Settle each file's fate from what an engine found, or None where none was asked."""
+        for fate, finding in zip(fates, findings, strict=True):
+            fate.finding = finding if isinstance(finding, Finding) else None
+        _recognise(fates)
+        for fate, finding in zip(fates, findings, strict=True):
+            if isinstance(finding, Failure):
+                fate.fail(self.spec, finding.error, is_unfinished=finding.is_unfinished)
+            elif finding:
+                try:
+                    self._against_table(fate, finding)
+                    if fate.source:
+                        self._require_fit(fate, finding, fate.source)
+                except _OtherWay as error:
+                    raise Refused(error.message, source=fate.arrival.url) from None
+                except Refused as error:
+                    fate.fail(self.spec, error, is_unfinished=finding.source.is_growing)
+                fate.require_finished(self.spec)
+
+    def _against_table(self, fate: Fate, finding: Finding) -> None:
+        """Find what is left to load of a file."""
+        record, whole = fate.record, finding.source
+        if record and record.undone and not fate.arrival.is_named and _compared(fate, record.undone).outcome == "same":
+            fate.state = "undone"
+        elif record is None or record.taken is None:
+            self._load_if_any(fate, whole)
+        elif (comparison := _compared(fate, record.taken)).outcome == "changed":
+            self._changed(fate, record, comparison, whole)
+        elif record.taken.mode in (None, self.spec.way) or not record.taken.end.records:
+            self._load_if_any(fate, comparison.rest if comparison.outcome == "grown" else None)
+        elif self.spec.way == "delete":
+            fate.start_anew(whole)
+        elif fate.arrival.is_named:
+            raise _OtherWay(
+                f"Load {record.taken.load_id} took {whole.file.url} with {_in_words(record.taken.mode)}. "
+                f"Pass --force to apply it again with {_in_words(self.spec.way)}."
+            )
+        else:
+            self._load_if_any(fate, comparison.rest)
+
+    def _load_if_any(self, fate: Fate, rest: Source | None) -> None:
+        """Load what the table lacks of a file, which may be nothing."""
+        assert fate.finding is not None
+        record, whole = fate.record, fate.finding.source
+        if rest and not (rest.is_growing and rest.end is not None and rest.end <= rest.begin.offset):
+            fate.load(rest)
+        elif whole.is_growing:
+            fate.wait(self.spec)
+        elif record and not _is_only_another_link(fate, record):
+            fate.state, fate.cause = "loaded", record.cause if record.copy_of else None
+
+    def _changed(self, fate: Fate, record: FileRecord, comparison: Comparison, whole: Source) -> None:
+        assert record.taken is not None
+        spec = self.spec
+        if whole.is_growing:  # it may be the same file, on its way once more
+            fate.wait(spec)
+        elif spec.mode != "insert" or spec.allow_changed or record.copy_of:  # applying by key repeats no row
+            fate.start_anew(whole)
+        elif spec.replace_changed:
+            fate.start_anew(whole)
+            fate.swaps = record
+        else:
+            what = "It may be new data or a corrected resend."
+            if comparison.cut_line:
+                what = f"Its record on line {comparison.cut_line:,} was loaded while only part of it was there."
+            raise Refused(
+                f"{whole.file.url} has changed since load {record.taken.load_id} put it into {self.table.name}. {what} "
+                "Pass --replace-changed to delete its old rows and load it anew, or --allow-changed to keep them and "
+                "add all of its rows again."
+            )
+
+    def _require_fit(self, fate: Fate, finding: Finding, source: Source) -> None:
+        """Refuse a file that does not fit the table, or that differs from earlier ones in a telling way."""
+        self.require_columns(finding)
+        if fate.arrival.is_given or self.spec.resubmits:
+            return
+        options, memory = self.spec.parse_options, self.memory
+        is_known_whole = fate.arrival.is_named or options.control_count or options.control_sums
+        have_all_ended = memory.has_seen_line_ends and not memory.unended
+        if finding.has_line_end is False and have_all_ended and not (is_known_whole or source.is_growing):
+            raise Refused(
+                f"{source.file.url} does not end with a line end, unlike all earlier files of {self.table.name}, "
+                "so it may be cut short. If it is whole, load it by its own name."
+            )
+        self._require_no_rename(source)
+
+    def _require_no_rename(self, source: Source) -> None:
+        spec, layout = self.spec, source.layout
+        if not layout.left_out or spec.allow_missing or spec.mode == "delete" or spec.groups:
+            return
+        seen = {name.lower() for name in self.memory.left_out}
+        new = [name for name in layout.left_out if name and name.lower() not in seen]
+        if self.memory.filled:
+            expected = list(self.memory.filled)
+        else:
+            defaults = ((column.name, column.default) for column in self.table.columns)
+            expected = [name for name, default in defaults if default and default.text is not None]
+        offered = {column.name for column in spec.offered(self.table)}
+        not_needed = {*layout.present, *(column.name for column in lineage_of(self.table).values())}
+        lacking = [name for name in expected if name in offered and name not in not_needed]
+        if new and lacking:
+            raise Refused(
+                f"{source.file.url} has a new field {new[0]} and no field for {lacking[0]}, which looks like a rename. "
+                f"If it is one, pass --map {new[0]}={lacking[0]}. If not, pass --allow-missing."
+            )
+
+    def hold_back(self, fates: Sequence[Fate]) -> None:
+        """Where order matters, no file loads after one that has to be left for later."""
+        first = None
+        for fate in fates if self.spec.depends_on_order else ():
+            if first and fate.source:
+                fate.wait(self.spec, f"It has to be applied after {first}.")
+            elif first is None and fate.state in ("waiting", "set_aside"):
+                first = fate.arrival.url
+
+
+class _OtherWay(Error):
+    """A named file was taken in another mode. That is the command's fault, so the file is not set aside."""
+
+
+def _recognise(fates: Sequence[Fate]) -> None:
+    """Find the record of each file. A known file under a new name takes its record along, and frees the old name."""
+    claimed: set[str] = set()
+    for fate in fates:
+        moved = fate.arrival.moved
+        if moved and moved.id not in claimed and (fate.finding is None or _is_same_file(fate, moved)):
+            claimed.add(moved.id)
+            fate.record = moved if fate.finding else fate.record
+    for fate in fates:
+        arrival = fate.arrival
+        if arrival.namesake and arrival.namesake.id in claimed:
+            if fate.record == arrival.namesake:
+                fate.record = None
+            arrival.namesake = None
+        elif fate.record is None:
+            fate.record = arrival.namesake
+
+
+def _is_same_file(fate: Fate, moved: FileRecord) -> bool:
+    """Whether a file that has a known inode is the known file, and not a later one that got the same number."""
+    facts = fate.arrival.facts
+    known = [taken for taken in (moved.taken, moved.undone) if taken and taken.end.records]
+    if not known:
+        return moved.state == "waiting" or moved.modified == facts.modified
+    has_generation = ":" in facts.inode
+    if facts.file.size == moved.file.size and facts.modified != moved.modified and not has_generation:
+        return False
+    return any(_compared(fate, taken).starts_alike for taken in known)
+
+
+def _compared(fate: Fate, taken: Taken) -> Comparison:
+    assert fate.finding is not None
+    return fate.finding.comparisons[fate.arrival.known.index(taken)]
+
+
+def _is_only_another_link(fate: Fate, record: FileRecord) -> bool:
+    """Whether nothing has happened to a loaded file, which was merely reached by another path."""
+    arrival = fate.arrival
+    is_same_place = lasting_name(arrival.real_path or arrival.url) == lasting_name(record.real_path or record.file.url)
+    return is_same_place and record.state == "loaded" and record.file.stamp == arrival.facts.file.stamp
+
+
+def _in_words(way: str | None) -> str:
+    return "DML groups" if way == "groups" else f"the mode {way}"

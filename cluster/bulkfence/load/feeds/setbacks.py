@@ -1,0 +1,48 @@
+"""What a load does about files that turn out otherwise than planning saw them."""
+
+from collections.abc import Mapping, Sequence
+
+from bulkfence.engines.client import EngineClient
+from bulkfence.errors import AccessFailed
+from bulkfence.formats.source import Source
+from bulkfence.ledger.file_records import FileRecord
+from bulkfence.ledger.records import FileFault, Plan, Setbacks
+from bulkfence.storage import Storage, is_local
+from bulkfence.work.read.compare import ChecksumFile, FileChecksums
+
+
+def setbacks_after(storage: Storage, plan: Plan, causes: Mapping[str, str]) -> Setbacks | None:
+    """What the next plan has to know, after errors in these files. None if the load has to fail instead."""
+    sources = {source.file.url: source for source in plan.sources}
+    faults, growing = dict(plan.setbacks.faults), list(plan.setbacks.growing)
+    for url, cause in causes.items():
+        if url not in sources or plan.spec.mode == "replace":
+            return None
+        if url not in growing and _has_grown(storage, sources[url]):
+            growing.append(url)
+        elif plan.spec.sets_files_aside or _is_open(storage, url):
+            faults[url] = FileFault(sources[url].file.stamp, cause)
+        else:
+            return None
+    return Setbacks(faults, tuple(growing))
+
+
+def _has_grown(storage: Storage, source: Source) -> bool:
+    now = storage.at(source.file.url).stat(source.file.url) if is_local(source.file.url) else None
+    return now is not None and now.size > source.file.size
+
+
+def _is_open(storage: Storage, url: str) -> bool:
+    facts = storage.at(url).facts(url) if is_local(url) else None
+    return facts is not None and facts.is_open
+
+
+def require_only_grown(engines: EngineClient, plan: Plan, as_read: Sequence[FileRecord | None]) -> None:
+    """Raise unless each file that was written to while it was read still starts with all that was read."""
+    storage = engines.home.storage
+    for source, record in zip(plan.sources, as_read, strict=True):
+        url = source.file.url
+        if source.is_growing and record and record.taken and storage.at(url).stat(url) != source.file:
+            found = engines.call(ChecksumFile(source, plan.spec.parse_options, [record.taken.spans])).value
+            if not (isinstance(found, FileChecksums) and found.matches):
+                raise AccessFailed(f"{url} changed while it was being read.", source=url)

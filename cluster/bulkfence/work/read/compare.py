@@ -1,0 +1,179 @@
+"""Compares a file with what a table has taken, from it or from another."""
+
+import itertools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Error
+from bulkfence.formats.base import format_of
+from bulkfence.formats.batch import ReadSpec
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.streams import Content, blocks, checksum, new_checksum, open_content, read_at
+from bulkfence.formats.source import Piece, Position, Source, Span, compression_of
+from bulkfence.formats.text.scanner import LINE_END
+from bulkfence.ledger.file_records import Fingerprint, Taken
+from bulkfence.sizes import KIB
+from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.work.read.blame import Failure, blaming
+from bulkfence.work.request import Context
+
+_HEAD_BYTES = 64 * KIB
+_MOST_SPANS = 64
+"""A file that grows gains some with each load. Beyond this many, they are made one."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    outcome: Literal["same", "grown", "changed"]
+    starts_alike: bool
+    """Whether the file starts with the header and the first line of data that the table has."""
+    rest: Source | None = None
+    """For a file that has grown, what it has gained."""
+    cut_line: int | None = None
+    """For a file that has changed, the line of a record that the table took while only part of it was there."""
+
+
+def fingerprint_of(content: Content, source: Source) -> Fingerprint:
+    head, first = read_at(content, 0, _HEAD_BYTES), None
+    if source.layout.is_text and (line_end := LINE_END.search(head, source.begin.offset)):
+        first = Span(line_end.start(), _checksum_of(head[: line_end.start()]))
+    return Fingerprint(source.file.size, _checksum_of(head), first)
+
+
+def ends_with_line_end(stored: StoredContent) -> bool | None:
+    """None for an empty file, and for a compressed one, whose codec notices if it is cut short."""
+    file = stored.file
+    if not file.size or compression_of(file.url):
+        return None
+    # In UTF-16 and UTF-32, zeros stand beside the line end.
+    return read_at(stored, max(file.size - 4, 0), 4).rstrip(b"\0").endswith((b"\n", b"\r"))
+
+
+def compare(content: Content, source: Source, taken: Taken, parse_options: ParseOptions) -> Comparison:
+    """How the file stands to what the table took from it earlier. `source` is all of the file."""
+    end, first = taken.end, taken.fingerprint.first
+    if end.records == 0:
+        is_same = taken.stamp == source.file.stamp and source.is_growing
+        return Comparison("same" if is_same else "grown", starts_alike=False, rest=source)
+    if taken.stamp == source.file.stamp:
+        if source.is_growing:  # all that was whole has been taken
+            return Comparison("same", starts_alike=True)
+    elif not starts_with(content, taken.spans):
+        return Comparison("changed", starts_alike=first is not None and starts_with(content, [first]))
+
+    edge = read_at(content, end.offset - 1, 4)
+    last, following = edge[:1], edge[1:]
+    if source.end is not None:
+        following = following[: max(source.end - end.offset, 0)]
+    if not following:
+        return Comparison("same", starts_alike=True)
+    if not source.layout.is_text:
+        return Comparison("changed", starts_alike=True)
+    ending = _rest_of_line_end(last, following)
+    if not (ending or last in b"\r\n"):
+        return Comparison("changed", starts_alike=True, cut_line=end.lines)
+    if following == ending:
+        return Comparison("same", starts_alike=True)
+    if taken.open_quote and _record_end(content, source, taken.open_quote.offset, parse_options) > end.offset + len(
+        ending
+    ):
+        return Comparison("changed", starts_alike=True, cut_line=taken.open_quote.lines + 1)
+
+    offset = end.offset + len(ending)
+    before = taken.spans
+    if len(before) > _MOST_SPANS:
+        before = (Span(offset, checksum(content, 0, offset)),)
+    elif ending:
+        before = (*before, Span(offset, checksum(content, end.offset, offset)))
+    rest = replace(source, begin=Position(offset, end.records, end.lines), before=before, title_lines=0)
+    return Comparison("grown", starts_alike=True, rest=rest)
+
+
+def starts_with(content: Content, spans: Sequence[Span]) -> bool:
+    starts = [0, *(span.end for span in spans)]
+    return all(checksum(content, start, span.end) == span.checksum for start, span in zip(starts, spans, strict=False))
+
+
+def _checksum_of(data: bytes) -> str:
+    digest = new_checksum()
+    digest.update(data)
+    return digest.hexdigest()
+
+
+def _rest_of_line_end(last: bytes, following: bytes) -> bytes:
+    """What has been appended to end the last loaded record, which may have had no line end, or only half of one."""
+    if last == b"\n":
+        return b""
+    endings = [b"\n"] if last == b"\r" else [b"\r\n", b"\n", b"\r"]
+    return next((ending for ending in endings if following.startswith(ending)), b"")
+
+
+def _record_end(content: Content, source: Source, start: int, parse_options: ParseOptions) -> int:
+    """Where the record ends that starts at this offset."""
+    piece, read_spec = Piece(start, start + 1), ReadSpec((), parse_options)
+    reader = format_of(source.layout.format).reader(content, source, piece, read_spec)
+    for _ in reader.batches():
+        pass
+    return reader.extent.end
+
+
+@dataclass(frozen=True)
+class FileChecksums:
+    whole: str
+    length: int
+    """Of all of its content, or up to its footer."""
+    has_records: bool
+    matches: frozenset[tuple[Span, ...]]
+    """Those of the given spans that it starts with."""
+
+
+@dataclass(frozen=True)
+class ChecksumFile:
+    """The request that reads all of a file, to show whether it has the same bytes as others."""
+
+    source: Source
+    parse_options: ParseOptions
+    others: Collection[tuple[Span, ...]] = ()
+    """What the table has of other files, or of this one."""
+    goes_on: bool = False
+    """Whether a file that is at fault gets a `Failure`. Otherwise its error is raised."""
+
+    def describe(self) -> str:
+        return f"comparing {self.source.file.url} with other files"
+
+    def run(self, context: Context) -> FileChecksums | Failure:
+        try:
+            return self._checksums(context)
+        except Error as error:
+            if not (self.goes_on and error.source):
+                raise
+            return Failure.of(error, context.storage)
+
+    def _checksums(self, context: Context) -> FileChecksums:
+        source = self.source
+        stored = StoredContent(context.storage, source.file)
+        with blaming(source.file.url, "reading"), open_content(stored, 0, source.layout.encoding) as content:
+            digest, length = new_checksum(), 0
+            for block in blocks(content, 0, source.end):
+                digest.update(block)
+                length += len(block)
+            ranges = {(before.end, span.end) for spans in self.others for before, span in _with_starts(spans)}
+            found = {(start, end): checksum(content, start, end) for start, end in sorted(ranges)}
+            matches = frozenset(
+                spans
+                for spans in self.others
+                if all(found[before.end, span.end] == span.checksum for before, span in _with_starts(spans))
+            )
+            return FileChecksums(digest.hexdigest(), length, self._has_records(content), matches)
+
+    def _has_records(self, content: Content) -> bool:
+        source, read_spec = self.source, ReadSpec((), self.parse_options)
+        reader = format_of(source.layout.format).reader(content, source, Piece(source.begin.offset), read_spec)
+        return any(batch.reach for batch in reader.batches())
+
+
+def _with_starts(spans: Sequence[Span]) -> list[tuple[Span, Span]]:
+    return list(itertools.pairwise([Span(0, ""), *spans]))
