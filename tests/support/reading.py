@@ -1,5 +1,6 @@
 """Reading one file with a load's own requests, but keeping the rows and rejects in memory."""
 
+import functools
 import random
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import pyarrow as pa
+from msgspec.structs import replace
 
 from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.records import RecoveryPoint, Waits
@@ -19,9 +21,11 @@ from bulkfence.tables.faults import Fault
 from bulkfence.tables.parsing import split_statements
 from bulkfence.work.load import load_split
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
+from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.inspect_sources import Candidate, InspectSources
 from bulkfence.work.rejects.publish_rejects import rebased
 from bulkfence.work.request import Context
+from bulkfence.work.splitting import position_after
 from bulkfence.work.write.data_files import Destination
 
 _SPLITS_IN_FLIGHT = 3
@@ -39,6 +43,10 @@ class Outcome:
     @property
     def rows(self):
         return list(zip(*(column.to_pylist() for column in self.table.columns), strict=True))
+
+    @property
+    def end(self):
+        return functools.reduce(position_after, self.extents, self.source.begin)
 
     @property
     def faults(self):
@@ -59,12 +67,28 @@ class _Collector(Destination):
         self.rejects.append(pa.ipc.open_stream(rejects).read_all().drop_columns("source"))
 
 
-def read(path, columns, split_size=1 << 30, batch_bytes=BATCH_BYTES, draw=None, compact=True, **options):
-    """Read a file as a table with these columns would. Its splits finish out of order, as `draw` has it."""
+def read(
+    path,
+    columns,
+    split_size=1 << 30,
+    batch_bytes=BATCH_BYTES,
+    draw=None,
+    compact=True,
+    is_open=False,
+    begin=None,
+    **options,
+):
+    """Read a file as a table with these columns would. Its splits finish out of order, as `draw` has it.
+
+    `begin` is where an earlier read of the same file ended.
+    """
     table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
     context, parse_options = Context(Storage()), ReadOptions(**options).parse_options()
     file = context.storage.at(str(path)).stat(str(path))
-    source = InspectSources([Candidate(file)], table.columns, parse_options).run(context)[0].source
+    (finding,) = InspectSources([Candidate(file, is_open=is_open)], table.columns, parse_options).run(context)
+    if isinstance(finding, Failure):
+        raise finding.error
+    source = replace(finding.source, begin=begin) if begin else finding.source
     schema, order = InputSchema(table.columns, parse_options, datetime.now(UTC)), draw or random.Random(0)
 
     chain, running, collectors = Chain([source], split_size, 1), [], {}

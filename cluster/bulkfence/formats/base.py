@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import pyarrow as pa
+from msgspec.structs import replace
 
+from bulkfence.errors import Refused
 from bulkfence.formats.batch import Reader, ReadSpec
 from bulkfence.formats.io.streams import Content
-from bulkfence.formats.registry import FormatSpec, spec_of, spec_of_file
+from bulkfence.formats.registry import FormatSpec, is_serde, spec_of, spec_of_file
 from bulkfence.formats.source import Piece, Source
+from bulkfence.formats.text.ends import Shortened, shorten
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.evidence import Evidence
@@ -95,7 +98,28 @@ def format_of_file(url: str, parse_options: ParseOptions) -> Format:
 
 def detect_source(content: Content, file: FileInfo, columns: Sequence[Column], parse_options: ParseOptions) -> Source:
     """All that must be known of a file, in whichever format it is, before any piece of it is read."""
-    return format_of_file(file.url, parse_options).detect_source(content, file, columns, parse_options)
+    format_ = format_of_file(file.url, parse_options)
+    records = without_ending(content, file, parse_options)
+    source = format_.detect_source(records, file, columns, parse_options)
+    if not isinstance(records, Shortened):
+        return source
+    if not source.layout.is_text:
+        raise _has_no_footer(file, format_.spec)
+    return replace(source, end=records.end, is_growing=records.is_growing)
+
+
+def without_ending(content: Content, file: FileInfo, parse_options: ParseOptions) -> Content:
+    """A file without what follows its last record: a footer, or a line that is still being written."""
+    spec = spec_of_file(file.url, parse_options)
+    if spec.is_text or is_serde(spec.name):
+        return shorten(content, file, parse_options)
+    if parse_options.footer:
+        raise _has_no_footer(file, spec)
+    return content
+
+
+def _has_no_footer(file: FileInfo, spec: FormatSpec) -> Refused:
+    return Refused(f"{file.url} is read as {spec.name}, which has no lines, so it has no footer or control totals.")
 
 
 @functools.cache

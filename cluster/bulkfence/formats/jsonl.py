@@ -21,6 +21,7 @@ from bulkfence.formats.detect.preamble import Preamble, read_preamble
 from bulkfence.formats.io.streams import Content
 from bulkfence.formats.names import column_names, usable_names
 from bulkfence.formats.source import Piece, Position, Source
+from bulkfence.formats.text.ends import up_to_end
 from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.json_keys import JsonScanner, layout_from
 from bulkfence.formats.text.lookahead import Block, scan_ahead
@@ -66,7 +67,8 @@ class JsonLines(TextFormat, HasKeysInRecords, FindsColumns, WritesFiles):
         names = [str(name) for name in source.layout.fields]
         unproven = np.array([name in sought for name in names], bool)
         unseen, has_good_record = unproven.copy(), False
-        for block in scan_ahead(content, source.begin.offset, self.scanner(source, read_spec.parse_options)):
+        scanner = self.scanner(source, read_spec.parse_options)
+        for block in scan_ahead(up_to_end(content, source), source.begin.offset, scanner):
             has_key = (block.spans[:, : block.size] != 0) & (block.records[s.FAULT, : block.size] == 0)
             unseen &= ~has_key.any(axis=1)
             # Most files prove every key in their first record, so that no other has to be converted.

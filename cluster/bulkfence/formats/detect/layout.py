@@ -77,6 +77,7 @@ class _Finder:
             self.has_every_name = best.named == total > 1  # one name alone does not show the delimiter
             return self._named(best)
         sample = self._by_field_count()
+        self._require_settled(sample, self._columns)
         if self._parse_options.header:
             return self._positional(sample, header=True)
         if self._parse_options.header is None and not self._parse_options.hive:
@@ -122,14 +123,25 @@ class _Finder:
         sample, names = header.sample, header.sample.fields(header.record)
         fields = self._matcher.match(names, self._file.url)
         by_name = {column.name: column for column in self._columns}
+        columns = [by_name.get(field or "") for field in fields]
+        if header.named < len(self._columns):
+            self._require_settled(sample, columns)
         for earlier in range(header.record):
-            if self._is_data(sample, earlier, [by_name.get(field or "") for field in fields]):
+            if self._is_data(sample, earlier, columns):
                 raise Refused(
                     f"{self._file.url}: line {sample.line(header.record)} names the columns, but line "
                     f"{sample.line(earlier)} above it looks like a record. Pass --skip "
                     f"{sample.line(header.record) - 1} to drop what is above, or --no-header to keep it."
                 )
         return sample.source(self._file, fields, header=header.record, left_out=unmatched(names, fields))
+
+    def _require_settled(self, sample: Sample, columns: Sequence[Column | None]) -> None:
+        """Refuse a growing file whose lines so far may all be titles, above a header that is still to come."""
+        may_come = self._parse_options.is_growing and self._parse_options.header is not False
+        if may_come and sample.size < RECORDS_SEARCHED:
+            first = 1 if self._parse_options.header else 0
+            if not any(self._is_data(sample, record, columns) for record in range(first, sample.size)):
+                raise Refused(f"{self._file.url} is still being written, and has no line yet that looks like a record.")
 
     def _by_field_count(self) -> Sample:
         """The sample whose records most often have the table's number of fields."""

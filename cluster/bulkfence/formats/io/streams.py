@@ -1,8 +1,9 @@
 """A file's bytes by offset, whether or not it is compressed."""
 
+import codecs
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
@@ -12,7 +13,7 @@ from isal import igzip, igzip_lib
 from bulkfence.errors import AccessFailed, Refused
 from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.source import compression_of
+from bulkfence.formats.source import Source, compression_of
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.storage.paths import as_path
@@ -56,11 +57,18 @@ class ContentFile(io.RawIOBase):
 class _Transcoded(io.RawIOBase):
     """Text in any encoding, as UTF-8. A byte that the encoding lacks comes out as one that UTF-8 does not allow."""
 
-    def __init__(self, stream: Any, encoding: str) -> None:
-        self._text, self._ready = io.TextIOWrapper(stream, encoding, "surrogateescape", newline=""), b""
+    def __init__(self, stream: Any, encoding: str, *, is_growing: bool) -> None:
+        self._stream, self._decoder = stream, codecs.getincrementaldecoder(encoding)("surrogateescape")
+        self._is_growing, self._ready = is_growing, b""
 
     def readinto(self, buffer: Any) -> int:
-        self._ready = self._ready or self._text.read(len(buffer)).encode(errors="surrogatepass")
+        while not self._ready:
+            data = self._stream.read(len(buffer))
+            # A growing file may end inside a character.
+            text = self._decoder.decode(data, final=not (data or self._is_growing))
+            self._ready = text.encode(errors="surrogatepass")
+            if not data:
+                break
         part, self._ready = self._ready[: len(buffer)], self._ready[len(buffer) :]
         buffer[: len(part)] = part
         return len(part)
@@ -72,7 +80,8 @@ class _StreamedContent:
     Reads forward. It keeps its last bytes, because a piece starts a little before the last one's end.
     """
 
-    def __init__(self, stored: StoredContent, encoding: str | None) -> None:
+    def __init__(self, stored: StoredContent, encoding: str | None, *, is_growing: bool) -> None:
+        self._is_growing = is_growing
         self.stored, self._codec, self.encoding = stored, compression_of(stored.file.url), encoding
         self._restart()
 
@@ -89,7 +98,7 @@ class _StreamedContent:
                 if self._codec == "gzip"
                 else pa.CompressedInputStream(stream, self._codec)
             )
-        self._stream: Any = _Transcoded(stream, self.encoding) if self.encoding else stream
+        self._stream: Any = _Transcoded(stream, self.encoding, is_growing=self._is_growing) if self.encoding else stream
         self.position, self._recent = 0, b""
 
     def read_into(self, offset: int, buffer: memoryview) -> int:
@@ -124,6 +133,7 @@ class _StreamedContent:
 class _StreamPlace(NamedTuple):
     file: FileInfo
     encoding: str | None
+    is_growing: bool
     position: int
 
 
@@ -131,7 +141,9 @@ _idle_streams = SharedCache[_StreamPlace, _StreamedContent](size=4, seconds=60)
 
 
 @contextmanager
-def open_content(stored: StoredContent, offset: int = 0, encoding: str | None = None) -> Iterator[Content]:
+def open_content(
+    stored: StoredContent, offset: int = 0, encoding: str | None = None, *, is_growing: bool = False
+) -> Iterator[Content]:
     """Open a file to read from about `offset` on. A stream that an earlier piece left is taken up again."""
     file = stored.file
     if not (compression_of(file.url) or encoding):
@@ -139,12 +151,18 @@ def open_content(stored: StoredContent, offset: int = 0, encoding: str | None = 
         return
 
     def is_behind(place: _StreamPlace) -> bool:
-        return (place.file, place.encoding) == (file, encoding) and place.position <= offset + _REWIND // 2
+        is_same = (place.file, place.encoding, place.is_growing) == (file, encoding, is_growing)
+        return is_same and place.position <= offset + _REWIND // 2
 
-    content = _idle_streams.take(is_behind) or _StreamedContent(stored, encoding)
+    content = _idle_streams.take(is_behind) or _StreamedContent(stored, encoding, is_growing=is_growing)
     content.stored.expect(*stored.expected)
     yield content
-    _idle_streams.put(_StreamPlace(file, encoding, content.position), content)
+    _idle_streams.put(_StreamPlace(file, encoding, is_growing, content.position), content)
+
+
+def open_source(stored: StoredContent, source: Source, offset: int = 0) -> AbstractContextManager[Content]:
+    """Open a file whose layout is known."""
+    return open_content(stored, offset, source.layout.encoding, is_growing=source.is_growing)
 
 
 def seekable(content: Content, file: FileInfo) -> Any:

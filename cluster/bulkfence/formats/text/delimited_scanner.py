@@ -31,7 +31,7 @@ class DelimitedScanner(Scanner):
             window.buffer, stop, window.end, window.final, self._dialect, cursor, spans, records, first, room
         )
 
-    def follow(self, content: Content, start: int) -> Oversized:
+    def follow(self, content: Content, start: int) -> Oversized | None:
         # Each window after the first opens with a few bytes that put the scanner back in the state it was in.
         window, dropped, prefix = Window(content, start), 0, b""
         spans, records = np.empty((2, 1), np.int64), np.empty((s.RECORD_ROWS, 1), np.int64)
@@ -45,6 +45,8 @@ class DelimitedScanner(Scanner):
                 return Oversized(Fault.RECORD_TOO_LONG, body_end, end)
             if cursor[s.STARVED] in (0, s.IN_BAD_LINE):
                 break
+            if window.is_exhausted:
+                return None
             if cursor[s.FIELD_START] > len(prefix):
                 dropped, prefix = int(cursor[s.FIELD_START]), b"x" + self._delimiter
             elif cursor[s.STARVED] == s.IN_QUOTES:

@@ -37,7 +37,7 @@ def scan_ahead(content: Content, offset: int, scanner: Scanner) -> Iterator[Bloc
     room = max(_BLOCK_FIELDS // scanner.fields, 16)
     spans, records = np.empty((scanner.fields, room), np.int64), np.empty((s.RECORD_ROWS, room), np.int64)
     window, position, size = Window(content, offset), 0, _FIRST_WINDOW
-    while not window.final:
+    while not window.is_exhausted:
         window.slide(position, size)
         cursor, ends_window = new_cursor(window), window.end == 0
         while not ends_window:
@@ -47,5 +47,7 @@ def scan_ahead(content: Content, offset: int, scanner: Scanner) -> Iterator[Bloc
                 yield Block(window, spans, records, count, ends_window)
         position = int(cursor[s.POSITION])
         if position == 0 and window.end == WINDOW_BYTES:
-            window = Window(content, scanner.follow(content, window.offset).end)
+            if (oversized := scanner.follow(content, window.offset)) is None:
+                return
+            window = Window(content, oversized.end)
         size = min(4 * size, _USUAL_WINDOW if position else WINDOW_BYTES)

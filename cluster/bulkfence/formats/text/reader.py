@@ -16,7 +16,8 @@ from bulkfence.formats.convert.typed import fill
 from bulkfence.formats.io.streams import Content, blocks, new_checksum, read_at
 from bulkfence.formats.rejects import make_rejects
 from bulkfence.formats.source import Extent, Piece, Source
-from bulkfence.formats.text.scanner import LINE_END, WINDOW_BYTES, Scanner, follow_line, new_cursor
+from bulkfence.formats.text.ends import up_to_end
+from bulkfence.formats.text.scanner import LINE_END, WINDOW_BYTES, Oversized, Scanner, follow_line, new_cursor
 from bulkfence.formats.text.window import Window
 from bulkfence.kernels import spans as s
 from bulkfence.kernels.arrays import Int64s
@@ -34,6 +35,7 @@ _BYTES_PER_FIELD, _FEWEST_FIELDS = 6, 10
 _KEPT_OF_OVERSIZED = KIB
 _SKIPPED = 1 << 8
 """In place of a fault, for a record that is dropped without a reject."""
+_NO_END = 1 << 62
 _TEXT = Type("VARCHAR")
 
 
@@ -41,11 +43,12 @@ class TextReader:
     """Moves a window through a piece, and scans and converts its records in blocks that fit the cache."""
 
     def __init__(self, content: Content, source: Source, piece: Piece, read_spec: ReadSpec, scanner: Scanner) -> None:
-        self._content, self._source, self._scanner = content, source, scanner
+        self._content, self._source, self._scanner = up_to_end(content, source), source, scanner
         fields = {name: index for index, name in enumerate(source.layout.fields)}
         self._columns = columns = [column for column in read_spec.columns if column.name in fields]
         self._read_spec = read_spec
-        self._high = piece.high if piece.high is not None else 1 << 62
+        self._end = _NO_END if source.end is None else source.end
+        self._high = min(_NO_END if piece.high is None else piece.high, self._end)
         is_json = scanner.is_json
         self._notes_keys = is_json and read_spec.notes_keys
         is_base64 = is_json or read_spec.parse_options.base64
@@ -74,8 +77,8 @@ class TextReader:
         self._checksum = new_checksum()
         start = max(piece.low, source.begin.offset)
         if piece.guess and start > source.begin.offset:
-            start = self._guess_boundary(start)
-        self.extent = Extent(start, start)
+            start = min(self._guess_boundary(start), self._end)
+        self.extent = Extent(start, start, is_last=start >= self._end)
 
     def batches(self) -> Iterator[Batch]:
         extent = self.extent
@@ -84,7 +87,10 @@ class TextReader:
         stuck = False  # the last scan found none at all, so the window has to grow
         while extent.end < self._high and not extent.is_last:
             if stuck and window.end - position == WINDOW_BYTES:
-                yield self._reject_oversized()
+                oversized = self._scanner.follow(self._content, extent.end)
+                if oversized:
+                    yield self._reject_oversized(oversized)
+                extent.is_last = oversized is None or extent.end >= self._end
                 window, position, stuck = Window(self._content, extent.end), 0, False
                 continue
             if starved:
@@ -98,7 +104,9 @@ class TextReader:
                 self._checksum.update(window.buffer[position:reached].data)
             starved = bool(cursor[s.STARVED]) or reached == window.end
             stuck, position = reached == position, reached
-            extent.end, extent.is_last = window.offset + reached, window.final and reached == window.end
+            extent.end = window.offset + reached
+            # In a growing file, a scanner starves at a record that is not all there yet.
+            extent.is_last = (window.is_exhausted and starved) or extent.end >= self._end
             self._read_spec.leave_out(self._scanner.left_out())
             if batch is not None:
                 yield self._finish(batch) if any(self._as_json) or any(self._is_local) else batch
@@ -227,11 +235,11 @@ class TextReader:
 
         return fill(batch, self._columns, converted, show)
 
-    def _reject_oversized(self) -> Batch:
+    def _reject_oversized(self, oversized: Oversized) -> Batch:
         """Rejects the next record, which does not end inside a whole window, and moves past it."""
         extent, content = self.extent, self._content
         start = extent.end
-        fault, body_end, end = self._scanner.follow(content, start)
+        fault, body_end, end = oversized
         kept = body_end - start if fault == Fault.BAD_QUOTE else _KEPT_OF_OVERSIZED
         body, lines, previous = read_at(content, start, kept), 1, b""
         for block in blocks(content, start, body_end):

@@ -40,8 +40,8 @@ class Scanner(Protocol):
         It fills `spans` from column 0, and `records` from column `first`. kernels/spans.py explains all three.
         """
 
-    def follow(self, content: Content, start: int) -> Oversized:
-        """Find the end of a record that outgrew the window, in constant memory."""
+    def follow(self, content: Content, start: int) -> Oversized | None:
+        """Find the end of a record that outgrew the window, in constant memory. None if it is still being written."""
 
     def explain(self, fault: Fault, detail: int) -> str:
         """The message for a fault of a whole record."""

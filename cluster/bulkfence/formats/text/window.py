@@ -3,9 +3,17 @@
 import numpy as np
 
 from bulkfence.formats.io.streams import Content
+from bulkfence.formats.text.ends import Shortened
 from bulkfence.kernels.arrays import Bytes
 from bulkfence.kernels.machine import PADDING
-from bulkfence.kernels.spans import LF, QUOTED
+from bulkfence.kernels.spans import CR, LF, QUOTED
+
+_RUN_OUT = 17
+"""How many blank lines follow a growing file in a window.
+
+A scanner that is told that more may come looks past a record, by up to the longest delimiter, before it calls it whole.
+They are carriage returns, which cannot become part of the line end before them.
+"""
 
 
 class Window:
@@ -16,8 +24,16 @@ class Window:
 
     def __init__(self, content: Content, offset: int) -> None:
         self._content = content
-        self.offset, self.end, self.final = offset, 0, False
+        self._is_growing = isinstance(content, Shortened) and content.is_growing
+        self.offset, self.end = offset, 0
+        self.is_exhausted = False
+        """Whether there is nothing more to read."""
         self.buffer: Bytes = np.empty(0, np.uint8)
+
+    @property
+    def final(self) -> bool:
+        """Whether the file ends here for good."""
+        return self.is_exhausted and not self._is_growing
 
     @property
     def scratch(self) -> int:
@@ -33,13 +49,16 @@ class Window:
         rest = self.buffer[dropped : self.end]
         held = len(prefix) + len(rest)
         size = max(size, held)
-        if len(self.buffer) < 2 * (size + PADDING):
-            self.buffer = np.empty(2 * (size + PADDING), np.uint8)
+        if len(self.buffer) < 2 * (size + _RUN_OUT + PADDING):
+            self.buffer = np.empty(2 * (size + _RUN_OUT + PADDING), np.uint8)
         self.buffer[len(prefix) : held] = rest
         self.buffer[: len(prefix)] = np.frombuffer(prefix, np.uint8)
         self.offset += dropped - len(prefix)
         self.end = held
-        if not self.final:
+        if not self.is_exhausted:
             self.end += self._content.read_into(self.offset + held, self.buffer[held:size].data)
-            self.final = self.end < size
+            self.is_exhausted = self.end < size
+            if self.is_exhausted and self._is_growing:
+                self.buffer[self.end : self.end + _RUN_OUT] = CR
+                self.end += _RUN_OUT
         self.buffer[self.end : self.scratch] = LF

@@ -26,7 +26,7 @@ class Split:
 def estimated_size(source: Source) -> int:
     """About how many bytes a source has left to load, once decompressed."""
     size = source.file.size * STREAM_RATIO if source.is_stream else source.file.size
-    return max(size - source.begin.offset, 0)
+    return max((size if source.end is None else source.end) - source.begin.offset, 0)
 
 
 class _Strand:
@@ -40,7 +40,7 @@ class _Strand:
         self.is_done = False
         self._cuts = _cuts_of(self.first_source, split_size)
         self._expected = ceil_div(estimated_size(self.first_source), self._cuts.step) if self._cuts else 1
-        """The number of splits. For a stream this is an estimate."""
+        """The number of splits. For a stream of unknown length this is an estimate."""
         self._frontier, self._known_start = 0, self.first_source.begin.offset
         """The first split that does not count yet, and where its first record is."""
         self._untried = 0
@@ -97,7 +97,7 @@ class _Strand:
             return
         # One long record can cover whole splits, which are then empty.
         frontier = max(self._frontier + 1, self._cuts.index_at(extent.end))
-        if self.first_source.is_stream:
+        if self._cuts.count is None:
             likely_end = extent.end * self.first_source.file.size // max(extent.stored_end, 1)
             self._expected = max(ceil_div(likely_end - self._cuts.begin, self._cuts.step), frontier + 1)
         self._frontier = min(frontier, self._expected - 1)
@@ -108,7 +108,7 @@ def _cuts_of(source: Source, split_size: int) -> Cuts | None:
     size, begin = estimated_size(source), source.begin.offset
     if size <= split_size or not source.layout.can_split:
         return None
-    if source.is_stream:
+    if source.is_stream and source.end is None:
         return Cuts(begin, step=split_size, count=None)
     return Cuts.even(begin=begin, size=size, most_pieces=ceil_div(size, split_size))
 

@@ -11,7 +11,7 @@ from bulkfence.errors import Error
 from bulkfence.formats.base import format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.io.streams import Content, blocks, checksum, new_checksum, open_content, read_at
+from bulkfence.formats.io.streams import Content, blocks, checksum, new_checksum, open_source, read_at
 from bulkfence.formats.source import Piece, Position, Source, Span, compression_of
 from bulkfence.formats.text.scanner import LINE_END
 from bulkfence.ledger.file_records import Fingerprint, Taken
@@ -155,7 +155,7 @@ class ChecksumFile:
     def _checksums(self, context: Context) -> FileChecksums:
         source = self.source
         stored = StoredContent(context.storage, source.file)
-        with blaming(source.file.url, "reading"), open_content(stored, 0, source.layout.encoding) as content:
+        with blaming(source.file.url, "reading"), open_source(stored, source) as content:
             digest, length = new_checksum(), 0
             for block in blocks(content, 0, source.end):
                 digest.update(block)

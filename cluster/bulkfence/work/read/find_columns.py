@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from bulkfence.errors import Refused
-from bulkfence.formats.base import FindsColumns, FoundColumns, format_of_file
+from bulkfence.formats.base import FindsColumns, FoundColumns, format_of_file, without_ending
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
 from bulkfence.formats.registry import encoding_of, is_serde
@@ -33,5 +33,5 @@ class FindColumns:
             raise Refused(f"{what} is told its columns, so the table needs a column list.")
         encoding = encoding_of(file.url, self.parse_options)
         with open_content(StoredContent(context.storage, file), encoding=encoding) as content:
-            found = format_.find_columns(content, file, self.parse_options)
+            found = format_.find_columns(without_ending(content, file, self.parse_options), file, self.parse_options)
         return found.remove_metadata() if isinstance(found, pa.Schema) else found

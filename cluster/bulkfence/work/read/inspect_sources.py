@@ -94,7 +94,8 @@ class InspectSources:
                     if parse_options.footer:
                         raise Refused(f"The footer of {url} may not be there yet.")
                     parse_options = replace(parse_options, is_growing=True)
-                with open_content(stored, encoding=encoding_of(url, parse_options)) as content:
+                encoding = encoding_of(url, parse_options)
+                with open_content(stored, encoding=encoding, is_growing=parse_options.is_growing) as content:
                     return self._examine(content, candidate, parse_options, has_line_end)
         except Error as error:
             if not (error.source == url and (self.goes_on or is_growing)):

@@ -12,7 +12,7 @@ from bulkfence.errors import KeysDiffer
 from bulkfence.formats.base import format_of
 from bulkfence.formats.batch import Batch, ReadSpec, table_of
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.io.streams import open_content
+from bulkfence.formats.io.streams import open_source
 from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.tables.arrow import constant
@@ -48,7 +48,7 @@ class PieceRows:
         if not spec_of(source.layout.format).is_columnar:
             start, end = (0, None) if source.is_stream else (piece.low, piece.high)
             self._stored.expect(range(start, end or source.file.size), self._read_spec.batch_bytes)
-        with open_content(self._stored, piece.low, source.layout.encoding) as content:
+        with open_source(self._stored, source, piece.low) as content:
             reader = format_of(source.layout.format).reader(content, source, piece, self._read_spec)
             self.extent = reader.extent
             for batch in reader.batches():

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.formats.io.stored_bytes import StoredContent
-from bulkfence.formats.io.streams import blocks, open_content
+from bulkfence.formats.io.streams import blocks, open_source
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.formats.source import Source
 from bulkfence.formats.text.writer import transcoding
@@ -50,6 +50,6 @@ class BadFileWriter(ExitStack):
 
     def _copy(self, source: Source, offset: int, length: int) -> None:
         """A record too long to hold in memory comes from the source again."""
-        with open_content(StoredContent(self._storage, source.file), offset, source.layout.encoding) as content:
+        with open_source(StoredContent(self._storage, source.file), source, offset) as content:
             for block in blocks(content, offset, offset + length):
                 self._put(block)
