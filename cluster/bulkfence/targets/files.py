@@ -2,9 +2,11 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
+from bulkfence.errors import Refused
 from bulkfence.ledger.documents import FolderDocuments
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
@@ -14,6 +16,8 @@ from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import FileWriter
+
+_Listed = TypeVar("_Listed")
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,9 @@ class Change:
     """The URLs of files that leave the table."""
     replaces: bool = False
     """Whether every file that the table's log lists leaves too."""
+    restored: Sequence[str] = ()
+    """The URLs of files that come back, from among `files_before(restored_from)`. One that the table has just stays."""
+    restored_from: int | None = None
     head: int | None = None
     """The history that the new version names. None leaves it as it is."""
 
@@ -63,6 +70,17 @@ class FileTarget(Target):
     def data_folder(self, generation: str) -> str:
         """Where a load writes. No reader sees these files before the commit."""
 
+    def url_of(self, generation: str, data_file: DataFile) -> str:
+        """Where a load's file is once it is committed, as `FileSnapshot.files` spells it."""
+        return f"{self.data_folder(generation)}/{data_file.path}"
+
+    def files_before(self, version: int) -> list[TableFile] | None:
+        """The data files that the table had just before that version was written, whether or not they still exist.
+
+        None if that can no longer be told, or if the table deletes the files that leave it.
+        """
+        return None
+
     @abstractmethod
     def drop(self) -> None:
         """Delete the files of a table that has no LOCATION."""
@@ -70,6 +88,16 @@ class FileTarget(Target):
 
 def files_digest(files: Iterable[FileInfo]) -> str:
     return hashlib.sha256(repr([(file.url, file.stamp) for file in files]).encode()).hexdigest()[:16]
+
+
+def files_to_restore(
+    table: Table, change: Change, listed_before: Mapping[str, _Listed], present: Container[str]
+) -> list[_Listed]:
+    """How the table once listed those of a change's restored files that it now lacks."""
+    urls = [url for url in dict.fromkeys(change.restored) if url not in present]
+    if unknown := [url for url in urls if url not in listed_before]:
+        raise Refused(f"Table {table.name} no longer has the version that listed {unknown[0]}, so it cannot go back.")
+    return [listed_before[url] for url in urls]
 
 
 def history_in_folder(home: Home, table: Table, location: str, head: int | None) -> History:

@@ -6,14 +6,14 @@ deltalake's own actions encode a path anew, and a remove that is spelled otherwi
 import os
 import re
 import uuid
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
 import msgspec
 
 from bulkfence.ledger.records import DataFile
-from bulkfence.storage import normalise
+from bulkfence.storage import Store, normalise
 from bulkfence.work.read.table_file import TableFile
 
 Action = dict[str, dict[str, Any]]
@@ -67,6 +67,12 @@ def add(folder: str, file: DataFile, *, now: int) -> Action:
     }
 
 
+def add_again(logged_path: str, file: TableFile, original: Mapping[str, Any] | None, *, now: int) -> Action:
+    """Puts back a file that the table once had. Without its original add, it has no statistics."""
+    known = {"path": logged_path, "partitionValues": file.partition, "size": file.file.size, "modificationTime": now}
+    return {"add": {**(original or known), "dataChange": True}}
+
+
 def remove(logged_path: str, file: TableFile, *, now: int) -> Action:
     """Takes a file out of the table. `logged_path` is the exact string of its add."""
     return {
@@ -92,3 +98,31 @@ def lasting_transaction(application: str, version: int, configuration: Mapping[s
 
 def encode(actions: Iterable[Action]) -> bytes:
     return msgspec.json.Encoder().encode_lines(actions)
+
+
+def entries_backwards(store: Store, location: str, versions: range) -> Iterator[tuple[int, list[Action]]]:
+    """These versions with their actions, newest first, as far as log clean-up has left them."""
+    for version in reversed(versions):
+        try:
+            lines = store.read(entry_url(location, version))
+        except FileNotFoundError:
+            return
+        try:
+            yield version, msgspec.json.Decoder().decode_lines(lines)
+        except msgspec.DecodeError as error:
+            raise OSError(0, f"The log entry is damaged: {error}", entry_url(location, version)) from None
+
+
+def last_adds(store: Store, location: str, logged_paths: Iterable[str], version: int) -> dict[str, dict[str, Any]]:
+    """By path, the adds that listed these files as of a version, where the log still has them."""
+    wanted, found = set(logged_paths), dict[str, dict[str, Any]]()
+    for _, actions in entries_backwards(store, location, range(version + 1)):
+        found |= {add["path"]: add for add in of_kind(actions, "add") if add["path"] in wanted}
+        wanted -= found.keys()
+        if not wanted:
+            break
+    return found
+
+
+def of_kind(actions: Iterable[Action], kind: str) -> list[dict[str, Any]]:
+    return [action[kind] for action in actions if action.get(kind)]

@@ -19,7 +19,7 @@ from bulkfence.storage import FileInfo, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.delta import log as delta_log
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
 from bulkfence.work.read.logged_bounds import logged_bounds
@@ -104,6 +104,20 @@ class DeltaTarget(FileTarget):
             delta = self._open()
             self._require_understood(delta)
             return DeltaSnapshot(self, delta)
+
+    def snapshot_at(self, version: int) -> "DeltaSnapshot | None":
+        """An earlier version. None if log clean-up has taken what it needs."""
+        try:
+            with _as_os_error(self.location):
+                return DeltaSnapshot(self, self._open(version))
+        except (OSError, Refused):
+            if self.storage.at(self.location).stat(delta_log.entry_url(self.location, 0)):
+                raise
+            return None
+
+    def files_before(self, version: int) -> list[TableFile] | None:
+        before = self.snapshot_at(version - 1) if version > 0 else None
+        return before.files() if before and before.partitioned_by == self.table.partitioned_by else None
 
     def writer(self) -> HiveStyleWriter:
         return HiveStyleWriter(self.table)
@@ -201,6 +215,10 @@ class DeltaSnapshot(FileSnapshot):
             head = self._delta.transaction_version(_APPLICATION)
         return history_in_folder(self._target.home, self._target.table, location, head)
 
+    @property
+    def partitioned_by(self) -> tuple[str, ...]:
+        return tuple(self._delta.metadata().partition_columns)
+
     def files(self) -> list[TableFile]:
         return [file for _, file in self._listing]
 
@@ -236,12 +254,24 @@ class DeltaSnapshot(FileSnapshot):
         for added in change.added:
             yield delta_log.add(_data_folder(change.generation), added, now=now)
         if change.replaces or change.removed:
-            removed = set(change.removed)
+            removed, restored = set(change.removed), set(change.restored)
             for logged_path, stored in self._listing:
-                if change.replaces or stored.file.url in removed:
+                if (change.replaces or stored.file.url in removed) and stored.file.url not in restored:
                     yield delta_log.remove(logged_path, stored, now=now)
+        if change.restored:
+            yield from self._adds_again(change, now)
         if change.head is not None:
             yield delta_log.lasting_transaction(_APPLICATION, change.head, configuration)
+
+    def _adds_again(self, change: Change, now: int) -> Iterator[delta_log.Action]:
+        target, location = self._target, self._target.location
+        before = target.snapshot_at(change.restored_from - 1) if change.restored_from else None
+        listed = {stored.file.url: (path, stored) for path, stored in before._listing} if before else {}
+        files = dict(files_to_restore(target.table, change, listed, {stored.file.url for stored in self.files()}))
+        if before and files:
+            originals = delta_log.last_adds(target.storage.at(location), location, files, before.version)
+            for logged_path, stored in files.items():
+                yield delta_log.add_again(logged_path, stored, originals.get(logged_path), now=now)
 
 
 def _data_folder(generation: str) -> str:

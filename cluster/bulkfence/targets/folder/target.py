@@ -17,6 +17,7 @@ from bulkfence.ledger import codec
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
+from bulkfence.ledger.records import DataFile
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest, history_in_folder
@@ -87,6 +88,9 @@ class FolderTarget(FileTarget):
 
     def data_folder(self, generation: str) -> str:
         return f"{self.own_folder}/staging/{generation}"
+
+    def url_of(self, generation: str, data_file: DataFile) -> str:
+        return f"{self.location}/{data_file.path}"
 
     def latest_version(self) -> int:
         names = self.store.names(f"{self.own_folder}/journal")
@@ -169,6 +173,8 @@ class FolderSnapshot(FileSnapshot):
     def commit(self, change: Change) -> bool:
         """Deletes only the files that the change names, also in a replace."""
         target = self._target
+        if change.restored:
+            raise ValueError("An external table keeps no old files to put back.")
         if change.removed:
             target.require_writable()
             everything = target.store.walk(target.location, hidden=True)

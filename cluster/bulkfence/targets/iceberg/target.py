@@ -27,7 +27,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
@@ -112,6 +112,9 @@ class IcebergTarget(FileTarget):
         table = self.load()
         self._require_understood(table)
         return IcebergSnapshot(self, table)
+
+    def files_before(self, version: int) -> list[TableFile] | None:
+        return self.snapshot().files_before(version)
 
     def writer(self) -> IcebergWriter:
         table = self.load()
@@ -221,16 +224,43 @@ class IcebergSnapshot(FileSnapshot):
         return history_in_folder(self._target.home, self._target.table, location, int(head) if head else None)
 
     def files(self) -> list[TableFile]:
+        return self._table_files(self._entries)
+
+    def files_before(self, version: int) -> list[TableFile] | None:
+        entries = self._entries_before(version)
+        return None if entries is None else self._table_files(entries)
+
+    def _table_files(self, entries: dict[str, IcebergFile]) -> list[TableFile]:
         nested_fields = columns_with_structs(self._table)
-        return [self._table_file(url, entry, nested_fields) for url, entry in self._entries.items()]
+        return [self._table_file(url, entry, nested_fields) for url, entry in entries.items()]
 
     @functools.cached_property
     def _entries(self) -> dict[str, IcebergFile]:
+        return self._entries_of(self._table.current_snapshot())
+
+    def _entries_before(self, version: int | None) -> dict[str, IcebergFile] | None:
+        written = next((found for found in self._table.snapshots() if found.sequence_number == version), None)
+        if written is None:
+            return None
+        if written.parent_snapshot_id is not None:
+            parent = self._table.snapshot_by_id(written.parent_snapshot_id)
+            return self._entries_of(parent) if parent else None
+        # pyiceberg erases the id of a parent that expires. The snapshot's own manifests tell whether it had files.
+        manifests = written.manifests(self._table.io)
+        had_files = any(
+            manifest.added_snapshot_id != written.snapshot_id
+            or manifest.existing_files_count
+            or manifest.deleted_files_count
+            for manifest in manifests
+        )
+        return None if had_files else {}
+
+    def _entries_of(self, snapshot: TableSnapshot | None) -> dict[str, IcebergFile]:
         """Oldest first, by URL."""
-        current, io, where = self._table.current_snapshot(), self._table.io, f"Table {self._target.table.name}"
+        io, where = self._table.io, f"Table {self._target.table.name}"
         entries = [
             entry
-            for manifest in (current.manifests(io) if current else ())
+            for manifest in (snapshot.manifests(io) if snapshot else ())
             for entry in manifest.fetch_manifest_entry(io)
         ]
         for file in (entry.data_file for entry in entries):
@@ -256,7 +286,11 @@ class IcebergSnapshot(FileSnapshot):
 
     def commit(self, change: Change) -> bool:
         table, folder = self._table, self._target.data_folder(change.generation)
-        gone = list(self._entries if change.replaces else change.removed)
+        staying, restored = set(change.restored), []
+        gone = [url for url in (self._entries if change.replaces else change.removed) if url not in staying]
+        if change.restored:
+            before = self._entries_before(change.restored_from) or {}
+            restored = files_to_restore(self._target.table, change, before, self._entries)
         added = [manifest_entry(table.metadata, f"{folder}/{file.path}", file) for file in change.added]
         if any(entry.spec_id != table.metadata.default_spec_id for entry in added):
             raise Error(
@@ -267,11 +301,12 @@ class IcebergSnapshot(FileSnapshot):
             raise Error(f"A field of {self._target.table.name} was dropped during the load. Abort it and load again.")
         with self._target.as_our_errors():
             transaction = table.transaction()
+            is_append = not (gone or restored)
             update = transaction.update_snapshot()
-            with update.overwrite() if gone else update.fast_append() as snapshot:
+            with update.fast_append() if is_append else internals.Overwrite(transaction, table.io) as snapshot:
                 for url in gone:
                     snapshot.delete_data_file(self._entries[url])
-                for entry in added:
+                for entry in (*added, *restored):
                     snapshot.append_data_file(entry)
             if change.head is not None:
                 transaction.set_properties({_HEAD: str(change.head)})
