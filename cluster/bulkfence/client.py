@@ -32,6 +32,7 @@ from bulkfence.load.report import status
 from bulkfence.load.run.watch import Watch
 from bulkfence.storage import Storage, describe, normalise, require_lasting
 from bulkfence.storage.paths import as_path
+from bulkfence.tables.lineage import require_lineage
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -125,6 +126,8 @@ class Database:
             if ddl and checked.dry_run:
                 return Report("", checked.into, "checked", "", datetime.now(UTC), ddl=ddl)
             table = Catalog(home).get(checked.into)
+            if checked.lineage:
+                require_lineage(table)
             return replace(self._loader(watch, home).load(table, files, checked), ddl=ddl)
 
     def _create_for(self, home: Home, job: Job, files: Callable[[], Listing]) -> str | None:
@@ -141,7 +144,13 @@ class Database:
             from bulkfence.sql.infer import infer_table
 
             return infer_table(
-                home, self._pool(), job.into, list(files().files), job.parse_options(), create=not job.dry_run
+                home,
+                self._pool(),
+                job.into,
+                list(files().files),
+                job.parse_options(),
+                lineage=job.lineage,
+                create=not job.dry_run,
             )
         return None
 

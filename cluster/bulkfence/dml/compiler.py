@@ -58,7 +58,7 @@ def compile_dml(
     lacking: Sequence[Collection[str | None]],
 ) -> CompiledDml:
     """Compile the load's groups, or its mode. `groups_of` describes `present` and `lacking`."""
-    scope = Scope(table, spec.offered(table), started, rounds=spec.parse_options.round)
+    scope = Scope(table, spec.offered(table), started, rounds=spec.parse_options.round, stamps=spec.stamps_rows)
     groups = groups_of(table, spec, present, lacking, scope)
     order_by = scope.use_field(spec.order_by, "--order-by") if spec.order_by else None
     is_older = scope.is_older(spec.order_by) if spec.order_by else None

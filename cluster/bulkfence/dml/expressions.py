@@ -25,6 +25,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.expressions import is_over_one_row, never_raising
 from bulkfence.tables.filters import headline, query
 from bulkfence.tables.key_fields import key_field
+from bulkfence.tables.lineage import lineage_name, stamp_field
 from bulkfence.tables.types import INTEGER_BYTES, quoted
 
 _DIGITS_OF_BIGINT = 19
@@ -60,8 +61,10 @@ class Scope:
     The `where` that methods take is how a refusal names the expression's place, such as "Group 1, when".
     """
 
-    def __init__(self, table: Table, offered: Sequence[Column], started: datetime, *, rounds: bool) -> None:
-        self._table, self._started, self._rounds = table, started, rounds
+    def __init__(
+        self, table: Table, offered: Sequence[Column], started: datetime, *, rounds: bool, stamps: bool = True
+    ) -> None:
+        self._table, self._started, self._rounds, self._stamps = table, started, rounds, stamps
         self._offered = {field.name.lower(): field for field in offered}
         self.used: list[Column] = []
         self.uses_source_file = False
@@ -90,6 +93,13 @@ class Scope:
         value = default_value(self._table.columns[index], self._started)
         text = _literal(value.cast(pa.string()).as_py()) if value.is_valid else "NULL"
         return Expression(f"CAST({text} AS {self.types[index]})")
+
+    def stamp(self, index: int) -> Expression | None:
+        """The load's own value for a lineage column. None for any other column."""
+        column = self._table.columns[index]
+        if not (self._stamps and lineage_name(column)):
+            return None
+        return self._stamp(stamp_field(column), index)
 
     def if_given(self, index: int, value: Expression, *, otherwise: Literal["stored", "default"]) -> Expression:
         """A column's value for --absent keep: `value` only where the record has a key for the column."""
@@ -129,7 +139,11 @@ class Scope:
             self.used.append(field)
         return field_name(self.used.index(field))
 
-    # A scope for another database overrides the next five, with `condition` and `default`.
+    # A scope for another database overrides the next six, with `condition` and `default`.
+
+    def _stamp(self, field: Column, index: int) -> Expression | None:
+        staged = self._stage(field)
+        return Expression(staged, field=staged)
 
     def _of_record(self, staged_name: str) -> str:
         return quoted(staged_name) if staged_name == SOURCE else staged_name

@@ -7,10 +7,20 @@ from sqlglot import exp
 
 from bulkfence.dml.expressions import Names, Scope
 from bulkfence.dml.parsing import parse_group
-from bulkfence.dml.statements import ALWAYS, CompiledGroup, Statement, key_places, require_primary_key, with_options
+from bulkfence.dml.statements import (
+    ALWAYS,
+    CompiledGroup,
+    Statement,
+    key_places,
+    require_primary_key,
+    whole_row,
+    with_options,
+    with_stamps,
+)
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.tables.definition import Table
 from bulkfence.tables.dml_group import Group
+from bulkfence.tables.lineage import lineage_of
 
 
 def groups_of(
@@ -39,7 +49,8 @@ def _groups_of_mode(
     always_filled: tuple[str, ...] = ()
     if spec.mode in ("upsert", "update", "delete"):
         require_primary_key(table, where)
-        always_filled = table.primary_key
+        stamped = {column.name for column in lineage_of(table).values() if spec.stamps_rows}
+        always_filled = tuple(name for name in table.primary_key if name not in stamped)
     sources_by_columns: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for source, names in enumerate(present):
         filled = {name.lower() for name in (*names, *always_filled)}
@@ -62,9 +73,10 @@ def _statements_of_mode(
     keys = key_places(table)
     values = {
         index: scope.assigned(exp.Placeholder(this=table.columns[index].name), index, where, Names.NOTHING)
-        for index in (keys if spec.mode == "delete" else filled)
+        for index in filled
+        if spec.mode != "delete" or index in keys
     }
-    key = [values.get(index) or scope.default(index) for index in keys]
+    key = [values.get(index) or scope.stamp(index) or scope.default(index) for index in keys]
     if spec.mode == "delete":
         return [Statement("delete", key)]
 
@@ -72,9 +84,7 @@ def _statements_of_mode(
     if spec.absent == "keep":
         values |= {index: scope.if_given(index, value, otherwise="default") for index, value in changed.items()}
         changed = {index: scope.if_given(index, value, otherwise="stored") for index, value in changed.items()}
-    update = Statement("update", key, changed)
     if spec.mode == "update":
-        return [update]
-    whole_row = {index: values.get(index) or scope.default(index) for index in range(len(table.columns))}
-    insert = Statement("insert", key, whole_row)
-    return [update, insert] if spec.mode == "upsert" else [insert]
+        return [Statement("update", key, with_stamps(table, changed, scope))]
+    insert = Statement("insert", key, whole_row(table, values, scope))
+    return [Statement("update", key, with_stamps(table, changed, scope)), insert] if spec.mode == "upsert" else [insert]

@@ -4,12 +4,22 @@ import sqlglot
 from sqlglot import exp
 
 from bulkfence.dml.expressions import Expression, Names, Scope
-from bulkfence.dml.statements import ALWAYS, CompiledGroup, Statement, key_places, require_primary_key, with_options
+from bulkfence.dml.statements import (
+    ALWAYS,
+    CompiledGroup,
+    Statement,
+    key_places,
+    require_primary_key,
+    whole_row,
+    with_options,
+    with_stamps,
+)
 from bulkfence.errors import Refused
 from bulkfence.tables.conditions import conjuncts
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml_group import MAX_STATEMENTS, Group
 from bulkfence.tables.expressions import parse_condition
+from bulkfence.tables.lineage import without_lineage
 
 _SUPPORTED_CLAUSES = {"this", "expression", "expressions", "where"}
 """sqlglot's names for the table, VALUES, SET and WHERE."""
@@ -47,20 +57,45 @@ def _statement(table: Table, text: str, scope: Scope, where: str) -> Statement:
     key, condition = _key_and_condition(table, node, scope, where)
     if isinstance(node, exp.Delete):
         return Statement("delete", key, condition=condition)
-    return Statement("update", key, _assignments(table, node, scope, where), condition)
+    return Statement("update", key, with_stamps(table, _assignments(table, node, scope, where), scope), condition)
 
 
 def _insert(table: Table, node: exp.Insert, scope: Scope, where: str) -> Statement:
-    columns = [table.column(named.name) for named in node.this.expressions] or list(table.columns)
-    rows = node.expression.expressions if isinstance(node.expression, exp.Values) else []
+    columns, rows = _inserted_columns(table, node), _rows(node)
     if len(rows) != 1 or not len(set(columns)) == len(columns) == len(rows[0].expressions):
         raise Refused(f"{where} must have one row of VALUES, with one value for each of its {len(columns)} columns.")
     given = dict(zip(columns, rows[0].expressions, strict=True))
-    values = {
-        index: scope.assigned(given[column], index, where, Names.NOTHING) if column in given else scope.default(index)
+    assigned = {
+        index: scope.assigned(given[column], index, where, Names.NOTHING)
         for index, column in enumerate(table.columns)
+        if column in given
     }
+    values = whole_row(table, assigned, scope)
     return Statement("insert", [values[index] for index in key_places(table)], values)
+
+
+def _rows(node: exp.Insert) -> list[exp.Expr]:
+    return node.expression.expressions if isinstance(node.expression, exp.Values) else []
+
+
+def _inserted_columns(table: Table, node: exp.Insert) -> list[Column]:
+    """Those that an INSERT lists. Without a list, lineage columns count only if it has a value for every column."""
+    if listed := [table.column(named.name) for named in node.this.expressions]:
+        return listed
+    has_all = any(len(row.expressions) == len(table.columns) for row in _rows(node))
+    return list(table.columns if has_all else without_lineage(table.columns))
+
+
+def columns_set_by(table: Table, group: Group) -> set[Column]:
+    """The columns to which the statements of a sound group give values of their own."""
+    columns: set[Column] = set()
+    for text in group.statements:
+        node = sqlglot.parse_one(text, read="duckdb")
+        if isinstance(node, exp.Insert):
+            columns.update(_inserted_columns(table, node))
+        elif isinstance(node, exp.Update):
+            columns.update(table.column(assignment.this.name) for assignment in node.expressions)
+    return columns
 
 
 def _assignments(table: Table, node: exp.Update, scope: Scope, where: str) -> dict[int, Expression]:

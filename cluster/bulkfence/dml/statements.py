@@ -1,9 +1,10 @@
 """A load's groups and statements as the compilers see them, whether a job file or a mode gave them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from bulkfence.dml.expressions import Expression
+from bulkfence.dml.expressions import Expression, Scope
 from bulkfence.errors import Refused
 from bulkfence.tables.definition import Table
 from bulkfence.tables.dml_group import Group
@@ -47,6 +48,19 @@ def with_options(statements: list[Statement], group: Group, where: str) -> list[
         raise Refused(f"{where}: insert_for_missing_update needs an UPDATE, then an INSERT.")
     update, insert, *rest = statements
     return [replace(update, if_missing="ignore"), replace(insert, only_if_first_missed=True, key=update.key), *rest]
+
+
+def whole_row(table: Table, values: Mapping[int, Expression], scope: Scope) -> dict[int, Expression]:
+    """An INSERT's values, with a stamp or a default for each column that it leaves out."""
+    return {
+        index: values.get(index) or scope.stamp(index) or scope.default(index) for index in range(len(table.columns))
+    }
+
+
+def with_stamps(table: Table, values: Mapping[int, Expression], scope: Scope) -> dict[int, Expression]:
+    """An UPDATE's assignments, with a stamp for each lineage column that it leaves out and that is no part of the key."""
+    left_out = sorted(set(range(len(table.columns))) - {*values, *key_places(table)})
+    return {**values, **{index: stamp for index in left_out if (stamp := scope.stamp(index))}}
 
 
 def key_places(table: Table) -> list[int]:

@@ -71,6 +71,8 @@ class Batch:
     """What this batch and those before it had no column for."""
     has_keys: Callable[[Int64s], NDArray[np.bool_]] | None = None
     """By field and by each of these record numbers, whether the record has a key for the field."""
+    lines: Int64s | None = None
+    """For text: by each of the batch's records, good or not, how many lines of the piece precede it."""
 
     def reject(self, mask: pa.ChunkedArray, fault: Fault, column: Column) -> None:
         """Move the rows that the mask picks to the rejects."""

@@ -78,6 +78,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     title_lines: int = 0
     corrects: str | None = None
     """For a corrected bad file, the URL of the source that its records came from."""
+    original_lines: tuple[int | None, ...] = ()
+    """For a corrected bad file: by record number, the line of that source on which the record started."""
     end: int | None = None
     """Where its records end, if that is not where the file does: at its footer, or at a line that is not yet whole."""
     is_growing: bool = False

@@ -53,6 +53,8 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The id of the load that this one takes back."""
     removes: str | None = None
     """The condition on the stored rows that have to go with a changed file or an undone load. Planning finds it."""
+    stamps_rows: bool = True
+    """Whether lineage columns are filled. They are not in a load that began under a plan of version 2."""
 
     @property
     def way(self) -> str:
@@ -222,6 +224,8 @@ class PieceResult(Struct, frozen=True, omit_defaults=True):
     """Where JSON records keep what they have no key for: by field, how many of those that landed have one."""
     open_quote: Position | None = None
     """Where its last record starts that was rejected for its quotes. Records and lines count from the piece's start."""
+    lines_before: int | None = None
+    """Where its rows got `_source_line`: how many lines of its source were taken to precede it."""
     fault: str | None = None
     """Why its file could not be read, in a load that sets such files aside. The load then has to start over."""
 

@@ -29,6 +29,7 @@ from bulkfence.load.strategies.base import Strategy
 from bulkfence.tables.definition import Table
 from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.inspect_sources import Finding
+from bulkfence.work.read.stamps import Stamps
 
 _MOST_SKIPPED_NAMED = 20
 
@@ -75,7 +76,7 @@ def make_plan(
         growing=setbacks.growing,
     )
     fates = [Fate(arrival, f"{plan.generation}-{number}") for number, arrival in enumerate(arrivals)]
-    _decide(fates, strategy, history, setbacks, engines)
+    _decide(fates, strategy, history, setbacks, engines, Stamps(plan.load_id, plan.started))
 
     loading = [fate for fate in fates if fate.source]
     sources = tuple(fate.source for fate in loading if fate.source)
@@ -105,11 +106,16 @@ def make_plan(
 
 
 def _decide(
-    fates: list[Fate], strategy: Strategy, history: History, setbacks: Setbacks, engines: Callable[[], EngineClient]
+    fates: list[Fate],
+    strategy: Strategy,
+    history: History,
+    setbacks: Setbacks,
+    engines: Callable[[], EngineClient],
+    stamps: Stamps,
 ) -> None:
     """Settle what becomes of each file. A file error is raised, unless the load sets such files aside."""
     table, spec, needs = strategy.table, strategy.spec, strategy.source_needs()
-    rules = Rules(table, spec, history.memory, setbacks, functools.partial(require_columns, needs, spec))
+    rules = Rules(table, spec, history.memory, setbacks, functools.partial(require_columns, needs, spec, stamps))
     candidates = [rules.candidate(fate) for fate in fates]
     findings: Iterator[Finding | Failure] = iter([])
     if wanted := [candidate for candidate in candidates if candidate]:
@@ -154,8 +160,8 @@ def plan_again(strategy: Strategy, old: Plan, folder: LoadFolder, engines: Engin
 def strategy_of(home: Home, plan: Plan) -> Strategy:
     """The strategy for a plan, whose options allow for what planning has found out since they were typed."""
     spec = replace(plan.spec, removes=plan.removes)
-    if plan.version < 3:  # which took any JSON file to have all the columns
-        spec = replace(spec, allow_missing_keys=True)
+    if plan.version < 3:  # which took any JSON file to have all the columns, and knew no lineage
+        spec = replace(spec, allow_missing_keys=True, stamps_rows=False)
     if plan.keys_differ:
         spec = replace(spec, absent="keep")
     return choose_strategy(home, plan.table, spec, plan.started)

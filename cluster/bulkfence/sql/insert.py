@@ -29,6 +29,7 @@ from bulkfence.sql.select import run_query
 from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
 from bulkfence.tables.definition import Table
+from bulkfence.tables.lineage import lineage_name, without_lineage
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.parsing import Statement
 from bulkfence.targets import open_target
@@ -56,13 +57,15 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
         ddl.unsupported(f"INSERT with {others[0].upper()}")
     table = Catalog(home).get(ddl.table_name(named))
     names = [table.column(name.name).name for name in head.this.expressions]
-    names = names or [column.name for column in table.columns]
     overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
     reads_itself = overwrite and table.name.lower() in Query(query).names()
     derived_from = open_target(home, table).snapshot().rows_digest() if reads_itself else None
     with run_query(home, pool, query) as rows:
         if head.args.get("by_name"):
             names = rows.schema.names
+        elif not names:
+            has_all = len(rows.schema) == len(table.columns)
+            names = [column.name for column in (table.columns if has_all else without_lineage(table.columns))]
         if len(names) != len(rows.schema):
             raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
@@ -100,7 +103,9 @@ class _GivenRows:
         self, home: Home, pool: Callable[[], Pool], table: Table, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
     ) -> None:
         open_target(home, table).require_writable()
-        matched = NameMatcher(table.columns, {}).match(schema.names, "The INSERT")
+        given = {name.lower() for name in schema.names}
+        columns = [column for column in table.columns if not lineage_name(column) or column.name.lower() in given]
+        matched = NameMatcher(columns, {}).match(schema.names, "The INSERT")
         if None in matched:
             raise Refused(f"Table {table.name} has no column {schema.names[matched.index(None)]}.")
         self._pool, self._table, self._folder = pool, table, LoadFolder(home, new_id())

@@ -165,6 +165,8 @@ class TextReader:
                 self._builder.convert(window.buffer, self._spans, records, count, found, unescaped)
                 count += found
         batch = self._to_batch(window, records[:, :count], extent.records, extent.lines) if count else None
+        if batch:
+            batch.lines = records[s.LINE, :count] + extent.lines
         if batch and has_keys is not None:
             first_seq = extent.records
             batch.has_keys = lambda seqs: has_keys[:, seqs - first_seq]

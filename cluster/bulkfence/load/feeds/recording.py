@@ -13,6 +13,7 @@ from bulkfence.ledger.records import Plan
 from bulkfence.load.plan.chain import Chain
 from bulkfence.tables.lineage import lineage_of
 from bulkfence.tables.spelling import Precedent
+from bulkfence.work.read.stamps import Stamps
 from bulkfence.work.splitting import position_after
 
 _MOST_UNENDED = 100
@@ -68,7 +69,7 @@ def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequen
     """The update that adds a load to this history."""
     number = history.memory.commits + 1
     foreign = _foreign_lineage(plan)
-    filled = tuple(name for name in lineage_of(plan.table) if name not in foreign)
+    filled = tuple(name for name in lineage_of(plan.table) if name not in foreign and _stamps_every_row(plan, name))
     loaded = [_numbered(record, number, filled) for record in as_read if record]
     swapped = [replace(record, state="replaced", load_id=plan.load_id, cause=None) for record in plan.swapped]
     commit = replace(
@@ -163,6 +164,18 @@ def _foreign_lineage(plan: Plan) -> set[str]:
     lineage = lineage_of(plan.table)
     if not lineage or plan.spec.mode == "delete":
         return set()
-    fields = {name.lower() for source in plan.sources for name in source.layout.present}
-    statements = " ".join(text for group in plan.spec.groups for text in group.statements).lower()
-    return {name for name in lineage if name in fields or name in statements}
+    if plan.spec.groups:  # a field then goes only where a statement puts it
+        from bulkfence.dml.parsing import columns_set_by  # brings in DuckDB and sqlglot
+
+        given = {column.name for group in plan.spec.groups for column in columns_set_by(plan.table, group)}
+    else:
+        given = {name for source in plan.sources for name in source.layout.present}
+    return lineage.keys() & {name.lower() for name in given}
+
+
+def _stamps_every_row(plan: Plan, name: str) -> bool:
+    """Whether all the rows that the load writes get its value for a lineage column."""
+    column, stamps = lineage_of(plan.table)[name], Stamps(plan.load_id, plan.started)
+    if plan.version < 3 or any(stamps.too_long(column, source) for source in plan.sources):
+        return False
+    return not plan.spec.groups or plan.spec.records_only_insert or column.name not in plan.table.primary_key

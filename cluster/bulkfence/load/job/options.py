@@ -179,6 +179,9 @@ class ReadOptions(BaseModel):
 class LoadOptions(ReadOptions):
     ddl: Path | None = Field(default=None, description="A file of SQL that creates the table, run if it is missing.")
     infer: bool = Field(default=False, description="Create the table from the data if it is missing.")
+    lineage: bool = Field(
+        default=False, description="With infer, add the columns _source_file, _source_line, _load_id and _loaded_at."
+    )
     mode: Mode | None = Field(default=None, description="insert (default), upsert, update, delete or replace.")
     replace_where: str | None = Field(default=None, description="Replace only the rows that meet this condition.")
     order_by: str | None = Field(

@@ -21,6 +21,8 @@ class Split:
     index: int
     pieces: tuple[tuple[int, Piece], ...]
     """By source number: either one piece of a large file, or several small files whole."""
+    known: Position
+    """How far its first source has been read without a gap."""
 
 
 def estimated_size(source: Source) -> int:
@@ -41,7 +43,7 @@ class _Strand:
         self._cuts = _cuts_of(self.first_source, split_size)
         self._expected = ceil_div(estimated_size(self.first_source), self._cuts.step) if self._cuts else 1
         """The number of splits. For a stream of unknown length this is an estimate."""
-        self._frontier, self._known_start = 0, self.first_source.begin.offset
+        self._frontier, self._known = 0, self.first_source.begin
         """The first split that does not count yet, and where its first record is."""
         self._untried = 0
         self._running: set[int] = set()
@@ -80,18 +82,19 @@ class _Strand:
 
     def _split(self, index: int) -> Split:
         if self._cuts is None:
-            return Split(0, tuple((number, Piece(source.begin.offset)) for number, source in self.sources.items()))
+            pieces = tuple((number, Piece(source.begin.offset)) for number, source in self.sources.items())
+            return Split(0, pieces, self._known)
         piece = self._cuts.piece(index)
         if index == self._frontier:
-            piece = from_known_start(piece, self._known_start)
-        return Split(index, ((self.number, piece),))
+            piece = from_known_start(piece, self._known.offset)
+        return Split(index, ((self.number, piece),), self._known)
 
     def _point_at_frontier(self) -> RecoveryPoint | None:
         points = reversed(self._unverified.get(self._frontier, []))
-        return next((point for point in points if starts_at(point.pieces[0].extent, self._known_start)), None)
+        return next((point for point in points if starts_at(point.pieces[0].extent, self._known.offset)), None)
 
     def _move_past(self, extent: Extent) -> None:
-        self._known_start = extent.end
+        self._known = position_after(self._known, extent)
         self.is_done = extent.is_last or self._cuts is None
         if self._cuts is None:
             return
@@ -106,7 +109,7 @@ class _Strand:
 def _cuts_of(source: Source, split_size: int) -> Cuts | None:
     """Where to cut a source, unless it is read whole."""
     size, begin = estimated_size(source), source.begin.offset
-    if size <= split_size or not source.layout.can_split:
+    if size <= split_size or not source.layout.can_split or source.original_lines:
         return None
     if source.is_stream and source.end is None:
         return Cuts(begin, step=split_size, count=None)

@@ -7,13 +7,16 @@ from dataclasses import dataclass
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
+from bulkfence.formats.source import Source
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.load.plan.sizing import files_per_split
 from bulkfence.sizes import ceil_div
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.key_fields import column_behind
+from bulkfence.tables.lineage import is_stamp_field, without_lineage
 from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.inspect_sources import Candidate, Finding, InspectSources
+from bulkfence.work.read.stamps import Stamps
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ def inspect_files(
         same_keys=spec.updates_by_key and not spec.absent,
         json_columns=needs.json_columns,
         goes_on=spec.sets_files_aside,
+        are_declared=bool(spec.fields),
     )
     size = min(ceil_div(len(files), engines.engine_count), files_per_split(len(files), engines.engine_count))
     requests = (dataclasses.replace(template, files=files[at : at + size]) for at in range(0, len(files), size))
@@ -49,7 +53,7 @@ def inspect_files(
 
 
 def _needed(needs: SourceNeeds) -> tuple[Column, ...]:
-    return tuple(column for column in needs.columns if not column_behind(column))
+    return tuple(column for column in needs.columns if not (column_behind(column) or is_stamp_field(column)))
 
 
 def _sought(table: Table, spec: LoadSpec, needed: Sequence[Column]) -> set[str]:
@@ -64,8 +68,9 @@ def _may_lack_keys(spec: LoadSpec) -> bool:
     return bool(spec.allow_missing or spec.allow_missing_keys or spec.groups or spec.resubmits)
 
 
-def require_columns(needs: SourceNeeds, spec: LoadSpec, finding: Finding) -> None:
-    layout, url, needed = finding.source.layout, finding.source.file.url, _needed(needs)
+def require_columns(needs: SourceNeeds, spec: LoadSpec, stamps: Stamps, finding: Finding) -> None:
+    layout, url, needed = finding.source.layout, finding.source.file.url, without_lineage(_needed(needs))
+    _require_room_for_stamps(needs, spec, stamps, finding.source)
     present = set(layout.fields) - {None, *finding.unmentioned}
     enough = set(layout.fields) if _may_lack_keys(spec) else present
     missing = [column.name for column in needed if column.name not in enough and not column.default]
@@ -81,3 +86,15 @@ def require_columns(needs: SourceNeeds, spec: LoadSpec, finding: Finding) -> Non
             names += f" and {len(missing) - 10} more"
         hint = f"--map SOURCE=COLUMN to use another field ({others}), or " if others else ""
         raise Refused(f"{url} has no field for {names}. Pass {hint}--allow-missing to load NULL.")
+
+
+def _require_room_for_stamps(needs: SourceNeeds, spec: LoadSpec, stamps: Stamps, source: Source) -> None:
+    """A lineage column that is too short for its value is like any other column that the source lacks."""
+    if spec.allow_missing or (source.layout.keys and _may_lack_keys(spec)):
+        return
+    for column in _needed(needs):
+        if (text := stamps.too_long(column, source)) and not (column.default or column.name in source.layout.present):
+            raise Refused(
+                f"{column.name} is {column.type}, which is too short for {text}. "
+                "Make the column longer, or pass --allow-missing to load NULL."
+            )

@@ -12,13 +12,15 @@ from collections.abc import Iterator, Mapping
 
 from bulkfence.errors import TooManyRejects
 from bulkfence.formats.source import Piece, Source
-from bulkfence.ledger.records import RecoveryPoint, Segment
+from bulkfence.ledger.records import Plan, RecoveryPoint, Segment
 from bulkfence.load.report.tally import Tally
+from bulkfence.load.run.line_counts import LineCounts, require_right_lines
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.workers import SplitWorkers
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import SplitExclusions
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
+from bulkfence.work.read.stamps import Stamps
 from bulkfence.work.write.data_files import Destination
 
 
@@ -54,6 +56,7 @@ class _Read(ABC):
         self._require_within_limit()
         if not self._tally.chain.is_whole:
             raise LoadStopped
+        require_right_lines(self._tally.chain, self._run.plan.sources)
         return self._tally.points()
 
     def _require_within_limit(self) -> None:
@@ -85,6 +88,7 @@ class FirstRead(_Read):
 
     def __init__(self, run: LoadRun, schema: InputSchema, output: Destination | Staging) -> None:
         self._schema, self._output = schema, output
+        self._stamps, self._line_counts = _stamps_of(run.plan), LineCounts(run.engines)
         super().__init__(run, run.progress.tally)
 
     def take(self) -> LoadSplit | None:
@@ -92,8 +96,17 @@ class FirstRead(_Read):
         if split is None:
             return None
         pieces = [(number, self._run.plan.sources[number], piece) for number, piece in split.pieces]
-        goes_on = self._run.plan.spec.sets_files_aside
-        return LoadSplit(split.index, pieces, self._schema, self._output, self._run.sink, goes_on=goes_on)
+        numbers_lines = self._stamps and self._schema.numbers_lines(pieces[0][1])
+        return LoadSplit(
+            split.index,
+            pieces,
+            self._schema,
+            self._output,
+            self._run.sink,
+            goes_on=self._run.plan.spec.sets_files_aside,
+            stamps=self._stamps,
+            lines_before=self._line_counts.before(*pieces[0], split.known) if numbers_lines else None,
+        )
 
     def points_as_they_come(self) -> Iterator[RecoveryPoint]:
         """The points of `finish`, each as soon as all before it are there, while later splits are being read."""
@@ -131,7 +144,17 @@ class SecondRead(_Read):
             else:
                 extents = [piece.extent for piece in point.pieces]
                 exclusions = SplitExclusions(run.staging_folder, segments, base, extents, digest)
-                self._waiting.append(LoadSplit(point.index, _pieces(run, point), schema, output, run.sink, exclusions))
+                split = LoadSplit(
+                    point.index,
+                    _pieces(run, point),
+                    schema,
+                    output,
+                    run.sink,
+                    exclusions,
+                    stamps=_stamps_of(run.plan),
+                    lines_before=point.pieces[0].lines_before,
+                )
+                self._waiting.append(split)
         run.progress.tally = Tally(run.plan, done)
         super().__init__(run, run.progress.tally)
 
@@ -142,6 +165,11 @@ class SecondRead(_Read):
 def records_before(points: list[RecoveryPoint]) -> list[int]:
     """How many of the load's records precede each split."""
     return list(itertools.accumulate((point.records for point in points), initial=0))[:-1]
+
+
+def _stamps_of(plan: Plan) -> Stamps | None:
+    """A plan of version 2 may have recovery points whose rows have none."""
+    return Stamps(plan.load_id, plan.started) if plan.version >= 3 else None
 
 
 def _identity(point: RecoveryPoint, verdicts_digest: str) -> tuple[int, int, str]:

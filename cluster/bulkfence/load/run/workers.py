@@ -52,11 +52,18 @@ class SplitWorkers:
             self._takes_splits = self._splits.should_continue() and self._takes_splits
         worker_count = len(self._idle) + len(self._running)
         self._idle += range(worker_count, self._engines.engine_count + 1)  # nodes that join bring more workers
-        while self._takes_splits and self._failure is None and self._idle and (request := self._splits.take()):
+        while self._takes_splits and self._failure is None and self._idle and (request := self._take()):
             self._start(self._idle.pop(0), request)
         if self._failure and not self._running:
             raise self._failure
         return bool(self._running)
+
+    def _take(self) -> LoadSplit | None:
+        try:
+            return self._splits.take()
+        except (Error, OSError) as error:  # engines may have had to count its lines
+            self._failure = error
+            return None
 
     def _start(self, worker: int, request: LoadSplit) -> None:
         source_number, _, piece = request.pieces[0]

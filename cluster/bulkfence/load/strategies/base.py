@@ -14,6 +14,7 @@ from bulkfence.load.run.reads import FirstRead
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Check
 from bulkfence.tables.key_fields import column_behind
+from bulkfence.tables.lineage import is_stamp_field
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.load.load_split import InputSchema
 
@@ -90,8 +91,8 @@ class Strategy(ABC):
         """Reads the fields that statements or checks use. Those that the user declared are all read, to check them."""
         names = {field.name for field in used} | {column.name for check in checks for column in check.filter.columns}
         columns = self.spec.fields or tuple(column for column in self.spec.offered(self.table) if column.name in names)
-        key_fields = tuple(field for field in used if column_behind(field))
-        return InputSchema((*columns, *key_fields), self.spec.parse_options, self.started, checks=checks)
+        worked_out = tuple(field for field in used if column_behind(field) or is_stamp_field(field))
+        return InputSchema((*columns, *worked_out), self.spec.parse_options, self.started, checks=checks)
 
     def _replace_where_checks(self) -> tuple[Check, ...]:
         """Under --replace-where, each new row has to meet the condition too."""

@@ -12,8 +12,9 @@ from sqlglot import exp
 from bulkfence.dml.expressions import Expression, Names, Scope
 from bulkfence.errors import Refused
 from bulkfence.ledger.records import LoadSpec
-from bulkfence.tables.definition import Table
+from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.expressions import parse_condition
+from bulkfence.tables.lineage import SOURCE_FILE, SOURCE_LINE, lineage_name
 from bulkfence.tables.types import INTEGER_BYTES, quoted
 from bulkfence.targets.postgres.columns import TEXT_TYPES, ServerColumn, declared, sent_as
 
@@ -32,7 +33,7 @@ class ServerScope(Scope):
     """A scope whose SQL is for the server. Where that SQL raises, the server rejects the record."""
 
     def __init__(self, table: Table, spec: LoadSpec, started: datetime, server: dict[str, ServerColumn]) -> None:
-        super().__init__(table, spec.offered(table), started, rounds=spec.parse_options.round)
+        super().__init__(table, spec.offered(table), started, rounds=spec.parse_options.round, stamps=spec.stamps_rows)
         self._server = server
         self._uses, self._uses_as_json = Counter[str](), Counter[str]()
 
@@ -67,6 +68,17 @@ class ServerScope(Scope):
         else:
             names = {name for name, count in self._uses_as_json.items() if count == self._uses[name]}
         return tuple(field.name for name, field in self._offered.items() if name in names and field.type.is_text)
+
+    def _stamp(self, field: Column, index: int) -> Expression | None:
+        """A column that is text only to us, such as a uuid, or that the server generates, is left to the server."""
+        on_server = self._server[self._table.columns[index].name]
+        if on_server.is_generated or (field.type.is_text and on_server.base not in TEXT_TYPES):
+            return None
+        staged = self._stage(field)
+        sql = _as_text(self._of_record(staged)) if field.type.is_text else self._of_record(staged)
+        if on_server.default and lineage_name(field) in (SOURCE_FILE, SOURCE_LINE):  # which not every source has
+            return Expression(f"coalesce({sql}, {self._default_within_expression(index).sql})")
+        return Expression(sql, field=staged if on_server.takes_as_sent(field.type) else None)
 
     def _of_record(self, staged_name: str) -> str:
         return f"r.{super()._of_record(staged_name)}"
@@ -122,9 +134,7 @@ class ServerScope(Scope):
         if field is None or sent_as(field.type) != "text":
             # The planner may work out an expression of bare fields, and raise, even if the statement finds no row.
             return f"(SELECT {staged})" if needs_row else staged
-        # Sent as bytes, so that text the server cannot hold fails its own record, and not the COPY.
-        # The way through cstring sheds the collation "C" that convert_from gives, which no index would match.
-        text = f"textin(textout(convert_from({staged}, 'UTF8')))"
+        text = _as_text(staged)
         return text if field.type.is_text else f"CAST({text} AS {declared(field.type)})"
 
     def _as_duckdb_means_it(self, node: exp.Expr, where: str, names: Names) -> exp.Expr:
@@ -145,3 +155,9 @@ class ServerScope(Scope):
             if not isinstance(like.parent, exp.Escape):
                 like.replace(exp.Escape(this=like.copy(), expression=exp.Literal.string("")))
         return root
+
+
+def _as_text(staged: str) -> str:
+    """Text is sent as bytes, so that what the server cannot hold fails its own record, and not the COPY."""
+    # The way through cstring sheds the collation "C" that convert_from gives, which no index would match.
+    return f"textin(textout(convert_from({staged}, 'UTF8')))"

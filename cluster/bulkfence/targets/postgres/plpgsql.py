@@ -193,7 +193,8 @@ def _plain_insert(
     if not values:
         return None, None
     into = f"{target} ({', '.join(quoted(table.columns[index].name) for index in values)})"
-    if [value.field for value in values.values()] == staged:
-        return into, None
+    names_by_field = {value.field: quoted(table.columns[index].name) for index, value in values.items()}
+    if len(values) == len(staged) and names_by_field.keys() == set(staged):
+        return f"{target} ({', '.join(names_by_field[field] for field in staged)})", None
     selected = ", ".join(value.sql for value in values.values())
     return None, f"INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {selected} FROM {RECORDS_TABLE} r ORDER BY place"

@@ -19,6 +19,7 @@ from bulkfence.tables.definition import Column
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.filters import Check
 from bulkfence.tables.key_fields import column_behind
+from bulkfence.tables.lineage import SOURCE_LINE, lineage_name
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions
@@ -26,6 +27,7 @@ from bulkfence.work.load.piece_counts import PieceCounts
 from bulkfence.work.load.reject_files import RejectFiles, RejectSink
 from bulkfence.work.read.blame import blaming
 from bulkfence.work.read.piece_rows import PieceRows
+from bulkfence.work.read.stamps import Stamps
 from bulkfence.work.request import Context, and_later_files
 from bulkfence.work.write.data_files import SMALL_BYTES, Destination
 
@@ -55,6 +57,15 @@ class InputSchema:
     partitioned_by: tuple[str, ...] = ()
     checks: tuple[Check, ...] = ()
 
+    def stamped(self, source: Source) -> list[Column]:
+        """The lineage columns that the source has no field for."""
+        return [column for column in self.columns if lineage_name(column) and column.name not in source.layout.present]
+
+    def numbers_lines(self, source: Source) -> bool:
+        """Whether rows get the numbers of the source's own lines."""
+        has_lines = source.layout.is_text and not source.corrects
+        return has_lines and SOURCE_LINE in map(lineage_name, self.stamped(source))
+
 
 @dataclass(frozen=True)
 class LoadSplit:
@@ -70,6 +81,10 @@ class LoadSplit:
     exclusions: SplitExclusions | None = None
     goes_on: bool = False
     """Whether a file that is at fault is only noted in its piece's result, so that one pass finds all of those."""
+    stamps: Stamps | None = None
+    """For the lineage columns that a source lacks."""
+    lines_before: int | None = None
+    """If the rows get `_source_line`, the line ends before the first piece's `low`."""
 
     def describe(self) -> str:
         _, source, piece = self.pieces[0]
@@ -144,15 +159,17 @@ class _SplitReader:
     def _read_piece(
         self, number: int, source: Source, piece: Piece, stored: StoredContent, excluded: ExcludedRecords | None
     ) -> Iterator[pa.Table]:
-        output = self._split.output
+        output, stamps = self._split.output, self._stamps(source)
         batches = PieceRows(
             stored,
             source,
             piece,
             self._read_spec(source, excluded),
-            constants=self._constants(source),
+            constants=self._constants(source) | stamps,
             partitioned_by=self._schema.partitioned_by,
             checks=self._schema.checks,
+            stamped=stamps.keys(),
+            lines_before=self._lines_before(source),
         )
         counts = PieceCounts(number, source, counts_keys=bool(self._key_fields))
         for batch in _blamed_on(source, batches):
@@ -170,7 +187,20 @@ class _SplitReader:
             else:
                 yield batch.rows
             self._resumed = time.perf_counter()
-        self.results.append(counts.result(batches.extent))
+        self.results.append(counts.result(batches.extent, batches.lines_before))
+
+    def _stamps(self, source: Source) -> dict[str, pa.Scalar]:
+        """The values of the lineage columns that the source lacks."""
+        stamps = self._split.stamps
+        if stamps is None:
+            return {}
+        return {column.name: stamps.constant(column, source) for column in self._schema.stamped(source)}
+
+    def _lines_before(self, source: Source) -> int | None:
+        if not (self._split.stamps and self._schema.numbers_lines(source)):
+            return None
+        is_first = source is self._split.pieces[0][1]
+        return self._split.lines_before if is_first else source.begin.lines  # any later piece is a whole source
 
     def _constants(self, source: Source) -> dict[str, pa.Scalar | Fault]:
         """The values of the columns that the source lacks."""

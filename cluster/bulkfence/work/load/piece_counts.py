@@ -35,7 +35,7 @@ class PieceCounts:
         for row in np.flatnonzero(rejects["fault"].to_numpy() == Fault.BAD_QUOTE)[-1:].tolist():
             self._open_quote = Position(*(rejects[name][row].as_py() for name in ("offset", "seq", "line")))
 
-    def result(self, extent: Extent) -> PieceResult:
+    def result(self, extent: Extent, lines_before: int | None) -> PieceResult:
         """What the piece held. Raises unless the counts cover just the records that were read."""
         if self._good + self._input_rejected + self._rejected + self.ignored != extent.records:
             raise Error(f"The records of {self._source.file.url} do not add up, which is a fault in bulkfence.")
@@ -48,4 +48,5 @@ class PieceCounts:
             first_good=tuple(self._first_good),
             open_quote=self._open_quote,
             key_counts=tuple(self._key_counts.tolist()),
+            lines_before=lines_before,
         )

@@ -22,6 +22,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Precedent, Spelling
 from bulkfence.work.read.blame import Failure, blaming
 from bulkfence.work.read.compare import Comparison, compare, ends_with_line_end, fingerprint_of
+from bulkfence.work.read.own_lineage import columns_to_read
 from bulkfence.work.request import Context, and_later_files
 
 
@@ -74,6 +75,8 @@ class InspectSources:
     json_columns: tuple[str, ...] = ()
     goes_on: bool = False
     """Whether a finished file that is at fault gets a `Failure`. Otherwise its error is raised."""
+    are_declared: bool = False
+    """Whether the columns are a job's `fields`, of which each has its position whatever it is called."""
 
     def describe(self) -> str:
         return f"opening {self.files[0].file.url}{and_later_files(len(self.files))}"
@@ -133,14 +136,21 @@ class InspectSources:
 
     def _source(self, content: Content, file: FileInfo, parse_options: ParseOptions) -> Source:
         try:
-            source = detect_source(content, file, self.columns, parse_options)
+            source = self._detect(content, file, self.columns, parse_options)
         except Refused:
             if not self.fewer:
                 raise
-            source = detect_source(content, file, self.fewer, parse_options)
+            source = self._detect(content, file, self.fewer, parse_options)
         original, offset = self.originals.get(file.url), source.begin.offset
         before = (Span(offset, checksum(content, 0, offset)),)
         return replace(source, before=before, corrects=original.known_as if original else None)
+
+    def _detect(
+        self, content: Content, file: FileInfo, columns: tuple[Column, ...], parse_options: ParseOptions
+    ) -> Source:
+        if not self.are_declared:
+            columns = columns_to_read(content, file, columns, parse_options)
+        return detect_source(content, file, columns, parse_options)
 
     def _examine(
         self, content: Content, candidate: Candidate, parse_options: ParseOptions, has_line_end: bool | None

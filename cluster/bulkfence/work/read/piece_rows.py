@@ -1,6 +1,6 @@
 """From a piece of a source to batches that fit the table."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,15 +16,22 @@ from bulkfence.formats.io.streams import open_source
 from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.tables.arrow import constant
+from bulkfence.tables.definition import Column
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.filters import Check
 from bulkfence.tables.key_fields import column_behind
+from bulkfence.tables.lineage import SOURCE_LINE, lineage_name
+from bulkfence.work.read.count_lines import count_line_ends
+from bulkfence.work.read.stamps import repeated, source_lines
 
 
 class PieceRows:
     """Batches with exactly the wanted columns, less the rows that break a rule of the table.
 
     `constants` fill the columns that the source lacks. A fault in place of one rejects every row.
+
+    Of those columns, `stamped` are for lineage. With `lines_before`, the line ends before the piece's `low`, those
+    for `_source_line` get each record's line.
     """
 
     extent: Extent
@@ -38,10 +45,15 @@ class PieceRows:
         constants: Mapping[str, pa.Scalar | Fault],
         partitioned_by: tuple[str, ...],
         checks: Sequence[Check] = (),
+        stamped: Collection[str] = (),
+        lines_before: int | None = None,
     ) -> None:
         self._stored, self.source, self._piece = stored, source, piece
         self._read_spec = replace(read_spec, left_out=set())
         self._constants, self._partitioned_by, self._checks = constants, partitioned_by, checks
+        self._stamped = stamped
+        self.lines_before = lines_before
+        """Once reading has begun, those before the piece's first record."""
 
     def __iter__(self) -> Iterator[Batch]:
         source, piece = self.source, self._piece
@@ -51,6 +63,8 @@ class PieceRows:
         with open_source(self._stored, source, piece.low) as content:
             reader = format_of(source.layout.format).reader(content, source, piece, self._read_spec)
             self.extent = reader.extent
+            if self.lines_before is not None and piece.guess:
+                self.lines_before += count_line_ends(content, piece.low, self.extent.start) or 0
             for batch in reader.batches():
                 self._require_same_keys(batch)
                 self._complete(batch)
@@ -78,15 +92,22 @@ class PieceRows:
             }
             lacking = {column: self._constants[column.name] for column in columns if column.name not in read}
             for column, value in lacking.items():
-                read[column.name] = pa.repeat(
-                    constant(None, column.type) if isinstance(value, Fault) else value, len(rows)
-                )
-                if batch.has_keys and (name := column_behind(column)):
-                    read[column.name] = pa.array(batch.has_keys(batch.seqs)[self.source.layout.fields.index(name)])
+                scalar = constant(None, column.type) if isinstance(value, Fault) else value
+                read[column.name] = self._lacking_column(batch, column, scalar)
             batch.rows = table_of([read[column.name] for column in columns], columns, len(rows))
             for column, value in lacking.items():
                 if isinstance(value, Fault):
                     batch.reject(np.ones(len(batch.seqs), bool), value, column)
+
+    def _lacking_column(self, batch: Batch, column: Column, value: pa.Scalar) -> pa.Array:
+        if column.name in self._stamped:
+            if lineage_name(column) == SOURCE_LINE:
+                return source_lines(batch, self.source, self.lines_before or 0, column, otherwise=value)
+            return repeated(value, len(batch.seqs), compact=self._read_spec.compact)
+        fields, name = self.source.layout.fields, column_behind(column)
+        if batch.has_keys and name and name in fields:
+            return pa.array(batch.has_keys(batch.seqs)[fields.index(name)])
+        return pa.repeat(value, len(batch.seqs))
 
     def _check(self, batch: Batch) -> None:
         """Reject the rows that break NOT NULL or a CHECK, or have an empty partition value."""
