@@ -1,4 +1,4 @@
-# For `promtool test rules`. Each alert is quiet at 20 minutes and firing at 40.
+# For `promtool test rules`. Each alert is quiet at 20 minutes and firing at 40, or at as many hours.
 rule_files: [alerts.yaml]
 tests:
   - interval: 1m
@@ -65,3 +65,81 @@ tests:
             exp_annotations:
               summary: Over 2% of the records for table orders are being rejected.
               runbook_url: docs/runbook.md#high-reject-rate
+  - interval: 1m
+    input_series:
+      - {series: 'bulkfence_failed_loads_total{table="orders"}', values: _x30 0 1x9}
+      - {series: 'bulkfence_failed_loads_total{table="long_ago"}', values: 3x40}
+    alert_rule_test:
+      - {alertname: BulkfenceLoadFailed, eval_time: 20m, exp_alerts: []}
+      - alertname: BulkfenceLoadFailed
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, table: orders}
+            exp_annotations:
+              summary: A load into table orders has failed.
+              runbook_url: docs/runbook.md#failed-load
+  - interval: 1m
+    input_series:
+      - {series: 'bulkfence_files{table="orders", state="set_aside"}', values: 0x17 2x22}
+      - {series: 'bulkfence_files{table="growing", state="waiting"}', values: 1x40}
+    alert_rule_test:
+      - {alertname: BulkfenceFilesSetAside, eval_time: 20m, exp_alerts: []}
+      - alertname: BulkfenceFilesSetAside
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning, table: orders}
+            exp_annotations:
+              summary: Files for table orders are set aside, and none of their records has loaded.
+              runbook_url: docs/runbook.md#files-set-aside
+  - interval: 1m
+    input_series:
+      - {series: 'bulkfence_feed_failing{table="orders"}', values: 0x10 1x5 0x5 1x20}
+    alert_rule_test:
+      - {alertname: BulkfenceFeedFailing, eval_time: 20m, exp_alerts: []}
+      - alertname: BulkfenceFeedFailing
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, table: orders}
+            exp_annotations:
+              summary: Every look of the feed for table orders has failed for 10 minutes.
+              runbook_url: docs/runbook.md#failing-feed
+  - interval: 1m
+    input_series:
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="orders"}', values: 0+60x20 1200x20}
+      - {series: 'bulkfence_feed_interval_seconds{table="orders"}', values: 30x40}
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="hourly"}', values: 0x40}
+      - {series: 'bulkfence_feed_interval_seconds{table="hourly"}', values: 3600x40}
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="stopped"}', values: 0+60x10 stale}
+      - {series: 'bulkfence_feed_interval_seconds{table="stopped"}', values: 30x10 stale}
+      - {series: 'bulkfence_last_rows_timestamp_seconds{table="one_off"}', values: 0x40}
+    alert_rule_test:
+      - {alertname: BulkfenceFeedDead, eval_time: 20m, exp_alerts: []}
+      - alertname: BulkfenceFeedDead
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: critical, table: orders}
+            exp_annotations:
+              summary: The feed for table orders no longer looks for files, and nobody stopped it.
+              runbook_url: docs/runbook.md#dead-feed
+  - interval: 1m
+    input_series:
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="orders"}', values: 0+60x2400}
+      - {series: 'bulkfence_feed_interval_seconds{table="orders"}', values: 30x2400}
+      - {series: 'bulkfence_feed_start_timestamp_seconds{table="orders"}', values: 0x2400}
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="busy"}', values: 0+60x2400}
+      - {series: 'bulkfence_feed_interval_seconds{table="busy"}', values: 30x2400}
+      - {series: 'bulkfence_feed_start_timestamp_seconds{table="busy"}', values: 0x2400}
+      - {series: 'bulkfence_last_rows_timestamp_seconds{table="busy"}', values: 0+60x2400}
+      - {series: 'bulkfence_feed_last_look_timestamp_seconds{table="dead"}', values: 0+60x2000 120000x400}
+      - {series: 'bulkfence_feed_interval_seconds{table="dead"}', values: 30x2400}
+      - {series: 'bulkfence_feed_start_timestamp_seconds{table="dead"}', values: 0x2400}
+      - {series: 'bulkfence_last_rows_timestamp_seconds{table="one_off"}', values: 0x2400}
+    alert_rule_test:
+      - {alertname: BulkfenceFeedQuiet, eval_time: 20h, exp_alerts: []}
+      - alertname: BulkfenceFeedQuiet
+        eval_time: 40h
+        exp_alerts:
+          - exp_labels: {severity: warning, table: orders}
+            exp_annotations:
+              summary: The feed for table orders is looking, but no rows have come for 26 hours.
+              runbook_url: docs/runbook.md#quiet-feed

@@ -38,3 +38,50 @@ groups:
         annotations:
           summary: Over 2% of the records for table {{ $labels.table }} are being rejected.
           runbook_url: docs/runbook.md#high-reject-rate
+
+      - alert: BulkfenceLoadFailed
+        expr: sum by (table) (increase(bulkfence_failed_loads_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A load into table {{ $labels.table }} has failed.
+          runbook_url: docs/runbook.md#failed-load
+
+      - alert: BulkfenceFilesSetAside
+        expr: sum by (table) (bulkfence_files{state="set_aside"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Files for table {{ $labels.table }} are set aside, and none of their records has loaded.
+          runbook_url: docs/runbook.md#files-set-aside
+
+      - alert: BulkfenceFeedFailing
+        expr: max by (table) (bulkfence_feed_failing) == 1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: Every look of the feed for table {{ $labels.table }} has failed for 10 minutes.
+          runbook_url: docs/runbook.md#failing-feed
+
+      - alert: BulkfenceFeedDead
+        expr: |
+          max by (table) (time() - bulkfence_feed_last_look_timestamp_seconds - 2 * bulkfence_feed_interval_seconds) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: The feed for table {{ $labels.table }} no longer looks for files, and nobody stopped it.
+          runbook_url: docs/runbook.md#dead-feed
+
+      # A feed that has had no rows yet counts from its start. A dead one has its own alert.
+      - alert: BulkfenceFeedQuiet
+        expr: |
+          max by (table) (
+            bulkfence_feed_last_look_timestamp_seconds
+              - (bulkfence_last_rows_timestamp_seconds or bulkfence_feed_start_timestamp_seconds)
+              - bulkfence_feed_interval_seconds
+          ) > 26 * 3600
+          unless max by (table) (
+            time() - bulkfence_feed_last_look_timestamp_seconds - 2 * bulkfence_feed_interval_seconds
+          ) > 300
+        labels: {severity: warning}
+        annotations:
+          summary: The feed for table {{ $labels.table }} is looking, but no rows have come for 26 hours.
+          runbook_url: docs/runbook.md#quiet-feed

@@ -72,17 +72,34 @@ LOADS = [
     panel(timeseries, "Sink backlog", "Batches of rejects being written.", "short", {"batches": "bulkfence_sink_backlog"}),
 ]  # fmt: skip
 
+FEEDS = [
+    panel(stat, "Feeds", "Those that run, or that died without being stopped.", "short",
+          {"": "count(bulkfence_feed_interval_seconds) or vector(0)"}),
+    panel(stat, "Failing feeds", "Their last look failed.", "short", {"": "sum(bulkfence_feed_failing) or vector(0)"}),
+    panel(stat, "Files set aside", "`bulkfence files TABLE` has the causes.", "short",
+          {"": 'sum(bulkfence_files{state="set_aside"})'}),
+    panel(stat, "Failed loads", "Over the time shown.", "short", {"": increase("failed_loads", over="$__range")}),
+    panel(timeseries, "Files left over", "Set aside or waiting.", "short", {"{{table}} {{state}}": "bulkfence_files"}),
+    panel(timeseries, "Failed loads by table", "Those that failed while they were planned too.", "short",
+          {"{{table}}": increase("failed_loads", "table")}),
+    panel(timeseries, "Time since the last rows", "It climbs when the sender is silent.", "s",
+          {"{{table}}": "time() - bulkfence_last_rows_timestamp_seconds"}),
+    panel(timeseries, "Time since the last look", "It climbs when the feed's process has died.", "s",
+          {"{{table}}": "time() - bulkfence_feed_last_look_timestamp_seconds"}),
+]  # fmt: skip
+
 
 def dashboards() -> dict[str, str]:
     """JSON by file name."""
     files = {}
-    for name, title, panels in (("engines", "Engine (FMP) health", ENGINES), ("loads", "Loads", LOADS)):
+    boards = ("engines", "Engine (FMP) health", ENGINES), ("loads", "Loads", LOADS), ("feeds", "Feeds", FEEDS)
+    for name, title, panels in boards:
         board = dashboard.Dashboard(f"bulkfence: {title}").uid(f"bulkfence-{name}").tags(["bulkfence"]).refresh("10s")
         board.time("now-1h", "now").with_variable(
             dashboard.DatasourceVariable("source").label("Prometheus").type("prometheus")
         )
-        for each in panels:
-            board.with_panel(each)
+        for built in panels:
+            board.with_panel(built)
         files[f"{name}.json"] = JSONEncoder(sort_keys=True, indent=2).encode(board.build()) + "\n"
     return files
 

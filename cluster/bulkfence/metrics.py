@@ -3,13 +3,16 @@
 import time
 from collections import Counter as Tally
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, disable_created_metrics, start_http_server
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 MOST_TABLES = 200
 """Tables past this many share the label "other"."""
+SCRAPED_SECONDS = 70
+"""By when Prometheus, which scrapes once a minute by default, has seen a new series."""
 _LOADS_KEPT = 1000
 _SILENT_SECONDS = 30
 _SECONDS = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 10, 30, 120, 600)
@@ -27,13 +30,93 @@ class _Load:
     progress: tuple[int, ...] = ()
 
 
+@dataclass
+class _Feed:
+    started: float
+    process: str
+    interval: float
+    heard: float
+    is_failing: bool
+
+
+@dataclass
+class _Table:
+    first_heard: float
+    failed_loads: int = 0
+    last_rows: float | None = None
+    files_left: Mapping[str, int] = field(default_factory=dict)
+    feed: _Feed | None = None
+
+
+class TableMetrics:
+    """How each table is being fed: its failed loads, its files that are left over, and the feed that looks for more."""
+
+    def __init__(self) -> None:
+        self._tables: dict[str, _Table] = {}
+
+    def label(self, name: str) -> str:
+        label = name if name in self._tables or len(self._tables) < MOST_TABLES else "other"
+        self._tables.setdefault(label, _Table(first_heard=time.time()))
+        return label
+
+    def observe_load(
+        self, name: str, state: str, process: str, has_landed: bool, files_left: Mapping[str, int] | None
+    ) -> None:
+        table = self._tables[self.label(name)]
+        if state == "failed":
+            table.failed_loads += 1
+        if has_landed:
+            table.last_rows = time.time()
+        if table.feed is None and files_left is not None:  # a feed knows better than a load of some other files
+            table.files_left = files_left
+        if table.feed and table.feed.process == process:  # a feed does not look while it loads
+            table.feed.heard = time.time()
+
+    def observe_look(self, name: str, process: str, interval: float, files_left: Mapping[str, int] | None) -> None:
+        table, now = self._tables[self.label(name)], time.time()
+        started = table.feed.started if table.feed else now
+        table.feed = _Feed(started, process, interval, heard=now, is_failing=files_left is None)
+        if files_left is not None:
+            table.files_left = files_left
+
+    def observe_stopped_feed(self, name: str) -> None:
+        table = self._tables[self.label(name)]
+        table.feed, table.files_left = None, {}
+
+    def collect(self) -> Iterator[Metric]:
+        def gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+            return GaugeMetricFamily(f"bulkfence_{name}", meaning, labels=["table", *labels])
+
+        failed = CounterMetricFamily("bulkfence_failed_loads", "Loads that failed.", labels=["table"])
+        files = gauge("files", "Files that the last look or load set aside or left waiting.", "state")
+        last_rows = gauge("last_rows_timestamp_seconds", "When a load last committed records.")
+        started = gauge("feed_start_timestamp_seconds", "When the feed first looked.")
+        heard = gauge("feed_last_look_timestamp_seconds", "When the feed last looked, or was last seen loading.")
+        interval = gauge("feed_interval_seconds", "The feed's --every.")
+        failing = gauge("feed_failing", "1 if the feed's last look failed.")
+        for name, table in list(self._tables.items()):  # this runs in the thread of a scrape
+            # increase() does not see the value that a series starts with, so a new table's failures have to wait.
+            failed.add_metric([name], table.failed_loads if time.time() - table.first_heard > SCRAPED_SECONDS else 0)
+            for state in ("set_aside", "waiting"):
+                files.add_metric([name, state], table.files_left.get(state, 0))
+            if table.last_rows is not None:
+                last_rows.add_metric([name], table.last_rows)
+            if feed := table.feed:
+                started.add_metric([name], feed.started)
+                heard.add_metric([name], feed.heard)
+                interval.add_metric([name], feed.interval)
+                failing.add_metric([name], feed.is_failing)
+        yield from (failed, files, last_rows, started, heard, interval, failing)
+
+
 class Metrics:
     """Every series that an alert takes the increase of starts at zero, or its first event would go unseen."""
 
     def __init__(self) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self._tables: set[str] = set()
+        self.tables = TableMetrics()
+        self.registry.register(self.tables)
         self._loads: OrderedDict[str, _Load] = OrderedDict()
         self._sinks: dict[str, int] = {}
 
@@ -87,8 +170,7 @@ class Metrics:
             self._loads.setdefault(load_id, _Load(counts=dict(counts) if state == "running" else {})),
             time.time(),
         )
-        self._tables.update([table] * (len(self._tables) < MOST_TABLES))
-        label = table if table in self._tables else "other"
+        label = self.tables.label(table)
         for name, total in counts.items():
             self._totals[name].labels(label).inc(max(total - load.counts.get(name, 0), 0))
             load.counts[name] = max(total, load.counts.get(name, 0))
@@ -116,7 +198,7 @@ class Metrics:
         states = Tally(load.state for load in self._loads.values())
         for state in _LOAD_STATES:
             self._states.labels(state).set(states[state])
-        self._age.set(max((now - each.advanced for each in self._loads.values() if each.state == "running"), default=0))
+        self._age.set(max((now - load.advanced for load in self._loads.values() if load.state == "running"), default=0))
 
     def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
         return Gauge(f"bulkfence_{name}", meaning, labels, registry=self.registry)

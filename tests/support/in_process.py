@@ -77,6 +77,12 @@ class InProcessCluster:
     def tell_of_load(self, owner, news, *, can_move):
         carried(news)
 
+    def tell_of_look(self, news):
+        carried(news)
+
+    def tell_of_stopped_feed(self, table):
+        pass
+
     def tell_of_error(self, error):
         pass
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, Protocol, TypeVar
 
-from bulkfence.engines.messages import EngineInfo, Lease, LeaseRequest, LoadNews, NoLease, PoolInfo
+from bulkfence.engines.messages import EngineInfo, Lease, LeaseRequest, LoadNews, LookNews, NoLease, PoolInfo
 from bulkfence.errors import Error
 from bulkfence.storage import Storage
 from bulkfence.work.request import Context, Request
@@ -76,5 +76,9 @@ class Cluster(Protocol):
 
     def tell_of_load(self, owner: str, news: LoadNews, *, can_move: bool) -> None:
         """`can_move` says whether engines on other nodes could take the load's splits."""
+
+    def tell_of_look(self, news: LookNews) -> None: ...
+
+    def tell_of_stopped_feed(self, table: str) -> None: ...
 
     def tell_of_error(self, error: Error) -> None: ...

@@ -118,3 +118,21 @@ class LoadNews:
     rejects: Mapping[tuple[str, str], int]
     """By phase and error name."""
     splits_left: int
+    process: str
+    """Tells the driver's process from all others."""
+    has_landed: bool
+    """Whether it has committed any record to the table."""
+    files_left: Mapping[str, int] | None
+    """How many of its files are set aside, and how many wait. None until it has ended, or if it tells nothing of that."""
+
+
+@dataclass(frozen=True)
+class LookNews:
+    """What came of one look of a feed, for the metrics."""
+
+    table: str
+    process: str
+    interval: float
+    """In seconds."""
+    files_left: Mapping[str, int] | None
+    """As in `LoadNews`. None if the look failed."""

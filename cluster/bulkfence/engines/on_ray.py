@@ -20,6 +20,7 @@ from bulkfence.engines.messages import (
     Lease,
     LeaseRequest,
     LoadNews,
+    LookNews,
     NoLease,
     PoolInfo,
 )
@@ -32,6 +33,7 @@ from bulkfence.storage import Storage
 from bulkfence.work.request import Context, Request
 
 _Result = TypeVar("_Result")
+_DELIVERY_SECONDS = 5
 
 
 class RayCluster:
@@ -101,7 +103,15 @@ class RayCluster:
         return RaySink(actor.remote(self.node))
 
     def tell_of_load(self, owner: str, news: LoadNews, *, can_move: bool) -> None:
-        self.controller.load_news.remote(owner, news, can_move)
+        sent = self.controller.load_news.remote(owner, news, can_move)
+        if news.state == "failed":
+            _await_delivery(sent)
+
+    def tell_of_look(self, news: LookNews) -> None:
+        self.controller.look_news.remote(news)
+
+    def tell_of_stopped_feed(self, table: str) -> None:
+        _await_delivery(self.controller.stopped_feed_news.remote(table))
 
     def tell_of_error(self, error: Error) -> None:
         self.controller.error_news.remote(error.code, error.reason_code)
@@ -141,6 +151,11 @@ class RaySink:
     def keep(self, storage: Storage, url: str, rejects: bytes) -> OSError | None:
         error: OSError | None = ray.get(self.actor.keep.remote(storage, url, rejects, time.time()))
         return error
+
+
+def _await_delivery(call: Any) -> None:
+    """For news after which the process may end at once, and take an unsent call with it."""
+    ray.wait([call], timeout=_DELIVERY_SECONDS)
 
 
 def _lasting_actor(actor_class: type, name: str, **options: Any) -> Any:

@@ -18,6 +18,7 @@ from bulkfence.engines.messages import (
     Lease,
     LeaseRequest,
     LoadNews,
+    LookNews,
     NoLease,
     PoolInfo,
     Status,
@@ -145,6 +146,13 @@ class Controller:
     async def load_news(self, owner: str, news: LoadNews, can_move: bool) -> None:
         self._demand.note(owner, Backlog(news.splits_left, can_move, heard=time.time()))
         self._metrics.observe_load(news.load, news.table, news.state, news.totals, news.rejects)
+        self._metrics.tables.observe_load(news.table, news.state, news.process, news.has_landed, news.files_left)
+
+    async def look_news(self, news: LookNews) -> None:
+        self._metrics.tables.observe_look(news.table, news.process, news.interval, news.files_left)
+
+    async def stopped_feed_news(self, table: str) -> None:
+        self._metrics.tables.observe_stopped_feed(table)
 
     async def sink_news(self, sink: str, writing: int, seconds: float | None) -> None:
         self._metrics.observe_sink(sink, writing, seconds)
