@@ -25,7 +25,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
-from bulkfence.ledger.records import Cause, Report
+from bulkfence.ledger.records import Cause, Report, Setbacks
 from bulkfence.load import cleanup
 from bulkfence.load.job.sources import Listing, given_files, list_sources
 from bulkfence.load.report import status
@@ -120,15 +120,35 @@ class Database:
         if not job and not {"sources", "into"} <= given.keys():
             raise Refused("Give sources and a table to load them into, or a job file.")
         checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
+        if checked.every is not None:
+            return self._feed(checked, watch or Watch())
         with given_files(self._home, checked) as (checked, files):
-            home = Home(self._home.url, self._home.storage, drafts=[]) if checked.dry_run else self._home
-            ddl = None if Catalog(home).find(checked.into) else self._create_for(home, checked, files)
-            if ddl and checked.dry_run:
-                return Report("", checked.into, "checked", "", datetime.now(UTC), ddl=ddl)
-            table = Catalog(home).get(checked.into)
-            if checked.lineage:
-                require_lineage(table)
-            return replace(self._loader(watch, home).load(table, files, checked), ddl=ddl)
+            return self._load_once(checked, files, watch)
+
+    def _load_once(
+        self, job: Job, files: Callable[[], Listing], watch: Watch | None, setbacks: Setbacks | None = None
+    ) -> Report:
+        home = Home(self._home.url, self._home.storage, drafts=[]) if job.dry_run else self._home
+        is_there = Catalog(home).find(job.into) is not None
+        if job.infer and not is_there and not files().files:  # the table has to wait for a file to go by
+            return Report("", job.into, "skipped", "", datetime.now(UTC))
+        ddl = None if is_there else self._create_for(home, job, files)
+        if ddl and job.dry_run:
+            return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl)
+        table = Catalog(home).get(job.into)
+        if job.lineage:
+            require_lineage(table)
+        return replace(self._loader(watch, home, setbacks).load(table, files, job), ddl=ddl)
+
+    def _feed(self, job: Job, watch: Watch) -> Report:
+        from bulkfence.load.every import Feed
+
+        def load(listing: Listing, setbacks: Setbacks) -> Report:
+            return self._load_once(job, lambda: listing, watch, setbacks)
+
+        feed = Feed(self._home, job, watch, load, on_look=lambda report: None)
+        self._pool()  # so that the first file need not wait for Ray
+        return feed.run()
 
     def _create_for(self, home: Home, job: Job, files: Callable[[], Listing]) -> str | None:
         """Create a load's table, if its options say how. Returns the DDL if that was inferred."""
@@ -181,6 +201,27 @@ class Database:
         folder = LoadFolder(self._home, load_id)
         status.last_entry(folder)  # refuses an unknown id before Ray is started
         return self._loader(watch).resume(folder, None if max_rejects is None else str(max_rejects), force=force)
+
+    @_reporting_storage_errors
+    def undo(self, load_id: str, *, dry_run: bool = False, watch: Watch | None = None) -> Report:
+        """Take back the rows of a committed load and of its resubmits, in one commit."""
+        folder = LoadFolder(self._home, load_id)
+        status.last_entry(folder)  # refuses an unknown id before Ray is started
+        return self._loader(watch).undo(folder, dry_run=dry_run)
+
+    @_reporting_storage_errors
+    def files(self, table: str, glob: Location | None = None) -> pa.Table:
+        """One row for each file that the table was given: what became of it, and through which load."""
+        from bulkfence.load.audit import as_table, list_files
+
+        return as_table(list_files(self._home, Catalog(self._home).get(table), os.fspath(glob or "")))
+
+    @_reporting_storage_errors
+    def reset_files(self, table: str, *, keep: bool = False) -> None:
+        """Make a table forget its files. With `keep`, confirm that it has the rows of all that it remembers."""
+        from bulkfence.load.audit import reset_files
+
+        reset_files(self._home, Catalog(self._home).get(table), keep=keep)
 
     @overload
     def status(self) -> list[Report]: ...
@@ -288,11 +329,11 @@ class Database:
                 self._attached = Pool(cluster, self._settings, self._home)
             return self._attached
 
-    def _loader(self, watch: Watch | None, home: Home | None = None) -> Loader:
+    def _loader(self, watch: Watch | None, home: Home | None = None, setbacks: Setbacks | None = None) -> Loader:
         runtime.prepare(self._address)
         from bulkfence.load.submit import Loader
 
-        return Loader(home or self._home, self._pool, watch or Watch())
+        return Loader(home or self._home, self._pool, watch or Watch(), setbacks)
 
     def _explain(self, error: OSError, doing: str) -> Refused | AccessFailed:
         failure = storage_failure(self._home, error, f"running {doing}")

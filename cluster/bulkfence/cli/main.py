@@ -12,17 +12,19 @@ from typing import Any, cast
 import click
 
 from bulkfence.cli import output
+from bulkfence.cli.files import file_listing
 from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flags, load_flags
 from bulkfence.cli.output import columns, counted, visible
 from bulkfence.cli.progress import watching
 from bulkfence.cli.rows import print_rows_csv, print_rows_json, print_rows_table
-from bulkfence.cli.summary import load_listing, reject_listing, summary
+from bulkfence.cli.summary import load_listing, reject_listing, round_summary, summary
 from bulkfence.client import Database, connect, read_text
 from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.records import Report
 from bulkfence.sizes import format_size
 
 _EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
+_FILES_SET_ASIDE = 4
 
 
 @dataclass
@@ -42,7 +44,8 @@ class Session:
     def show_report(self, report: Report) -> int:
         """Prints a load's report, and returns the exit status that the load had."""
         self.show(report, lambda: summary(report, self.home_words))
-        return _EXIT_STATUS.get(report.state, 0)
+        has_set_aside = any(file.state == "set_aside" for file in report.files)
+        return _EXIT_STATUS.get(report.state, _FILES_SET_ASIDE if has_set_aside else 0)
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -91,8 +94,18 @@ def load(session: Session, sources: tuple[str, ...], into: str | None, **options
     Example: bulkfence load 'feeds/*.csv.gz' --into orders --ddl orders.sql
     """
     given = {name: value for name, value in options.items() if value != ()}
-    with watching() as watch:
+    rounds = 0
+
+    def show_round(report: Report) -> None:
+        nonlocal rounds
+        rounds += 1
+        session.show(report, lambda: round_summary(report, session.home_words))
+        sys.stdout.flush()
+
+    with watching(show_round) as watch:
         report = session.db.load(*sources, into=into, watch=watch, **given)
+    if rounds:  # a feed, which has shown its reports
+        return _EXIT_STATUS["stopped"] if report.state == "stopped" else 0
     return session.show_report(report)
 
 
@@ -172,6 +185,42 @@ def resubmit(session: Session, load_id: str, files: tuple[str, ...], **options: 
     with watching() as watch:
         report = session.db.resubmit(load_id, *files, watch=watch, **options)
     return session.show_report(report)
+
+
+@_command(bulkfence, engine_flags)
+@click.argument("load_id")
+@click.option("--dry-run", is_flag=True, help="Only say how many rows would go.")
+def undo(session: Session, load_id: str, dry_run: bool) -> int:
+    """Take back the rows of a committed load and of its resubmits, in one commit."""
+    with watching() as watch:
+        report = session.db.undo(load_id, dry_run=dry_run, watch=watch)
+    return session.show_report(report)
+
+
+@_command()
+@click.argument("table")
+@click.argument("glob", required=False)
+def files(session: Session, table: str, glob: str | None) -> None:
+    """List the files that a table was given, and what became of each.
+
+    Example: bulkfence files orders '2026-01-*.csv'
+    """
+    found = session.db.files(table, glob).to_pylist()
+    session.show(found, lambda: file_listing(found))
+
+
+@_command(name="reset-files")
+@click.argument("table")
+@click.option("--keep", is_flag=True, help="Forget nothing: the table has the rows of all that it remembers.")
+def reset_files(session: Session, table: str, keep: bool) -> None:
+    """Make a table forget which files it has loaded. Its rows and rejects stay."""
+    session.db.reset_files(table, keep=keep)
+    forgotten = (
+        f"Table {visible(table)} has forgotten its files, so its next load takes all that it finds. First load those "
+        "whose rows it has with --assume-loaded."
+    )
+    kept = f"Table {visible(table)} goes on with the files that it remembers."
+    session.show({"table": table, "kept": keep}, lambda: kept if keep else forgotten)
 
 
 @_command()

@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,8 @@ class _Display:
 
     def show(self, report: Report) -> None:
         now = time.monotonic()
+        if not report.source_bytes:  # an undo reads no source
+            return
         if not self._began:
             self._began = self._last_line = now
             self._start(report)
@@ -52,16 +54,22 @@ class _Display:
     def close(self) -> None:
         if self._bar:
             self._bar.stop()
+        self._began, self._bar = 0, None
 
 
 @contextmanager
-def watching() -> Iterator[Watch]:
+def watching(on_round: Callable[[Report], None] = lambda _: None) -> Iterator[Watch]:
     """Shows a load's progress, and lets signals stop it.
 
     The first Ctrl-C or SIGTERM stops the load at its next recovery point, and a second one at once.
     """
     display = _Display()
-    watch = Watch(display.show)
+
+    def end_round(report: Report) -> None:
+        display.close()
+        on_round(report)
+
+    watch = Watch(display.show, on_round=end_round)
 
     def stop(*_: object) -> None:
         if watch.stop.is_set():

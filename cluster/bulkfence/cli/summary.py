@@ -2,7 +2,11 @@
 
 import os
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
+from bulkfence.cli.files import file_lines
 from bulkfence.cli.output import columns, command, counted, short, visible
 from bulkfence.ledger.records import Cause, Example, Report
 from bulkfence.sizes import format_size
@@ -19,6 +23,11 @@ _SETTLED_BY = {
 }
 
 
+def round_summary(report: Report, home: Sequence[str]) -> str:
+    """The text for one round of --every, to be read in a log."""
+    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {summary(replace(report, partitions=[]), home)}\n"
+
+
 def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str:
     """The text that ends a load. `home` is the words that make a next command use the same home."""
     causes = [
@@ -29,9 +38,15 @@ def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str
     if hidden := report.causes[_CAUSES_SHOWN:]:
         lines.append(f"  and {counted(len(hidden), 'more cause')}: {command('rejects', report.load_id, *home)}")
     created = [visible(line) for line in (report.ddl or "").splitlines()]
-    if report.ddl and not report.load_id:
+    if report.ddl and not report.load_id and report.state == "checked":
         return "\n".join(created)
-    blocks = [created, lines, _notes(report), _stats(report), _next_step(report, home)]
+    blocks = [
+        created,
+        lines,
+        [*_rows(report), *file_lines(report), *_notes(report)],
+        _stats(report),
+        _next_step(report, home),
+    ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
@@ -50,14 +65,24 @@ def _headline(report: Report, with_error: bool) -> str:
         f"Whether table {table} has changed is not known." if report.in_doubt else f"Table {table} has not changed."
     )
     match report.state:
+        case "committed" if report.undoes:
+            return f"Undid load {report.undoes} in {table}, as load {report.load_id}."
+        case "checked" if report.undoes:
+            return f"A real run would undo load {report.undoes}. {unchanged}"
+        case "skipped" if report.undoes:
+            return f"Nothing to do: load {report.undoes} has already been undone."
+        case "committed" if report.assume_loaded:
+            return f"Table {table} now counts {counted(report.read, 'record')} as loaded. No row was written."
         case "committed":
             return f"Loaded {records} into {table} in {report.seconds:.1f} s.{rejected}"
         case "checked":
             return f"A real run would load {records}. {unchanged}{rejected}"
         case "skipped" if report.is_repeat:
             return f"Nothing was loaded, because load {report.load_id} has already ended. New data needs a new id."
+        case "skipped" if report.files or not report.skipped_files:
+            return f"Nothing was loaded into {table}{'' if report.files else ', because no file is ready'}."
         case "skipped":
-            files = "this file" if len(report.skipped_sources) == 1 else "these files"
+            files = "this file" if report.skipped_files == 1 else "these files"
             return f"Nothing to load: {table} already has {files}."
         case "running":
             return f"Load {report.load_id} into {table} is running, at {done}.{rejected}"
@@ -65,8 +90,17 @@ def _headline(report: Report, with_error: bool) -> str:
             return f"Load {report.load_id} was aborted. {unchanged}"
         case "failed":
             reason = f": {visible(report.error['message'])}" if report.error and with_error else "."
-            return f"Load {report.load_id} failed{reason} {unchanged}{rejected}"
+            return f"{f'Load {report.load_id}' if report.load_id else 'The load'} failed{reason} {unchanged}{rejected}"
     return f"Load {report.load_id} was {report.state} at {done}. {unchanged}{rejected}"
+
+
+def _rows(report: Report) -> list[str]:
+    if report.state not in ("committed", "checked") or report.assume_loaded:
+        return []
+    counts = {"inserted": report.inserted, "updated": report.updated, "deleted": report.deleted}
+    would = "would be " if report.state == "checked" else ""
+    parts = [f"{count:,} {would}{what}" for what, count in counts.items() if count]
+    return [f"Rows: {', '.join(parts) or 'none changed'}."]
 
 
 def _first(cause: Cause) -> list[str]:
@@ -90,8 +124,6 @@ def _place(example: Example) -> str:
 
 def _notes(report: Report) -> list[str]:
     notes = [visible(report.hint)] if report.hint else []
-    if report.skipped_sources and report.state != "skipped":
-        notes.append(f"Skipped {counted(len(report.skipped_sources), 'file')} that the table already has.")
     if report.foreign_files:
         names = ", ".join(map(short, report.foreign_files[:_NAMES_SHOWN]))
         notes.append(
@@ -147,6 +179,8 @@ def _stats(report: Report) -> list[str]:
 
 
 def _next_step(report: Report, home: Sequence[str]) -> list[str]:
+    if report.state == "failed" and not report.source_bytes and not report.undoes:  # it failed while it was planned
+        return []
     paths = bad_file_paths(report)
     where = short(os.path.dirname(report.log or "")) + "/"
     resume = f"  {command('resume', report.load_id, *home)}"

@@ -1,11 +1,23 @@
 """What a table remembers of each load that it has committed, and of all of them together."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from bulkfence.formats.source import MOST_LEFT_OUT
 from bulkfence.ledger.file_records import FileRecord, Naming
 from bulkfence.tables.spelling import Precedent
+
+
+class Learned(Struct, frozen=True, omit_defaults=True):
+    """What a load's files have added to the table's memory, which an undo takes out again."""
+
+    precedents: tuple[Precedent, ...] = ()
+    filled: tuple[str, ...] = ()
+    """This and the next have only what was new."""
+    left_out: tuple[str, ...] = ()
 
 
 class Commit(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -22,18 +34,23 @@ class Commit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     error_tables: tuple[int, ...] = ()
     only_inserts: bool = False
     """Whether it is known to have left every stored row as it was."""
+    replaces_rows: bool = False
+    """Whether all stored rows went."""
     replaces: bool = False
-    """Whether it took the place of all earlier loads."""
+    """Whether it also took the place of all earlier loads, as it does unless its rows were derived from theirs."""
     replaces_files: tuple[tuple[Naming, ...], ...] = ()
     """For each changed file whose rows it swapped, the names that the old rows bore."""
     lineage: tuple[str, ...] = ()
     """The lineage columns that it filled."""
+    learned: Learned = Learned()
     resubmits: str | None = None
     """The generation of the load whose rejects it corrects. For a resubmit of a resubmit, that of the first load."""
     undoes: tuple[str, ...] = ()
     """The generations of the loads that it took back."""
     undone_by: str | None = None
     """The id of the load that took it back."""
+    predates_reset: bool = False
+    """Whether the table has forgotten its files since, and keeps it only for its rejects."""
 
 
 class Before(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +61,8 @@ class Before(Struct, frozen=True, omit_defaults=True):
     """Its own record as it was, if the table knew the file."""
     displaced: FileRecord | None = None
     """The record that had its name."""
+    swapped: FileRecord | None = None
+    """The record whose rows went, if that had another name."""
 
 
 class Memory(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -71,3 +90,12 @@ class Memory(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The version of the table at which its history was begun anew."""
     adopted: tuple[str, ...] = ()
     """Where the histories of format version 1 are that this one has taken in."""
+
+    def with_learned(self, learned: Iterable[Learned]) -> "Memory":
+        known = [Learned(self.precedents, self.filled, self.left_out), *learned]
+        return replace(
+            self,
+            precedents=tuple(dict.fromkeys(precedent for part in known for precedent in part.precedents)),
+            filled=tuple(dict.fromkeys(name for part in known for name in part.filled)),
+            left_out=tuple(dict.fromkeys(name for part in known for name in part.left_out))[-MOST_LEFT_OUT:],
+        )

@@ -38,6 +38,13 @@ _RANDOM_BITS = 24
 _MOST_ALIKE = 100
 
 
+def _starting_anew(table: Table) -> str:
+    return (
+        f"begin a new record with `bulkfence reset-files {table.name}`, and then load the files whose rows the table "
+        "has with --assume-loaded."
+    )
+
+
 class HistoryLost(Error):
     """A document of a table's history is gone or damaged."""
 
@@ -48,8 +55,7 @@ class HistoryInDoubt(Refused):
     def __init__(self, table: Table, what_happened: str) -> None:
         super().__init__(
             f"{what_happened}, so which files table {table.name} has is not known. If it has just those that it had: "
-            f"bulkfence reset-files {table.name} --keep. Otherwise name those that it has, if any: "
-            f"bulkfence reset-files {table.name} SOURCE..."
+            f"bulkfence reset-files {table.name} --keep. Otherwise, {_starting_anew(table)}"
         )
 
 
@@ -99,10 +105,10 @@ def _explaining_loss(
         try:
             return method(history, *arguments, **keywords)
         except (FileNotFoundError, codec.Damaged) as error:
-            name, cause = history.table.name, error.message if isinstance(error, Error) else f"{describe(error)}."
+            table, cause = history.table, error.message if isinstance(error, Error) else f"{describe(error)}."
             raise HistoryLost(
-                f"The record of the files that table {name} has loaded cannot be read. {cause} Put that file back, or "
-                f"begin a new record with the files that the table has, if any: bulkfence reset-files {name} SOURCE..."
+                f"The record of the files that table {table.name} has loaded cannot be read. {cause} "
+                f"Put that file back, or {_starting_anew(table)}"
             ) from None
 
     return explained

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from bulkfence.formats.source import Position, Span
 from bulkfence.ledger import codec
-from bulkfence.ledger.commits import Commit, Memory
+from bulkfence.ledger.commits import Commit, Learned, Memory
 from bulkfence.ledger.documents import Documents
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.home import Home
@@ -52,8 +52,8 @@ class _Details(Struct, frozen=True):
     way: str | None = None
     only_inserts: bool = False
     resubmits: str | None = None
-    filled: frozenset[str] = frozenset()
-    left_out: frozenset[str] = frozenset()
+    filled: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()
     rejected: dict[str, int | None] | None = None
     """For the files that had rejects, how many if that is known."""
 
@@ -65,7 +65,6 @@ def read_old_history(
     olds = _read_commits(documents, head)
     commits: dict[str, Commit] = {}
     files: dict[str, FileRecord] = {}
-    precedents, filled, left_out = list(memory.precedents), set(memory.filled), set(memory.left_out)
     all_details = home.read_all(lambda old: _details(home, old), olds)
     by_load_id: dict[str | None, Commit] = {}
     for number, (old, details) in enumerate(zip(olds, all_details, strict=True), memory.commits + 1):
@@ -78,7 +77,9 @@ def read_old_history(
             at=details.at,
             error_tables=old.error_tables,
             only_inserts=details.only_inserts,
+            replaces_rows=old.replaces,
             replaces=old.replaces,
+            learned=Learned(_precedents(old), details.filled, details.left_out),
             resubmits=(corrected.resubmits or corrected.generation) if corrected else None,
         )
         memory = replace(memory, commits=number, last_commit=old.generation)
@@ -90,21 +91,17 @@ def read_old_history(
             if earlier and earlier.taken and earlier.taken.number < memory.replaced_before:
                 earlier = None
             files[name] = _record(f"{old.generation}-{place}", loaded, commit, details, earlier)
-        # Files with plain numbers left no trace then, so a mark settles nothing. It can still disagree.
-        precedents += [
-            Precedent(column, None if spelling.order else _NO_FILES_DELIMITER, spelling)
-            for column, spelling in old.spellings.items()
-        ]
-        filled |= details.filled
-        left_out |= details.left_out
-    memory = replace(
-        memory,
-        precedents=tuple(dict.fromkeys(precedents)),
-        filled=tuple(sorted(filled)),
-        left_out=tuple(sorted(left_out)),
-        adopted=(*memory.adopted, documents.location),
-    )
+    memory = memory.with_learned(commit.learned for commit in commits.values())
+    memory = replace(memory, adopted=(*memory.adopted, documents.location))
     return memory, list(commits.values()), list(files.values())
+
+
+def _precedents(old: _Commit) -> tuple[Precedent, ...]:
+    """Files with plain numbers left no trace then, so a mark settles nothing. It can still disagree."""
+    return tuple(
+        Precedent(column, None if spelling.order else _NO_FILES_DELIMITER, spelling)
+        for column, spelling in old.spellings.items()
+    )
 
 
 def _read_commits(documents: Documents, head: int | None) -> list[_Commit]:
@@ -150,7 +147,7 @@ def _details_of(plan: Plan, report: Report) -> _Details:
         way=plan.spec.way,
         only_inserts=plan.spec.only_inserts,
         resubmits=plan.spec.resubmits,
-        filled=frozenset(name for layout in layouts for name in layout.present),
-        left_out=frozenset(name for layout in layouts for name in layout.left_out),
+        filled=tuple({name: None for layout in layouts for name in layout.present if plan.spec.mode != "delete"}),
+        left_out=tuple({name: None for layout in layouts for name in layout.left_out}),
         rejected={bad_files.source: rejects for bad_files in report.bad_files},
     )

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from bulkfence.formats.source import Extent, Layout, Position, Source
+from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.file_records import FileRecord, FileReport
 from bulkfence.ledger.states import State
 from bulkfence.storage import FileInfo
@@ -49,6 +50,8 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """In seconds."""
     is_round: bool = False
     """Whether the load is one of the rounds of --every, which nobody watches."""
+    assume_loaded: bool = False
+    """Whether the table already has the files' rows, and is only to remember the files."""
     undoes: str | None = None
     """The id of the load that this one takes back."""
     removes: str | None = None
@@ -132,6 +135,21 @@ class Setbacks(Struct, frozen=True, omit_defaults=True):
     """The URLs of those that grew meanwhile."""
 
 
+class Undo(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """How a load is taken back: by these files, or else by the plan's `removes`."""
+
+    generations: tuple[str, ...]
+    """Those of the load and of its resubmits."""
+    dropped: tuple[str, ...] = ()
+    """The URLs of the data files that leave the table."""
+    restored: tuple[str, ...] = ()
+    """The URLs of those that come back."""
+    version: int | None = None
+    """That of the table which the load wrote."""
+    rows: tuple[int, int, int] = (0, 0, 0)
+    """How many the files come to inserting, updating and deleting."""
+
+
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What a load will read and where it will put it, as decided before any record is read."""
 
@@ -158,9 +176,10 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     has_news: bool = False
     """Whether the table's history would differ with the noted files."""
     swapped: tuple[FileRecord, ...] = ()
-    """The changed files whose old rows go."""
+    """The changed files whose old rows go. For an undo, the files that give their names back to earlier ones."""
     removes: str | None = None
     """As in `LoadSpec`."""
+    undo: Undo | None = None
     setbacks: Setbacks = Setbacks()
     skipped: tuple[str, ...] = ()
     """The URLs of the first few files that the table already had."""
@@ -187,6 +206,15 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """
     drafts: tuple[Table, ...] = ()
     """The tables that a dry run would have created."""
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.sources or self.undo)
+
+    @property
+    def never_began(self) -> bool:
+        """Whether it only stands for a load that failed while it was being planned."""
+        return self.version >= 3 and not self.marker
 
 
 class Segment(Struct, frozen=True, array_like=True):
@@ -361,6 +389,7 @@ class Report(Struct):
     """Whether nothing was done because a load of this id has already ended."""
     resubmits: str | None = None
     undoes: str | None = None
+    assume_loaded: bool = False
     hint: str | None = None
     """An option that would mend most of the rejects."""
     ddl: str | None = None
@@ -382,6 +411,8 @@ class Manifest(Struct, frozen=True):
     """By error table, and named relative to the load's folder."""
     report: Report
     removed: tuple[str, ...] = ()
+    commit: Commit | None = None
+    """Its entry in the table's history, but for what depends on earlier ones. It serves if that history is lost."""
 
 
 class Owner(Struct, frozen=True):

@@ -92,18 +92,20 @@ def _store_manifest(
     """Store all that the commit makes true, and return the entry of the table's history that points to it."""
     plan = run.plan
     name = report.manifest = secrets.token_hex(8)
-    run.folder.save_manifest(
-        name, Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed))
-    )
-    return Commit(
+    entry = Commit(
         load_id=plan.load_id,
         generation=plan.generation,
         manifest=name,
         at=datetime.now(UTC),
         error_tables=tuple(error_files),
-        only_inserts=plan.spec.only_inserts and plan.removes is None,
+        only_inserts=plan.spec.assume_loaded or (plan.spec.only_inserts and plan.removes is None),
+        replaces_rows=plan.spec.replaces_all,
         replaces=plan.spec.replaces_all and plan.spec.derived_from is None,
+        undoes=plan.undo.generations if plan.undo else (),
     )
+    manifest = Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed), entry)
+    run.folder.save_manifest(name, manifest)
+    return entry
 
 
 def _require_still_wanted(run: LoadRun, snapshot: Snapshot, history: History) -> None:

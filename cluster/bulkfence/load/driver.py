@@ -57,7 +57,7 @@ class Driver:
     def _load(self) -> Report:
         """Carry out the plan: read the sources, prepare the change, publish the rejects, commit."""
         run, plan, strategy = self._run, self._run.plan, self._strategy
-        if not (plan.sources or plan.spec.undoes):
+        if not plan.has_work:
             commit_notes(strategy.target, plan)
             return run.progress.report("skipped")
         require_complete(plan)
@@ -71,7 +71,7 @@ class Driver:
                 report = run.progress.report("checked" if plan.spec.dry_run else "committed")
                 self._require_sound(report)
                 report.foreign_files = list(change.foreign)
-                error_files = run.publish_rejects(report)
+                error_files = {} if plan.spec.assume_loaded else run.publish_rejects(report)
                 if plan.spec.dry_run:
                     return report
                 if committed := commit(run, change, report, error_files):
@@ -130,7 +130,8 @@ class Driver:
             raise
 
     def _run_of(self, plan: Plan) -> LoadRun:
-        limit = RejectLimit(self._journal.entry.max_rejects, wants_a_good_record=not plan.spec.is_round)
+        max_rejects = "unlimited" if plan.spec.assume_loaded else self._journal.entry.max_rejects
+        limit = RejectLimit(max_rejects, wants_a_good_record=not plan.spec.is_round)
         progress = Progress(plan, self._folder.points(plan.generation), limit, self._on_progress)
         return LoadRun(plan, self._journal, self._engines, progress)
 

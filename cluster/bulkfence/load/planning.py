@@ -20,10 +20,12 @@ from bulkfence.load.feeds.duplicates import settle_duplicates
 from bulkfence.load.feeds.fates import Fate
 from bulkfence.load.feeds.removal import require_swappable, rows_of_files
 from bulkfence.load.feeds.rules import Rules
+from bulkfence.load.feeds.undo import plan_undo
 from bulkfence.load.job.sources import Listing
 from bulkfence.load.plan.chain import estimated_size
 from bulkfence.load.plan.inspection import inspect_files, require_columns
 from bulkfence.load.plan.sizing import bytes_per_split, files_per_split
+from bulkfence.load.report.status import last_entry
 from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 from bulkfence.tables.definition import Table
@@ -57,10 +59,13 @@ def make_plan(
     folder: LoadFolder,
     split_size: int | None,
     engines: Callable[[], EngineClient],
-    setbacks: Setbacks = Setbacks(),  # noqa: B008
+    setbacks: Setbacks,
 ) -> Plan:
     """Plan a load of the files that are new to the table. `engines` is called only if there may be any."""
     table, spec, plan = strategy.table, strategy.spec, empty_plan(strategy, folder.load_id)
+    if spec.undoes:
+        undone = LoadFolder(folder.home, spec.undoes)
+        return plan_undo(plan, strategy.target, undone, last_entry(undone).entry.generation)
     offered = Table(table.name, spec.offered(table))
     for name in spec.parse_options.map.values():
         offered.column(name)  # refuses a --map to a column that is not there

@@ -15,7 +15,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.loads import LastEntry, LoadFolder
-from bulkfence.ledger.records import LoadSpec, Plan, Report
+from bulkfence.ledger.records import LoadSpec, Plan, Report, Setbacks
 from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
 from bulkfence.load.cleanup import abort, end, give_up_overtaken
@@ -44,8 +44,9 @@ from bulkfence.targets.ownership import require_outside
 class Loader:
     """The ways into a load. Each ends in `_begin` or `_take_up`, which hand it to a Driver."""
 
-    def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch) -> None:
-        self._home, self._pool, self._watch = home, pool, watch
+    def __init__(self, home: Home, pool: Callable[[], Pool], watch: Watch, setbacks: Setbacks | None = None) -> None:
+        """`setbacks` are what the caller knows of the files from its earlier loads."""
+        self._home, self._pool, self._watch, self._setbacks = home, pool, watch, setbacks or Setbacks()
 
     def load(self, table: Table, files: Callable[[], Listing], options: Job) -> Report:
         """Load files, or go on with the unfinished load that is the same.
@@ -78,6 +79,20 @@ class Loader:
             with suppress(Superseded):
                 return self._load_unnamed(table, listing, spec, options)
 
+    def undo(self, folder: LoadFolder, *, dry_run: bool) -> Report:
+        """Take back a committed load and its resubmits, in a load of its own."""
+        entry = last_entry(folder).entry
+        if (state := report_of(folder, entry).state) != "committed":
+            advice = "" if has_ended(state) else f" To give it up: bulkfence abort {folder.load_id}"
+            raise Refused(f"Load {folder.load_id} is {state}. Only a committed load can be undone.{advice}")
+        plan, catalog = folder.plan(entry.generation), Catalog(self._home)
+        if not is_same_table(catalog, plan):
+            raise Refused(f"Table {plan.table.name} was dropped since load {folder.load_id}.")
+        spec = LoadSpec(undoes=folder.load_id, dry_run=dry_run)
+        while True:
+            with suppress(Superseded):
+                return self._load_unnamed(catalog.get(plan.table.name), Listing([]), spec, LoadOptions())
+
     def resume(self, folder: LoadFolder, max_rejects: str | None, *, force: bool) -> Report:
         RejectLimit(max_rejects)  # refuses a malformed one
         while True:
@@ -94,7 +109,7 @@ class Loader:
     ) -> Report:
         """A load with --load-id runs once, however often it is typed."""
         last = folder.last_entry()
-        if last and last.entry.state == "failed" and never_began(folder.plan(last.entry.generation)):
+        if last and last.entry.state == "failed" and folder.plan(last.entry.generation).never_began:
             abort(folder)
             last = folder.last_entry()
         if last is None or is_id_free(last.entry.state):
@@ -154,13 +169,20 @@ class Loader:
         _require_writable(strategy, listing.files)
         engines = functools.cache(lambda: self._engines(strategy, listing.files))
         try:
-            plan = make_plan(strategy, listing, folder=folder, split_size=options.split_bytes(), engines=engines)
+            plan = make_plan(
+                strategy,
+                listing,
+                folder=folder,
+                split_size=options.split_bytes(),
+                engines=engines,
+                setbacks=self._setbacks,
+            )
         except Error as error:
             is_wrong_usage = type(error) is Refused and not error.source
             if isinstance(options, Job) and not (spec.dry_run or is_wrong_usage):
                 _note_failure(folder, last, empty_plan(strategy, folder.load_id), error)
             raise
-        if not (plan.sources or plan.has_news or options.load_id):
+        if not (plan.has_work or plan.has_news or options.load_id):
             return _with_all_skipped(replace(Tally(plan, []).report("skipped"), load_id=""), listing)
 
         typed = as_typed(options.sources) if isinstance(options, Job) else ()
@@ -168,7 +190,7 @@ class Loader:
         plan = replace(
             plan, typed=typed, drafts=tuple(self._home.drafts or ()), listing=listing.digest(), marker=marker
         )
-        if plan.sources:
+        if plan.has_work:
             journal = self._open_journal(folder, last, plan, options)
             strategy = strategy_of(self._home, plan) if plan.removes else strategy
             return _with_all_skipped(Driver(plan, strategy, journal, engines(), self._watch).run(), listing)
@@ -191,7 +213,7 @@ class Loader:
         if has_ended(last.entry.state):
             return report_of(folder, last.entry)
         plan = folder.plan(last.entry.generation)
-        if never_began(plan):
+        if plan.never_began:
             raise Refused(f"Load {folder.load_id} failed before it read any record. Run its command again.")
         if plan.drafts:
             self._home = Home(self._home.url, self._home.storage, plan.drafts)
@@ -225,11 +247,6 @@ class Loader:
                     f"{file.url} has {'changed' if now else 'gone'} since the unfinished load {plan.load_id} began. "
                     f"Give that load up first: bulkfence abort {plan.load_id}"
                 )
-
-
-def never_began(plan: Plan) -> bool:
-    """Whether the plan stands for a load that failed while it was being planned."""
-    return plan.version >= 3 and not plan.marker
 
 
 def _note_failure(folder: LoadFolder, last: LastEntry | None, plan: Plan, error: Error) -> None:

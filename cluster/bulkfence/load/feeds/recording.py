@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from bulkfence.formats.source import MOST_LEFT_OUT, Position, Span
-from bulkfence.ledger.commits import Before, Commit, Memory
+from bulkfence.formats.source import Position, Span
+from bulkfence.ledger.commits import Before, Commit, Learned, Memory
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.history import History, Update
-from bulkfence.ledger.records import Plan
+from bulkfence.ledger.records import Plan, Undo
 from bulkfence.load.plan.chain import Chain
 from bulkfence.tables.lineage import lineage_of
 from bulkfence.tables.spelling import Precedent
@@ -67,6 +67,8 @@ def _records_of_version_2(plan: Plan) -> list[FileRecord | None]:
 
 def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequence[FileRecord | None]) -> Update:
     """The update that adds a load to this history."""
+    if plan.undo:
+        return _update_of_undo(history, plan, commit, plan.undo)
     number = history.memory.commits + 1
     foreign = _foreign_lineage(plan)
     filled = tuple(name for name in lineage_of(plan.table) if name not in foreign and _stamps_every_row(plan, name))
@@ -76,11 +78,31 @@ def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequen
         commit,
         number=number,
         lineage=filled,
+        learned=_learned(history.memory, plan),
         replaces_files=tuple(record.taken.namings for record in swapped if record.taken),
     )
     noted = _with_originals(history, plan.noted, loaded)
     memory = _memory_with(history.memory, plan, commit, loaded, foreign)
     return Update(memory, [*noted, *loaded], swapped, [commit], {plan.generation: _before(history, plan, loaded)})
+
+
+def _update_of_undo(history: History, plan: Plan, commit: Commit, undo: Undo) -> Update:
+    memory, commits = history.memory, history.commits()
+    undone = [replace(old, undone_by=plan.load_id) for old in commits if old.generation in undo.generations]
+    standing = [old for old in commits if not old.undone_by and old.generation not in undo.generations]
+    commit = replace(commit, number=memory.commits + 1)
+    without_rows = {
+        record.id for record in (*plan.noted, *plan.swapped) if not record.taken or record.taken.has_line_end
+    }
+    memory = replace(
+        replace(memory, precedents=(), filled=(), left_out=()).with_learned(old.learned for old in standing),
+        commits=commit.number,
+        last_commit=commit.generation,
+        revisions=memory.revisions + 1,
+        replaced_before=max((old.number for old in standing if old.replaces), default=0),
+        unended=tuple(id_ for id_ in memory.unended if id_ not in without_rows),
+    )
+    return Update(memory, plan.noted, plan.swapped, [*undone, commit])
 
 
 def update_of_notes(history: History, plan: Plan) -> Update:
@@ -120,49 +142,56 @@ def _is_plain(taken: Taken) -> bool:
 def _before(history: History, plan: Plan, loaded: Sequence[FileRecord]) -> list[Before]:
     earlier = history.records(record.id for record in loaded if not record.id.startswith(plan.generation))
     holders = history.by_name([record.file.url for record in loaded])
+    renamed = {old.inode: old for old in plan.swapped if old.file.url not in holders}
     entries = []
     for record in loaded:
         holder = holders.get(record.file.url)
-        entries.append(Before(record.id, earlier.get(record.id), holder if holder and holder.id != record.id else None))
+        displaced = holder if holder and holder.id != record.id else None
+        entries.append(Before(record.id, earlier.get(record.id), displaced, renamed.get(record.inode)))
     return entries
 
 
-def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord], foreign: set[str]) -> Memory:
+def _learned(memory: Memory, plan: Plan) -> Learned:
     # Hand-corrected records and the rows of an INSERT say nothing about the next delivery.
     delivered = [source for source in plan.sources if not source.corrects and source.layout.format != "arrow"]
     layouts = {id(source.layout): source.layout for source in delivered}.values()  # most are one object
-    precedents = [
+    precedents = (
         Precedent(column, layout.delimiter, replace(spelling, basis=""))
         for layout in layouts
         for column, spelling in layout.spellings.items()
         if spelling.basis not in ("", "earlier loads")
-    ]
-    filled = [name for layout in layouts for name in layout.present if plan.spec.mode != "delete"]
-    left_out = [name for layout in layouts for name in layout.left_out]
+    )
+    filled = {name for layout in layouts for name in layout.present if plan.spec.mode != "delete"}
+    left_out = {name for layout in layouts for name in layout.left_out}
+    return Learned(
+        precedents=tuple(dict.fromkeys(precedents)),
+        filled=tuple(sorted(filled.difference(memory.filled))),
+        left_out=tuple(sorted(left_out.difference(memory.left_out))),
+    )
+
+
+def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord], foreign: set[str]) -> Memory:
     line_ends = {record.id: record.taken.has_line_end for record in loaded if record.taken and not plan.spec.resubmits}
     over = {*line_ends, *(record.id for record in plan.swapped)}
     unended = [id_ for id_ in memory.unended if id_ not in over] + [
         id_ for id_, has in line_ends.items() if has is False
     ]
     return replace(
-        memory,
+        memory.with_learned([commit.learned]),
         commits=commit.number,
         last_commit=commit.generation,
         revisions=memory.revisions + (1 if commit.replaces or commit.replaces_files or commit.resubmits else 0),
         replaced_before=commit.number if commit.replaces else memory.replaced_before,
-        precedents=tuple(dict.fromkeys([*memory.precedents, *precedents])),
-        filled=tuple(dict.fromkeys([*memory.filled, *filled])),
-        left_out=tuple(dict.fromkeys([*memory.left_out, *left_out]))[-MOST_LEFT_OUT:],
         has_seen_line_ends=memory.has_seen_line_ends or any(line_ends.values()),
         unended=tuple(unended[:_MOST_UNENDED]),
-        foreign_lineage=tuple(sorted(foreign if commit.replaces else {*memory.foreign_lineage, *foreign})),
+        foreign_lineage=tuple(sorted({*memory.foreign_lineage, *foreign})),
     )
 
 
 def _foreign_lineage(plan: Plan) -> set[str]:
     """The lineage columns that the load's sources or statements give values of their own."""
     lineage = lineage_of(plan.table)
-    if not lineage or plan.spec.mode == "delete":
+    if not lineage or plan.spec.mode == "delete" or plan.spec.assume_loaded:
         return set()
     if plan.spec.groups:  # a field then goes only where a statement puts it
         from bulkfence.dml.parsing import columns_set_by  # brings in DuckDB and sqlglot
@@ -176,6 +205,6 @@ def _foreign_lineage(plan: Plan) -> set[str]:
 def _stamps_every_row(plan: Plan, name: str) -> bool:
     """Whether all the rows that the load writes get its value for a lineage column."""
     column, stamps = lineage_of(plan.table)[name], Stamps(plan.load_id, plan.started)
-    if plan.version < 3 or any(stamps.too_long(column, source) for source in plan.sources):
+    if plan.version < 3 or plan.spec.assume_loaded or any(stamps.too_long(column, source) for source in plan.sources):
         return False
     return not plan.spec.groups or plan.spec.records_only_insert or column.name not in plan.table.primary_key

@@ -46,7 +46,10 @@ class Job(LoadOptions):
         if self.groups and self.mode not in (None, "replace"):
             raise Refused(f"The mode {self.mode} is shorthand for a group, so it cannot be given with groups.")
         groups = tuple(group.as_stored() for group in self.groups)
-        return replace(super().spec(), fields=_fields(self.fields) if self.fields else (), groups=groups)
+        spec = replace(super().spec(), fields=_fields(self.fields) if self.fields else (), groups=groups)
+        if spec.replace_changed and not spec.records_only_insert:
+            raise Refused("replace_changed cannot take back what an UPDATE or a DELETE did, so groups may only INSERT.")
+        return spec
 
 
 def _fields(text: str) -> tuple[Column, ...]:

@@ -203,6 +203,9 @@ class LoadOptions(ReadOptions):
     force: bool = Field(default=False, description="Load files that the table already has, or replace with nothing.")
     allow_changed: bool = Field(default=False, description="Add all rows of a file whose bytes have changed.")
     replace_changed: bool = Field(default=False, description="Swap the old rows of a changed file for its new ones.")
+    assume_loaded: bool = Field(
+        default=False, description="Only remember the files as loaded, since the table already has their rows."
+    )
     duplicates: Literal["fail", "skip", "load"] = Field(
         default="fail", description="For a file with the same bytes as another: fail (default), skip or load."
     )
@@ -226,6 +229,8 @@ class LoadOptions(ReadOptions):
             raise Refused("Give replace_changed or allow_changed, not both.")
         if self.replace_changed and mode != "insert":
             raise Refused(f"replace_changed goes with the mode insert. The mode {mode} applies all of a changed file.")
+        if self.assume_loaded and (mode == "replace" or self.replace_changed or self.every):
+            raise Refused("assume_loaded changes no row, so it does not go with a replace or with every.")
         return LoadSpec(
             parse_options=self.parse_options(),
             mode=mode,
@@ -238,7 +243,8 @@ class LoadOptions(ReadOptions):
             absent=self.absent,
             allow_missing_keys=self.infer,
             on_file_error=self.on_file_error or ("skip" if self.every else "fail"),
-            duplicates=self.duplicates,
+            duplicates="load" if self.assume_loaded else self.duplicates,
+            assume_loaded=self.assume_loaded,
             replace_changed=self.replace_changed,
             min_age=parse_duration(self.min_age, "min_age") if self.min_age else 0,
             is_round=self.every is not None,

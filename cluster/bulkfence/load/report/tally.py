@@ -46,6 +46,7 @@ class Tally:
             spellings=_spellings_used(plan),
             resubmits=plan.spec.resubmits,
             undoes=plan.spec.undoes,
+            assume_loaded=plan.spec.assume_loaded,
             skipped_sources=list(plan.skipped),
             skipped_files=plan.skipped_files,
         )
@@ -121,7 +122,7 @@ class Tally:
             for record, counts in zip(self.records(), self.by_source, strict=True)
             if record
         ]
-        left = (record for record in plan.noted if record.state in ("waiting", "set_aside"))
+        left = (record for record in plan.noted if plan.undo or record.state in ("waiting", "set_aside"))
         files += [replace(file_report(record), loaded_at=None, records=0, rejected=0) for record in left]
         places = {file.url: place for place, file in enumerate(plan.files)}
         return sorted(files, key=lambda file: places.get(file.source, 0))

@@ -86,7 +86,7 @@ class _Read(ABC):
 class FirstRead(_Read):
     """Reads the splits that have no recovery point yet, into data files or into staging."""
 
-    def __init__(self, run: LoadRun, schema: InputSchema, output: Destination | Staging) -> None:
+    def __init__(self, run: LoadRun, schema: InputSchema, output: Destination | Staging | None) -> None:
         self._schema, self._output = schema, output
         self._stamps, self._line_counts = _stamps_of(run.plan), LineCounts(run.engines)
         super().__init__(run, run.progress.tally)

@@ -11,3 +11,5 @@ from bulkfence.ledger.records import Report
 class Watch:
     progress: Callable[[Report], None] = lambda _: None
     stop: threading.Event = field(default_factory=threading.Event)
+    on_round: Callable[[Report], None] = lambda _: None
+    """Under `every`, gets the report of the first look, and of each later one that has news."""

@@ -47,7 +47,9 @@ class DatabaseStrategy(Strategy):
         return self._compile(SourceFields.fewest(self.table, self.spec)).replaced_rows_digest()
 
     def first_read(self, run: LoadRun) -> FirstRead:
-        self._load = self._compile(SourceFields.of(run.plan))
+        self._load = self._compile(
+            SourceFields.of(run.plan) if run.plan.sources else SourceFields.fewest(self.table, self.spec)
+        )
         return FirstRead(run, self._schema(self._load), self._load.staging(run.staging_folder))
 
     @contextmanager

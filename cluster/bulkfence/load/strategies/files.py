@@ -33,6 +33,9 @@ class FileChange(PendingChange[FileSnapshot]):
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     foreign: Sequence[str] = ()
+    restored: Sequence[str] = ()
+    """This and the next are as in `Change`."""
+    restored_from: int | None = None
     has_same_basis: Callable[[FileSnapshot], bool] | None = None
     """For a change that was worked out from stored rows: whether those are the same in a later snapshot."""
 
@@ -46,7 +49,15 @@ class FileChange(PendingChange[FileSnapshot]):
     def write(self, snapshot: FileSnapshot, head: int) -> bool:
         plan = self.run.plan
         return snapshot.commit(
-            Change(plan.generation, self.added, self.removed, replaces=plan.spec.replaces_all, head=head)
+            Change(
+                plan.generation,
+                self.added,
+                self.removed,
+                replaces=plan.spec.replaces_all,
+                head=head,
+                restored=self.restored,
+                restored_from=self.restored_from,
+            )
         )
 
     def _require_added_files(self) -> None:

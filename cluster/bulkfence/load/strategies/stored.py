@@ -58,7 +58,7 @@ def read_stored_state(
     `replaced` selects the rows that --replace-where removes. `changes_rows` is whether statements update or delete any.
     """
     table, spec, catalog = plan.table, plan.spec, Catalog(home)
-    own_rows_matter = not spec.replaces_all and bool(table.keys or replaced)
+    own_rows_matter = not spec.replaces_all and bool(table.keys or replaced or spec.undoes)
     own = StoredRows(table, snapshot.files() if own_rows_matter else [], replaced)
 
     def rows_of(other: Table) -> StoredRows:
@@ -67,6 +67,6 @@ def read_stored_state(
         return StoredRows(other, open_file_target(home, other).snapshot().files())
 
     parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
-    referrers = catalog.referring_to(table) if changes_rows or spec.removes_in_bulk else []
+    referrers = catalog.referring_to(table) if changes_rows or spec.removes_in_bulk or plan.removes else []
     children = [(rows_of(child), reference) for child, reference in referrers]
     return StoredState(RelatedRows(own, parents, children), snapshot.unlisted_files() if spec.replaces_all else [])

@@ -1,0 +1,182 @@
+"""Plans how a load and its resubmits are taken back, or says which later work stands in the way.
+
+Where no later commit has touched their data files, those files leave the table and the ones that they took out come
+back. Otherwise, the rows of an insert are found by their `_load_id`.
+"""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from bulkfence.errors import Refused
+from bulkfence.ledger.commits import Before, Commit
+from bulkfence.ledger.file_records import FileRecord
+from bulkfence.ledger.history import History
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Manifest, Plan, Undo
+from bulkfence.load.feeds.removal import rows_of_loads, why_not_by
+from bulkfence.tables.lineage import LOAD_ID
+from bulkfence.targets.base import Target
+from bulkfence.targets.files import FileTarget
+
+_MOST_NAMED = 5
+
+
+class _NotByFiles(Exception):
+    """Why the load's data files cannot simply be taken out."""
+
+
+def plan_undo(plan: Plan, target: Target, undone: LoadFolder, generation: str) -> Plan:
+    """Fill in an empty plan. It stays empty if the load has been undone already."""
+    history = target.snapshot().history()
+    commits = history.commits()
+    load = next((commit for commit in commits if commit.generation == generation), None)
+    if load is None:
+        raise _cannot(undone.load_id, f"table {plan.table.name} no longer has it, having been put back or made anew")
+    if load.undone_by:
+        return plan
+    later = [commit for commit in commits[load.number :] if not commit.undone_by and not commit.undoes]
+    family = [load, *(commit for commit in later if commit.resubmits == generation)]
+    _require_no_later_work(load, [commit for commit in later if commit not in family])
+    holders, displaced = _records_without(history, family)
+    plan = replace(plan, head=history.head, noted=holders, swapped=displaced)
+    try:
+        return replace(plan, undo=_by_files(history, target, family, later))
+    except _NotByFiles as obstacle:
+        if reason := _why_not_by_load_id(history, family, commits):
+            raise _cannot(load.load_id, f"{obstacle}, and its rows cannot be picked out, since {reason}") from None
+    removes = rows_of_loads(history, (commit.load_id for commit in family))
+    return replace(plan, undo=Undo(generations=tuple(commit.generation for commit in family)), removes=removes)
+
+
+def _cannot(load_id: str, reason: str) -> Refused:
+    return Refused(f"Load {load_id} cannot be undone: {reason}.")
+
+
+def _named(commits: Iterable[Commit]) -> str:
+    """Later loads, newest first, which is the order in which they can be undone."""
+    ids = [commit.load_id for commit in commits][::-1]
+    more = f" and {len(ids) - _MOST_NAMED:,} more" if len(ids) > _MOST_NAMED else ""
+    return f"{'load' if len(ids) == 1 else 'loads'} {', '.join(ids[:_MOST_NAMED])}{more}"
+
+
+def _require_no_later_work(load: Commit, others: Sequence[Commit]) -> None:
+    if load.undoes:
+        raise _cannot(load.load_id, "it is itself an undo. Load the files again by their names")
+    if load.predates_reset:
+        raise _cannot(load.load_id, "the table's record of files has been reset since")
+    if replaces := [commit for commit in others if commit.replaces]:
+        raise _cannot(load.load_id, f"its rows were replaced by {_named(replaces)}")
+    if load.replaces and others:  # they may have loaded the very files whose rows would come back
+        raise _cannot(load.load_id, f"it replaced the table, and {_named(others)} came after it. Undo that first")
+    if siblings := [commit for commit in others if load.resubmits and commit.resubmits == load.resubmits]:
+        raise _cannot(load.load_id, f"more of the same rejects were resubmitted by {_named(siblings)}. Undo that first")
+
+
+def _records_without(
+    history: History, family: Sequence[Commit]
+) -> tuple[tuple[FileRecord, ...], tuple[FileRecord, ...]]:
+    """The records of the loads' files once they are undone: those that have their names, and those that do not."""
+    entries = [(commit, before) for commit in family[::-1] for before in history.before(commit.generation)]
+    if family[0].version is None:  # release 0.2.0 kept no such entries
+        entries += [(family[0], Before(record.id)) for record in _taken_only_by(history, family[0])]
+    records = history.records(before.id for _, before in entries)
+    holders = {record.id for record in history.by_name([record.file.url for record in records.values()]).values()}
+    for commit, before in entries:
+        now = records[before.id]
+        if now.taken is None or now.state == "replaced" or now.taken.number != commit.number:
+            later, what = (now.taken.load_id, "took more of") if now.taken else (now.load_id, "changed")
+            if now.state == "replaced":
+                later, what = now.load_id, "replaced the rows of"
+            raise _cannot(family[0].load_id, f"load {later} {what} {now.file.url}. Undo that first")
+        earlier = before.record.taken if before.record else None
+        undone = replace(now, state="undone", load_id=commit.load_id, cause=None, taken=earlier, undone=now.taken)
+        records[now.id] = undone
+        if (old := before.displaced or before.swapped) and old.taken:
+            if now.id in holders:
+                # The table has the old file's rows again, and what has its name is not to be loaded unasked.
+                records[old.id] = replace(undone, id=old.id, taken=old.taken, copy_of=old.copy_of)
+                holders = holders - {now.id} | {old.id}
+            else:
+                records[old.id] = old
+    return (
+        tuple(record for record in records.values() if record.id in holders),
+        tuple(record for record in records.values() if record.id not in holders),
+    )
+
+
+def _taken_only_by(history: History, load: Commit) -> list[FileRecord]:
+    records = []
+    for record in history.files():
+        if (taken := record.taken) and taken.namings and taken.namings[0].since <= load.number <= taken.number:
+            if taken.namings[0].since < load.number:
+                raise _cannot(load.load_id, f"release 0.2.0 did not note which part of {record.file.url} it took")
+            records.append(record)
+    return records
+
+
+def _by_files(history: History, target: Target, family: Sequence[Commit], later: Sequence[Commit]) -> Undo:
+    if not isinstance(target, FileTarget):
+        raise _NotByFiles("its table is on a server")
+    load, manifests = family[0], [_manifest(history, commit) for commit in family]
+    now = {stored.file.url for stored in target.snapshot().files()}
+    before: set[str] = set()
+    if not all(commit.only_inserts for commit in family):
+        before = _files_before(target, load)
+    files = set(now)
+    for commit, manifest in zip(family[::-1], manifests[::-1], strict=True):
+        added = {target.url_of(commit.generation, file) for file in manifest.data_files}
+        if gone := added - files:
+            raise _NotByFiles(f"{_who_touched(history, gone, later)} has rewritten or removed its data files")
+        files = files - added | (before if commit.replaces_rows else set(manifest.removed))
+    restored = sorted(files - now)
+    if not before.issuperset(restored):
+        raise _NotByFiles(f"the rows of other loads were changed by its resubmits, {_named(family[1:])}")
+    store = history.home.storage.at(target.location)
+    if not all(history.home.read_all(store.stat, restored)):
+        raise _NotByFiles("the data files that it took out of the table have been deleted since")
+    reports = [manifest.report for manifest in manifests]
+    inserted = sum(
+        report.affected if commit.version is None else report.inserted
+        for commit, report in zip(family, reports, strict=True)
+    )
+    return Undo(
+        generations=tuple(commit.generation for commit in family),
+        dropped=tuple(sorted(now - files)),
+        restored=tuple(restored),
+        version=load.version,
+        rows=(sum(report.deleted for report in reports), sum(report.updated for report in reports), inserted),
+    )
+
+
+def _files_before(target: FileTarget, load: Commit) -> set[str]:
+    """The URLs of the table's data files before a load that changed stored rows."""
+    files = None if load.version is None else target.files_before(load.version)
+    if files is None:
+        raise _NotByFiles("the rows that it changed or deleted are no longer kept")
+    return {stored.file.url for stored in files}
+
+
+def _manifest(history: History, commit: Commit) -> Manifest:
+    return LoadFolder(history.home, commit.load_id).manifest(commit.manifest)
+
+
+def _who_touched(history: History, urls: set[str], later: Sequence[Commit]) -> str:
+    def has_touched(commit: Commit) -> bool:
+        try:
+            return commit.replaces_rows or not urls.isdisjoint(_manifest(history, commit).removed)
+        except FileNotFoundError:  # it came from another home
+            return True
+
+    touched = [commit for commit in later if not commit.only_inserts and has_touched(commit)]
+    return _named(touched) if touched else "another program, or the undo of another load,"
+
+
+def _why_not_by_load_id(history: History, family: Sequence[Commit], commits: Sequence[Commit]) -> str | None:
+    if not all(commit.only_inserts for commit in family):
+        return "it did more than insert"
+    ids = {commit.load_id for commit in family}
+    if any(commit.load_id in ids and commit not in family for commit in commits):
+        return "a load from another home has the same id"
+    reasons = (why_not_by(history, LOAD_ID, commit.lineage) for commit in family)
+    return next(filter(None, reasons), None)

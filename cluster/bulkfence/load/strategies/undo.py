@@ -1,0 +1,65 @@
+"""An undo of a load into files. It reads no source: the plan says which data files or rows go, and which come back."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from bulkfence.ledger.records import Undo
+from bulkfence.load.plan.freshness import StalePlan
+from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.run.reads import FirstRead
+from bulkfence.load.strategies.append import AppendStrategy
+from bulkfence.load.strategies.files import FileChange
+from bulkfence.load.strategies.stored import StoredState
+from bulkfence.work.keys.clashes import FindClash
+from bulkfence.work.keys.orphans import FindOrphan
+from bulkfence.work.read.stored_rows import StoredRows
+from bulkfence.work.request import Request
+
+
+class UndoStrategy(AppendStrategy):
+    @contextmanager
+    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
+        assert run.plan.undo is not None
+        by_files = functools.partial(self._swap_files, run, run.plan.undo)
+        yield self._against_stored_rows(run, functools.partial(self._remove_rows, run) if self._replaced else by_files)
+
+    def _remove_rows(self, run: LoadRun, stored: StoredState) -> FileChange:
+        change = self._change_of(run, stored, [], removed_rows={})
+        if not self.spec.dry_run:
+            stored.require_no_orphans(run.engines, self._destination(run).folder, change.added, change.removed)
+        return change
+
+    def _swap_files(self, run: LoadRun, undo: Undo, stored: StoredState) -> FileChange:
+        now, dropped, restored = stored.related.own.files, set(undo.dropped), set(undo.restored)
+        kept = [file for file in now if file.file.url not in dropped]
+        before = (self._files.files_before(undo.version) or []) if restored and undo.version is not None else []
+        back = [file for file in before if file.file.url in restored]
+        if len(now) - len(kept) != len(dropped) or len(back) != len(restored):
+            raise StalePlan
+
+        older = {file.file.url for file in before}
+        since = StoredRows(self.table, [file for file in kept if file.file.url not in older])
+        self._require_keys_hold(
+            run, stored, StoredRows(self.table, back), since, StoredRows(self.table, [*kept, *back])
+        )
+        change = FileChange(run, self._files, removed=undo.dropped, restored=undo.restored, restored_from=undo.version)
+        inserted, updated, deleted = undo.rows
+        return dataclasses.replace(change, inserted=inserted, updated=updated, deleted=deleted)
+
+    def _require_keys_hold(
+        self, run: LoadRun, stored: StoredState, back: StoredRows, since: StoredRows, after: StoredRows
+    ) -> None:
+        """The rows that come back must get on with those that came `since`, and no child may lose its parent."""
+        related = stored.related
+        searches: list[Request[Any]] = [
+            FindOrphan(after if child is related.own else child, reference, after)
+            for child, reference in related.children
+        ]
+        if back.files:
+            searches += [FindClash(back, key, since) for key in self.table.keys if since.files]
+            parents = ((key, related.parents.get(key.table)) for key in self.table.references)
+            searches += [FindOrphan(back, key, parent) for key, parent in parents if parent]
+        list(run.engines.call_all(searches))  # each raises if it finds one
