@@ -1,0 +1,145 @@
+"""Taking a load back."""
+
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+import bulkfence
+from support.feeds import KINDS, LINEAGE, create, ids, numbers, states
+
+
+def rows(db):
+    return [tuple(row.values()) for row in db.sql("SELECT id, n FROM t ORDER BY id").to_pylist()]
+
+
+def refusal(db, load):
+    with pytest.raises(bulkfence.Error) as raised:
+        db.undo(load.load_id)
+    return raised.value.message
+
+
+@pytest.mark.parametrize(("kind", "lineage"), [*((kind, True) for kind in KINDS), *((kind, False) for kind in KINDS[:3])])
+def test_an_insert_and_its_resubmit(db, write, shell, tmp_path, kind, lineage, request, monkeypatch):
+    create(db, kind, f"id INT, {LINEAGE}" if lineage else "id INT", request, monkeypatch)
+    drop, source = tmp_path / "drop", write("drop/a.csv", numbers(1, "x", 3))
+    load = db.load(drop, into="t")
+    db.resubmit(load.load_id, write("fixed.csv", numbers(2)))
+    write("drop/b.csv", numbers(4))
+    db.load(drop, into="t")
+    assert "Rows: 3 would be deleted" in shell.run("undo", load.load_id, "--dry-run").stdout
+    assert ids(db) == [1, 2, 3, 4]
+
+    undo = db.undo(load.load_id)
+    assert (undo.undoes, undo.deleted, ids(db), states(db)["a.csv"]) == (load.load_id, 3, [4], "undone")
+    assert db.undo(load.load_id).state == "skipped"
+    source.rename(drop / "c.csv")
+    assert (db.load(drop, into="t").state, states(db)["c.csv"]) == ("skipped", "undone")
+    db.load(drop / "c.csv", into="t")
+    assert ids(db) == [1, 3, 4]
+    assert "itself an undo" in refusal(db, undo)
+
+
+def test_an_undone_file_loads_again_once_it_is_corrected(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    source = write("drop/a.csv", numbers(1))
+    db.undo(db.load(tmp_path / "drop", into="t").load_id)
+    source.write_text(numbers(2))
+    db.load(tmp_path / "drop", into="t")
+    assert ids(db) == [2]
+
+
+def test_the_parts_of_a_growing_file_are_undone_from_the_last(db, write):
+    db.sql("CREATE TABLE t (id INT)")
+    first = db.load(write("a.csv", numbers(1)), into="t")
+    second = db.load(source := write("a.csv", numbers(1, 2)), into="t")
+    assert f"load {second.load_id} took more of" in refusal(db, first)
+    db.undo(second.load_id)
+    assert ids(db) == [1]
+    third = db.load(source, into="t")
+    assert ids(db) == [1, 2]
+    for load in (third, first):
+        db.undo(load.load_id)
+    assert ids(db) == []
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_every_mode_is_undone_in_turn(db, write, kind, request, monkeypatch):
+    create(db, kind, "id INT PRIMARY KEY, n INT", request, monkeypatch)
+    steps = [
+        ("1,1\n2,1\n3,1", {}),
+        ("2,2\n4,2", {"mode": "upsert"}),
+        ("3,0", {"mode": "delete"}),
+        ("7,1", {"replace_where": "n = 1"}),
+        ("9,9", {"mode": "replace"}),
+    ]
+    loads, before = [], []
+    for number, (records, options) in enumerate(steps):
+        before.append(rows(db))
+        loads.append(db.load(write(f"{number}.csv", f"id,n\n{records}\n"), into="t", **options))
+    assert f"replaced by load {loads[4].load_id}" in refusal(db, loads[0])
+    for load, expected in zip(loads[::-1], before[::-1], strict=True):
+        undo = db.undo(load.load_id)
+        assert rows(db) == expected
+        assert (undo.inserted, undo.updated, undo.deleted) == (load.deleted, load.updated, load.inserted)
+        if load is loads[4]:
+            assert list(states(db).values()) == ["loaded"] * 4 + ["undone"]
+            assert loads[1].load_id in refusal(db, loads[0])
+
+
+def test_rows_that_later_work_has_moved_are_found_by_their_load_id(db, write):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, n INT, {LINEAGE})")
+    load = db.load(write("a.csv", "id,n\n1,1\n2,1\n"), into="t")
+    db.load(write("b.csv", "id,n\n3,1\n"), into="t")
+    DeltaTable(load.location).optimize.compact()
+    assert (db.undo(load.load_id).deleted, rows(db)) == (2, [(3, 1)])
+
+
+def test_undoing_a_correction_brings_back_the_old_rows_and_keeps_the_file_out(db, write, tmp_path):
+    db.sql(f"CREATE TABLE t (id INT, {LINEAGE})")
+    drop, source = tmp_path / "drop", write("drop/a.csv", numbers(1))
+    first = db.load(drop, into="t")
+    source.write_text(numbers(2))
+    correction = db.load(drop, into="t", replace_changed=True)
+    assert f"load {correction.load_id} replaced the rows of" in refusal(db, first)
+    db.undo(correction.load_id)
+    assert (db.load(drop, into="t", replace_changed=True).state, ids(db)) == ("skipped", [1])
+    source.write_text(numbers(3, 4))
+    db.load(drop, into="t", replace_changed=True)
+    assert ids(db) == [3, 4]
+
+
+def test_no_key_is_broken(db, write):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY); CREATE TABLE child (id INT REFERENCES t (id))")
+    parents = db.load(write("a.csv", numbers(1)), into="t")
+    child = db.load(write("b.csv", numbers(1, 1)), into="child")
+    assert "no parent for id = 1" in refusal(db, parents)
+    db.undo(child.load_id)
+    delete = db.load(write("c.csv", numbers(1)), into="t", mode="delete")
+    db.sql("INSERT INTO t VALUES (1)")
+    assert "id = 1 cannot come back" in refusal(db, delete)
+    assert ids(db) == [1]
+
+
+@pytest.mark.parametrize(("kind", "reason"), [("postgres", "on a server"), ("external", "no longer kept"), ("delta", "deleted since")])
+def test_old_rows_that_are_gone_cannot_come_back(db, write, kind, reason, request, monkeypatch):
+    create(db, kind, "id INT", request, monkeypatch)
+    db.load(write("a.csv", numbers(1)), into="t")
+    replace = db.load(write("b.csv", numbers(2)), into="t", mode="replace")
+    if kind == "delta":
+        DeltaTable(replace.location).vacuum(0, dry_run=False, enforce_retention_duration=False)
+    assert (reason in refusal(db, replace), ids(db)) == (True, [2])
+
+
+def test_what_an_undone_load_taught_the_table_is_forgotten(db, write):
+    db.sql("CREATE TABLE t (day DATE)")
+    db.undo(db.load(write("a.csv", "day\n01/02/2026\n"), into="t", date_format="%m/%d/%Y").load_id)
+    with pytest.raises(bulkfence.Refused, match="--date-format"):
+        db.load(write("b.csv", "day\n03/04/2026\n"), into="t")
+
+
+def test_only_a_committed_load_can_be_undone(db, write):
+    db.sql("CREATE TABLE t (id INT)")
+    checked = db.load(write("a.csv", numbers(1)), into="t", dry_run=True)
+    assert "Only a committed load" in refusal(db, checked)
+    assert not list(Path(db.home).glob("unfinished/*"))
