@@ -44,7 +44,12 @@ def deliver(drop, name, text):
 
 def test_a_feed_loads_what_comes_and_rests_in_between(db, drop, monkeypatch):
     with feeding(db, f"{drop}/*.csv", infer=True) as rounds:
-        for name, text in {"a.csv": numbers(1), "b.csv": numbers(1), "c.csv": numbers("x"), "d.csv": numbers(2, *"abcdefghijk")}.items():
+        for name, text in {
+            "a.csv": numbers(1),
+            "b.csv": numbers(1),
+            "c.csv": numbers("x"),
+            "d.csv": numbers(2, *"abcdefghijk"),
+        }.items():
             deliver(drop, name, text)
             wait_until(lambda name=name: name in fates(rounds[-1]))
         assert states(db) == {"a.csv": "loaded", "b.csv": "set_aside", "c.csv": "loaded", "d.csv": "set_aside"}

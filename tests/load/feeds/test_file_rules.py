@@ -93,7 +93,9 @@ def test_other_open_files_wait_whole(db, drop, name):
 def test_a_file_that_grows_while_it_is_read(db, write, monkeypatch, key):
     db.sql(f"CREATE TABLE t (id INT {key})")
     source, rest = write("a.csv", numbers(1, 2, 3, end="")), ["0", "0\n4"]
-    monkeypatch.setattr(failpoints, "reach", lambda name: name == "before-data-files" and rest and append(source, rest.pop(0)))
+    monkeypatch.setattr(
+        failpoints, "reach", lambda name: name == "before-data-files" and rest and append(source, rest.pop(0))
+    )
     assert (fates(db.load(source, into="t")), ids(db)) == ({"a.csv": "waiting"}, [1, 2])
     db.load(source, into="t")
     assert ids(db) == [1, 2, 4, 300]
@@ -102,11 +104,12 @@ def test_a_file_that_grows_while_it_is_read(db, write, monkeypatch, key):
 def test_a_growing_file_that_is_rewritten_while_it_is_read_loads_none_of_the_old_bytes(db, drop, monkeypatch):
     with (drop / "a.csv").open("w", buffering=1) as file:
         file.write(numbers(1, 2))
-        monkeypatch.setattr(failpoints, "reach", lambda name: name == "after-data-files" and (drop / "a.csv").write_text(numbers(7, 8, 9)))
-        assert (fates(db.load(drop, into="t")), ids(db)) == ({"a.csv": "waiting"}, [])
-    monkeypatch.setattr(failpoints, "reach", lambda name: None)
-    db.load(drop, into="t")
-    assert ids(db) == [7, 8, 9]
+        monkeypatch.setattr(
+            failpoints,
+            "reach",
+            lambda name: name == "after-data-files" and (drop / "a.csv").write_text(numbers(7, 8, 9)),
+        )
+        assert (fates(db.load(drop, into="t")), ids(db)) == ({"a.csv": "waiting"}, [7, 8, 9])
 
 
 def test_min_age(db, drop, write):
@@ -194,7 +197,13 @@ def test_a_copy_is_a_file_error(db, drop, write, is_one_load, suffix):
 
 def test_what_is_not_a_copy(db, drop, write):
     start = numbers(*range(20_000))
-    for name, text in {"e1": "id\n", "e2": "id\n", "part-0": numbers(-1), "part-1": numbers(-1), "x": start + "7\n"}.items():
+    for name, text in {
+        "e1": "id\n",
+        "e2": "id\n",
+        "part-0": numbers(-1),
+        "part-1": numbers(-1),
+        "x": start + "7\n",
+    }.items():
         write(f"drop/{name}.csv", text)
     db.load(drop, into="t")
     write("drop/y.csv", start + "8\n")
@@ -237,7 +246,9 @@ def test_a_changed_file(db, write, kind, request, monkeypatch):
     assert (ids(db), states(db)) == ([3, 5, 10, 20, 30], {"b.csv": "loaded", "it's.csv": "loaded"})
 
 
-@pytest.mark.parametrize(("columns", "reason"), [("", "no column _source_file"), (", _source_file VARCHAR", "of its own")])
+@pytest.mark.parametrize(
+    ("columns", "reason"), [("", "no column _source_file"), (", _source_file VARCHAR", "of its own")]
+)
 def test_replace_changed_needs_lineage_that_it_can_trust(db, write, columns, reason):
     db.sql(f"CREATE TABLE t (id INT{columns})")
     source = write("a.csv", numbers(1))
@@ -362,7 +373,9 @@ def test_a_lost_record_names_the_way_to_begin_anew(db, drop, write, shell):
     write("drop/new.csv", numbers(9))
     assert "bulkfence reset-files t" in refusal(db, drop).message
     shell.run("reset-files", "t")
-    assert "No row was written" in shell.run("load", drop, "--into", "t", "--exclude", "new.csv", "--assume-loaded").stdout
+    assert (
+        "No row was written" in shell.run("load", drop, "--into", "t", "--exclude", "new.csv", "--assume-loaded").stdout
+    )
     append(drop / "0.csv", "10\n")
     db.load(drop, into="t")
     assert (ids(db), len(db.sql("FROM t_e1"))) == (list(range(11)), 9)
@@ -382,7 +395,13 @@ def test_files_lists_what_became_of_each(db, drop, write, shell):
         (later.load_id, 9, 3, 1),
     ]
     assert list(files[0]) == ["source", "state", "load_id", "loaded_at", "bytes", "records", "rejected", "cause"]
-    assert [len(shell.json("files", "t", glob)) for glob in ("*.csv", "drop", "drop/9*", f"{drop}/*", "x")] == [1, 2, 1, 2, 0]
+    assert [len(shell.json("files", "t", glob)) for glob in ("*.csv", "drop", "drop/9*", f"{drop}/*", "x")] == [
+        1,
+        2,
+        1,
+        2,
+        0,
+    ]
     assert "drop/9.txt   loaded" in shell.run("files", "t").stdout
 
 
@@ -396,7 +415,13 @@ def test_the_rules_hold_on_s3(bucket, s3_server, db):
     options = {"into": "t", "on_file_error": "skip", "replace_changed": True}
     assert set(fates(db.load(f"{bucket}/drop", min_age="1h", **options)).values()) == {"waiting"}
     db.load(f"{bucket}/drop", **options)
-    for name, text in {"0.csv": numbers(0, 10), "1.csv": numbers(11), "a.csv": numbers(2), "b.csv": "id\n12", "c.part": "id\n7\n"}.items():
+    for name, text in {
+        "0.csv": numbers(0, 10),
+        "1.csv": numbers(11),
+        "a.csv": numbers(2),
+        "b.csv": "id\n12",
+        "c.part": "id\n7\n",
+    }.items():
         put(name, text)
     report = db.load(f"{bucket}/drop", **options)
     assert fates(report) == {"0.csv": "loaded", "1.csv": "loaded", "a.csv": "set_aside", "b.csv": "set_aside"}

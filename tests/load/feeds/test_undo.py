@@ -19,7 +19,9 @@ def refusal(db, load):
     return raised.value.message
 
 
-@pytest.mark.parametrize(("kind", "lineage"), [*((kind, True) for kind in KINDS), *((kind, False) for kind in KINDS[:3])])
+@pytest.mark.parametrize(
+    ("kind", "lineage"), [*((kind, True) for kind in KINDS), *((kind, False) for kind in KINDS[:3])]
+)
 def test_an_insert_and_its_resubmit(db, write, shell, tmp_path, kind, lineage, request, monkeypatch):
     create(db, kind, f"id INT, {LINEAGE}" if lineage else "id INT", request, monkeypatch)
     drop, source = tmp_path / "drop", write("drop/a.csv", numbers(1, "x", 3))
@@ -121,7 +123,9 @@ def test_no_key_is_broken(db, write):
     assert ids(db) == [1]
 
 
-@pytest.mark.parametrize(("kind", "reason"), [("postgres", "on a server"), ("external", "no longer kept"), ("delta", "deleted since")])
+@pytest.mark.parametrize(
+    ("kind", "reason"), [("postgres", "on a server"), ("external", "no longer kept"), ("delta", "deleted since")]
+)
 def test_old_rows_that_are_gone_cannot_come_back(db, write, kind, reason, request, monkeypatch):
     create(db, kind, "id INT", request, monkeypatch)
     db.load(write("a.csv", numbers(1)), into="t")
