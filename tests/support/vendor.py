@@ -83,10 +83,18 @@ class Vendor:
 
     def act(self):
         """Do one thing, and say what."""
-        acts = [self.deliver] * 3 + [self.write_more] * 4 + [self.append, self.append, self.rename, self.copy, self.correct]
+        acts = (
+            [self.deliver] * 3
+            + [self.write_more] * 4
+            + [self.append, self.append, self.rename, self.copy, self.correct]
+        )
         act = self.draw.choice(acts)
         delivery = act()
-        return f"{act.__name__} {delivery.path.name} {delivery.written}/{len(delivery.content)}" if delivery else self.act()
+        return (
+            f"{act.__name__} {delivery.path.name} {delivery.written}/{len(delivery.content)}"
+            if delivery
+            else self.act()
+        )
 
     def finish(self):
         for delivery in self.deliveries:
@@ -105,7 +113,9 @@ class Vendor:
         return delivery
 
     def append(self):
-        if delivery := self._any(lambda delivery: delivery.is_whole and not delivery.is_packed and not delivery.is_fixed):
+        if delivery := self._any(
+            lambda delivery: delivery.is_whole and not delivery.is_packed and not delivery.is_fixed
+        ):
             delivery.records += self._new_records()
             delivery.ids.update(record.id for record in delivery.records)
             self._maybe_hold_open(delivery)
@@ -121,7 +131,13 @@ class Vendor:
         return delivery
 
     def copy(self):
-        if original := self._any(lambda delivery: delivery.is_whole and not delivery.was_cut and delivery.ids == {record.id for record in delivery.records}):
+        if original := self._any(
+            lambda delivery: (
+                delivery.is_whole
+                and not delivery.was_cut
+                and delivery.ids == {record.id for record in delivery.records}
+            )
+        ):
             original.is_fixed = True
             path = self._new_path("".join(original.path.suffixes))
             return self._begin(Delivery(path, list(original.records), is_fixed=True), finish=False)

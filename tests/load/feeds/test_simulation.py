@@ -63,7 +63,11 @@ class Simulation:
 
     def kill(self):
         failpoint, options = Failpoint(self.draw.choice(KILL_POINTS)), self.options()
-        flags = [f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}") for name, value in options.items() if value]
+        flags = [
+            f"--{name.replace('_', '-')}" + ("" if value is True else f"={value}")
+            for name, value in options.items()
+            if value
+        ]
         loader = self.shell.start("load", self.vendor.folder, "--into", "t", *flags)
         wait_until(lambda: failpoint.holder() or loader.poll() is not None)
         loader.kill()
@@ -88,7 +92,9 @@ class Simulation:
 
     def resubmit(self):
         """Mend some of a load's rejects, and send them twice."""
-        load_ids = self.db.sql("SELECT DISTINCT LoadId FROM t_e1 WHERE SettledBy IS NULL ORDER BY 1")["LoadId"].to_pylist()
+        load_ids = self.db.sql("SELECT DISTINCT LoadId FROM t_e1 WHERE SettledBy IS NULL ORDER BY 1")[
+            "LoadId"
+        ].to_pylist()
         report = self.db.status(self.draw.choice(load_ids)) if load_ids else None
         if report is None or any(cause.error_name != "BAD_CHARACTER" for cause in report.causes):
             return False
@@ -109,7 +115,9 @@ class Simulation:
         rows = [tuple(row.values()) for row in self.db.scan("t", ["id", "amount", "note"]).to_arrow().to_pylist()]
         rejects = self.db.scan("t_e1", ["Record", "SettledBy"]).to_arrow().to_pylist()
         rejected = (_ID.match(reject["Record"]) for reject in rejects if reject["SettledBy"] is None)
-        return {row[0]: row for row in rows}, Counter([*(row[0] for row in rows), *(id_[0].decode() for id_ in rejected if id_)])
+        return {row[0]: row for row in rows}, Counter(
+            [*(row[0] for row in rows), *(id_[0].decode() for id_ in rejected if id_)]
+        )
 
     def check(self):
         (rows, counts), deliveries = self.landed(), self.vendor.deliveries
@@ -118,7 +126,9 @@ class Simulation:
         named = [delivery for delivery in deliveries if delivery.is_hidden or states[str(delivery.path)] != "loaded"]
         excused = {id_ for delivery in named for id_ in delivery.ids}
         # Only a cut that nothing revealed can have left a wrong row, and then just until the file is whole.
-        in_doubt = {id_ for file in deliveries if file.was_cut and (file in named or not file.is_whole) for id_ in file.ids}
+        in_doubt = {
+            id_ for file in deliveries if file.was_cut and (file in named or not file.is_whole) for id_ in file.ids
+        }
         for id_, row in rows.items():
             assert id_.removeprefix("ghost") in in_doubt or row in self.vendor.versions.get(id_, ())
         for delivery in deliveries:
@@ -136,12 +146,16 @@ class Simulation:
         options = self.options() | {"replace_changed": True, "duplicates": "skip"}
         self.load(options, [delivery.path for delivery in self.vendor.deliveries])
         self.check()
-        assert set(self.landed()[1]) == {record.id for delivery in self.vendor.deliveries for record in delivery.records}
+        assert set(self.landed()[1]) == {
+            record.id for delivery in self.vendor.deliveries for record in delivery.records
+        }
 
 
 def simulate(db, kind, steps, request, monkeypatch, shell=None):
     create(db, kind, f"id VARCHAR, amount INT, note VARCHAR, {LINEAGE}", request, monkeypatch)
-    simulation = Simulation(db, kind, request.getfixturevalue("tmp_path") / "drop", request.getfixturevalue("draw"), shell)
+    simulation = Simulation(
+        db, kind, request.getfixturevalue("tmp_path") / "drop", request.getfixturevalue("draw"), shell
+    )
     try:
         for _ in range(steps):
             simulation.step()

@@ -1,6 +1,5 @@
 """An undo of a load into files. It reads no source: the plan says which data files or rows go, and which come back."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -45,9 +44,7 @@ class UndoStrategy(AppendStrategy):
         self._require_keys_hold(
             run, stored, StoredRows(self.table, back), since, StoredRows(self.table, [*kept, *back])
         )
-        change = FileChange(run, self._files, removed=undo.dropped, restored=undo.restored, restored_from=undo.version)
-        inserted, updated, deleted = undo.rows
-        return dataclasses.replace(change, inserted=inserted, updated=updated, deleted=deleted)
+        return FileChange(run, self._files, removed=undo.dropped, restored=undo.restored, restored_from=undo.version)
 
     def _require_keys_hold(
         self, run: LoadRun, stored: StoredState, back: StoredRows, since: StoredRows, after: StoredRows
