@@ -4,7 +4,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from benchmarks import formats, interfaces, keys, loads, overhead, queries, scans, shapes, sizing, targets
+from benchmarks import feeds, formats, interfaces, keys, loads, overhead, queries, scans, shapes, sizing, targets
 from benchmarks.harness import Bench
 
 SUITES = {
@@ -38,6 +38,8 @@ SUITES = {
         shapes.small_files,
         shapes.partitions,
         shapes.european,
+        feeds.many_files,
+        feeds.every,
         overhead.small,
         overhead.history,
         overhead.engines,

@@ -94,6 +94,10 @@ def size_of(folder: str | Path) -> int:
     return sum(path.stat().st_size for path in Path(folder).rglob("*.parquet"))
 
 
+def stored_bytes(folder: str | Path) -> int:
+    return sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file())
+
+
 def seconds_of(run: Callable[[], Any], rounds: int, prepare: Callable[[], Any] = lambda: None) -> float:
     times = []
     for _ in range(rounds):

@@ -16,8 +16,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_the_job_schema_is_the_models():
-    path, schema = ROOT / "docs" / "job.schema.json", Job.model_json_schema()
-    assert json.loads(path.read_text()) == schema, f"Write this to {path}:\n{json.dumps(schema, indent=1)}"
+    written = json.loads((ROOT / "docs" / "job.schema.json").read_text())
+    assert written == Job.model_json_schema(), "Run this file with Python, to write it anew."
 
 
 def test_the_chart_is_the_tables():
@@ -39,3 +39,7 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
+
+
+if __name__ == "__main__":
+    (ROOT / "docs" / "job.schema.json").write_text(json.dumps(Job.model_json_schema(), indent=1) + "\n")

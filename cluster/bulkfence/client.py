@@ -138,7 +138,12 @@ class Database:
         table = Catalog(home).get(job.into)
         if job.lineage:
             require_lineage(table)
-        return replace(self._loader(watch, home, setbacks).load(table, files, job), ddl=ddl)
+        loader = self._loader(watch, home, setbacks)
+        from bulkfence.load.run.heartbeat import run_and_publish
+
+        return replace(
+            run_and_publish(lambda: loader.load(table, files, job), table.name, lambda: self._attached), ddl=ddl
+        )
 
     def _feed(self, job: Job, watch: Watch) -> Report:
         from bulkfence.load.every import Feed
@@ -146,9 +151,7 @@ class Database:
         def load(listing: Listing, setbacks: Setbacks) -> Report:
             return self._load_once(job, lambda: listing, watch, setbacks)
 
-        feed = Feed(self._home, job, watch, load, on_look=lambda report: None)
-        self._pool()  # so that the first file need not wait for Ray
-        return feed.run()
+        return Feed(self._home, job, watch, load).run(self._pool())
 
     def _create_for(self, home: Home, job: Job, files: Callable[[], Listing]) -> str | None:
         """Create a load's table, if its options say how. Returns the DDL if that was inferred."""

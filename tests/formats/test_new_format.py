@@ -50,7 +50,7 @@ def toy(monkeypatch):
         aliases=("toyfile",),
         codecs=("none",),
         describes_itself=True,
-        can_split=False,
+        can_write=True,
     )
     monkeypatch.setattr(registry, "FORMATS", [*registry.FORMATS, line])
 

@@ -126,5 +126,7 @@ def _has_no_footer(file: FileInfo, spec: FormatSpec) -> Refused:
 def _load(spec: FormatSpec) -> Format:
     format_ = pkgutil.resolve_name(spec.implementation)(spec)
     if not isinstance(format_, Format) or isinstance(format_, WritesFiles) != spec.can_write:
-        raise TypeError(f"{spec.implementation} is not the kind of Format that {spec.name} is declared to be")
+        raise TypeError(
+            f"{spec.implementation} must be a Format, and a WritesFiles just if {spec.name} is declared with can_write"
+        )
     return format_

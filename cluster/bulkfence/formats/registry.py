@@ -34,9 +34,10 @@ class FormatSpec:
     """Whether a file holds its own schema, and is compressed inside and not as a whole."""
     is_columnar: bool = False
     """Whether a reader jumps about in a file, so that fetching the next bytes early would be a waste."""
-    can_split: bool = True
-    """Whether several engines can each read a byte range of one file."""
-    can_write: bool = True
+    can_split: bool = False
+    """Whether its reader keeps to the piece that it is given, so that several engines can share one file."""
+    can_write: bool = False
+    """Whether it is a `WritesFiles`."""
     takes_compact: bool = False
     """Whether its writer takes dictionaries and 64-bit decimals."""
     is_internal: bool = False
@@ -50,15 +51,21 @@ FORMATS = [
         suffixes=(".csv", ".tsv"),
         aliases=("tsv", "textfile"),
         is_text=True,
+        can_split=True,
+        can_write=True,
         has_header=True,
     ),
-    FormatSpec("fixed", "bulkfence.formats.fixed:FixedWidth", suffixes=(".fwf",), is_text=True),
+    FormatSpec(
+        "fixed", "bulkfence.formats.fixed:FixedWidth", suffixes=(".fwf",), is_text=True, can_split=True, can_write=True
+    ),
     FormatSpec(
         "jsonl",
         "bulkfence.formats.jsonl:JsonLines",
         suffixes=(".jsonl", ".ndjson", ".json"),
         aliases=("json", "jsonfile", "ndjson"),
         is_text=True,
+        can_split=True,
+        can_write=True,
     ),
     FormatSpec(
         "parquet",
@@ -67,6 +74,8 @@ FORMATS = [
         aliases=("parquetfile",),
         codecs=("zstd", "snappy", "gzip", "lz4", "brotli", "none"),
         describes_itself=True,
+        can_split=True,
+        can_write=True,
         is_columnar=True,
         takes_compact=True,
     ),
@@ -76,6 +85,8 @@ FORMATS = [
         suffixes=(".orc",),
         codecs=("zstd", "snappy", "gzip", "lz4", "none"),
         describes_itself=True,
+        can_split=True,
+        can_write=True,
         is_columnar=True,
     ),
     FormatSpec(
@@ -84,10 +95,12 @@ FORMATS = [
         suffixes=(".avro",),
         codecs=("gzip", "snappy", "zstd", "bz2", "none"),
         describes_itself=True,
+        can_split=True,
+        can_write=True,
     ),
-    FormatSpec("arrow", "bulkfence.formats.arrow:ArrowStream", can_split=False, can_write=False, is_internal=True),
+    FormatSpec("arrow", "bulkfence.formats.arrow:ArrowStream", is_internal=True),
 ]
-_SERDE = FormatSpec("module:Class", "bulkfence.formats.serde:UserFormat")
+_SERDE = FormatSpec("module:Class", "bulkfence.formats.serde:UserFormat", can_split=True, can_write=True)
 
 
 def is_serde(name: str) -> bool:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from bulkfence.engines.client import Pool
 from bulkfence.errors import Error, Refused
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.log import storage_failure
@@ -11,6 +12,7 @@ from bulkfence.ledger.records import FileFault, Report, Setbacks
 from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.job_file import Job
 from bulkfence.load.job.sources import STANDARD_INPUT, Listing, list_sources
+from bulkfence.load.run.heartbeat import publish_look, publish_stopped_feed
 from bulkfence.load.run.watch import Watch
 
 RETRY_SECONDS = 300
@@ -39,31 +41,25 @@ def interval_of(job: Job) -> float:
 class Feed:
     """Only a fault in the command itself ends a feed. After any other failure it tries again."""
 
-    def __init__(
-        self,
-        home: Home,
-        job: Job,
-        watch: Watch,
-        load: Callable[[Listing, Setbacks], Report],
-        on_look: Callable[[Report], None],
-    ) -> None:
-        self._home, self._job, self._watch, self._load, self._on_look = home, job, watch, load, on_look
+    def __init__(self, home: Home, job: Job, watch: Watch, load: Callable[[Listing, Setbacks], Report]) -> None:
+        self._home, self._job, self._watch, self._load = home, job, watch, load
         self._seconds = interval_of(job)
         self._set_aside: dict[str, tuple[FileFault, float]] = {}
         """By URL, each file error and when it was met."""
         self._last: Report | None = None
         self._failed_listing, self._failures, self._retry_at = "", 0, 0.0
 
-    def run(self) -> Report:
+    def run(self, pool: Pool) -> Report:
         """Until the watch is stopped. Returns the report of the last look."""
         while True:
             began = time.monotonic()
             report = self._look()
-            self._on_look(report)
+            publish_look(pool, report.table, self._seconds, report)
             if self._is_news(report):
                 self._watch.on_round(report)
             self._last = report
             if report.state == "stopped" or self._watch.stop.wait(max(began + self._seconds - time.monotonic(), 0)):
+                publish_stopped_feed(pool, report.table)
                 return report
 
     def _look(self) -> Report:
