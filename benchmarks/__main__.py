@@ -11,6 +11,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         loads.load,
+        loads.lineage,
         loads.floor,
         loads.cold,
         loads.memory,

@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks import lineitem, peers
-from benchmarks.harness import Bench, seconds_of, size_of
+from benchmarks.harness import Bench, fingerprint, seconds_of, size_of
 from bulkfence.formats.base import detect_source
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.binary.parquet_writer import write_parquet
@@ -15,6 +15,7 @@ from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.source import Piece
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.storage import Storage
+from bulkfence.tables.lineage import LINEAGE_COLUMNS
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.read.piece_rows import PieceRows
 
@@ -38,6 +39,23 @@ def load(bench: Bench) -> None:
             )
         ours, theirs = size_of(db.status()[0].location), size_of(bench.folder / "scratch" / "duckdb")
         bench.note("Size of the table", f"{ours / 1e6:.0f} MB, {ours / theirs:.2f}x DuckDB's")
+
+
+def lineage(bench: Bench) -> None:
+    """lineitem into a table with the four lineage columns, beside one without."""
+    source = lineitem.clean(bench.folder, bench.scale)
+    body = lineitem.column_list(lineitem.COLUMNS | {column.name: str(column.type) for column in LINEAGE_COLUMNS})
+
+    def count(location: str) -> int:
+        return fingerprint(location)[0]
+
+    with bench.connect() as db:
+        db.load(lineitem.dirty(bench.folder, 0.1), into=_fresh(db))
+        bench.compare(
+            f"Load lineitem at scale {bench.scale:g}, with lineage columns",
+            peers.our_load(db, source, name="without", check=count),
+            peers.our_load(db, source, body, name="with", check=count),
+        )
 
 
 def floor(bench: Bench) -> None:
