@@ -253,7 +253,7 @@ class History:
                     head = codec.decode(data, where, _Head)
             index = Index(self._documents, head.index)
             for documents, old_head in older:
-                if documents.location not in head.memory.adopted:
+                if documents.location not in head.memory.adopted and not head.memory.reset_at:
                     memory, commits, files = read_old_history(self.home, documents, old_head, head.memory)
                     index = index.changed(_changes(index, Update(memory, files, commits=commits)))
                     head, self._is_converted = replace(head, memory=memory), True

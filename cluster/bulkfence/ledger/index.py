@@ -9,6 +9,7 @@ then the blocks. A block is the 8 bytes of its XXH3 checksum, and then a JSON ob
 
 import functools
 import struct
+import weakref
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -187,4 +188,5 @@ class _StoredRun:
         return range(0)
 
     def _bytes(self, start: int, end: int) -> bytes:
-        return _read(_Range(self.documents, self.documents.location, self.run.name, start, end))
+        # What is cached must not keep the documents alive, since they may hold a connection.
+        return _read(_Range(weakref.proxy(self.documents), self.documents.location, self.run.name, start, end))

@@ -62,7 +62,7 @@ def read_old_history(
     home: Home, documents: Documents, head: int, memory: Memory
 ) -> tuple[Memory, list[Commit], list[FileRecord]]:
     """The commits and files of an old history, numbered to follow `memory`, and that memory with them."""
-    olds = _read_commits(documents, head)
+    olds, is_alone = _read_commits(documents, head), not memory.commits
     commits: dict[str, Commit] = {}
     files: dict[str, FileRecord] = {}
     all_details = home.read_all(lambda old: _details(home, old), olds)
@@ -83,8 +83,10 @@ def read_old_history(
             resubmits=(corrected.resubmits or corrected.generation) if corrected else None,
         )
         memory = replace(memory, commits=number, last_commit=old.generation)
-        if old.replaces:
+        if old.replaces and is_alone:
             memory = replace(memory, replaced_before=number)
+        elif old.replaces:  # the loads of another home may well have come after it
+            files.clear()
         for place, loaded in enumerate(old.loaded):
             name = lasting_name(loaded.file.url)
             earlier = files.get(name)

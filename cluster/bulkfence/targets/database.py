@@ -7,7 +7,7 @@ from datetime import datetime
 
 from bulkfence.ledger.records import LoadSpec, RecoveryPoint, Segment
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.base import Target
+from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.keys.staging import Staging
 from bulkfence.work.work_files import WorkFolder
 
@@ -19,8 +19,8 @@ class Transaction(ABC):
     """By split, the work files that say which records did not simply land."""
 
     @abstractmethod
-    def commit(self, *, version: int, head: int) -> bool:
-        """Commit as this version of the table, which names the history `head`.
+    def commit(self, *, after: Snapshot, head: int) -> bool:
+        """Commit as the table's next version, which names the history `head`.
 
         False, with the transaction still open, if someone else has that version. After an OSError, nobody knows.
         """

@@ -28,7 +28,7 @@ class DatabaseChange(PendingChange[Snapshot]):
         return True
 
     def write(self, snapshot: Snapshot, head: int) -> bool:
-        return self._transaction.commit(version=snapshot.version + 1, head=head)
+        return self._transaction.commit(after=snapshot, head=head)
 
 
 class DatabaseStrategy(Strategy):

@@ -19,6 +19,7 @@ from bulkfence.storage import FileInfo, is_local, require_lasting
 from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.delta import log as delta_log
+from bulkfence.targets.delta.restores import Restores
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
@@ -214,6 +215,19 @@ class DeltaSnapshot(FileSnapshot):
         with _as_os_error(location):
             head = self._delta.transaction_version(_APPLICATION)
         return history_in_folder(self._target.home, self._target.table, location, head)
+
+    def history(self) -> History:
+        target, recorded = self._target, self.recorded_history()
+        if recorded.head is None:
+            return recorded
+        restores = Restores(target.home, target.table, target.location, self._head_at)
+        return recorded.at(restores.head_in_effect(recorded.head, self.version))
+
+    def _head_at(self, version: int) -> int | None:
+        earlier = self._target.snapshot_at(version)
+        if earlier is None:
+            raise LookupError(version)
+        return earlier.recorded_history().head
 
     @property
     def partitioned_by(self) -> tuple[str, ...]:

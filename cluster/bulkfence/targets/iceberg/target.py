@@ -30,6 +30,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
+from bulkfence.targets.iceberg.rollbacks import history_in_effect
 from bulkfence.targets.iceberg.schema import column_type, columns_with_structs, holds
 from bulkfence.targets.iceberg.writer import IcebergWriter, manifest_entry
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
@@ -222,6 +223,9 @@ class IcebergSnapshot(FileSnapshot):
     def recorded_history(self) -> History:
         location, head = self._target.location, self._table.properties.get(_HEAD)
         return history_in_folder(self._target.home, self._target.table, location, int(head) if head else None)
+
+    def history(self) -> History:
+        return history_in_effect(self.recorded_history(), self._table.metadata)
 
     def files(self) -> list[TableFile]:
         return self._table_files(self._entries)

@@ -1,75 +1,149 @@
-"""A table's versions. Each is a row of bulkfence_commits, written in the transaction that has the load's rows."""
+"""A table's versions. Each is a row of bulkfence_versions, written in the transaction that has the load's rows.
 
+A home numbers its versions above those that it wrote with release 0.2.0, which other homes do not know. So numbers
+may leap, and what makes two commits collide is that they follow the same version.
+"""
+
+import hashlib
 from contextlib import suppress
+from typing import NamedTuple
 
 import psycopg
 
 from bulkfence import failpoints
 from bulkfence.errors import Error
-from bulkfence.ledger.documents import FolderDocuments
-from bulkfence.ledger.history import History
+from bulkfence.ledger.history import History, HistoryInDoubt
 from bulkfence.ledger.records import Segment
 from bulkfence.targets.base import Snapshot
 from bulkfence.targets.database import Transaction
-from bulkfence.targets.postgres.columns import server_columns
-from bulkfence.targets.postgres.server import Connection, ServerTable
+from bulkfence.targets.postgres.documents import HomeDocuments, ServerDocuments
+from bulkfence.targets.postgres.own_tables import OLD_VERSIONS, VERSIONS, create_own_tables, in_query, oid_of
+from bulkfence.targets.postgres.server import Connection, ServerTable, as_kept
+
+PATIENCE_OF_A_FENCE = "1s"
+"""How long a commit that is under way gets to finish, since it may be another home's."""
+
+
+class _Version(NamedTuple):
+    version: int
+    head: int | None
+    relation: int | None
+    """The OID that the table had."""
+    is_original: bool = True
+    """False once the table was made anew, after which no history of release 0.2.0 applies to it."""
 
 
 class PostgresSnapshot(Snapshot):
     def __init__(self, on_server: ServerTable) -> None:
-        self._on_server, self.version = on_server, 0
-        self._head: int | None = None
-        latest = f"SELECT version, head FROM {_markers(on_server)} WHERE target = %s ORDER BY version DESC LIMIT 1"
-        with on_server.connected() as connection:
-            if server_columns(connection, on_server.markers):
-                found = connection.execute(latest, [on_server.table.identity]).fetchone()
-                self.version, self._head = found or (0, None)
+        self._on_server, self._in_home = on_server, HomeDocuments(on_server.home, on_server.table)
+        on_server.ask(self._read)
+
+    def _read(self, connection: Connection) -> None:
+        on_server = self._on_server
+        _, self._target = as_kept(connection, on_server.names)
+        self._relation = oid_of(connection, on_server.qualified)
+        old_version, self._old_head = self._old_version(connection)
+        self._latest, self._is_emptied = self._latest_version(connection), False
+        if self._latest.relation != self._relation:
+            self._is_emptied = self._relation is None or _is_empty(connection, on_server)
+            self._latest = self._latest_version(connection)  # the rows may be those of a load that has just committed
+            self._is_emptied &= self._latest.relation != self._relation
+        self.version = max(self._latest.version, old_version)
+
+    def _latest_version(self, connection: Connection) -> _Version:
+        query = f"""SELECT version, head, relation, is_original FROM {in_query(self._on_server, VERSIONS)}
+                    WHERE target = %s ORDER BY version DESC LIMIT 1"""
+        exists = oid_of(connection, self._on_server.beside(VERSIONS))
+        found = connection.execute(query, [self._target]).fetchone() if exists else None
+        return _Version(*found) if found else _Version(0, None, self._relation)
+
+    def _old_version(self, connection: Connection) -> tuple[int, int | None]:
+        """The last version that this home wrote with release 0.2.0, and its head."""
+        on_server = self._on_server
+        if not oid_of(connection, on_server.beside(OLD_VERSIONS)):
+            return 0, None
+        query = f"""SELECT version, head FROM {in_query(on_server, OLD_VERSIONS)}
+                    WHERE target = %s ORDER BY version DESC LIMIT 1"""
+        try:
+            return connection.execute(query, [on_server.table.identity]).fetchone() or (0, None)
+        except psycopg.errors.InsufficientPrivilege:
+            if on_server.home.store.is_folder(self._in_home.folder):
+                raise
+            return 0, None  # it is another role's, and has nothing of this home
 
     def recorded_history(self) -> History:
-        home, table = self._on_server.home, self._on_server.table
-        return History(
-            home, table, FolderDocuments(home.store, f"{home.url}/postgres/{table.identity}/history"), self._head
-        )
+        history = self._history_on_server()
+        if self._old_head is None or not self._latest.is_original:
+            return history
+        return history.with_older(self._in_home, self._old_head)
+
+    def history(self) -> History:
+        if self._is_emptied:
+            return self._history_on_server().at(None)
+        if self._latest.relation != self._relation and (self._latest.head, self._old_head) != (None, None):
+            raise HistoryInDoubt(
+                self._on_server.table, f"The server's {self._on_server.qualified} was made anew and given rows"
+            )
+        return self.recorded_history()
+
+    def _history_on_server(self) -> History:
+        on_server = self._on_server
+        return History(on_server.home, on_server.table, ServerDocuments(on_server, self._target), self._latest.head)
 
     def rows_digest(self) -> str:
         return rows_digest(self._on_server, "true")
 
     def commit_history(self, head: int | None) -> bool:
         with self._on_server.connected() as connection:
-            return _insert_marker(connection, self._on_server, self.version + 1, self._head if head is None else head)
+            create_own_tables(connection, self._on_server)
+            return self.insert_next(connection, head)
 
     def fence(self) -> None:
         with self._on_server.connected() as connection:
-            # A paused driver may be holding this version's row, uncommitted.
-            end_sessions_named(connection, _committer_name(self._on_server, self.version + 1))
-            _insert_marker(connection, self._on_server, self.version + 1, self._head)
+            create_own_tables(connection, self._on_server)
+            connection.execute("SELECT set_config('lock_timeout', %s, false)", [PATIENCE_OF_A_FENCE])
+            try:
+                self.insert_next(connection, None)
+            except psycopg.errors.LockNotAvailable:  # a paused driver holds the next row, uncommitted
+                end_sessions_named(connection, self.committer_name)
+                connection.execute("RESET lock_timeout")
+                self.insert_next(connection, None)
+
+    @property
+    def committer_name(self) -> str:
+        """What a session of any home is called while it writes the next version. The server keeps 63 bytes of it."""
+        table = hashlib.sha256(repr((self._on_server.names[0], self._target)).encode()).hexdigest()[:16]
+        return f"bulkfence {table} {self._latest.version}"
+
+    def insert_next(self, connection: Connection, head: int | None) -> bool:
+        """Write the next version, unless someone else has. Only a new head speaks for a table that was made anew."""
+        row = self._latest._replace(version=self.version + 1)
+        if head is not None:
+            row = _Version(row.version, head, self._relation, row.is_original and not self._is_emptied)
+        insert = f"""INSERT INTO {in_query(self._on_server, VERSIONS)}
+                     (target, follows, version, head, relation, is_original) VALUES (%s, %s, %s, %s, %s, %s)
+                     ON CONFLICT DO NOTHING"""
+        return bool(connection.execute(insert, [self._target, self._latest.version, *row]).rowcount)
 
 
 class PostgresTransaction(Transaction):
     def __init__(self, on_server: ServerTable, connection: Connection, verdicts: dict[int, list[Segment]]) -> None:
         self._on_server, self.connection, self.verdicts = on_server, connection, verdicts
 
-    def commit(self, *, version: int, head: int) -> bool:
+    def commit(self, *, after: Snapshot, head: int) -> bool:
         on_server, connection = self._on_server, self.connection
-        # After a COMMIT that failed, the connection may live on without the rows, and must not commit the marker alone.
+        if not isinstance(after, PostgresSnapshot):
+            raise TypeError(f"That is no version of {on_server.qualified}.")
+        # After a COMMIT that failed, the connection may live on without the rows, and must not commit the version alone.
         if connection.info.transaction_status != psycopg.pq.TransactionStatus.INTRANS:
             raise Error(f"The transaction at {on_server.location} was lost before it could commit.")
         with on_server.as_os_error():
-            connection.execute("SELECT set_config('application_name', %s, true)", [_committer_name(on_server, version)])
-            if not _insert_marker(connection, on_server, version, head):
+            connection.execute("SELECT set_config('application_name', %s, true)", [after.committer_name])
+            if not after.insert_next(connection, head):
                 return False
             failpoints.reach("before-server-commit")
             connection.execute("COMMIT")
         return True
-
-
-def create_markers(connection: Connection, on_server: ServerTable) -> None:
-    """Make the table of versions unless it is there. Call this in a transaction."""
-    # Two that create it at once would collide in the server's catalog.
-    connection.execute("SELECT pg_advisory_xact_lock(hashtext('bulkfence_commits'))")
-    if not server_columns(connection, on_server.markers):
-        columns = "target text, version bigint, head bigint, PRIMARY KEY (target, version)"
-        connection.execute(f"CREATE TABLE {on_server.markers} ({columns})")
 
 
 def rows_digest(on_server: ServerTable, condition: str) -> str:
@@ -85,19 +159,15 @@ def rows_digest(on_server: ServerTable, condition: str) -> str:
 
 def end_sessions_named(connection: Connection, name: str) -> None:
     """End the other sessions of this application name, which takes back their transactions."""
-    others = "application_name = %s AND pid <> pg_backend_pid()"
+    others = "application_name = %s AND pid <> pg_backend_pid() AND datname = current_database()"
     connection.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}", [name])
 
 
-def _committer_name(on_server: ServerTable, version: int) -> str:
-    return f"bulkfence {on_server.table.identity} {version}"
-
-
-def _insert_marker(connection: Connection, on_server: ServerTable, version: int, head: int | None) -> bool:
-    insert = f"INSERT INTO {_markers(on_server)} VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
-    return bool(connection.execute(insert, [on_server.table.identity, version, head]).rowcount)
-
-
-def _markers(on_server: ServerTable) -> str:
-    """The table of versions, for a query that has parameters."""
-    return on_server.markers.replace("%", "%%")
+def _is_empty(connection: Connection, on_server: ServerTable) -> bool:
+    """False too if this role may not see all of its rows."""
+    try:
+        with connection.transaction():
+            connection.execute("SET LOCAL row_security = off")
+            return not connection.execute(f"SELECT FROM {on_server.qualified} LIMIT 1").rowcount
+    except psycopg.errors.InsufficientPrivilege:
+        return False

@@ -1,9 +1,11 @@
 """A table's address on a server, connections to it, and what the server's catalog says of it."""
 
 import re
-from collections.abc import Iterator, Sequence
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
@@ -23,6 +25,7 @@ _SETTINGS = """SET TimeZone = 'UTC'; SET DateStyle = ISO; SET extra_float_digits
     SET standard_conforming_strings = on; SET client_encoding = 'UTF8'"""
 
 Connection = psycopg.Connection[Any]
+_Answer = TypeVar("_Answer")
 
 
 class ServerTable:
@@ -38,7 +41,26 @@ class ServerTable:
         self.names = schema or "public", name
         self.server = f"{address}?{urlencode(options, quote_via=quote)}"
         self.qualified = ".".join(map(quoted, self.names))
-        self.markers = f"{quoted(self.names[0])}.bulkfence_commits"
+        self._kept: Connection | None = None
+        self._kept_lock = threading.Lock()
+
+    def beside(self, name: str) -> str:
+        """The qualified name of another table in this one's schema."""
+        return f"{quoted(self.names[0])}.{quoted(name)}"
+
+    def ask(self, question: Callable[[Connection], _Answer]) -> _Answer:
+        """Do something brief that is safe to repeat, on a connection that is kept for as long as this object is."""
+        with self._kept_lock, self.as_os_error():
+            if self._kept:
+                try:
+                    return question(self._kept)
+                except psycopg.Error:
+                    if not self._kept.closed:  # which the server may have done while it was idle
+                        raise
+            self._kept = psycopg.connect(self.server, autocommit=True, application_name="bulkfence")
+            weakref.finalize(self, self._kept.close)
+            self._kept.execute(_SETTINGS)
+            return question(self._kept)
 
     @contextmanager
     def connected(self, name: str = "bulkfence") -> Iterator[Connection]:
@@ -99,12 +121,12 @@ class ServerTable:
 
         Definitions up to release 0.2.0 may have names that the server cuts, which is harmless unless two meet.
         """
-        kept = _as_kept(connection, self.names)
+        kept = as_kept(connection, self.names)
         if kept == self.names:
             return
         for table in Catalog(self.home).tables():
             other = ServerTable(self.home, table) if table.kind == self.table.kind else self
-            if other.server == self.server and other.names != self.names and _as_kept(connection, other.names) == kept:
+            if other.server == self.server and other.names != self.names and as_kept(connection, other.names) == kept:
                 raise Refused(
                     f"Tables {self.table.name} and {table.name} are one table on the server, which has cut their names "
                     f"to {'.'.join(kept)}. Drop one of them, and create it again with a shorter name in its LOCATION."
@@ -119,14 +141,14 @@ class ServerTable:
             )
 
 
-def _as_kept(connection: Connection, names: Sequence[str]) -> tuple[str, ...]:
+def as_kept(connection: Connection, names: Sequence[str]) -> tuple[str, ...]:
     """The server cuts each name to 63 bytes of its own encoding, unless it was built with another limit."""
     rows = connection.execute("SELECT unnest(CAST(CAST(%s AS text[]) AS name[]))", [list(names)])
     return tuple(name for (name,) in rows)
 
 
 def require_uncut(connection: Connection, names: Sequence[str]) -> None:
-    for name, kept in zip(names, _as_kept(connection, names), strict=True):
+    for name, kept in zip(names, as_kept(connection, names), strict=True):
         if name != kept:
             raise Refused(
                 f"The name {name} is too long for PostgreSQL, which would cut it to {kept} and could then take it for "

@@ -14,7 +14,8 @@ from bulkfence.tables.types import Type, quoted
 from bulkfence.targets.database import DatabaseLoad, DatabaseTarget
 from bulkfence.targets.new_column import namesake, other_type, with_column
 from bulkfence.targets.postgres.columns import declared, server_columns
-from bulkfence.targets.postgres.commits import PostgresSnapshot, create_markers
+from bulkfence.targets.postgres.commits import PostgresSnapshot
+from bulkfence.targets.postgres.own_tables import create_own_tables
 from bulkfence.targets.postgres.server import ServerTable, require_uncut
 
 
@@ -76,10 +77,10 @@ class PostgresTarget(DatabaseTarget):
         return with_column(self.table, replace(found[name].as_ours(), type=column.type))
 
     def require_writable(self) -> None:
-        with self._on_server.connected() as connection, connection.transaction():
+        with self._on_server.connected() as connection:
             self._on_server.columns(connection)
             self._on_server.require_no_twin(connection)
-            create_markers(connection, self._on_server)
+            create_own_tables(connection, self._on_server)
 
     def snapshot(self) -> PostgresSnapshot:
         return PostgresSnapshot(self._on_server)
