@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.records import RecoveryPoint, Waits
-from bulkfence.load.job.options import ReadOptions
+from bulkfence.load.job.options import LoadOptions
 from bulkfence.load.plan.chain import Chain
 from bulkfence.sql.create import draft_of, table_from
 from bulkfence.storage import Storage
@@ -83,7 +83,7 @@ def read(
     `begin` is where an earlier read of the same file ended.
     """
     table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
-    context, parse_options = Context(Storage()), ReadOptions(**options).parse_options()
+    context, parse_options = Context(Storage()), LoadOptions(**options).parse_options()
     file = context.storage.at(str(path)).stat(str(path))
     (finding,) = InspectSources([Candidate(file, is_open=is_open)], table.columns, parse_options).run(context)
     if isinstance(finding, Failure):

@@ -20,7 +20,7 @@ from bulkfence.formats.names import NameMatcher
 from bulkfence.formats.source import Layout, Piece, Source
 from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.reader import TextReader
-from bulkfence.formats.text.writer import open_output, write_lines
+from bulkfence.formats.text.writer import cannot_write, open_output, write_lines
 from bulkfence.serde import SerDe
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
@@ -70,6 +70,8 @@ class UserFormat(WritesFiles):
         serde, schema = _instance(table.stored_columns, table.parse_options), arrow_schema(table.stored_columns)
         tables = (rows.cast(schema) for rows in tables)
         if type(serde).write is not SerDe.write:
+            if table.parse_options.footer:
+                cannot_write(f"table {table.name}", "its SerDe writes whole files, which would lack the footer")
             batches = (batch for rows in tables for batch in rows.to_batches())
             with open_output(path, table.codec) as stream:
                 serde.write(stream, batches)

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _CODEC_ALIASES = {"zlib": "gzip", "deflate": "gzip", "bzip2": "bz2", "zstandard": "zstd", "uncompressed": "none"}
 _HIVE_PROPERTIES = {
     "skip.header.line.count": "skip",
+    "skip.footer.line.count": "footer",
     "field.delim": "delimiter",
     "serialization.null.format": "null",
     "parquet.compression": "compression",
@@ -108,7 +109,7 @@ def _parse_options(draft: ddl.Draft) -> tuple[ParseOptions, str]:
     }
     for key, value in draft.properties.items():
         name = _HIVE_PROPERTIES.get(key.lower(), key.lower().replace("-", "_"))
-        if not is_serde or name in ("format", "skip", "header", "round", "compression"):
+        if not is_serde or name in ("format", "skip", "footer", "header", "round", "compression"):
             known[name] = _option_value(name, value)
     if is_serde:
         known["serde_option"] = {key: value for key, value in draft.properties.items() if key != "format"}
@@ -121,7 +122,10 @@ def _parse_options(draft: ddl.Draft) -> tuple[ParseOptions, str]:
     )
     if parse_options.format == "fixed" and not parse_options.positions:
         raise Refused("A fixed-width table needs TBLPROPERTIES ('positions' = 'id=1-6,name=7-26').")
-    codecs = spec_of(str(parse_options.format)).codecs
+    spec = spec_of(str(parse_options.format))
+    if parse_options.footer and spec.describes_itself:
+        raise Refused(f"{spec.name} files have no lines, so they have no footer to skip.")
+    codecs = spec.codecs
     codec = _CODEC_ALIASES.get(codec, codec) or codecs[0]
     if codec not in codecs:
         raise Refused(f"The compression of {parse_options.format} files is one of {', '.join(codecs)}, not {codec}.")

@@ -1,5 +1,6 @@
 """Where a text file's records end, when that is before the file does: at its footer, or at an unfinished line."""
 
+import codecs
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,6 +49,13 @@ def shorten(content: Content, file: FileInfo, parse_options: ParseOptions) -> Co
         return Shortened(content, next(_line_starts(content, length)), is_growing=True)
     starts = _line_starts(content, _end_of_text(content, length))
     return Shortened(content, next(itertools.islice(starts, parse_options.footer - 1, None), 0), is_growing=False)
+
+
+def last_line(content: Content, source: Source) -> bytes:
+    """The last line of a source's footer, without its line end. Empty if the file is."""
+    assert source.end is not None
+    footer = b"".join(blocks(content, source.end)).removeprefix(codecs.BOM_UTF8).rstrip(_BLANK)
+    return footer.splitlines()[-1] if footer else b""
 
 
 def _blocks_backward(content: Content, end: int) -> Iterator[tuple[int, bytes]]:

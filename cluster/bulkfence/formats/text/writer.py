@@ -17,6 +17,8 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 
 _ROWS_AT_ONCE = 1 << 15
+_FOOTER_LINE = b"end\n"
+"""A blank line would not count, and a row would be dropped in its place."""
 
 
 def open_output(path: str, codec: str) -> pa.NativeFile:
@@ -32,6 +34,7 @@ def write_lines(
         write(b"\n" * table.parse_options.skip + header)
         for batch in (batch for rows in tables for batch in rows.to_batches(_ROWS_AT_ONCE)):
             write(value_bytes(pc.binary_join_element_wise(lines(batch).view(pa.binary()), b"", b"\n"))[0].data)
+        write(_FOOTER_LINE * table.parse_options.footer)
 
 
 def transcoding(write: Callable[[Any], Any], encoding: str | None, errors: str = "strict") -> Callable[[Any], Any]:

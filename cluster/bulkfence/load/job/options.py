@@ -6,6 +6,7 @@ import re
 from typing import Annotated, Any, Literal, TypeVar, get_args
 from zoneinfo import ZoneInfo
 
+from msgspec.structs import replace
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, WithJsonSchema, field_validator
 
 from bulkfence.errors import Refused
@@ -15,6 +16,7 @@ from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.sizes import parse_size
 from bulkfence.storage.paths import as_url
+from bulkfence.tables.definition import MAX_COLUMNS
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import from_format
 
@@ -58,6 +60,7 @@ def _positions(value: Any) -> Any:
 
 AS_LIST = BeforeValidator(listed, json_schema_input_type=str | list[str])
 Amount = Annotated[str, WithJsonSchema({"type": ["string", "integer"]})]
+FieldNumber = Annotated[int, Field(ge=1, le=MAX_COLUMNS)]
 Character = Annotated[str, BeforeValidator(_character)]
 Path = Annotated[
     str, BeforeValidator(lambda value: as_url(os.fspath(value)) if isinstance(value, str | os.PathLike) else value)
@@ -80,6 +83,7 @@ class ReadOptions(BaseModel):
     escape: Character = Field(default="", description="Makes the quote or delimiter after it plain text.")
     header: bool | None = Field(default=None, description="Whether a line names the columns. Default: found out.")
     skip: int = Field(default=0, ge=0, description="Lines to drop at the start of each file.")
+    footer: int = Field(default=0, ge=0, description="Lines at the end of each file that are no records.")
     single_line: bool = Field(default=False, description="Forbid line breaks inside quotes.")
     pad: bool = Field(default=False, description="Fill a short record's missing fields with NULL.")
     null: Annotated[list[str], AS_LIST] = Field(
@@ -194,6 +198,13 @@ class LoadOptions(ReadOptions):
         default=None, description="Your own name for the load. Using it again resumes or skips."
     )
     allow_missing: bool = Field(default=False, description="Fill columns that the source lacks with NULL.")
+    control_count: FieldNumber | None = Field(
+        default=None,
+        description="The field of the last line, from 1, that holds the count of records. Implies a footer.",
+    )
+    control_sum: Annotated[dict[str, FieldNumber], BeforeValidator(_pairs)] = Field(
+        default={}, description="COLUMN=F: field F of the last line holds the column's sum. Can be repeated."
+    )
     max_rejects: Amount | None = Field(
         default=None,
         description="N, P% or unlimited. Default: fail if all records, or over 10 and over 5%, are rejected.",
@@ -217,6 +228,10 @@ class LoadOptions(ReadOptions):
     )
     min_age: Amount | None = Field(default=None, description="Leave files waiting until they are this old, such as 5m.")
     every: Amount | None = Field(default=None, description="Load what is new this often, such as 30s, until stopped.")
+
+    def parse_options(self) -> ParseOptions:
+        footer = self.footer or (1 if self.control_count or self.control_sum else 0)
+        return replace(super().parse_options(), footer=footer, control_sums=self.control_sum)
 
     def spec(self) -> LoadSpec:
         RejectLimit(self.max_rejects)  # refuses a malformed one

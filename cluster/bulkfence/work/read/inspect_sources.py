@@ -22,6 +22,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Precedent, Spelling
 from bulkfence.work.read.blame import Failure, blaming
 from bulkfence.work.read.compare import Comparison, compare, ends_with_line_end, fingerprint_of
+from bulkfence.work.read.control_totals import require_control_totals
 from bulkfence.work.read.own_lineage import columns_to_read
 from bulkfence.work.request import Context, and_later_files
 
@@ -161,6 +162,8 @@ class InspectSources:
         fingerprint = fingerprint_of(content, source)
         source, unmentioned = self._with_keys(content, source, parse_options)
         comparisons = tuple(compare(content, source, taken, parse_options) for taken in candidate.known)
+        if not comparisons or any(comparison.outcome != "same" for comparison in comparisons):
+            require_control_totals(content, source, self.columns, parse_options)
         return Finding(source, parse_options, fingerprint, has_line_end, comparisons, unmentioned)
 
     def _with_keys(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from bulkfence.errors import AccessFailed
-from bulkfence.formats.base import format_of_file
+from bulkfence.formats.base import format_of_file, without_ending
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
@@ -32,7 +32,8 @@ class RecogniseFiles:
         parse_options = self.table.parse_options
         format_ = format_of_file(file.url, parse_options)
         try:
-            with open_content(StoredContent(context.storage, file), 0, encoding_of(file.url, parse_options)) as content:
+            with open_content(StoredContent(context.storage, file), 0, encoding_of(file.url, parse_options)) as whole:
+                content = without_ending(whole, file, parse_options)
                 source = format_.detect_layout(content, file, self.table.stored_columns, parse_options)
                 if source.layout.matches_nothing:
                     return False
