@@ -110,11 +110,11 @@ class Missing(Exception):
     pass
 
 
-def apply_in_oracle(oracle, groups, record):
-    """The record's fate: "affected", "ignored", or an error's name and statement."""
+def apply_in_oracle(oracle, groups, record, rows):
+    """The record's fate: "affected", "ignored", or an error's name and statement. `rows` counts what it changes."""
     if not record["op"].isdigit():
         return "NO_GROUP", None
-    group, changed, number = groups[int(record["op"])], False, 0
+    group, changed, number = groups[int(record["op"])], Counter(), 0
     try:
         with oracle.transaction():
             for number, text in enumerate(group["statements"], 1):
@@ -131,11 +131,12 @@ def apply_in_oracle(oracle, groups, record):
                 may_miss = group["missing_rows"] == "ignore" or (number == 1 and group.get("insert_for_missing_update"))
                 if not (count or is_insert or may_miss):
                     raise Missing
-                changed |= count > 0
+                changed += {text.split()[0]: count}
     except Missing:
         return "MISSING_ROW", number
     except psycopg.Error as error:
         return "BAD_EXPRESSION" if error.sqlstate.startswith("22") else SQLSTATES[error.sqlstate], number
+    rows.update(changed)
     return "affected" if changed else "ignored"
 
 
@@ -156,10 +157,12 @@ def load_and_compare(db, oracle, write):
         source = write(f"{next(numbers)}.csv", "".join(",".join(line) + "\n" for line in lines))
         report = db.load(source, into="t", max_rejects="unlimited", split_size=split_size, **job.options)
 
-        fates = [apply_in_oracle(oracle, job.groups, record) for record in job.records]
+        rows = Counter()
+        fates = [apply_in_oracle(oracle, job.groups, record, rows) for record in job.records]
         rejects = db.sql(f"SELECT SourceSeq, ErrorName, DMLSeq FROM t_e2 WHERE LoadId = '{report.load_id}'")
         assert tuples(rejects) == [(seq, *fate) for seq, fate in enumerate(fates, 1) if isinstance(fate, tuple)]
         assert (report.affected, report.ignored) == (fates.count("affected"), fates.count("ignored"))
+        assert (report.inserted, report.updated, report.deleted) == (rows["INSERT"], rows["UPDATE"], rows["DELETE"])
         assert Counter(tuples(db.sql("FROM t"))) == Counter(oracle.execute("SELECT * FROM t").fetchall())
 
     return load

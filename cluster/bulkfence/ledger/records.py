@@ -288,6 +288,17 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
         return sum(piece.extent.records for piece in self.pieces)
 
 
+class RowCounts(Struct, frozen=True, array_like=True):
+    """What a load does to a table's rows, counted as if its records were applied one by one."""
+
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        return RowCounts(self.inserted + other.inserted, self.updated + other.updated, self.deleted + other.deleted)
+
+
 class Decision(Struct, frozen=True, omit_defaults=True):
     """The result of one request between the reads: checking a bucket, rewriting a stored file or regrouping spill."""
 
@@ -297,6 +308,7 @@ class Decision(Struct, frozen=True, omit_defaults=True):
     """By file of the table."""
     data_files: tuple[DataFile, ...] = ()
     drops_file: bool = False
+    counts: RowCounts = RowCounts()
 
 
 class PartitionStats(Struct):

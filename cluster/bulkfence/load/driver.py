@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error, KeysDiffer, Refused, TooManyRejects, WorkLost
@@ -71,6 +71,7 @@ class Driver:
                 report = run.progress.report("checked" if plan.spec.dry_run else "committed")
                 self._require_sound(report)
                 report.foreign_files = list(change.foreign)
+                report.inserted, report.updated, report.deleted = astuple(change.counts)
                 error_files = {} if plan.spec.assume_loaded else run.publish_rejects(report)
                 if plan.spec.dry_run:
                     return report

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 
-from bulkfence.ledger.records import LoadSpec, RecoveryPoint, Segment
+from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts, Segment
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.keys.staging import Staging
@@ -17,6 +17,7 @@ class Transaction(ABC):
 
     verdicts: dict[int, list[Segment]]
     """By split, the work files that say which records did not simply land."""
+    counts: RowCounts
 
     @abstractmethod
     def commit(self, *, after: Snapshot, head: int) -> bool:

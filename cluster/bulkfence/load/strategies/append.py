@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from bulkfence.ledger.records import RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
@@ -22,11 +23,12 @@ class AppendStrategy(FileStrategy):
     def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
         points = first_read.finish()
         added = written_files(run, points, self._destination(run))
-        if self._replaced or (self.spec.replaces_all and self.table.is_external):
-            # The old rows cannot simply be left out of the log: they have to be found.
+        counts = RowCounts(inserted=run.progress.report("running").affected)
+        if self._replaced or self.spec.replaces_all:
+
             def replace_old_rows(stored: StoredState) -> FileChange:
-                return self._change_of(run, stored, added, removed_rows={})
+                return self._change_of(run, stored, added, counts, removed_rows={})
 
             yield self._against_stored_rows(run, replace_old_rows)
         else:
-            yield FileChange(run, self._files, added)
+            yield FileChange(run, self._files, counts, added)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Generic, Self, TypeVar
 
-from bulkfence.ledger.records import DataFile, LoadSpec, Plan
+from bulkfence.ledger.records import DataFile, LoadSpec, Plan, RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
@@ -24,6 +24,7 @@ _Snapshot = TypeVar("_Snapshot", bound=Snapshot)
 class PendingChange(ABC, Generic[_Snapshot]):
     """All of a load's work, done and not yet visible."""
 
+    counts: RowCounts
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     """The URLs of the table's files that leave it."""

@@ -19,6 +19,7 @@ from bulkfence.work.load.load_split import InputSchema
 class DatabaseChange(PendingChange[Snapshot]):
     def __init__(self, target: DatabaseTarget, transaction: Transaction) -> None:
         self._target, self._transaction = target, transaction
+        self.counts = transaction.counts
 
     def snapshot(self) -> Snapshot:
         return self._target.snapshot()

@@ -9,18 +9,20 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bulkfence.errors import AccessFailed, WorkLost
-from bulkfence.ledger.records import DataFile, Decision, LoadSpec, Segment
+from bulkfence.ledger.records import DataFile, Decision, LoadSpec, RowCounts, Segment
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.replace import files_matching, foreign_among
 from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.strategies.base import PendingChange, Strategy
+from bulkfence.load.strategies.row_count import count_rows
 from bulkfence.load.strategies.stored import StoredState, read_stored_state
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import Check, Filter
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
 from bulkfence.work.keys.rewrite import RewriteFile
 from bulkfence.work.load.load_split import InputSchema
+from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.data_files import Destination
 from bulkfence.work.write.file_writers import FileWriter
 from bulkfence.work.write.partitions import fits_a_folder_name
@@ -30,6 +32,7 @@ from bulkfence.work.write.partitions import fits_a_folder_name
 class FileChange(PendingChange[FileSnapshot]):
     run: LoadRun
     target: FileTarget
+    counts: RowCounts
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     foreign: Sequence[str] = ()
@@ -131,24 +134,36 @@ class FileStrategy(Strategy):
         raise too_many_conflicts(self.table)
 
     def _change_of(
-        self, run: LoadRun, stored: StoredState, added: list[DataFile], removed_rows: Mapping[int, list[Segment]]
+        self,
+        run: LoadRun,
+        stored: StoredState,
+        added: list[DataFile],
+        counts: RowCounts,
+        removed_rows: Mapping[int, list[Segment]],
     ) -> FileChange:
-        """The change that adds these files, and takes out the stored rows that are replaced or in `removed_rows`."""
+        """The change that adds these files, and takes out the stored rows that are replaced or in `removed_rows`.
+
+        `counts` is what the records do. The rows that are replaced are added to it.
+        """
         added, removed = list(added), []
         for url, rewritten in self._rewrite_files(run, stored, removed_rows).items():
             added += rewritten.data_files
+            counts += rewritten.counts
             if rewritten.drops_file:
                 removed.append(url)
         foreign = foreign_among(run.engines, self.table, stored.unlisted)
-        removed += sorted({file.url for file in stored.unlisted} - set(foreign))
-        return FileChange(run, self._files, added, removed, foreign)
+        staying = set(foreign)
+        unlisted = [TableFile(file) for file in stored.unlisted if file.url not in staying]
+        removed += sorted(old.file.url for old in unlisted)
+        counts += RowCounts(deleted=count_rows(run.engines, self.table, [*stored.listed, *unlisted]))
+        return FileChange(run, self._files, counts, added, removed, foreign)
 
     def _rewrite_files(
         self, run: LoadRun, stored: StoredState, removed_rows: Mapping[int, list[Segment]]
     ) -> dict[str, Decision]:
         """Write each stored file that loses rows anew without them. `removed_rows` is by the file's place in the table."""
-        if self.spec.dry_run:
-            return {}
+        if self.spec.dry_run:  # it only has to count the rows that are replaced
+            removed_rows = {}
         own, destination, digest = stored.related.own, self._destination(run), stored.digest
         replaced = files_matching(self.table, own.files, self._replaced) if self._replaced else []
         replaced_urls = {old.file.url for old in replaced}
@@ -157,7 +172,9 @@ class FileStrategy(Strategy):
             if index in removed_rows or old.file.url in replaced_urls:
                 rows, segments = dataclasses.replace(own, files=[old]), removed_rows.get(index, [])
                 urls.append(old.file.url)
-                requests[f"{digest}-file-{index}"] = RewriteFile(index, rows, run.staging_folder, segments, destination)
+                requests[f"{digest}-rewrite-{index}"] = RewriteFile(
+                    index, rows, run.staging_folder, segments, destination
+                )
         return dict(zip(urls, run.decide(requests, destination), strict=True))
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from bulkfence.dml.compiled import CompiledDml
-from bulkfence.ledger.records import RecoveryPoint, Segment
+from bulkfence.ledger.records import RecoveryPoint, RowCounts, Segment
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead, SecondRead, records_before
@@ -50,10 +50,12 @@ class KeyedStrategy(FileStrategy):
         if self._dml:
             SecondRead(run, schema, first_points, verdicts, output=None).finish()
             added = [file for decision in decisions for file in decision.data_files]
+            counts = sum((decision.counts for decision in decisions), RowCounts())
         else:
             points = SecondRead(run, schema, first_points, verdicts, output=destination).finish()
             added = written_files(run, points, destination)
-        change = self._change_of(run, stored, added, _by_key(decision.removed_rows for decision in decisions))
+            counts = RowCounts(inserted=run.progress.report("running").affected)
+        change = self._change_of(run, stored, added, counts, _by_key(decision.removed_rows for decision in decisions))
         if self.spec.removes_in_bulk and not self.spec.dry_run:
             stored.require_no_orphans(run.engines, destination.folder, change.added, change.removed)
         return change
@@ -71,7 +73,7 @@ class KeyedStrategy(FileStrategy):
                 for base, point in zip(bases, points, strict=True)
             ]
             request = DecideBucket(number, staging, splits, stored.related, messages, destination)
-            buckets[f"{stored.digest}-keys-{number}-of-{count}"] = request
+            buckets[f"{stored.digest}-bucket-{number}-of-{count}"] = request
         return buckets
 
     def _compile(self, fields: SourceFields) -> CompiledDml | None:

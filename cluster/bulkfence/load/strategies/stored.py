@@ -25,6 +25,8 @@ class StoredState:
     related: RelatedRows
     unlisted: list[FileInfo]
     """For a replace of all of an external table: the files in its folder that may be its data."""
+    listed: list[TableFile]
+    """For a replace of all of any other table: the files in its log."""
 
     @property
     def digest(self) -> str:
@@ -34,7 +36,8 @@ class StoredState:
         return files_digest(stored.file for rows in tables for stored in rows.files)
 
     def is_same_as(self, other: "StoredState") -> bool:
-        return self.digest == other.digest and self.unlisted == other.unlisted
+        is_listed_alike = [stored.file for stored in self.listed] == [stored.file for stored in other.listed]
+        return self.digest == other.digest and self.unlisted == other.unlisted and is_listed_alike
 
     def require_no_orphans(
         self, engines: EngineClient, data_folder: str, added: Iterable[DataFile], removed: Iterable[str]
@@ -69,4 +72,8 @@ def read_stored_state(
     parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
     referrers = catalog.referring_to(table) if changes_rows or spec.removes_in_bulk or plan.removes else []
     children = [(rows_of(child), reference) for child, reference in referrers]
-    return StoredState(RelatedRows(own, parents, children), snapshot.unlisted_files() if spec.replaces_all else [])
+    return StoredState(
+        RelatedRows(own, parents, children),
+        unlisted=snapshot.unlisted_files() if spec.replaces_all else [],
+        listed=snapshot.files() if spec.replaces_all and not table.is_external else [],
+    )

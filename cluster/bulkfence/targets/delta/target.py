@@ -245,12 +245,13 @@ class DeltaSnapshot(FileSnapshot):
         if not len(adds):
             return []
         adds = adds.sort_by([("modification_time", "ascending"), ("path", "ascending")])
-        facts = adds.select([name for name in ("path", "size_bytes", "partition") if name in adds.column_names])
+        wanted = ("path", "size_bytes", "partition", "num_records")
+        facts = adds.select([name for name in wanted if name in adds.column_names])
         listing = []
         for add, bounds in zip(facts.to_pylist(), logged_bounds(adds, table.columns), strict=True):
             file = FileInfo(delta_log.file_url(location, add["path"]), add["size_bytes"], "")
             partition = {name: partition_text(pa.scalar(add["partition"][name])) for name in table.partitioned_by}
-            listing.append((add["path"], TableFile(file, partition, bounds)))
+            listing.append((add["path"], TableFile(file, partition, bounds, rows=add.get("num_records"))))
         return listing
 
     def commit(self, change: Change) -> bool:

@@ -285,7 +285,11 @@ class IcebergSnapshot(FileSnapshot):
                 value = python_value(file.partition[index], source.field_type)
                 partition[source.name] = partition_text(pa.scalar(value))
         return TableFile(
-            FileInfo(url, file.file_size_in_bytes, ""), partition, trusted_bounds(file, schema), nested_fields
+            FileInfo(url, file.file_size_in_bytes, ""),
+            partition,
+            trusted_bounds(file, schema),
+            nested_fields,
+            file.record_count,
         )
 
     def commit(self, change: Change) -> bool:

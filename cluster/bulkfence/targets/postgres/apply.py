@@ -16,11 +16,11 @@ import pyarrow as pa
 from bulkfence import failpoints
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import LoadSpec, RecoveryPoint, Segment
+from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts, Segment
 from bulkfence.targets.database import DatabaseLoad
 from bulkfence.targets.postgres.commits import PostgresTransaction, end_sessions_named, rows_digest
 from bulkfence.targets.postgres.copy_staging import TUPLES, CopyStaging
-from bulkfence.targets.postgres.plpgsql import RECORDS_TABLE, SERVER_TROUBLE, VERDICTS_TABLE, PlpgsqlDml
+from bulkfence.targets.postgres.plpgsql import COUNTS_SETTING, RECORDS_TABLE, SERVER_TROUBLE, VERDICTS_TABLE, PlpgsqlDml
 from bulkfence.targets.postgres.server import Connection, ServerTable
 from bulkfence.work.keys import verdicts
 from bulkfence.work.work_files import WorkFolder
@@ -64,7 +64,7 @@ class PostgresLoad(DatabaseLoad):
                     if deadlocks == _MOST_DEADLOCKS:
                         raise
             failpoints.reach("after-decisions")
-            yield PostgresTransaction(self.on_server, connection, attempt.verdicts)
+            yield PostgresTransaction(self.on_server, connection, attempt.verdicts, attempt.counts)
 
 
 class _Attempt:
@@ -79,6 +79,7 @@ class _Attempt:
         self._bases = [0]
         """How many of the load's records precede each split."""
         self.verdicts: dict[int, list[Segment]] = defaultdict(list)
+        self.counts = RowCounts()
 
     def run(self, points: Iterator[RecoveryPoint], *, locks_table: bool) -> None:
         execute, spec, table = self._connection.execute, self._spec, self._on_server.qualified
@@ -91,7 +92,7 @@ class _Attempt:
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if spec.removes_in_bulk:
             self._on_server.require_replaceable(self._connection, all_rows=spec.replaces_all)
-            execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}")
+            self.counts += RowCounts(deleted=execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}").rowcount)
 
         if spec.order_by:  # the server has to sort all of the records
             self._one_by_one(self._chunks(points))
@@ -133,6 +134,8 @@ class _Attempt:
             count = -1
         landed = count == _rows_in(chunk)
         execute("RELEASE chunk" if landed else "ROLLBACK TO chunk; RELEASE chunk")
+        if landed:
+            self.counts += RowCounts(inserted=count)
         return landed
 
     def _one_by_one(self, chunks: Iterable[_Chunk]) -> None:
@@ -141,6 +144,8 @@ class _Attempt:
             self._copy(into, chunk)
             parts += [batch.column(0).to_numpy() + base for base, batch in chunk]
         self._connection.execute(self._dml.one_by_one)
+        for (counts,) in self._connection.execute("SELECT CAST(current_setting(%s) AS bigint[])", [COUNTS_SETTING]):
+            self.counts += RowCounts(*counts)
         cursor, ordinals = (
             self._connection.execute(f"SELECT * FROM {VERDICTS_TABLE}"),
             np.concatenate([np.empty(0, np.int64), *parts]),

@@ -13,7 +13,7 @@ import psycopg
 from bulkfence import failpoints
 from bulkfence.errors import Error
 from bulkfence.ledger.history import History, HistoryInDoubt
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.records import RowCounts, Segment
 from bulkfence.targets.base import Snapshot
 from bulkfence.targets.database import Transaction
 from bulkfence.targets.postgres.documents import HomeDocuments, ServerDocuments
@@ -127,8 +127,11 @@ class PostgresSnapshot(Snapshot):
 
 
 class PostgresTransaction(Transaction):
-    def __init__(self, on_server: ServerTable, connection: Connection, verdicts: dict[int, list[Segment]]) -> None:
+    def __init__(
+        self, on_server: ServerTable, connection: Connection, verdicts: dict[int, list[Segment]], counts: RowCounts
+    ) -> None:
         self._on_server, self.connection, self.verdicts = on_server, connection, verdicts
+        self.counts = counts
 
     def commit(self, *, after: Snapshot, head: int) -> bool:
         on_server, connection = self._on_server, self.connection

@@ -20,6 +20,8 @@ from bulkfence.work.keys.verdicts import IGNORED
 
 RECORDS_TABLE = "pg_temp.bulkfence_records"
 VERDICTS_TABLE = "pg_temp.bulkfence_verdicts"
+COUNTS_SETTING = "bulkfence.row_counts"
+"""Where `one_by_one`, which can return nothing, leaves an array of the rows inserted, updated and deleted."""
 # Trouble with the server, the connection, rights or the statement itself, which is no record's fault.
 SERVER_TROUBLE = ("08", "0A", "25", "28", "3D", "3F", "40", "42", "53", "55", "57", "58", "XX")
 _NO_ROW = "BF001"
@@ -32,7 +34,8 @@ _FAULTS = {
     _NO_ROW: Fault.MISSING_ROW,
 }
 _PLACE_COLUMN = "place bigint GENERATED ALWAYS AS IDENTITY"
-_NOTE_CHANGE = "GET DIAGNOSTICS affected = ROW_COUNT; changed := changed OR affected > 0;"
+_COUNTERS = {"insert": "inserts", "update": "updates", "delete": "deletes"}
+"""The variable in which the rows that one record's statements change are counted."""
 
 
 @dataclass(frozen=True)
@@ -114,16 +117,18 @@ def _loop(body: str, order: str, *, bad_value: Fault) -> str:
         #variable_conflict use_column
         DECLARE
             r record; group_number integer; statement_number integer; affected bigint;
-            changed boolean; missed boolean; detail text; culprit text;
+            missed boolean; detail text; culprit text; inserts bigint; updates bigint; deletes bigint;
+            inserted bigint := 0; updated bigint := 0; deleted bigint := 0;
         BEGIN FOR r IN SELECT * FROM {RECORDS_TABLE} AS r ORDER BY {order} LOOP
-            group_number := NULL; statement_number := NULL; changed := false;
+            group_number := NULL; statement_number := NULL; inserts := 0; updates := 0; deletes := 0;
             BEGIN
                 <<groups>> BEGIN {body} group_number := NULL; END;
-                IF NOT changed THEN
+                IF inserts + updates + deletes = 0 THEN
                     INSERT INTO {VERDICTS_TABLE} VALUES (r.place,
                         CASE WHEN group_number IS NULL THEN {Fault.NO_GROUP.value} ELSE {IGNORED} END, NULL,
                         CASE WHEN group_number IS NULL THEN 'No group takes the record' END, group_number, NULL);
                 END IF;
+                inserted := inserted + inserts; updated := updated + updates; deleted := deleted + deletes;
             EXCEPTION WHEN OTHERS THEN
                 IF left(SQLSTATE, 2) IN {SERVER_TROUBLE} THEN RAISE; END IF;
                 GET STACKED DIAGNOSTICS detail = PG_EXCEPTION_DETAIL, culprit = COLUMN_NAME;
@@ -133,7 +138,9 @@ def _loop(body: str, order: str, *, bad_value: Fault) -> str:
                     nullif(culprit, ''), left(concat_ws('. ', SQLERRM, nullif(detail, '')), 500),
                     group_number, statement_number);
             END;
-        END LOOP; END"""
+        END LOOP;
+        PERFORM set_config('{COUNTS_SETTING}', CAST(ARRAY[inserted, updated, deleted] AS text), true);
+        END"""
 
 
 def _group(table: Table, target: str, number: int, group: CompiledGroup, is_older: Expression | None) -> str:
@@ -146,6 +153,8 @@ def _group(table: Table, target: str, number: int, group: CompiledGroup, is_olde
 def _statement(table: Table, target: str, statement: Statement, is_older: Expression | None) -> list[str]:
     lines, has_key = [], _has_key(table, statement)
     values = {quoted(table.columns[index].name): value.sql for index, value in statement.values.items()}
+    counter = _COUNTERS[statement.kind]
+    note_change = f"GET DIAGNOSTICS affected = ROW_COUNT; {counter} := {counter} + affected;"
     if is_older and has_key:
         lines.append(f"EXIT groups WHEN EXISTS (SELECT FROM {target} t WHERE {has_key} AND {is_older.sql});")
 
@@ -154,7 +163,7 @@ def _statement(table: Table, target: str, statement: Statement, is_older: Expres
         insert += f" VALUES ({', '.join(values.values())})"
         if statement.if_duplicate == "ignore":
             insert += " ON CONFLICT DO NOTHING"
-        insert += f"; {_NOTE_CHANGE}"
+        insert += f"; {note_change}"
         return [*lines, f"IF missed THEN {insert} END IF;" if statement.only_if_first_missed else insert]
 
     where = f"WHERE {has_key or 'false'}"
@@ -166,7 +175,7 @@ def _statement(table: Table, target: str, statement: Statement, is_older: Expres
         change = f"UPDATE {target} t SET {', '.join(f'{name} = {sql}' for name, sql in values.items())} {where}"
     else:
         change = f"PERFORM FROM {target} t {where}"
-    lines.append(f"{change}; {_NOTE_CHANGE} missed := affected = 0;")
+    lines.append(f"{change}; {note_change} missed := affected = 0;")
     if statement.if_missing == "mark":
         lines.append(
             f"IF missed THEN RAISE SQLSTATE '{_NO_ROW}' USING MESSAGE = 'No row has the record''s key'; END IF;"

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.dml.names import ORDINAL
-from bulkfence.ledger.records import DataFile, Decision, Segment
+from bulkfence.ledger.records import DataFile, Decision, RowCounts, Segment
 from bulkfence.sizes import ceil_div
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.inserts import check_inserts
@@ -50,6 +50,7 @@ class DecideBucket:
         verdicts: list[Segment] = []
         removed: list[Segment] = []
         files: list[DataFile] = []
+        counts = RowCounts()
         for part in range(passes):
             records = self._records(context, part, passes)
             if not len(records):
@@ -57,6 +58,7 @@ class DecideBucket:
             if staging.dml:
                 outcome = run_statements(context, self.related, staging.dml, self.checks, records)
                 verdict_tables = outcome.verdicts
+                counts += outcome.counts
                 removed += staging.folder.write(storage, outcome.removed, outcome.removed["file"].to_numpy())
                 files += self.destination.write(context, [outcome.written], f"keys-{self.number:02}-{part:03}")
             else:
@@ -64,7 +66,7 @@ class DecideBucket:
             for table in verdict_tables:
                 splits = np.searchsorted(bases, table["ordinal"].to_numpy(), side="right") - 1
                 verdicts += staging.folder.write(storage, table, splits)
-        return Decision(tuple(verdicts), tuple(removed), tuple(files))
+        return Decision(tuple(verdicts), tuple(removed), tuple(files), counts=counts)
 
     def _records(self, context: Context, part: int, passes: int) -> pa.Table:
         """One pass's records, with ordinals that count through the whole load."""

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bulkfence.errors import Refused
 from bulkfence.formats.batch import ReadSpec
-from bulkfence.ledger.records import Decision, Segment
+from bulkfence.ledger.records import Decision, RowCounts, Segment
 from bulkfence.work.keys.named_rows import PLACES
 from bulkfence.work.read.stored_rows import StoredRows, table_file_rows
 from bulkfence.work.request import Context
@@ -32,11 +32,12 @@ class RewriteFile:
 
     def run(self, context: Context) -> Decision:
         stored, table = self.stored, self.stored.table
-        if stored.without and not self.removed_rows:  # a replace that takes all of a file or none writes nothing
-            counts = [(len(batch.seqs), batch.reach) for batch in stored.read(context, 0, [])]
-            kept = sum(count for count, _ in counts)
-            if kept in (0, counts[-1][1] if counts else 0):
-                return Decision(drops_file=kept == 0)
+        kept, total = self._kept_and_total(context) if stored.without else (0, 0)
+        counts = RowCounts(deleted=total - kept)  # the rows that statements take out are counted with those
+        if self.destination.is_dry:
+            return Decision(counts=counts)
+        if stored.without and not self.removed_rows and kept in (0, total):  # all of the file goes, or none
+            return Decision(drops_file=kept == 0, counts=counts)
         file = stored.files[0]
         layout = table_file_rows(
             context, table, file.file, file.partition, ReadSpec((), table.parse_options)
@@ -45,7 +46,15 @@ class RewriteFile:
         return Decision(
             data_files=tuple(self.destination.write(context, self._rows(context), f"kept-{self.number:06}")),
             drops_file=True,
+            counts=counts,
         )
+
+    def _kept_and_total(self, context: Context) -> tuple[int, int]:
+        """How many of the file's rows are not replaced, and how many it has."""
+        kept = total = 0
+        for batch in self.stored.read(context, 0, []):
+            kept, total = kept + len(batch.seqs), batch.reach
+        return kept, total
 
     def _rows(self, context: Context) -> Iterator[pa.Table]:
         batches = self.folder.read(context.storage, self.removed_rows, PLACES)

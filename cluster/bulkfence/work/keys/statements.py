@@ -22,7 +22,8 @@ from bulkfence import liveness
 from bulkfence.dml.compiled import CompiledDml
 from bulkfence.dml.names import ORDINAL
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.kernels.outcomes import APPLIED, FAULT, FIRST_WHEN_FAILED, NO_GROUP, STATEMENT
+from bulkfence.kernels.outcomes import APPLIED, DELETED, FAULT, FIRST_WHEN_FAILED, NO_GROUP, STATEMENT, WROTE
+from bulkfence.ledger.records import RowCounts
 from bulkfence.tables.faults import Fault, pack_fault
 from bulkfence.work.keys.bucket import COPIES_OF_ROWS, Bucket, records_within
 from bulkfence.work.keys.checker import RelatedRows
@@ -58,6 +59,7 @@ class Outcome:
     """The rows that are new or have changed."""
     removed: pa.Table
     """The `file` and `position` of each stored row that has changed or gone."""
+    counts: RowCounts
 
 
 @dataclass(frozen=True)
@@ -80,15 +82,16 @@ def run_statements(
     bucket = Bucket(context, related, dml, records)
     if bucket.checker.keys:
         _announce_values(bucket)
-    unapplied, start, size = [], 0, LEAST_WINDOW
+    unapplied, counts, start, size = [], RowCounts(), 0, LEAST_WINDOW
     while start < len(records):
         last = _settle(Window(bucket, start, bucket.records_within_room(start, size)))
         bucket.checker.take_back(last.ruling, last.settled)
         bucket.keep_versions(last.window.rows, last.new_rows, last.window.picked)
         unapplied.append(_unapplied(last))
+        counts += _row_counts(last)
         wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else 2 * len(last.window)
         start, size = start + last.settled, min(wanted, _most_records(last.window, last.new_rows))
-    return Outcome(_verdicts(bucket, checks, unapplied), bucket.written(), bucket.removed())
+    return Outcome(_verdicts(bucket, checks, unapplied), bucket.written(), bucket.removed(), counts)
 
 
 def _announce_values(bucket: Bucket) -> None:
@@ -151,6 +154,18 @@ def _step_through(last: Round, links: Links) -> Round:
         guess, reached = stepped(window, links, vetoes_of(last))
         last = _again(last, guess)
     return last
+
+
+def _row_counts(last: Round) -> RowCounts:
+    """What the statements of the settled records did. Those of a reject have been taken back."""
+    ruling, settled = last.ruling, last.settled
+    results, is_applied = ruling.results[:, :settled], ruling.fates[APPLIED, :settled] != 0
+    wrote, was_absent = (results == WROTE) & is_applied, last.window.found_no_row(ruling)[:, :settled]
+    return RowCounts(
+        inserted=int(np.count_nonzero(wrote & was_absent)),
+        updated=int(np.count_nonzero(wrote & ~was_absent)),
+        deleted=int(np.count_nonzero((results == DELETED) & is_applied)),
+    )
 
 
 def _unapplied(last: Round) -> _Unapplied:

@@ -16,3 +16,5 @@ class TableFile:
     """By column, where the table's log has bounds that can be trusted."""
     nested_fields: Mapping[str, TableField] = field(default_factory=dict)
     """By name, the columns whose struct fields the table knows by id."""
+    rows: int | None = None
+    """How many it has, where the table's log says."""
