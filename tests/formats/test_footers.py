@@ -19,7 +19,7 @@ FIXED = {"positions": "id=1-2,amount=3-8,total=9-16"}
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("after", ["", "\n", "\n\n \n\x1a"])
+@pytest.mark.parametrize("after", ["", "\n", "\n\n,,\n \n\x1a"])
 @pytest.mark.parametrize(("name", "encoding"), [("in.csv", "utf-8"), ("in.csv.gz", "utf-8"), ("in.csv", "utf-16")])
 def test_the_last_lines_are_no_records(write, draw, monkeypatch, line_end, after, name, encoding):
     monkeypatch.setattr(ends, "_FIRST_LOOK", draw.randint(1, 9))

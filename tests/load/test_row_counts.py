@@ -79,6 +79,14 @@ def test_a_resumed_load_counts_what_its_first_run_decided(db, create, write, mon
     assert counts_of(db.resume("first")) == expected
 
 
+@pytest.mark.parametrize("kind", ["delta", "postgres"])
+def test_the_old_rows_of_a_changed_file_count_as_deleted(db, create, write, kind):
+    create(kind)
+    db.sql("ALTER TABLE t ADD COLUMN _source_file VARCHAR")
+    db.load(write("in.csv", RECORDS), into="t")
+    assert counts_of(db.load(write("in.csv", "id,n\n7,7\n"), into="t", replace_changed=True)) == (1, 0, 3)
+
+
 def test_a_replace_counts_the_rows_that_arrive_before_its_commit(db, create, write, monkeypatch):
     location, publish_rejects = create("delta").location, LoadRun.publish_rejects
 

@@ -10,6 +10,8 @@ from bulkfence.tables.spelling import Spelling
 BATCH_BYTES = 16 * MIB
 MOST_LEFT_OUT = 1000
 """The most names of data without a column that a reader collects."""
+DELIMITERS = (",", ";", "\t", "|")
+"""Those that are tried when none is given."""
 COMPRESSIONS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 

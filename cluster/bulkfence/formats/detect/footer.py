@@ -9,8 +9,8 @@ import msgspec
 
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.detect.preamble import Preamble
-from bulkfence.formats.detect.sample import DELIMITERS, Sample
-from bulkfence.formats.source import Layout, Piece, Position, Source
+from bulkfence.formats.detect.sample import Sample
+from bulkfence.formats.source import DELIMITERS, Layout, Piece, Position, Source
 from bulkfence.formats.text.fixed_scanner import FixedScanner
 from bulkfence.formats.text.reader import TextReader
 from bulkfence.storage import FileInfo

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bulkfence.errors import Refused
-from bulkfence.formats.detect.sample import DELIMITERS, RECORDS_SEARCHED, Sample, samples_of
+from bulkfence.formats.detect.sample import RECORDS_SEARCHED, Sample, samples_of
 from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.streams import Content, read_at
 from bulkfence.formats.names import NameMatcher, unmatched
-from bulkfence.formats.source import Source
+from bulkfence.formats.source import DELIMITERS, Source
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.parse_options import ParseOptions

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from bulkfence.formats.convert.columns import ColumnBuilder
 from bulkfence.formats.detect.preamble import Preamble, read_preamble
 from bulkfence.formats.io.streams import Content
-from bulkfence.formats.source import Layout, Position, Source
+from bulkfence.formats.source import DELIMITERS, Layout, Position, Source
 from bulkfence.formats.text.delimited_scanner import DelimitedScanner
 from bulkfence.formats.text.scanner import new_cursor
 from bulkfence.formats.text.window import Window
@@ -20,7 +20,6 @@ from bulkfence.tables.faults import Fault
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import Spelling
 
-DELIMITERS = (",", ";", "\t", "|")
 RECORDS_SEARCHED = 50
 _SPELLINGS = (Spelling(".", True, "mdy", short_years=True), Spelling(",", True, "dmy", short_years=True))
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[,;\t|]*[\r\n]', re.IGNORECASE)

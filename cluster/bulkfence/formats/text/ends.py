@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bulkfence.formats.io.streams import Content, blocks, read_at
-from bulkfence.formats.registry import encoding_of
-from bulkfence.formats.source import Source, compression_of
+from bulkfence.formats.registry import encoding_of, spec_of_file
+from bulkfence.formats.source import DELIMITERS, Source, compression_of
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo
 from bulkfence.tables.parse_options import ParseOptions
@@ -47,14 +47,15 @@ def shorten(content: Content, file: FileInfo, parse_options: ParseOptions) -> Co
         if length and read_at(content, length - 1, 1) == b"\r":  # it may be half of a line end
             length -= 1
         return Shortened(content, next(_line_starts(content, length)), is_growing=True)
-    starts = _line_starts(content, _end_of_text(content, length))
+    starts = _line_starts(content, _end_of_text(content, length, _blanks_of(file, parse_options)))
     return Shortened(content, next(itertools.islice(starts, parse_options.footer - 1, None), 0), is_growing=False)
 
 
-def last_line(content: Content, source: Source) -> bytes:
+def last_line(content: Content, source: Source, parse_options: ParseOptions) -> bytes:
     """The last line of a source's footer, without its line end. Empty if the file is."""
     assert source.end is not None
-    footer = b"".join(blocks(content, source.end)).removeprefix(codecs.BOM_UTF8).rstrip(_BLANK)
+    footer = b"".join(blocks(content, source.end)).removeprefix(codecs.BOM_UTF8)
+    footer = footer.rstrip(_blanks_of(source.file, parse_options))
     return footer.splitlines()[-1] if footer else b""
 
 
@@ -67,10 +68,17 @@ def _blocks_backward(content: Content, end: int) -> Iterator[tuple[int, bytes]]:
         end, size = start, min(4 * size, _LONGEST_LOOK)
 
 
-def _end_of_text(content: Content, length: int) -> int:
-    """Where the blanks and line ends begin that the file ends with."""
+def _blanks_of(file: FileInfo, parse_options: ParseOptions) -> bytes:
+    """What blank lines are made of. A spreadsheet saves an empty row as its delimiters."""
+    if spec_of_file(file.url, parse_options).name != "csv":
+        return _BLANK
+    return _BLANK + (parse_options.delimiter or "".join(DELIMITERS)).encode()
+
+
+def _end_of_text(content: Content, length: int, blanks: bytes) -> int:
+    """Where the blanks begin that the file ends with."""
     for start, block in _blocks_backward(content, length):
-        if text := block.rstrip(_BLANK):
+        if text := block.rstrip(blanks):
             return start + len(text)
     return 0
 

@@ -56,7 +56,7 @@ def require_control_totals(
         spellings = {column.name: Spelling(mark, groups=True) for column in summed}
         source = replace(source, layout=replace(source.layout, spellings=spellings))
     totals = _totals_of(content, source, ReadSpec(tuple(summed), replace(parse_options, round=False)))
-    line = last_line(content, source)
+    line = last_line(content, source, parse_options)
     if not line:
         raise Refused(f"{url} is empty, so it has no footer with control totals.")
     fields = fields_of(line, source, parse_options)
