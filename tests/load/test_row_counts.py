@@ -87,6 +87,13 @@ def test_the_old_rows_of_a_changed_file_count_as_deleted(db, create, write, kind
     assert counts_of(db.load(write("in.csv", "id,n\n7,7\n"), into="t", replace_changed=True)) == (1, 0, 3)
 
 
+@pytest.mark.parametrize(("way", "expected"), [("append", (0, 0, 3)), ("replace where", (2, 0, 3))])
+def test_an_undo_counts_the_opposite_of_its_load(db, create, write, way, expected):
+    create("delta")
+    load = db.load(write("in.csv", RECORDS), into="t", **WAYS[way][1])
+    assert counts_of(db.undo(load.load_id)) == expected
+
+
 def test_a_replace_counts_the_rows_that_arrive_before_its_commit(db, create, write, monkeypatch):
     location, publish_rejects = create("delta").location, LoadRun.publish_rejects
 

@@ -24,7 +24,7 @@ _Snapshot = TypeVar("_Snapshot", bound=Snapshot)
 class PendingChange(ABC, Generic[_Snapshot]):
     """All of a load's work, done and not yet visible."""
 
-    counts: RowCounts
+    counts: RowCounts = RowCounts()
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     """The URLs of the table's files that leave it."""

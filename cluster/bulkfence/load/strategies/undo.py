@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bulkfence.ledger.records import Undo
+from bulkfence.ledger.records import RowCounts, Undo
 from bulkfence.load.plan.freshness import StalePlan
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
@@ -26,7 +26,7 @@ class UndoStrategy(AppendStrategy):
         yield self._against_stored_rows(run, functools.partial(self._remove_rows, run) if self._replaced else by_files)
 
     def _remove_rows(self, run: LoadRun, stored: StoredState) -> FileChange:
-        change = self._change_of(run, stored, [], removed_rows={})
+        change = self._change_of(run, stored, [], RowCounts(), removed_rows={})
         if not self.spec.dry_run:
             stored.require_no_orphans(run.engines, self._destination(run).folder, change.added, change.removed)
         return change
@@ -44,7 +44,14 @@ class UndoStrategy(AppendStrategy):
         self._require_keys_hold(
             run, stored, StoredRows(self.table, back), since, StoredRows(self.table, [*kept, *back])
         )
-        return FileChange(run, self._files, removed=undo.dropped, restored=undo.restored, restored_from=undo.version)
+        return FileChange(
+            run,
+            self._files,
+            RowCounts(*undo.rows),
+            removed=undo.dropped,
+            restored=undo.restored,
+            restored_from=undo.version,
+        )
 
     def _require_keys_hold(
         self, run: LoadRun, stored: StoredState, back: StoredRows, since: StoredRows, after: StoredRows
