@@ -34,6 +34,8 @@ class Commit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     error_tables: tuple[int, ...] = ()
     only_inserts: bool = False
     """Whether it is known to have left every stored row as it was."""
+    removes_in_bulk: bool = False
+    """Whether it took out all rows that met some condition."""
     replaces_rows: bool = False
     """Whether all stored rows went."""
     replaces: bool = False

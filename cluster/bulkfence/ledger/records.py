@@ -143,7 +143,7 @@ class Undo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     dropped: tuple[str, ...] = ()
     """The URLs of the data files that leave the table."""
     restored: tuple[str, ...] = ()
-    """The URLs of those that come back."""
+    """The URLs of those whose rows come back."""
     version: int | None = None
     """That of the table which the load wrote."""
     rows: tuple[int, int, int] = (0, 0, 0)
@@ -425,6 +425,8 @@ class Manifest(Struct, frozen=True):
     removed: tuple[str, ...] = ()
     commit: Commit | None = None
     """Its entry in the table's history, but for what depends on earlier ones. It serves if that history is lost."""
+    copies: dict[str, tuple[DataFile, ...]] = {}
+    """For an undo: by the URL of each old data file whose rows came back, the new files that have them."""
 
 
 class Owner(Struct, frozen=True):

@@ -99,11 +99,13 @@ def _store_manifest(
         at=datetime.now(UTC),
         error_tables=tuple(error_files),
         only_inserts=plan.spec.assume_loaded or (plan.spec.only_inserts and plan.removes is None),
+        removes_in_bulk=plan.spec.mode == "replace" or plan.removes is not None,
         replaces_rows=plan.spec.replaces_all,
         replaces=plan.spec.replaces_all and plan.spec.derived_from is None,
         undoes=plan.undo.generations if plan.undo else (),
     )
-    manifest = Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed), entry)
+    copies = {url: tuple(files) for url, files in change.copies.items()}
+    manifest = Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed), entry, copies)
     run.folder.save_manifest(name, manifest)
     return entry
 

@@ -4,7 +4,6 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.documents import FolderDocuments
@@ -16,8 +15,6 @@ from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import FileWriter
-
-_Listed = TypeVar("_Listed")
 
 
 @dataclass(frozen=True)
@@ -31,11 +28,6 @@ class Change:
     """The URLs of files that leave the table."""
     replaces: bool = False
     """Whether every file that the table's log lists leaves too."""
-    restored: Sequence[str] = ()
-    """The URLs of files that come back, from among `files_before(restored_from)`. One that the table has just stays."""
-    restored_from: int | None = None
-    head: int | None = None
-    """The history that the new version names. None leaves it as it is."""
 
 
 class FileSnapshot(Snapshot):

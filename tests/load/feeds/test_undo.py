@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 from deltalake import DeltaTable
+from pyiceberg.transforms import BucketTransform
 
 import bulkfence
 from support.feeds import KINDS, LINEAGE, create, ids, numbers, states
+from support.iceberg_tables import iceberg_table
 
 
 def rows(db):
@@ -147,3 +149,32 @@ def test_only_a_committed_load_can_be_undone(db, write):
     checked = db.load(write("a.csv", numbers(1)), into="t", dry_run=True)
     assert "Only a committed load" in refusal(db, checked)
     assert not list(Path(db.home).glob("unfinished/*"))
+
+
+def test_rows_of_an_undone_load_do_not_come_back_with_another_undo(db, write):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {LINEAGE})")
+    insert = db.load(write("a.csv", numbers(1)), into="t")
+    delete = db.load(write("b.csv", numbers(1)), into="t", mode="delete")
+    undo = db.undo(insert.load_id)
+    assert (f"load {undo.load_id} might have removed" in refusal(db, delete), ids(db)) == (True, [])
+
+
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_rows_come_back_in_files_that_no_old_version_has(db, write, kind):
+    db.sql(f"CREATE TABLE t (id INT, n VARCHAR) USING {kind} PARTITIONED BY (n)")
+    first = db.load(write("a.csv", "id,n\n1,a b/%é\n2,\n"), into="t")
+    old = list(Path(first.location).rglob("part-*"))
+    if kind == "iceberg":
+        with iceberg_table(db).update_spec() as spec:
+            spec.remove_field("n").add_field("id", BucketTransform(4))
+    db.undo(db.load(write("b.csv", "id,n\n3,c\n"), into="t", mode="replace").load_id)
+    for path in old:
+        path.unlink()
+    assert (len(old), rows(db)) == (2, [(1, "a b/%é"), (2, None)])
+
+
+def test_an_iceberg_load_whose_parent_has_expired(db, write):
+    db.sql("CREATE TABLE t (id INT) USING iceberg; INSERT INTO t VALUES (1)")
+    replace, table = db.load(write("a.csv", numbers(2)), into="t", mode="replace"), iceberg_table(db)
+    table.maintenance.expire_snapshots().by_id(table.current_snapshot().parent_snapshot_id).commit()
+    assert ("no longer kept" in refusal(db, replace), ids(db)) == (True, [2])

@@ -1,10 +1,11 @@
 """Plans how a load and its resubmits are taken back, or says which later work stands in the way.
 
-Where no later commit has touched their data files, those files leave the table and the ones that they took out come
-back. Otherwise, the rows of an insert are found by their `_load_id`.
+Where no later commit has touched their data files, those files leave the table, and the ones that they took out come
+back as copies. Otherwise, the rows of an insert are found by their `_load_id`.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -41,7 +42,7 @@ def plan_undo(plan: Plan, target: Target, undone: LoadFolder, generation: str) -
     holders, displaced = _records_without(history, family)
     plan = replace(plan, head=history.head, noted=holders, swapped=displaced)
     try:
-        return replace(plan, undo=_by_files(history, target, family, later))
+        return replace(plan, undo=_by_files(history, target, family, commits))
     except _NotByFiles as obstacle:
         if reason := _why_not_by_load_id(history, family, commits):
             raise _cannot(load.load_id, f"{obstacle}, and its rows cannot be picked out, since {reason}") from None
@@ -115,7 +116,7 @@ def _taken_only_by(history: History, load: Commit) -> list[FileRecord]:
     return records
 
 
-def _by_files(history: History, target: Target, family: Sequence[Commit], later: Sequence[Commit]) -> Undo:
+def _by_files(history: History, target: Target, family: Sequence[Commit], commits: Sequence[Commit]) -> Undo:
     if not isinstance(target, FileTarget):
         raise _NotByFiles("its table is on a server")
     load, manifests = family[0], [_manifest(history, commit) for commit in family]
@@ -123,15 +124,22 @@ def _by_files(history: History, target: Target, family: Sequence[Commit], later:
     before: set[str] = set()
     if not all(commit.only_inserts for commit in family):
         before = _files_before(target, load)
-    files = set(now)
+    later = [commit for commit in commits[load.number :] if not commit.undone_by]
+    files, copies = set(now), _copies_made_by(history, target, later)
     for commit, manifest in zip(family[::-1], manifests[::-1], strict=True):
-        added = {target.url_of(commit.generation, file) for file in manifest.data_files}
+        added = _latest((target.url_of(commit.generation, file) for file in manifest.data_files), copies)
         if gone := added - files:
             raise _NotByFiles(f"{_who_touched(history, gone, later)} has rewritten or removed its data files")
         files = files - added | (before if commit.replaces_rows else set(manifest.removed))
     restored = sorted(files - now)
     if not before.issuperset(restored):
         raise _NotByFiles(f"the rows of other loads were changed by its resubmits, {_named(family[1:])}")
+    earlier = {commit.generation for commit in commits[: load.number]}
+    sweeping = [
+        commit for commit in later if (earlier.intersection(commit.undoes) if commit.undoes else commit.removes_in_bulk)
+    ]
+    if restored and sweeping:
+        raise _NotByFiles(f"{_named(sweeping)} might have removed the rows that would come back")
     store = history.home.storage.at(target.location)
     if not all(history.home.read_all(store.stat, restored)):
         raise _NotByFiles("the data files that it took out of the table have been deleted since")
@@ -147,6 +155,21 @@ def _by_files(history: History, target: Target, family: Sequence[Commit], later:
         version=load.version,
         rows=(sum(report.deleted for report in reports), sum(report.updated for report in reports), inserted),
     )
+
+
+def _copies_made_by(history: History, target: FileTarget, commits: Sequence[Commit]) -> dict[str, list[str]]:
+    """By URL, the files in which the undos among these commits have brought back an old file's rows."""
+    copies = {}
+    for undo in (commit for commit in commits if commit.undoes):
+        with suppress(FileNotFoundError):  # it came from another home
+            for url, files in _manifest(history, undo).copies.items():
+                copies[url] = [target.url_of(undo.generation, file) for file in files]
+    return copies
+
+
+def _latest(urls: Iterable[str], copies: dict[str, list[str]]) -> set[str]:
+    """These files, or the last copies of them."""
+    return {latest for url in urls for latest in (_latest(copies[url], copies) if url in copies else [url])}
 
 
 def _files_before(target: FileTarget, load: Commit) -> set[str]:
@@ -169,7 +192,7 @@ def _who_touched(history: History, urls: set[str], later: Sequence[Commit]) -> s
             return True
 
     touched = [commit for commit in later if not commit.only_inserts and has_touched(commit)]
-    return _named(touched) if touched else "another program, or the undo of another load,"
+    return _named(touched) if touched else "another program"
 
 
 def _why_not_by_load_id(history: History, family: Sequence[Commit], commits: Sequence[Commit]) -> str | None:

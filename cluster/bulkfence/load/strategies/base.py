@@ -1,10 +1,11 @@
 """What the driver asks of a strategy, and what a strategy hands back for the commit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from datetime import datetime
+from types import MappingProxyType
 from typing import Any, Generic, Self, TypeVar
 
 from bulkfence.ledger.records import DataFile, LoadSpec, Plan, RowCounts
@@ -28,6 +29,8 @@ class PendingChange(ABC, Generic[_Snapshot]):
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     """The URLs of the table's files that leave it."""
+    copies: Mapping[str, Sequence[DataFile]] = MappingProxyType({})
+    """For an undo: by the URL of each old data file whose rows come back, those of `added` that have them."""
     foreign: Sequence[str] = ()
     """The URLs of files that a replace leaves in an external table's folder, since they are not its data."""
 

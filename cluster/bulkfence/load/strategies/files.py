@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from msgspec.structs import replace
@@ -36,9 +36,7 @@ class FileChange(PendingChange[FileSnapshot]):
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     foreign: Sequence[str] = ()
-    restored: Sequence[str] = ()
-    """This and the next are as in `Change`."""
-    restored_from: int | None = None
+    copies: Mapping[str, Sequence[DataFile]] = field(default_factory=dict)
     has_same_basis: Callable[[FileSnapshot], bool] | None = None
     """For a change that was worked out from stored rows: whether those are the same in a later snapshot."""
 
@@ -52,15 +50,7 @@ class FileChange(PendingChange[FileSnapshot]):
     def write(self, snapshot: FileSnapshot, head: int) -> bool:
         plan = self.run.plan
         return snapshot.commit(
-            Change(
-                plan.generation,
-                self.added,
-                self.removed,
-                replaces=plan.spec.replaces_all,
-                head=head,
-                restored=self.restored,
-                restored_from=self.restored_from,
-            )
+            Change(plan.generation, self.added, self.removed, replaces=plan.spec.replaces_all, head=head)
         )
 
     def _require_added_files(self) -> None:

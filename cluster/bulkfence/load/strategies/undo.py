@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bulkfence.ledger.records import RowCounts, Undo
+from bulkfence.ledger.records import DataFile, RowCounts, Undo
 from bulkfence.load.plan.freshness import StalePlan
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
@@ -14,7 +14,9 @@ from bulkfence.load.strategies.files import FileChange
 from bulkfence.load.strategies.stored import StoredState
 from bulkfence.work.keys.clashes import FindClash
 from bulkfence.work.keys.orphans import FindOrphan
+from bulkfence.work.keys.rewrite import RewriteFile
 from bulkfence.work.read.stored_rows import StoredRows
+from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.request import Request
 
 
@@ -35,7 +37,7 @@ class UndoStrategy(AppendStrategy):
         now, dropped, restored = stored.related.own.files, set(undo.dropped), set(undo.restored)
         kept = [file for file in now if file.file.url not in dropped]
         before = (self._files.files_before(undo.version) or []) if restored and undo.version is not None else []
-        back = [file for file in before if file.file.url in restored]
+        back = sorted((file for file in before if file.file.url in restored), key=lambda file: file.file.url)
         if len(now) - len(kept) != len(dropped) or len(back) != len(restored):
             raise StalePlan
 
@@ -44,14 +46,21 @@ class UndoStrategy(AppendStrategy):
         self._require_keys_hold(
             run, stored, StoredRows(self.table, back), since, StoredRows(self.table, [*kept, *back])
         )
-        return FileChange(
-            run,
-            self._files,
-            RowCounts(*undo.rows),
-            removed=undo.dropped,
-            restored=undo.restored,
-            restored_from=undo.version,
-        )
+        copies = self._copies_of(run, back)
+        added = [file for files in copies.values() for file in files]
+        return FileChange(run, self._files, RowCounts(*undo.rows), added, undo.dropped, copies=copies)
+
+    def _copies_of(self, run: LoadRun, old: list[TableFile]) -> dict[str, tuple[DataFile, ...]]:
+        """Write old files anew. Listed again as they are, they could be deleted when the versions that removed them expire."""
+        if self.spec.dry_run:
+            return {}
+        destination = self._destination(run)
+        requests = {
+            f"copy-{number}": RewriteFile(number, StoredRows(self.table, [file]), run.staging_folder, [], destination)
+            for number, file in enumerate(old)
+        }
+        decisions = run.decide(requests, destination)
+        return {file.file.url: decision.data_files for file, decision in zip(old, decisions, strict=True)}
 
     def _require_keys_hold(
         self, run: LoadRun, stored: StoredState, back: StoredRows, since: StoredRows, after: StoredRows

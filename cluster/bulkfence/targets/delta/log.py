@@ -67,12 +67,6 @@ def add(folder: str, file: DataFile, *, now: int) -> Action:
     }
 
 
-def add_again(logged_path: str, file: TableFile, original: Mapping[str, Any] | None, *, now: int) -> Action:
-    """Puts back a file that the table once had. Without its original add, it has no statistics."""
-    known = {"path": logged_path, "partitionValues": file.partition, "size": file.file.size, "modificationTime": now}
-    return {"add": {**(original or known), "dataChange": True}}
-
-
 def remove(logged_path: str, file: TableFile, *, now: int) -> Action:
     """Takes a file out of the table. `logged_path` is the exact string of its add."""
     return {
@@ -111,17 +105,6 @@ def entries_backwards(store: Store, location: str, versions: range) -> Iterator[
             yield version, msgspec.json.Decoder().decode_lines(lines)
         except msgspec.DecodeError as error:
             raise OSError(0, f"The log entry is damaged: {error}", entry_url(location, version)) from None
-
-
-def last_adds(store: Store, location: str, logged_paths: Iterable[str], version: int) -> dict[str, dict[str, Any]]:
-    """By path, the adds that listed these files as of a version, where the log still has them."""
-    wanted, found = set(logged_paths), dict[str, dict[str, Any]]()
-    for _, actions in entries_backwards(store, location, range(version + 1)):
-        found |= {add["path"]: add for add in of_kind(actions, "add") if add["path"] in wanted}
-        wanted -= found.keys()
-        if not wanted:
-            break
-    return found
 
 
 def of_kind(actions: Iterable[Action], kind: str) -> list[dict[str, Any]]:

@@ -20,7 +20,7 @@ from bulkfence.tables.arrow import arrow_schema, type_of
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.delta import log as delta_log
 from bulkfence.targets.delta.restores import Restores
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
 from bulkfence.targets.new_column import despite_conflicts, namesake, other_type
 from bulkfence.targets.ownership import delete_own_files
 from bulkfence.work.read.logged_bounds import logged_bounds
@@ -269,24 +269,12 @@ class DeltaSnapshot(FileSnapshot):
         for added in change.added:
             yield delta_log.add(_data_folder(change.generation), added, now=now)
         if change.replaces or change.removed:
-            removed, restored = set(change.removed), set(change.restored)
+            removed = set(change.removed)
             for logged_path, stored in self._listing:
-                if (change.replaces or stored.file.url in removed) and stored.file.url not in restored:
+                if change.replaces or stored.file.url in removed:
                     yield delta_log.remove(logged_path, stored, now=now)
-        if change.restored:
-            yield from self._adds_again(change, now)
         if change.head is not None:
             yield delta_log.lasting_transaction(_APPLICATION, change.head, configuration)
-
-    def _adds_again(self, change: Change, now: int) -> Iterator[delta_log.Action]:
-        target, location = self._target, self._target.location
-        before = target.snapshot_at(change.restored_from - 1) if change.restored_from else None
-        listed = {stored.file.url: (path, stored) for path, stored in before._listing} if before else {}
-        files = dict(files_to_restore(target.table, change, listed, {stored.file.url for stored in self.files()}))
-        if before and files:
-            originals = delta_log.last_adds(target.storage.at(location), location, files, before.version)
-            for logged_path, stored in files.items():
-                yield delta_log.add_again(logged_path, stored, originals.get(logged_path), now=now)
 
 
 def _data_folder(generation: str) -> str:

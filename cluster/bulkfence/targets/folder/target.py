@@ -173,8 +173,6 @@ class FolderSnapshot(FileSnapshot):
     def commit(self, change: Change) -> bool:
         """Deletes only the files that the change names, also in a replace."""
         target = self._target
-        if change.restored:
-            raise ValueError("An external table keeps no old files to put back.")
         if change.removed:
             target.require_writable()
             everything = target.store.walk(target.location, hidden=True)

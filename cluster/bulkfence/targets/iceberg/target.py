@@ -27,7 +27,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.storage import FileInfo, is_local, normalise, require_lasting
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_to_restore, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.rollbacks import history_in_effect
@@ -294,11 +294,7 @@ class IcebergSnapshot(FileSnapshot):
 
     def commit(self, change: Change) -> bool:
         table, folder = self._table, self._target.data_folder(change.generation)
-        staying, restored = set(change.restored), []
-        gone = [url for url in (self._entries if change.replaces else change.removed) if url not in staying]
-        if change.restored:
-            before = self._entries_before(change.restored_from) or {}
-            restored = files_to_restore(self._target.table, change, before, self._entries)
+        gone = list(self._entries if change.replaces else change.removed)
         added = [manifest_entry(table.metadata, f"{folder}/{file.path}", file) for file in change.added]
         if any(entry.spec_id != table.metadata.default_spec_id for entry in added):
             raise Error(
@@ -309,12 +305,11 @@ class IcebergSnapshot(FileSnapshot):
             raise Error(f"A field of {self._target.table.name} was dropped during the load. Abort it and load again.")
         with self._target.as_our_errors():
             transaction = table.transaction()
-            is_append = not (gone or restored)
             update = transaction.update_snapshot()
-            with update.fast_append() if is_append else internals.Overwrite(transaction, table.io) as snapshot:
+            with update.overwrite() if gone else update.fast_append() as snapshot:
                 for url in gone:
                     snapshot.delete_data_file(self._entries[url])
-                for entry in (*added, *restored):
+                for entry in added:
                     snapshot.append_data_file(entry)
             if change.head is not None:
                 transaction.set_properties({_HEAD: str(change.head)})
