@@ -233,11 +233,20 @@ def test_prometheus_has_data_for_every_panel_and_agrees_with_the_report(compose_
         }
         for query, value in expected.items():
             wait_until(lambda query=query, value=value: ask(query) == [value], 20, query)
-        for path in (ROOT / "dashboards/grafana").iterdir():
-            for query in (
-                target["expr"] for panel in json.loads(path.read_text())["panels"] for target in panel["targets"]
-            ):
-                wait_until(lambda query=query: ask(query), 20, query)
+        feed = shell.start(
+            "load", write("drop/a.csv.gz", "no gzip").parent, "--into", "watched", "--every", "1s", *home
+        )
+        try:
+            wait_until(lambda: ask('bulkfence_files{table="watched", state="set_aside"}') == [1])
+            for path in (ROOT / "dashboards/grafana").iterdir():
+                for query in (
+                    target["expr"] for panel in json.loads(path.read_text())["panels"] for target in panel["targets"]
+                ):
+                    wait_until(lambda query=query: ask(query), 20, query)
+        finally:
+            feed.terminate()
+            feed.communicate()
+        wait_until(lambda: not ask("bulkfence_feed_last_look_timestamp_seconds"), 20)
     subprocess.run([tool("promtool"), "check", "metrics"], input=compose_head.metrics(), text=True, check=True)
 
 

@@ -3,19 +3,27 @@
 import gzip
 import io
 import json
+import re
 import sys
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
 import bulkfence
+from bulkfence.formats.batch import Batch
+from bulkfence.formats.detect.preamble import Preamble
+from bulkfence.formats.source import Layout, Position, Source
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.load.run import line_counts
 from bulkfence.load.run.watch import Watch
+from bulkfence.storage import FileInfo
+from bulkfence.tables.lineage import LINEAGE_COLUMNS
 from bulkfence.targets import open_target
 from bulkfence.targets.postgres.apply import _Attempt
 from bulkfence.work.read import count_lines
+from bulkfence.work.read.stamps import source_lines
 
 LINEAGE = "_source_file VARCHAR, _source_line BIGINT, _load_id VARCHAR, _loaded_at TIMESTAMPTZ"
 
@@ -88,7 +96,7 @@ def awkward_text(draw, first, count):
 @pytest.mark.parametrize("name", ["a.csv", "a.csv.gz"])
 @pytest.mark.parametrize("key", ["", "PRIMARY KEY"])
 def test_lines_are_right_at_any_split_size(db, write, draw, effort, monkeypatch, name, key):
-    monkeypatch.setattr(count_lines, "_BLOCK_BYTES", 7)
+    monkeypatch.setattr(line_counts, "_BYTES_PER_ENGINE", 100)
     for _ in range(effort):
         db.sql(f"DROP TABLE IF EXISTS t; CREATE TABLE t (id INT {key}, note VARCHAR, _source_line BIGINT)")
         text = ("A title\r\nid,note\r\n" + awkward_text(draw, 3, 25)[0]).encode()
@@ -97,6 +105,21 @@ def test_lines_are_right_at_any_split_size(db, write, draw, effort, monkeypatch,
         found = rows(db, "_source_line")
         assert len(found) == report.affected > 10
         assert all(id_ == line for id_, line in found)
+
+
+def test_line_ends_add_up_wherever_the_file_is_cut(draw, monkeypatch):
+    monkeypatch.setattr(count_lines, "_BLOCK_BYTES", 150)
+    text = bytes(draw.choices(b"\r\nx", k=400))
+    content, expected = Preamble(text, Position(), final=True), len(re.findall(rb"\r\n|\r|\n", text))
+    for cut in range(len(text) + 1):
+        assert count_lines.count_line_ends(content, 0, cut) + count_lines.count_line_ends(content, cut, 400) == expected
+
+
+def test_a_corrected_record_keeps_the_line_of_its_original():
+    source = Source(FileInfo("input.bad", 0, ""), Layout("csv"), corrects="a.csv", original_lines=(7, 9, None))
+    batch = Batch(pa.table({}), np.array([0, 2, 3]), list, [], 4, lines=np.arange(4))
+    lines = source_lines(batch, source, 0, LINEAGE_COLUMNS[1], otherwise=pa.scalar(None, pa.int64()))
+    assert lines.to_pylist() == [7, None, None]
 
 
 def test_lines_go_on_in_a_file_that_has_grown_and_after_a_resume(db, write, draw):

@@ -1,8 +1,8 @@
 """Lines, as every scanner sees them: LF, CRLF and CR each end one."""
 
 from bulkfence.kernels.arrays import Bytes, Int64s
-from bulkfence.kernels.compiler import inlined, routine
-from bulkfence.kernels.machine import byte_at, matches, trailing_zeros
+from bulkfence.kernels.compiler import inlined, kernel, routine
+from bulkfence.kernels.machine import bit_count, byte_at, matches, trailing_zeros
 from bulkfence.kernels.spans import (
     BODY_END,
     CR,
@@ -68,3 +68,14 @@ def is_spaces(buffer: Bytes, start: int, end: int) -> bool:
         if buffer[at] != SPACE and buffer[at] != TAB:
             return False
     return True
+
+
+@kernel
+def line_ends_in(buffer: Bytes, size: int) -> int:
+    """How many line ends have their last byte among the first `size`. The buffer also holds the byte after those."""
+    count, whole = 0, size - size % 64
+    for at in range(0, whole, 64):
+        count += bit_count(matches(buffer, at, LF) | (matches(buffer, at, CR) & ~matches(buffer, at + 1, LF)))
+    for at in range(whole, size):
+        count += buffer[at] == LF or (buffer[at] == CR and buffer[at + 1] != LF)
+    return count

@@ -14,6 +14,7 @@ from bulkfence.formats.detect.preamble import Preamble
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
 from bulkfence.kernels.cache import cache_folder, is_compiled, note_compiled
+from bulkfence.kernels.lines import line_ends_in
 from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
@@ -44,6 +45,7 @@ def warm_up() -> None:
             _read("csv", b"a,b\nx,1\n")
             _read("fixed", b"x 1\n")
             _read("jsonl", b'{"a":1}\n')
+            line_ends_in(np.zeros(1, np.uint8), 0)
             _check_keys()
             _avro()
             dictionary_if_few(pa.array(["a"]))

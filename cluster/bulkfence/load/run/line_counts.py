@@ -3,15 +3,16 @@
 The chain knows that for a split whose start it knows. For one that has to guess, engines count up to its cut.
 """
 
-import itertools
-
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error
 from bulkfence.formats.source import Piece, Position, Source
 from bulkfence.load.plan.chain import Chain
+from bulkfence.sizes import MIB, ceil_div
 from bulkfence.work.read.count_lines import CountLines
 
 _ANY_LENGTH = 1 << 62
+_BYTES_PER_ENGINE = 1024 * MIB
+"""How far ahead lines are counted. No split starts meanwhile, so it is done seldom, but the cache should hold it all."""
 
 
 class LineCounts:
@@ -35,12 +36,15 @@ class LineCounts:
         return counted.get(piece.low, 0)  # a cut past the end of a stream has no records to number
 
     def _requests(self, source: Source, piece: Piece, start: int) -> list[CountLines]:
-        """A stream is counted in one pass. Any other file is counted a little ahead, and is then still in the cache."""
+        """A stream is counted in one pass, and any other file by all the engines."""
         step = (piece.high or _ANY_LENGTH) - piece.low
         if source.is_stream:
             return [CountLines(source, start, range(piece.low, _ANY_LENGTH, step))]
-        cuts = range(piece.low, source.file.size, step)[: self._engines.engine_count]
-        return [CountLines(source, low, range(cut, cut + 1)) for low, cut in itertools.pairwise([start, *cuts])]
+        engine_count = self._engines.engine_count
+        cuts = range(piece.low, source.file.size, step)[: engine_count * ceil_div(_BYTES_PER_ENGINE, step)]
+        size = ceil_div(len(cuts), engine_count)
+        shares = [cuts[first : first + size] for first in range(0, len(cuts), size)]
+        return [CountLines(source, start if share[0] == piece.low else share[0] - step, share) for share in shares]
 
 
 def require_right_lines(chain: Chain, sources: tuple[Source, ...]) -> None:

@@ -7,26 +7,23 @@ import numpy as np
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import Content, open_content
 from bulkfence.formats.source import Source
-from bulkfence.kernels.spans import CR, LF
+from bulkfence.kernels.lines import line_ends_in
 from bulkfence.sizes import KIB
 from bulkfence.work.read.blame import blaming
 from bulkfence.work.request import Context
 
-_BLOCK_BYTES = 256 * KIB  # it stays in the second-level cache while it is looked at
+_BLOCK_BYTES = 512 * KIB  # it stays in the second-level cache while it is looked at
 
 
 def count_line_ends(content: Content, start: int, end: int) -> int | None:
     """How many of LF, CRLF and CR have their last byte in this range. None if the file ends before the range does."""
-    block, count = bytearray(min(_BLOCK_BYTES, end - start) + 1), 0
-    data = np.frombuffer(block, np.uint8)
+    block, count = np.empty(min(_BLOCK_BYTES, end - start) + 1, np.uint8), 0
     for offset in range(start, end, _BLOCK_BYTES):
         size = min(_BLOCK_BYTES, end - offset)
         block[size] = 0  # the byte after the block, unless the file has none
-        if content.read_into(offset, memoryview(block)[: size + 1]) < size:
+        if content.read_into(offset, block[: size + 1].data) < size:
             return None
-        count += int(np.count_nonzero(data[:size] == LF))
-        if block.find(CR, 0, size) >= 0:
-            count += int(np.count_nonzero((data[:size] == CR) & (data[1 : size + 1] != LF)))
+        count += line_ends_in(block, size)
     return count
 
 
