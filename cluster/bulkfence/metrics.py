@@ -52,10 +52,14 @@ class TableMetrics:
     """How each table is being fed: its failed loads, its files that are left over, and the feed that looks for more."""
 
     def __init__(self) -> None:
+        self._labels: dict[str, str] = {}
         self._tables: dict[str, _Table] = {}
 
     def label(self, name: str) -> str:
-        label = name if name in self._tables or len(self._tables) < MOST_TABLES else "other"
+        """One for each table, however its name was typed."""
+        if len(self._labels) < MOST_TABLES:
+            self._labels.setdefault(name.lower(), name)
+        label = self._labels.get(name.lower(), "other")
         self._tables.setdefault(label, _Table(first_heard=time.time()))
         return label
 

@@ -76,6 +76,6 @@ def test_only_its_own_load_keeps_a_feed_alive(monkeypatch):
     later = time.time() + 1000
     monkeypatch.setattr(time, "time", lambda: later)
     for process, is_alive in (("another", False), ("feed", True)):
-        served.tables.observe_load("t", "running", process, has_landed=False, files_left=None)
+        served.tables.observe_load("T", "running", process, has_landed=False, files_left=None)
         heard = served.registry.get_sample_value("bulkfence_feed_last_look_timestamp_seconds", labels)
         assert (heard == later) == is_alive

@@ -295,3 +295,11 @@ def test_the_option_adds_the_columns_to_an_inferred_table(db, write):
     db.sql("CREATE TABLE plain (id INT, _load_id VARCHAR)")
     with pytest.raises(bulkfence.Refused, match="plain lacks _source_file VARCHAR, _source_line BIGINT, _loaded_at"):
         db.load(source, into="plain", lineage=True)
+
+
+def test_a_resubmit_names_the_original_file(db, write):
+    db.sql(f"CREATE TABLE t (id INT, {LINEAGE}, note VARCHAR)")
+    source = write("a.csv", "1,x\n2,x\nthree,x\n")
+    first = db.load(source, into="t", header=False)
+    second = db.resubmit(first.load_id, write("mended.csv", "3,x\n"))
+    assert rows(db, "_source_file", "_load_id")[-1] == (3, str(source), second.load_id)
