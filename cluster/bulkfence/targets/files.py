@@ -2,10 +2,9 @@
 
 import hashlib
 from abc import abstractmethod
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from bulkfence.errors import Refused
 from bulkfence.ledger.documents import FolderDocuments
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
@@ -28,6 +27,8 @@ class Change:
     """The URLs of files that leave the table."""
     replaces: bool = False
     """Whether every file that the table's log lists leaves too."""
+    head: int | None = None
+    """The history that the new version names. None leaves it as it is."""
 
 
 class FileSnapshot(Snapshot):
@@ -80,16 +81,6 @@ class FileTarget(Target):
 
 def files_digest(files: Iterable[FileInfo]) -> str:
     return hashlib.sha256(repr([(file.url, file.stamp) for file in files]).encode()).hexdigest()[:16]
-
-
-def files_to_restore(
-    table: Table, change: Change, listed_before: Mapping[str, _Listed], present: Container[str]
-) -> list[_Listed]:
-    """How the table once listed those of a change's restored files that it now lacks."""
-    urls = [url for url in dict.fromkeys(change.restored) if url not in present]
-    if unknown := [url for url in urls if url not in listed_before]:
-        raise Refused(f"Table {table.name} no longer has the version that listed {unknown[0]}, so it cannot go back.")
-    return [listed_before[url] for url in urls]
 
 
 def history_in_folder(home: Home, table: Table, location: str, head: int | None) -> History:
