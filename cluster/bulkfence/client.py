@@ -25,7 +25,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
-from bulkfence.ledger.records import Cause, Report, Setbacks
+from bulkfence.ledger.records import Cause, OpenRejects, Report, Setbacks
 from bulkfence.load import cleanup
 from bulkfence.load.job.sources import Listing, given_files, list_sources
 from bulkfence.load.report import status
@@ -185,13 +185,15 @@ class Database:
         max_rejects: int | str | None = None,
         absent: str | None = None,
         dry_run: bool = False,
+        force: bool = False,
         watch: Watch | None = None,
     ) -> Report:
-        """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
+        """Load corrected bad files as their load did, but for the records that an earlier resubmit has landed."""
         from bulkfence.load.job.options import LoadOptions, validated
 
         folder = LoadFolder(self._home, load_id)
-        options = validated(LoadOptions, {"max_rejects": max_rejects, "absent": absent, "dry_run": dry_run})
+        given = {"max_rejects": max_rejects, "absent": absent, "dry_run": dry_run, "force": force}
+        options = validated(LoadOptions, given)
         status.last_entry(folder)  # refuses an unknown id before Ray is started
         found = list_sources(self._home.storage, _flat(files))
         return self._loader(watch).resubmit(folder, found, options)
@@ -237,9 +239,20 @@ class Database:
             return status.all_reports(self._home)
         return status.status(LoadFolder(self._home, load_id), wait=wait)
 
-    def rejects(self, load_id: str) -> list[Cause]:
-        """A load's rejects by cause and column, with examples."""
-        return self.status(load_id).causes
+    @overload
+    def rejects(self, load_id: str) -> list[Cause]: ...
+    @overload
+    def rejects(self, *, table: str) -> OpenRejects: ...
+    @_reporting_storage_errors
+    def rejects(self, load_id: str | None = None, *, table: str | None = None) -> list[Cause] | OpenRejects:
+        """A load's rejects by cause and column, with examples. Or a table's open ones, with the loads that have them."""
+        if load_id is not None and table is None:
+            return self.status(load_id).causes
+        if load_id is not None or table is None:
+            raise Refused("Give either a load's id or a table.")
+        from bulkfence.load.report.open_rejects import open_rejects
+
+        return open_rejects(self._home, self._pool, table)
 
     @_reporting_storage_errors
     def stop(self, load_id: str) -> Report:

@@ -17,7 +17,7 @@ from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flag
 from bulkfence.cli.output import columns, counted, visible
 from bulkfence.cli.progress import watching
 from bulkfence.cli.rows import print_rows_csv, print_rows_json, print_rows_table
-from bulkfence.cli.summary import load_listing, reject_listing, round_summary, summary
+from bulkfence.cli.summary import load_listing, open_reject_listing, reject_listing, round_summary, summary
 from bulkfence.client import Database, connect, read_text
 from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.records import Report
@@ -147,10 +147,17 @@ def status(session: Session, load_id: str | None, wait: bool) -> int:
     return 0
 
 
-@_command()
-@click.argument("load_id")
-def rejects(session: Session, load_id: str) -> None:
-    """Show a load's rejects by cause and column, with examples and the bad files' paths."""
+@_command(bulkfence, engine_flags)
+@click.argument("load_id", required=False)
+@click.option("--table", metavar="TABLE", help="Show the open rejects of all of this table's loads.")
+def rejects(session: Session, load_id: str | None, table: str | None) -> None:
+    """Show a load's or a table's rejects by cause and column, with examples and the bad files' paths."""
+    if table and not load_id:
+        found = session.db.rejects(table=table)
+        session.show(found, lambda: open_reject_listing(found, session.home_words))
+        return
+    if table or not load_id:
+        raise Refused("Give either a LOAD_ID or --table TABLE.")
     report = session.db.status(load_id)
     keys = ("load_id", "table", "state", "input_rejected", "rejected", "causes", "bad_files", "log")
     session.show({key: getattr(report, key) for key in keys}, lambda: reject_listing(report))
@@ -180,8 +187,9 @@ def resume(session: Session, load_id: str, max_rejects: str | None, force: bool)
 @click.option("--max-rejects", metavar="VALUE", help="N, P% or unlimited.")
 @click.option("--dry-run", is_flag=True, help="Do everything but the commit.")
 @click.option("--absent", metavar="VALUE", help="For JSON records that differ in their keys: keep or null.")
+@click.option("--force", is_flag=True, help="Also take records edited after landing, or those of a replaced load.")
 def resubmit(session: Session, load_id: str, files: tuple[str, ...], **options: Any) -> int:
-    """Load corrected bad files with the dialect, spellings and DML that their load settled on."""
+    """Load corrected bad files as their load did, but for the records that an earlier resubmit has landed."""
     with watching() as watch:
         report = session.db.resubmit(load_id, *files, watch=watch, **options)
     return session.show_report(report)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bulkfence.cli.files import file_lines
 from bulkfence.cli.output import columns, command, counted, short, visible
-from bulkfence.ledger.records import Cause, Example, Report
+from bulkfence.ledger.records import Cause, Example, LoadRejects, OpenRejects, Report
 from bulkfence.sizes import format_size
 
 _CAUSES_SHOWN = 8
@@ -77,6 +77,8 @@ def _headline(report: Report, with_error: bool) -> str:
             return f"Loaded {records} into {table} in {report.seconds:.1f} s.{rejected}"
         case "checked":
             return f"A real run would load {records}. {unchanged}{rejected}"
+        case "skipped" if report.resubmits:
+            return f"Nothing to load: {table} already has these records."
         case "skipped" if report.is_repeat:
             return f"Nothing was loaded, because load {report.load_id} has already ended. New data needs a new id."
         case "skipped" if report.files or not report.skipped_files:
@@ -130,7 +132,8 @@ def _notes(report: Report) -> list[str]:
             f"Left {counted(len(report.foreign_files), 'file')} in place that did not read as the table's: {names}"
         )
     if report.ignored:
-        notes.append(f"Ignored {counted(report.ignored, 'record')} that had nothing to change.")
+        why = "had landed before, or had nothing to change" if report.resubmits else "had nothing to change"
+        notes.append(f"Ignored {counted(report.ignored, 'record')} that {why}.")
     if report.resumed_bytes:
         notes.append(f"Resumed: {format_size(report.resumed_bytes)} did not have to be read again.")
     if guesses := _guessed_spellings(report):
@@ -207,7 +210,7 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     return [f"The rejects are in {where}."] if paths else []
 
 
-def bad_file_paths(report: Report) -> list[str]:
+def bad_file_paths(report: Report | LoadRejects) -> list[str]:
     return [path for files in report.bad_files for path in (files.input_bad, files.sql_bad) if path]
 
 
@@ -216,11 +219,7 @@ def reject_listing(report: Report) -> str:
     if not report.causes:
         pending = f"{counted(rejects, 'reject')} so far, which will be listed once it ends"
         return f"Load {report.load_id} has {pending if rejects and report.state != 'aborted' else 'no rejects'}."
-    lines = []
-    for cause in report.causes:
-        column = f" in {visible(cause.error_field)}" if cause.error_field else ""
-        lines.append(f"{cause.count:,} {cause.error_name} ({cause.error_code}){column}")
-        lines += columns([[_place(example), visible(example.message)] for example in cause.examples], indent="  ")
+    lines = _causes_with_examples(report.causes)
     return "\n".join(
         [
             *lines,
@@ -230,6 +229,27 @@ def reject_listing(report: Report) -> str:
             f"Log: {short(report.log or '')}",
         ]
     )
+
+
+def open_reject_listing(rejects: OpenRejects, home: Sequence[str]) -> str:
+    if not rejects.causes:
+        return f"Table {visible(rejects.table)} has no open rejects."
+    lines = [*_causes_with_examples(rejects.causes), ""]
+    for load in rejects.loads:
+        lines.append(f"Load {load.load_id} has {counted(load.input_rejected + load.rejected, 'open reject')} in:")
+        lines += [f"  {short(path)}" for path in bad_file_paths(load)]
+    return "\n".join(
+        [*lines, "", "Correct a load's files, then:", f"  {command('resubmit', 'LOAD_ID', *home)} FILE..."]
+    )
+
+
+def _causes_with_examples(causes: Sequence[Cause]) -> list[str]:
+    lines = []
+    for cause in causes:
+        column = f" in {visible(cause.error_field)}" if cause.error_field else ""
+        lines.append(f"{cause.count:,} {cause.error_name} ({cause.error_code}){column}")
+        lines += columns([[_place(example), visible(example.message)] for example in cause.examples], indent="  ")
+    return lines
 
 
 def load_listing(reports: Sequence[Report]) -> str:

@@ -82,6 +82,8 @@ class Source(Struct, frozen=True, omit_defaults=True):
     """For a corrected bad file, the URL of the source that its records came from."""
     original_lines: tuple[int | None, ...] = ()
     """For a corrected bad file: by record number, the line of that source on which the record started."""
+    passed_over: tuple[int, ...] = ()
+    """For such a file, the numbers from 0 of the records that have landed before. It is then read as one piece."""
     end: int | None = None
     """Where its records end, if that is not where the file does: at its footer, or at a line that is not yet whole."""
     is_growing: bool = False

@@ -1,6 +1,6 @@
 """What a table remembers of each load that it has committed, and of all of them together."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from msgspec import Struct
@@ -53,6 +53,12 @@ class Commit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The id of the load that took it back."""
     predates_reset: bool = False
     """Whether the table has forgotten its files since, and keeps it only for its rejects."""
+
+
+def commits_bearing(naming: Naming, commits: Sequence[Commit]) -> list[Commit]:
+    """The commits in which this name stood for the one file: the loads of that time, and their resubmits."""
+    loads = {commit.generation for commit in commits if naming.since <= commit.number <= naming.until}
+    return [commit for commit in commits if (commit.resubmits or commit.generation) in loads]
 
 
 class Before(Struct, frozen=True, omit_defaults=True):

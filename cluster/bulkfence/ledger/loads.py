@@ -12,6 +12,7 @@ from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.records import Decision, Entry, Manifest, Plan, RecoveryPoint
 from bulkfence.sizes import KIB
+from bulkfence.storage import FileInfo
 from bulkfence.storage.local import make_folder
 from bulkfence.storage.paths import is_local
 from bulkfence.storage.permissions import bar, barred_from
@@ -123,6 +124,10 @@ class LoadFolder:
             return None
 
         return list(filter(None, self.home.read_all(read, self.home.store.names(folder))))
+
+    def located(self, file: FileInfo) -> FileInfo:
+        """A file that a manifest names, under its whole URL."""
+        return FileInfo(f"{self.url}/{file.url}", file.size, "")
 
     def save_manifest(self, name: str, manifest: Manifest) -> None:
         self.home.store.write(f"{self.url}/manifests/{name}.json", codec.encode(manifest))

@@ -150,6 +150,28 @@ class Undo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """How many the files come to inserting, updating and deleting."""
 
 
+class Match(Struct, frozen=True, array_like=True, gc=False):
+    """A record that a resubmit takes, and the delivered record that it stands for."""
+
+    seq: int
+    """Its number in its file, from 0. One that was made of several rejects has a match for each."""
+    record_id: int
+    line: int | None
+    """Where the delivered record starts in its source."""
+
+
+class Resubmission(Struct, frozen=True, omit_defaults=True):
+    """How the records of corrected bad files stand to those that their family has seen."""
+
+    first: str
+    """The generation of the family's first load."""
+    matches: tuple[tuple[Match, ...], ...] = ()
+    """By source."""
+    ignored: int = 0
+    """If nothing is left to read, how many records there were."""
+    hint: str | None = None
+
+
 class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What a load will read and where it will put it, as decided before any record is read."""
 
@@ -180,6 +202,7 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     removes: str | None = None
     """As in `LoadSpec`."""
     undo: Undo | None = None
+    resubmission: Resubmission | None = None
     setbacks: Setbacks = Setbacks()
     skipped: tuple[str, ...] = ()
     """The URLs of the first few files that the table already had."""
@@ -349,6 +372,27 @@ class Cause(Struct):
     examples: list[Example]
 
 
+class LoadRejects(Struct):
+    """The open rejects of one load, and the bad files that hold them."""
+
+    load_id: str
+    started_at: datetime
+    input_rejected: int
+    rejected: int
+    bad_files: list[BadFiles]
+
+
+class OpenRejects(Struct):
+    """The rejects of a table that no resubmit, replace or undo has dealt with."""
+
+    table: str
+    input_rejected: int
+    rejected: int
+    causes: list[Cause]
+    loads: list[LoadRejects]
+    """Oldest first."""
+
+
 class SpellingUsed(Struct):
     spelling: str
     settled_by: Basis
@@ -427,6 +471,8 @@ class Manifest(Struct, frozen=True):
     """Its entry in the table's history, but for what depends on earlier ones. It serves if that history is lost."""
     copies: dict[str, tuple[DataFile, ...]] = {}
     """For an undo: by the URL of each old data file whose rows came back, the new files that have them."""
+    corrections: FileInfo | None = None
+    """For a resubmit, the file of the records that it took, named in the same way. Release 0.2.0 stored none."""
 
 
 class Owner(Struct, frozen=True):

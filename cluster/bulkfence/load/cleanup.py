@@ -121,7 +121,8 @@ def sweep(folder: LoadFolder, entry: Entry, plan: Plan) -> list[FileInfo]:
     """Delete what an ended load's attempts left. Only the generations that its journal names are touched."""
     home, generations = folder.home, (*entry.earlier_generations, entry.generation)
     manifest = folder.manifest(entry.report.manifest) if entry.report and entry.report.manifest else None
-    error_files = {f"{folder.url}/{file.url}" for file in manifest.error_files.values()} if manifest else set()
+    named = (*manifest.error_files.values(), manifest.corrections) if manifest else ()
+    error_files = {folder.located(file).url for file in named if file}
     deleted = _delete_all_but(home, folder.given_rows, set())
     for generation in generations:
         deleted += _delete_all_but(home, folder.work(generation), set())

@@ -16,6 +16,7 @@ from bulkfence.load.feeds.recording import update_of_load, update_of_notes
 from bulkfence.load.outcome import committed_report, is_same_table
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.references import fence_related_loads
+from bulkfence.load.resubmit.records import store_corrections
 from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.strategies.base import PendingChange
@@ -103,9 +104,13 @@ def _store_manifest(
         replaces_rows=plan.spec.replaces_all,
         replaces=plan.spec.replaces_all and plan.spec.derived_from is None,
         undoes=plan.undo.generations if plan.undo else (),
+        resubmits=plan.resubmission.first if plan.resubmission else None,
     )
+    corrections = store_corrections(run.engines, run.folder, plan, error_files)
     copies = {url: tuple(files) for url, files in change.copies.items()}
-    manifest = Manifest(plan.generation, tuple(change.added), error_files, report, tuple(change.removed), entry, copies)
+    manifest = Manifest(
+        plan.generation, tuple(change.added), error_files, report, tuple(change.removed), entry, copies, corrections
+    )
     run.folder.save_manifest(name, manifest)
     return entry
 

@@ -26,6 +26,8 @@ from bulkfence.load.plan.chain import estimated_size
 from bulkfence.load.plan.inspection import inspect_files, require_columns
 from bulkfence.load.plan.sizing import bytes_per_split, files_per_split
 from bulkfence.load.report.status import last_entry
+from bulkfence.load.resubmit.family import Family
+from bulkfence.load.resubmit.records import pass_over_landed
 from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 from bulkfence.tables.definition import Table
@@ -71,7 +73,8 @@ def make_plan(
         offered.column(name)  # refuses a --map to a column that is not there
 
     history = strategy.target.snapshot().history()
-    files = unsettled_files(history, listing, spec)
+    family = Family(LoadFolder(folder.home, spec.resubmits), history) if spec.resubmits else None
+    files = family.admit(listing.files, spec) if family else unsettled_files(history, listing, spec)
     arrivals = find_arrivals(
         folder.home,
         history,
@@ -82,6 +85,7 @@ def make_plan(
     )
     fates = [Fate(arrival, f"{plan.generation}-{number}") for number, arrival in enumerate(arrivals)]
     _decide(fates, strategy, history, setbacks, engines, Stamps(plan.load_id, plan.started))
+    resubmission = pass_over_landed(family, fates, plan, engines) if family else None
 
     loading = [fate for fate in fates if fate.source]
     sources = tuple(fate.source for fate in loading if fate.source)
@@ -101,6 +105,7 @@ def make_plan(
         has_news=history.needs_storing or any(record != earlier for record, earlier in noted),
         swapped=swapped,
         removes=rows_of_files(history, swapped) if swapped else None,
+        resubmission=resubmission,
         setbacks=setbacks,
         skipped=tuple(itertools.islice(skipped, _MOST_SKIPPED_NAMED)),
         skipped_files=len(listing.files) - len(not_skipped),

@@ -30,13 +30,15 @@ from bulkfence.load.planning import empty_plan, make_plan, strategy_of
 from bulkfence.load.replace import require_no_newer_rows
 from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.load.report.tally import Tally
-from bulkfence.load.resubmit import spec_for
+from bulkfence.load.resubmit.family import Family
+from bulkfence.load.resubmit.options import spec_for
 from bulkfence.load.run.watch import Watch
 from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 from bulkfence.storage import FileInfo, lasting_name
 from bulkfence.storage.paths import is_within
 from bulkfence.tables.definition import Table
+from bulkfence.targets import open_target
 from bulkfence.targets.files import FileTarget
 from bulkfence.targets.ownership import require_outside
 
@@ -74,7 +76,8 @@ class Loader:
             what = "has no rejects" if report.state == "committed" else f"is {report.state}"
             raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
         table = Catalog(self._home).get(plan.table.name)
-        spec = spec_for(folder, plan, report, listing.files, options)
+        family = Family(folder, open_target(self._home, table).snapshot().history())
+        spec = spec_for(folder, family, table, listing.files, options)
         while True:
             with suppress(Superseded):
                 return self._load_unnamed(table, listing, spec, options)

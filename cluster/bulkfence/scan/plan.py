@@ -8,11 +8,9 @@ import pyarrow as pa
 from bulkfence.formats.registry import encoding_of, spec_of_file
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.loads import LoadFolder
+from bulkfence.scan.error_files import error_files
 from bulkfence.sizes import MIB, ceil_div
-from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_type, constant
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_columns, error_table_of
@@ -21,6 +19,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.targets import open_target
 from bulkfence.targets.database import DatabaseTarget
 from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.rejects.settled_by import PartlySettledFile
 from bulkfence.work.scan.scan_split import ScanPart
 from bulkfence.work.splitting import Cuts, pack
 
@@ -56,21 +55,8 @@ def find_relation(home: Home, name: str) -> Relation:
 
 
 def _error_table(home: Home, table: Table, number: int) -> Relation:
-    def error_file(commit: Commit) -> TableFile | None:
-        folder = LoadFolder(home, commit.load_id)
-        try:
-            file = folder.manifest(commit.manifest).error_files[number]
-        except FileNotFoundError:
-            if table.location:  # another home has loaded this location too
-                return None
-            raise
-        bounds = {"LoadId": (commit.load_id, commit.load_id)}
-        return TableFile(FileInfo(f"{folder.url}/{file.url}", file.size, ""), bounds=bounds)
-
-    commits = open_target(home, table).snapshot().history().commits()
-    found = home.read_all(error_file, [commit for commit in commits if number in commit.error_tables])
     definition = Table(f"{table.name}_e{number}", error_columns(number))
-    return Relation(definition, definition.parse_options, [file for file in found if file], trusted=True)
+    return Relation(definition, definition.parse_options, error_files(home, table, number), trusted=True)
 
 
 def prune(relation: Relation, filter_: Filter | None) -> list[TableFile]:
@@ -116,7 +102,8 @@ def splits(
     for group in pack(files, size_of, split_size=room, most_files=_MOST_FILES_IN_A_SPLIT):
         first = group[0]
         most_pieces = ceil_div(size_of(first), room)
-        if most_pieces > 1 and _can_cut(first.file.url, parse_options):
+        # SettledBy goes by the numbers of a file's rows, which a later piece does not know.
+        if most_pieces > 1 and _can_cut(first.file.url, parse_options) and not isinstance(first, PartlySettledFile):
             for piece in Cuts.even(begin=0, size=first.file.size, most_pieces=most_pieces).pieces():
                 yield (_part(first, piece),)
         else:
@@ -130,4 +117,5 @@ def _can_cut(url: str, parse_options: ParseOptions) -> bool:
 
 
 def _part(table_file: TableFile, piece: Piece) -> ScanPart:
-    return ScanPart(table_file.file, table_file.partition, piece, table_file.nested_fields)
+    settled_by = table_file.settled_by if isinstance(table_file, PartlySettledFile) else None
+    return ScanPart(table_file.file, table_file.partition, piece, table_file.nested_fields, settled_by)

@@ -6,10 +6,16 @@ from bulkfence.tables.definition import Column
 from bulkfence.tables.types import Kind, Type
 
 ERROR_FIELD_LENGTH = 120
+SETTLED_BY = Column("SettledBy", Type("VARCHAR"))
+"""Derived from the table's history whenever it is read, so that error files never change."""
 _ERROR_TABLE = re.compile(r"(.+)_e([12])", re.IGNORECASE | re.DOTALL)
 
 
 def error_columns(number: int) -> tuple[Column, ...]:
+    return (*stored_error_columns(number), SETTLED_BY)
+
+
+def stored_error_columns(number: int) -> tuple[Column, ...]:
     kinds: dict[str, Kind] = {
         "LoadId": "VARCHAR",
         "SourceFile": "VARCHAR",

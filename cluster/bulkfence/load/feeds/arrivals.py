@@ -76,7 +76,8 @@ def find_arrivals(
             error = Refused(f"There is no file {file.url} any more.", source=file.url)
             return Arrival(FileFacts(file, 0), is_named, error=error) if is_named or spec.mode == "replace" else None
         has_grown = is_local(file.url) and (facts.file.size > file.size or file.url in growing)
-        return Arrival(facts, is_named, is_open=facts.is_open or has_grown)
+        is_open = facts.is_open and not spec.resubmits  # an editor may keep a bad file open
+        return Arrival(facts, is_named, is_open=is_open or has_grown)
 
     arrivals = list(filter(None, home.read_all(look_at, listing.files)))
     for arrival, real in zip(arrivals, real_paths(arrival.url for arrival in arrivals), strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from bulkfence.errors import Refused
-from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.commits import commits_bearing
 from bulkfence.ledger.file_records import FileRecord, Naming
 from bulkfence.ledger.history import History
 from bulkfence.storage import lasting_name
@@ -48,12 +48,6 @@ def rows_of_files(history: History, records: Sequence[FileRecord]) -> str:
         load_ids = (commit.load_id for commit in commits_bearing(naming, commits))
         conditions.append(f"({_is_one_of(history, SOURCE_FILE, [naming.name])} AND {rows_of_loads(history, load_ids)})")
     return _any_of(conditions)
-
-
-def commits_bearing(naming: Naming, commits: Sequence[Commit]) -> list[Commit]:
-    """The commits in which this name stood for the one file: the loads of that time, and their resubmits."""
-    loads = {commit.generation for commit in commits if naming.since <= commit.number <= naming.until}
-    return [commit for commit in commits if (commit.resubmits or commit.generation) in loads]
 
 
 def _shared_namings(history: History, record: FileRecord) -> list[Naming]:

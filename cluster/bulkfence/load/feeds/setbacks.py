@@ -20,7 +20,7 @@ def setbacks_after(storage: Storage, plan: Plan, causes: Mapping[str, str]) -> S
             return None
         if url not in growing and _has_grown(storage, sources[url]):
             growing.append(url)
-        elif plan.spec.sets_files_aside or _is_open(storage, url):
+        elif plan.spec.sets_files_aside or (_is_open(storage, url) and not plan.spec.resubmits):
             faults[url] = FileFault(sources[url].file.stamp, cause)
         else:
             return None

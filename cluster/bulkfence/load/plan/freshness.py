@@ -48,7 +48,7 @@ def _basis(plan: Plan, history: History) -> list[object]:
 
 def require_complete(plan: Plan) -> None:
     """Raise StalePlan if the plan is of an earlier format, and lacks what it takes to read its sources rightly."""
-    if plan.version < 3 and any(map(_needs_version_3, plan.sources)):
+    if plan.version < 3 and (plan.spec.resubmits or any(map(_needs_version_3, plan.sources))):
         raise StalePlan
 
 

@@ -37,14 +37,15 @@ def publish_rejects(
         log += published.log
         are_short += published.are_short
     report.causes = sorted(report.causes, key=lambda cause: -cause.count)
-    report.hint = hint_for(report.causes, records_are_short=all(are_short))
+    hints = (report.hint, hint_for(report.causes, records_are_short=all(are_short)))
+    report.hint = " ".join(filter(None, hints)) or None
     report.bad_files = [bad_files[number] for number in sorted(bad_files)]
     if log:
         report.log = f"{folder.url}/load.log"
         heading = f"Load {plan.load_id}: the first {LOGGED_REJECTS} rejects of each phase, and the last."
         folder.home.store.write(report.log, "\n".join([heading, *log, ""]).encode())
         shown = [url for files in report.bad_files for url in (files.input_bad, files.sql_bad) if url]
-        folder.keep_private([report.log, *shown, *(f"{folder.url}/{file.url}" for file in error_files.values())])
+        folder.keep_private([report.log, *shown, *(folder.located(file).url for file in error_files.values())])
     return error_files
 
 

@@ -51,6 +51,10 @@ class Tally:
             skipped_files=plan.skipped_files,
         )
         self._report.skipped_lines = self._report.title_lines
+        if plan.resubmission:
+            report = self._report
+            report.read = report.requested = report.applied = report.ignored = plan.resubmission.ignored
+            report.hint = plan.resubmission.hint
         for point in points:
             self.add(point)
 
@@ -132,7 +136,7 @@ class Tally:
         read = good = 0
         for point, _ in self.chain.points(unbroken=True):
             for piece in point.pieces:
-                good += sum(read + seq < HOPELESS_RECORDS for seq in piece.first_good)
+                good += sum(read + seq < HOPELESS_RECORDS for seq in piece.first_good) + piece.ignored
                 read += piece.extent.records
                 if good >= HOPELESS_GOOD or read >= HOPELESS_RECORDS:
                     return good < HOPELESS_GOOD

@@ -22,7 +22,7 @@ from bulkfence.tables.key_fields import column_behind
 from bulkfence.tables.lineage import SOURCE_LINE, lineage_name
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.keys.staging import Staging
-from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions
+from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions, pass_over
 from bulkfence.work.load.piece_counts import PieceCounts
 from bulkfence.work.load.reject_files import RejectFiles, RejectSink
 from bulkfence.work.read.blame import blaming
@@ -173,6 +173,8 @@ class _SplitReader:
         )
         counts = PieceCounts(number, source, counts_keys=bool(self._key_fields))
         for batch in _blamed_on(source, batches):
+            if source.passed_over:
+                counts.ignored += pass_over(batch, source.passed_over)
             if excluded:
                 counts.ignored += excluded.apply_to(batch)
             counts.add_good(batch)

@@ -1,1 +1,1 @@
-"""Turning stored rejects into bad files and error tables."""
+"""Turning stored rejects into bad files and error tables, and following them through resubmits."""

@@ -15,7 +15,7 @@ from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.source import Position, Source
 from bulkfence.ledger.records import Cause, Example
 from bulkfence.storage import FileInfo
-from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, error_columns
+from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, stored_error_columns
 from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault, detail_of, fault_of, pack_fault
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.rejects.bad_files import BadFileWriter
@@ -23,7 +23,7 @@ from bulkfence.work.request import Context
 from bulkfence.work.work_files import read_checked
 
 LOGGED_REJECTS = 100
-_EXAMPLES = 3
+EXAMPLES = 3
 FAULT_NAMES = pa.array(["", *(fault.name for fault in Fault)])
 _ERROR_CODES = pa.array([None, *(CODES[fault].error_code for fault in Fault)], pa.int32())
 _SQL_CODES = pa.array([None, *(CODES[fault].sql_code for fault in Fault)], pa.int32())
@@ -66,7 +66,7 @@ class PublishRejects:
         store, result = context.storage.at(self.folder), Published()
         name = f"errors/{self.generation}/e{self.error_table}-{secrets.token_hex(6)}.parquet"
         with store.staged(f"{self.folder}/{name}") as draft:
-            write_parquet(draft, self._error_rows(context, result), error_columns(self.error_table))
+            write_parquet(draft, self._error_rows(context, result), stored_error_columns(self.error_table))
             result.error_file = FileInfo(name, os.path.getsize(draft), "")
         store.sync([f"{self.folder}/{name}", *result.bad_files.values()])
         return result
@@ -107,7 +107,7 @@ class PublishRejects:
             fault, name = Fault(fault_of(key)), fields.dictionary[detail_of(key)].as_py()
             cause = result.causes.setdefault((fault, name), Cause(fault.name, CODES[fault].error_code, name, 0, []))
             cause.count += count
-            wanted = _EXAMPLES - len(cause.examples)
+            wanted = EXAMPLES - len(cause.examples)
             if not wanted:
                 continue
             for row in rejects.take(np.flatnonzero(keys == key)[:wanted]).to_pylist():
@@ -134,7 +134,7 @@ class PublishRejects:
             rejects["message"],
             rejects["record"],
         ]
-        return pa.table(columns, names=[column.name for column in error_columns(self.error_table)])
+        return pa.table(columns, names=[column.name for column in stored_error_columns(self.error_table)])
 
 
 def rebased(rejects: pa.Table, base: Position) -> pa.Table:

@@ -14,9 +14,11 @@ from bulkfence.formats.source import Extent, Piece, Position
 from bulkfence.storage import FileInfo
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Column, Table
+from bulkfence.tables.error_tables import SETTLED_BY
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.read.stored_rows import table_file_rows
+from bulkfence.work.rejects.settled_by import SettledBy
 from bulkfence.work.request import Context, WithRows, and_later_files
 from bulkfence.work.scan.row_size import oversized_row
 
@@ -31,6 +33,7 @@ class ScanPart:
     partition: dict[str, str | None]
     piece: Piece
     nested_fields: Mapping[str, TableField] = field(default_factory=dict)
+    settled_by: SettledBy | None = None
 
 
 @dataclass(frozen=True, order=True)
@@ -129,7 +132,11 @@ class ScanSplit:
             read_spec = replace(read_spec, nested_fields=part.nested_fields)
             rows = table_file_rows(context, self.table, part.file, part.partition, read_spec, part.piece)
             sent = self.bookmark.records if number == self.bookmark.part else 0
+            settled_by = part.settled_by.read(context.storage) if part.settled_by and SETTLED_BY in columns else None
             for batch in rows:
+                if settled_by is not None:
+                    values = settled_by.take(batch.seqs).dictionary_decode()
+                    batch.rows = batch.rows.set_column(columns.index(SETTLED_BY), SETTLED_BY.name, values)
                 if sent:
                     batch.remove(batch.seqs < sent)
                     later = (rejects.filter(pc.greater_equal(rejects["seq"], sent)) for rejects in batch.rejects)

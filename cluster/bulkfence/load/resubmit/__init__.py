@@ -1,0 +1,1 @@
+"""Loading corrected bad files, so that each record lands once however often it is resubmitted."""

@@ -1,0 +1,64 @@
+"""The files of an error table, each with what has settled its rejects."""
+
+from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.home import Home
+from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.records import Manifest
+from bulkfence.ledger.settlements import Revisions, took_all
+from bulkfence.tables.definition import Table
+from bulkfence.tables.error_tables import SETTLED_BY
+from bulkfence.targets import open_target
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.rejects.corrections import ErrorFile
+from bulkfence.work.rejects.settled_by import PartlySettledFile, SettledBy, Settler
+
+
+def error_files(home: Home, table: Table, error_table: int) -> list[TableFile]:
+    commits = open_target(home, table).snapshot().history().commits()
+    revisions = Revisions(commits)
+    with_rejects = [commit for commit in commits if error_table in commit.error_tables]
+    resubmits = (resubmit for commit in with_rejects for resubmit in _later_resubmits(revisions, commit))
+    needed = {commit.generation: commit for commit in (*with_rejects, *resubmits)}
+
+    def read_manifest(commit: Commit) -> Manifest | None:
+        try:
+            return LoadFolder(home, commit.load_id).manifest(commit.manifest)
+        except FileNotFoundError:
+            if table.location:  # another home has loaded this location too
+                return None
+            raise
+
+    found = home.read_all(read_manifest, list(needed.values()))
+    manifests = {generation: manifest for generation, manifest in zip(needed, found, strict=True) if manifest}
+
+    def settlers_of(commit: Commit) -> list[Settler]:
+        numbered = [
+            (removal.number, Settler(removal.load_id, removal.source)) for removal in revisions.removals_of(commit)
+        ]
+        for resubmit in _later_resubmits(revisions, commit):
+            folder, manifest = LoadFolder(home, resubmit.load_id), manifests.get(resubmit.generation)
+            if manifest and manifest.corrections:
+                numbered.append((resubmit.number, Settler(folder.load_id, None, folder.located(manifest.corrections))))
+            elif manifest and took_all(folder, manifest, manifests[commit.generation], error_table):
+                numbered.append((resubmit.number, Settler(folder.load_id)))
+        return [settler for _, settler in sorted(numbered, key=lambda pair: pair[0])]
+
+    return [
+        _table_file(LoadFolder(home, commit.load_id), manifests[commit.generation], error_table, settlers_of(commit))
+        for commit in with_rejects
+        if commit.generation in manifests
+    ]
+
+
+def _later_resubmits(revisions: Revisions, commit: Commit) -> list[Commit]:
+    family = revisions.resubmits_of(commit.resubmits or commit.generation)
+    return [resubmit for resubmit in family if resubmit.number > commit.number]
+
+
+def _table_file(folder: LoadFolder, manifest: Manifest, error_table: int, settlers: list[Settler]) -> TableFile:
+    file, bounds = folder.located(manifest.error_files[error_table]), {"LoadId": (folder.load_id, folder.load_id)}
+    if not settlers or settlers[0].settles_all:  # one value for the whole file, like that of a partition
+        return TableFile(file, {SETTLED_BY.name: settlers[0].load_id if settlers else None}, bounds=bounds)
+    corrections = folder.located(manifest.corrections) if manifest.corrections else None
+    error_file = ErrorFile(file, manifest.generation, error_table, corrections)
+    return PartlySettledFile(file, bounds=bounds, settled_by=SettledBy(error_file, tuple(settlers)))
