@@ -158,6 +158,16 @@ def test_records_that_share_nothing_with_their_rejects_go_by_order(db, write):
     assert (rows(db, "FROM t ORDER BY id"), open_records(db)) == ([(1,), (2,), (3,)], [])
 
 
+def test_shuffled_records_without_a_rare_word_all_land_once(db, write, draw):
+    db.sql("CREATE TABLE t (a VARCHAR, b VARCHAR, c VARCHAR, n INT)")
+    lines = [f"a{draw.randrange(6)},b{draw.randrange(6)},c{draw.randrange(6)},{'xy'[n % 2]}\n" for n in range(600)]
+    db.load(write("in.csv", "".join(["a,b,c,n\n", *lines])), into="t", load_id="first", max_rejects="unlimited")
+    draw.shuffle(lines)
+    fixed = write("fixed.csv", "".join(["a,b,c,n\n", *lines]))
+    reports = [db.resubmit("first", edit(fixed, *change), max_rejects="unlimited") for change in ("x1", "y2")]
+    assert ([report.affected for report in reports], open_records(db)) == ([300, 300], [])
+
+
 def test_a_repeated_upsert_does_not_overwrite_later_changes(db, tables, write):
     tables.create("id INT PRIMARY KEY, n INT")
     report = db.load(write("1.jsonl", '{"id":1,"n":1}\n{"id":2,"n":"x"}\n{"id":3,"n":"y"}\n'), into="t", mode="upsert")

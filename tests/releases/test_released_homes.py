@@ -55,7 +55,12 @@ def test_rows_rejects_and_reports_are_all_there(old, table):
 def test_rejects_are_resubmitted_in_their_sources_spellings(old, table):
     bad_file = Path(old.status(table).bad_files[0].input_bad)
     bad_file.write_text(bad_file.read_text().replace("x;", "3;"))
-    old.resubmit(table, bad_file)
+    report = old.resubmit(table, bad_file)
+    assert old.resubmit(table, bad_file).state == "skipped"
+    assert rows(old, f"SELECT SettledBy FROM {table}_e1 UNION ALL SELECT SettledBy FROM {table}_e2") == [
+        (report.load_id,),
+        (None,),
+    ]
     assert rows(old, f"FROM {table} ORDER BY id") == [*ORDERS, (3, Decimal(1250), date(2026, 2, 3), "north")]
 
 

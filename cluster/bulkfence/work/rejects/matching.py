@@ -13,7 +13,7 @@ from bulkfence import liveness
 from bulkfence.work.rejects.family_records import Delivered, FamilyRecords
 from bulkfence.work.rejects.likeness import WordIndex, Words, is_mostly_within, shared, words_of
 
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 8
 """A record whose likely matches have all gone to others looks again, among those that are left."""
 _ONE_WORD = 2
 """What a shared word adds to likeness: one for a record's first form, and one for its latest."""
