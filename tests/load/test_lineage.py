@@ -303,3 +303,22 @@ def test_a_resubmit_names_the_original_file(db, write):
     first = db.load(source, into="t", header=False)
     second = db.resubmit(first.load_id, write("mended.csv", "3,x\n"))
     assert rows(db, "_source_file", "_load_id")[-1] == (3, str(source), second.load_id)
+
+
+def test_a_file_that_is_damaged_where_lines_are_counted_is_set_aside(db, write):
+    db.sql("CREATE TABLE t (id INT, _source_line BIGINT)")
+    whole = gzip.compress("".join(f"{id_}\n" for id_ in range(200_000)).encode(), 1)
+    sources = write("a.csv.gz", whole[:-20]), write("b.csv", "id\n2\n")
+    report = db.load(sources, into="t", split_size="100KiB", on_file_error="skip")
+    assert [file.state for file in report.files] == ["set_aside", "loaded"]
+    assert rows(db) == [(2, 2)]
+
+
+@on_both_compilers
+def test_options_can_name_a_stamp(db, write, clause):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, n INT, {LINEAGE}) {clause}")
+    first, second = write("a.csv", "id,n\n1,1\n"), write("b.csv", "id,n\n2,2\n")
+    db.load(first, second, into="t")
+    db.load(write("a.csv", "id,n\n3,3\n"), into="t", replace_where=f"_source_file = '{first}'")
+    db.load(write("c.csv", "id,n\n2,20\n"), into="t", mode="upsert", order_by="_loaded_at")
+    assert rows(db, "n") == [(2, 20), (3, 3)]
