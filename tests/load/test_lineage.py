@@ -297,12 +297,12 @@ def test_the_option_adds_the_columns_to_an_inferred_table(db, write):
         db.load(source, into="plain", lineage=True)
 
 
-def test_a_resubmit_names_the_original_file(db, write):
+def test_a_resubmit_names_the_original_file_and_line(db, write):
     db.sql(f"CREATE TABLE t (id INT, {LINEAGE}, note VARCHAR)")
     source = write("a.csv", "1,x\n2,x\nthree,x\n")
     first = db.load(source, into="t", header=False)
     second = db.resubmit(first.load_id, write("mended.csv", "3,x\n"))
-    assert rows(db, "_source_file", "_load_id")[-1] == (3, str(source), second.load_id)
+    assert rows(db, "_source_file", "_source_line", "_load_id")[-1] == (3, str(source), 3, second.load_id)
 
 
 def test_a_file_that_is_damaged_where_lines_are_counted_is_set_aside(db, write):
