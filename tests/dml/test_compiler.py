@@ -9,6 +9,7 @@ from bulkfence import Refused
 from bulkfence.dml import compiler
 from bulkfence.dml.expressions import Names, Scope
 from bulkfence.dml.names import SOURCE, column_name
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.conditions import make_filter, row_check
@@ -27,7 +28,7 @@ def table_of(columns):
 
 def compiled(columns, fields, statement):
     spec = LoadSpec(fields=columns_from(fields, "test"), groups=(Group((statement,)),))
-    return compiler.compile_dml(table_of(columns), spec, [], NOW, [])
+    return compiler.compile_dml(table_of(columns), spec, SourceFields([]), NOW)
 
 
 def without_spaces(text):

@@ -34,7 +34,7 @@ The sweep (kernels/sweep.py) knows which rows exist, and picks one of the two. W
 third query (dml/stepping.py) runs the same layers recursively, to learn the column_1 that each of them finds.
 """
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime
 
 from bulkfence.dml.compiled import Action, CompiledDml
@@ -43,6 +43,7 @@ from bulkfence.dml.expressions import Expression, Names, Scope
 from bulkfence.dml.groups import groups_of
 from bulkfence.dml.names import SOURCE, SOURCE_FILE
 from bulkfence.dml.routing import route_query
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.dml.statements import Statement, key_places
 from bulkfence.dml.stepping import stepping_query
 from bulkfence.ledger.records import LoadSpec
@@ -50,16 +51,10 @@ from bulkfence.tables.definition import Table, constrained_columns
 from bulkfence.tables.expressions import parse_condition
 
 
-def compile_dml(
-    table: Table,
-    spec: LoadSpec,
-    present: Sequence[Collection[str]],
-    started: datetime,
-    lacking: Sequence[Collection[str | None]],
-) -> CompiledDml:
-    """Compile the load's groups, or its mode. `groups_of` describes `present` and `lacking`."""
+def compile_dml(table: Table, spec: LoadSpec, fields: SourceFields, started: datetime) -> CompiledDml:
+    """Compile the load's groups, or its mode."""
     scope = Scope(table, spec.offered(table), started, rounds=spec.parse_options.round, stamps=spec.stamps_rows)
-    groups = groups_of(table, spec, present, lacking, scope)
+    groups = groups_of(table, spec, fields, scope)
     order_by = scope.use_field(spec.order_by, "--order-by") if spec.order_by else None
     is_older = scope.is_older(spec.order_by) if spec.order_by else None
     checks = _checks(table, spec, scope)

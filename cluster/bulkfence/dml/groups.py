@@ -7,6 +7,7 @@ from sqlglot import exp
 
 from bulkfence.dml.expressions import Names, Scope
 from bulkfence.dml.parsing import parse_group
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.dml.statements import (
     ALWAYS,
     CompiledGroup,
@@ -23,21 +24,14 @@ from bulkfence.tables.dml_group import Group
 from bulkfence.tables.lineage import lineage_of
 
 
-def groups_of(
-    table: Table,
-    spec: LoadSpec,
-    present: Sequence[Collection[str]],
-    lacking: Sequence[Collection[str | None]],
-    scope: Scope,
-) -> list[CompiledGroup]:
-    """`present` has the columns that each source may fill, and `lacking` those that it then turned out not to."""
+def groups_of(table: Table, spec: LoadSpec, fields: SourceFields, scope: Scope) -> list[CompiledGroup]:
     if spec.groups:
         return [parse_group(table, group, scope, f"Group {number}") for number, group in enumerate(spec.groups, 1)]
     # This comes first even if something is lacking, so that the scope numbers the fields as they were staged.
-    groups = _groups_of_mode(table, spec, present, scope)
-    if not any(lacking):
+    groups = _groups_of_mode(table, spec, fields.present, scope)
+    if not any(fields.lacking):
         return groups
-    filled = [set(expected) - set(absent) for expected, absent in zip(present, lacking, strict=True)]
+    filled = [set(expected) - set(absent) for expected, absent in zip(fields.present, fields.lacking, strict=True)]
     return _groups_of_mode(table, spec, filled, scope)
 
 

@@ -28,7 +28,10 @@ class Snapshot(ABC):
 
     @abstractmethod
     def commit_history(self, head: int | None) -> bool:
-        """Write the next version with the same rows, and with this history or else the same. False if someone else has."""
+        """Write the next version with the same rows and this history. False if someone else has that version.
+
+        None carries this version's head forward. It does not stand for an empty history.
+        """
 
     def fence(self) -> None:
         """Use up the next version with no change, unless someone else has written it."""

@@ -17,10 +17,10 @@ from bulkfence.load.report.tally import Tally
 from bulkfence.load.run.line_counts import LineCounts, require_right_lines
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.workers import SplitWorkers
-from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import SplitExclusions
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
 from bulkfence.work.read.stamps import Stamps
+from bulkfence.work.staging import Staging
 from bulkfence.work.write.data_files import Destination
 
 

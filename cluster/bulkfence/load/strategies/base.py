@@ -3,12 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from datetime import datetime
 from types import MappingProxyType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
-from bulkfence.ledger.records import DataFile, LoadSpec, Plan, RowCounts
+from bulkfence.ledger.records import DataFile, LoadSpec, RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
@@ -45,28 +44,6 @@ class PendingChange(ABC, Generic[_Snapshot]):
     @abstractmethod
     def write(self, snapshot: _Snapshot, head: int) -> bool:
         """Make the change the next version, which names the history `head`. False if someone else has that version."""
-
-
-@dataclass(frozen=True)
-class SourceFields:
-    """The fields of each source. A mode's statements depend on them: an upsert assigns only what a source has."""
-
-    present: Sequence[Collection[str]]
-    lacking: Sequence[Collection[str | None]] = ()
-    """Keys that a JSON file's first records lack. They are read only to reject the records that have them."""
-
-    @classmethod
-    def of(cls, plan: Plan) -> Self:
-        layouts = [source.layout for source in plan.sources]
-        lacking = [layout.absent or () for layout in layouts]
-        return cls([[name for name in layout.fields if name] for layout in layouts], lacking if any(lacking) else ())
-
-    @classmethod
-    def fewest(cls, table: Table, spec: LoadSpec) -> Self:
-        """Those of a source that has no more than the mode asks for, to stand in before any is known."""
-        if spec.mode in ("upsert", "update", "delete"):
-            return cls([[]])
-        return cls([[column.name for column in spec.offered(table)]])
 
 
 class Strategy(ABC):

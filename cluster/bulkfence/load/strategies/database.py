@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.load.plan.freshness import require_fresh
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.reads import FirstRead, SecondRead
-from bulkfence.load.strategies.base import PendingChange, SourceFields, Strategy
+from bulkfence.load.strategies.base import PendingChange, Strategy
 from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot
 from bulkfence.targets.database import DatabaseLoad, DatabaseTarget, Transaction
@@ -67,7 +68,7 @@ class DatabaseStrategy(Strategy):
             yield DatabaseChange(self._database, transaction)
 
     def _compile(self, fields: SourceFields) -> DatabaseLoad:
-        return self._database.compile(self.spec, present=fields.present, lacking=fields.lacking, started=self.started)
+        return self._database.compile(self.spec, fields, self.started)
 
     def _schema(self, load: DatabaseLoad) -> InputSchema:
         return self._schema_for_statements(load.fields, self._checks)

@@ -10,17 +10,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from bulkfence.dml.compiled import CompiledDml
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.ledger.records import RecoveryPoint, RowCounts, Segment
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead, SecondRead, records_before
-from bulkfence.load.strategies.base import SourceFields
 from bulkfence.load.strategies.files import FileChange, FileStrategy
 from bulkfence.load.strategies.stored import StoredState
 from bulkfence.load.strategies.written import LEAST_BUCKET_BYTES, written_files
 from bulkfence.sizes import ceil_div
 from bulkfence.work.keys.decide import DecideBucket, bucket_bytes
-from bulkfence.work.keys.staging import SHARDS, Staging
+from bulkfence.work.keys.staging import SHARDS, KeyedStaging
 from bulkfence.work.load.load_split import InputSchema
 
 
@@ -81,18 +81,16 @@ class KeyedStrategy(FileStrategy):
             return None
         from bulkfence.dml.compiler import compile_dml  # brings in DuckDB and sqlglot
 
-        return compile_dml(self._checked_table, self.spec, fields.present, self.started, fields.lacking)
+        return compile_dml(self._checked_table, self.spec, fields, self.started)
 
     def _schema(self, dml: CompiledDml | None) -> InputSchema:
         return self._schema_for_statements(dml.fields) if dml else self._schema_for_rows()
 
-    def _staging(self, run: LoadRun) -> Staging:
-        if self._dml is None:
-            return Staging(self._checked_table, run.staging_folder)
-        return Staging(self._checked_table, run.staging_folder, self._dml.fields, self._dml.extras, self._dml)
+    def _staging(self, run: LoadRun) -> KeyedStaging:
+        return KeyedStaging(run.staging_folder, self._checked_table, self._dml)
 
 
-def _bucket_count(run: LoadRun, staging: Staging, points: list[RecoveryPoint]) -> int:
+def _bucket_count(run: LoadRun, staging: KeyedStaging, points: list[RecoveryPoint]) -> int:
     """Enough that each fits an engine, and a multiple of the engines that are worth using."""
     size = sum(segment.end - segment.start for point in points for segment in point.staged)
     if size == 0:

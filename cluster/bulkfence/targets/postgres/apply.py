@@ -4,7 +4,6 @@ The driver only passes on bytes that engines have made. It holds the connection 
 takes everything back.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import tee
@@ -14,24 +13,29 @@ import psycopg
 import pyarrow as pa
 
 from bulkfence import failpoints
+from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts, Segment
-from bulkfence.targets.database import DatabaseLoad
+from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts
+from bulkfence.targets.database import DatabaseLoad, StagedRecords
 from bulkfence.targets.postgres.commits import PostgresTransaction, end_sessions_named, rows_digest
-from bulkfence.targets.postgres.copy_staging import TUPLES, CopyStaging
+from bulkfence.targets.postgres.copy_staging import CopyStaging
 from bulkfence.targets.postgres.plpgsql import COUNTS_SETTING, RECORDS_TABLE, SERVER_TROUBLE, VERDICTS_TABLE, PlpgsqlDml
 from bulkfence.targets.postgres.server import Connection, ServerTable
-from bulkfence.work.keys import verdicts
+from bulkfence.work.keys.verdicts import VERDICTS
 from bulkfence.work.work_files import WorkFolder
 
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _ROWS_PER_TRY = 1 << 17
 _MOST_DEADLOCKS = 10
+_VERDICT_COLUMNS = (
+    "place bigint, fault bigint, field text, message text, group_number integer, statement_number integer"
+)
+"""Those of VERDICTS, but a record is known by its place in RECORDS_TABLE, from 1."""
 _REFERS_TO_ITSELF = "SELECT FROM pg_constraint WHERE conrelid = confrelid AND conrelid = to_regclass(%s)"
 
-_Chunk = list[tuple[int, pa.RecordBatch]]
-"""Batches of tuples, each with how many of the load's records precede its split."""
+_Chunk = list[pa.RecordBatch]
+"""Batches of tuples that are tried together."""
 
 
 class PostgresLoad(DatabaseLoad):
@@ -40,7 +44,7 @@ class PostgresLoad(DatabaseLoad):
         self.fields, self.json_columns = dml.fields, dml.json_columns
 
     def staging(self, folder: WorkFolder) -> CopyStaging:
-        return CopyStaging(self.on_server.table, folder, self.dml.fields, self.dml.extras)
+        return CopyStaging(folder, self.dml.fields, self.dml.extras)
 
     def replaced_rows_digest(self) -> str:
         return rows_digest(self.on_server, self.dml.replaced)
@@ -55,39 +59,34 @@ class PostgresLoad(DatabaseLoad):
             end_sessions_named(connection, name)
             for deadlocks in range(_MOST_DEADLOCKS + 1):
                 points, for_this_attempt = tee(points)
-                attempt = _Attempt(self, connection, folder, require_running)
+                records = StagedRecords(self.on_server.home.storage, self.staging(folder), for_this_attempt)
+                attempt = _Attempt(self, connection, records, require_running)
                 try:
-                    attempt.run(for_this_attempt, locks_table=deadlocks > 0)
+                    attempt.run(locks_table=deadlocks > 0)
                     break
                 except psycopg.errors.DeadlockDetected:
                     connection.execute("ROLLBACK")
                     if deadlocks == _MOST_DEADLOCKS:
                         raise
             failpoints.reach("after-decisions")
-            yield PostgresTransaction(self.on_server, connection, attempt.verdicts, attempt.counts)
+            yield PostgresTransaction(self.on_server, connection, records.verdicts, attempt.counts)
 
 
 class _Attempt:
     """One transaction. Each chunk of records is tried in bulk, and one by one only if that fails."""
 
     def __init__(
-        self, load: PostgresLoad, connection: Connection, folder: WorkFolder, require_running: Callable[[], None]
+        self, load: PostgresLoad, connection: Connection, records: StagedRecords, require_running: Callable[[], None]
     ) -> None:
         self._on_server, self._spec, self._dml = load.on_server, load.spec, load.dml
-        self._connection, self._folder, self._storage = connection, folder, load.on_server.home.storage
-        self._require_running = require_running
-        self._bases = [0]
-        """How many of the load's records precede each split."""
-        self.verdicts: dict[int, list[Segment]] = defaultdict(list)
+        self._connection, self._records, self._require_running = connection, records, require_running
         self.counts = RowCounts()
 
-    def run(self, points: Iterator[RecoveryPoint], *, locks_table: bool) -> None:
+    def run(self, *, locks_table: bool) -> None:
         execute, spec, table = self._connection.execute, self._spec, self._on_server.qualified
         execute("BEGIN ISOLATION LEVEL READ COMMITTED; SET CONSTRAINTS ALL IMMEDIATE")
         execute(self._dml.create_records)
-        execute(
-            f"CREATE TABLE {VERDICTS_TABLE} (place bigint, fault bigint, field text, message text, g integer, s integer)"
-        )
+        execute(f"CREATE TABLE {VERDICTS_TABLE} ({_VERDICT_COLUMNS})")
         if locks_table or spec.removes_in_bulk:
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if spec.removes_in_bulk:
@@ -95,26 +94,23 @@ class _Attempt:
             self.counts += RowCounts(deleted=execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}").rowcount)
 
         if spec.order_by:  # the server has to sort all of the records
-            self._one_by_one(self._chunks(points))
+            self._one_by_one(self._chunks())
             return
         # One statement checks references only at its end, and so would let a row refer to a later one.
         in_bulk = (self._dml.copy_into or self._dml.all_at_once) and not execute(_REFERS_TO_ITSELF, [table]).rowcount
-        for chunk in self._chunks(points):
+        for chunk in self._chunks():
             if not (in_bulk and self._in_bulk(chunk)):
                 self._one_by_one([chunk])
 
-    def _chunks(self, points: Iterator[RecoveryPoint]) -> Iterator[_Chunk]:
+    def _chunks(self) -> Iterator[_Chunk]:
         chunk: _Chunk = []
-        for point in points:
-            base = self._bases[-1]
-            self._bases.append(base + point.records)
-            for batch in self._folder.read(self._storage, point.staged, TUPLES):
-                chunk.append((base, batch))
-                if _rows_in(chunk) >= _ROWS_PER_TRY:
-                    yield chunk
-                    chunk = []
-                    failpoints.reach("while-applying")
-                    self._require_running()
+        for batch in self._records.batches():
+            chunk.append(batch)
+            if _rows_in(chunk) >= _ROWS_PER_TRY:
+                yield chunk
+                chunk = []
+                failpoints.reach("while-applying")
+                self._require_running()
         if chunk:
             yield chunk
 
@@ -126,7 +122,9 @@ class _Attempt:
         execute, dml = self._connection.execute, self._dml
         execute("SAVEPOINT chunk")
         try:
-            count = self._copy(dml.copy_into or self._emptied(), chunk)
+            if not dml.copy_into:
+                self._empty_temporary_tables()
+            count = self._copy(dml.copy_into or dml.copy_records, chunk)
             count = execute(dml.all_at_once).rowcount if dml.all_at_once else count
         except psycopg.Error as error:
             if not error.sqlstate or error.sqlstate.startswith(SERVER_TROUBLE):
@@ -139,37 +137,36 @@ class _Attempt:
         return landed
 
     def _one_by_one(self, chunks: Iterable[_Chunk]) -> None:
-        into, parts = self._emptied(), list[Int64s]()
+        self._empty_temporary_tables()
+        ordinals = [np.empty(0, np.int64)]
         for chunk in chunks:
-            self._copy(into, chunk)
-            parts += [batch.column(0).to_numpy() + base for base, batch in chunk]
+            self._copy(self._dml.copy_records, chunk)
+            ordinals += [batch[ORDINAL].to_numpy() for batch in chunk]
         self._connection.execute(self._dml.one_by_one)
         for (counts,) in self._connection.execute("SELECT CAST(current_setting(%s) AS bigint[])", [COUNTS_SETTING]):
             self.counts += RowCounts(*counts)
-        cursor, ordinals = (
-            self._connection.execute(f"SELECT * FROM {VERDICTS_TABLE}"),
-            np.concatenate([np.empty(0, np.int64), *parts]),
-        )
-        while rows := cursor.fetchmany(_ROWS_PER_TRY):
-            places, *rest = zip(*rows, strict=True)
-            told = pa.table([ordinals[np.array(places) - 1], *map(list, rest)], schema=verdicts.VERDICTS)
-            splits = np.searchsorted(self._bases, told["ordinal"].to_numpy(), side="right") - 1
-            for segment in self._folder.write(self._storage, told, splits):
-                self.verdicts[segment.key].append(segment)
+        self._store_verdicts(np.concatenate(ordinals))
 
-    def _emptied(self) -> str:
+    def _store_verdicts(self, ordinals: Int64s) -> None:
+        """Fetch the server's verdicts. `ordinals` are those of the records in RECORDS_TABLE, in order."""
+        cursor = self._connection.execute(f"SELECT * FROM {VERDICTS_TABLE}")
+        while rows := cursor.fetchmany(_ROWS_PER_TRY):
+            places, *other_columns = zip(*rows, strict=True)
+            columns = [ordinals[np.array(places) - 1], *map(list, other_columns)]
+            self._records.store_verdicts(pa.table(columns, schema=VERDICTS))
+
+    def _empty_temporary_tables(self) -> None:
         self._connection.execute(f"TRUNCATE {RECORDS_TABLE}, {VERDICTS_TABLE} RESTART IDENTITY")
-        return self._dml.copy_records
 
     def _copy(self, into: str, chunk: _Chunk) -> int:
         cursor = self._connection.cursor()
         with cursor.copy(f"COPY {into} FROM STDIN (FORMAT binary)") as copy:
             copy.write(_HEADER)
-            for _, batch in chunk:
+            for batch in chunk:
                 copy.write(value_bytes(batch.column(1))[0].data)
             copy.write(_TRAILER)
         return int(cursor.rowcount)
 
 
 def _rows_in(chunk: _Chunk) -> int:
-    return sum(len(batch) for _, batch in chunk)
+    return sum(len(batch) for batch in chunk)

@@ -11,12 +11,10 @@ from numpy.typing import DTypeLike
 from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.shapes import plain
-from bulkfence.ledger.records import Segment
 from bulkfence.sizes import ceil_div
-from bulkfence.work.keys.staging import Staging
-from bulkfence.work.request import Context
+from bulkfence.work.staging import OrderedStaging
 
-TUPLES = pa.schema([(ORDINAL, pa.int64()), ("tuple", pa.binary())])
+_TUPLES = pa.schema([(ORDINAL, pa.int64()), ("tuple", pa.binary())])
 _DAYS_TO_2000 = 10_957  # the server counts time from there
 _MICROSECONDS_PER_DAY = 86_400_000_000
 _COUNT_BYTES, _LENGTH_BYTES = 2, 4
@@ -24,18 +22,16 @@ _ROWS_AT_ONCE = 8192  # so that the tuples stay in the cache while each column i
 
 
 @dataclass(frozen=True)
-class CopyStaging(Staging):
-    """Stages records in their order, in one shard, as the bytes that the driver passes on to the server."""
+class CopyStaging(OrderedStaging):
+    """Stages records as the bytes that the driver passes on to the server."""
 
-    def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
-        segments = []
-        for rows in tables:
-            parts = (
-                pa.record_batch([batch[ORDINAL], tuples_of(batch.columns[:-1], len(batch))], TUPLES)
-                for batch in rows.to_batches(_ROWS_AT_ONCE)
-            )
-            segments += self.folder.write_batches(context.storage, ((0, part) for part in parts))
-        return segments
+    @property
+    def encoded_schema(self) -> pa.Schema:
+        return _TUPLES
+
+    def encoded(self, rows: pa.Table) -> Iterable[pa.RecordBatch]:
+        for batch in rows.to_batches(_ROWS_AT_ONCE):
+            yield pa.record_batch([batch[ORDINAL], tuples_of(batch.columns[:-1], len(batch))], _TUPLES)
 
 
 def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:

@@ -1,6 +1,5 @@
 """Compiles a load's groups for PostgreSQL, which then applies the records itself, so that its own rules all hold."""
 
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -9,6 +8,7 @@ from sqlglot import exp
 from bulkfence.dml.expressions import Expression
 from bulkfence.dml.groups import groups_of
 from bulkfence.dml.names import SOURCE, SOURCE_FILE, field_name
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.dml.statements import CompiledGroup, Statement
 from bulkfence.ledger.records import LoadSpec
 from bulkfence.tables.definition import Column, Table
@@ -60,17 +60,11 @@ class PlpgsqlDml:
 
 
 def compile_plpgsql(
-    table: Table,
-    spec: LoadSpec,
-    present: Sequence[Collection[str]],
-    started: datetime,
-    lacking: Sequence[Collection[str | None]],
-    target: str,
-    server: dict[str, ServerColumn],
+    table: Table, spec: LoadSpec, fields: SourceFields, started: datetime, target: str, server: dict[str, ServerColumn]
 ) -> PlpgsqlDml:
     """Compile the load's groups, or its mode. `target` is the table's name on the server, and `server` its columns."""
     scope = ServerScope(table, spec, started, server)
-    groups = groups_of(table, spec, present, lacking, scope)
+    groups = groups_of(table, spec, fields, scope)
     order, is_older = "r.place", None
     if spec.order_by:
         order, is_older = f"{scope.ordering(spec.order_by)} NULLS FIRST, r.place", scope.is_older(spec.order_by)
@@ -82,7 +76,7 @@ def compile_plpgsql(
     extras = {}
     if scope.uses_source_file:
         extras[SOURCE_FILE] = "text"
-    if not spec.groups and _sources_may_differ(present, lacking):
+    if not spec.groups and _sources_may_differ(fields):
         extras[SOURCE] = "integer"
     staged = {field_name(index): _staged_type(field) for index, field in enumerate(scope.used)} | extras
     columns = [f"{quoted(name)} {type_}" for name, type_ in staged.items()]
@@ -105,9 +99,9 @@ def _staged_type(field: Column) -> str:
     return "bytea" if type_ == "text" else type_
 
 
-def _sources_may_differ(present: Sequence[Collection[str]], lacking: Sequence[Collection[str | None]]) -> bool:
+def _sources_may_differ(fields: SourceFields) -> bool:
     """Whether sources may fill different columns, so that a mode's groups have to tell them apart."""
-    return len(present) > 1 and (bool(lacking) or len(set(map(frozenset, present))) > 1)
+    return len(fields.present) > 1 and (bool(fields.lacking) or len(set(map(frozenset, fields.present))) > 1)
 
 
 def _loop(body: str, order: str, *, bad_value: Fault) -> str:

@@ -1,10 +1,11 @@
 """A PostgreSQL table: defining it, compiling loads for it and exporting it for scans."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from datetime import datetime
 
 from msgspec.structs import replace
 
+from bulkfence.dml.source_fields import SourceFields
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.records import LoadSpec
@@ -85,14 +86,7 @@ class PostgresTarget(DatabaseTarget):
     def snapshot(self) -> PostgresSnapshot:
         return PostgresSnapshot(self._on_server)
 
-    def compile(
-        self,
-        spec: LoadSpec,
-        *,
-        present: Sequence[Collection[str]],
-        lacking: Sequence[Collection[str | None]],
-        started: datetime,
-    ) -> DatabaseLoad:
+    def compile(self, spec: LoadSpec, fields: SourceFields, started: datetime) -> DatabaseLoad:
         # Only a load needs these, and they are slow to import.
         from bulkfence.targets.postgres.apply import PostgresLoad
         from bulkfence.targets.postgres.plpgsql import compile_plpgsql
@@ -104,7 +98,7 @@ class PostgresTarget(DatabaseTarget):
             if spec.removes_in_bulk:
                 on_server.require_replaceable(connection, all_rows=spec.replaces_all)
             columns = on_server.columns(connection)
-        dml = compile_plpgsql(self.table, spec, present, started, lacking, on_server.qualified, columns)
+        dml = compile_plpgsql(self.table, spec, fields, started, on_server.qualified, columns)
         return PostgresLoad(on_server, spec, dml)
 
     def export(self, path: str, columns: Sequence[Column], limit: int | None) -> Table:

@@ -11,13 +11,14 @@ from bulkfence.ledger.records import DataFile, Decision, RowCounts, Segment
 from bulkfence.sizes import ceil_div
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.inserts import check_inserts
-from bulkfence.work.keys.staging import SHARDS, Staging
+from bulkfence.work.keys.staging import SHARDS, KeyedStaging
 from bulkfence.work.keys.statements import run_statements
+from bulkfence.work.keys.verdicts import store_verdicts
 from bulkfence.work.request import Context
 from bulkfence.work.write.data_files import Destination
 
 
-def bucket_bytes(staging: Staging, batch_bytes: int) -> int:
+def bucket_bytes(staging: KeyedStaging, batch_bytes: int) -> int:
     """How much staged data an engine decides at once. Statements hold many copies of each row."""
     dml = staging.dml
     return batch_bytes * (4 if dml and len(dml.carried) > len(dml.copied) else 12)
@@ -31,7 +32,7 @@ class DecideBucket:
     """
 
     number: int
-    staging: Staging
+    staging: KeyedStaging
     splits: list[tuple[int, list[Segment]]]
     """For each split in order, how many records precede it, and its segments on this bucket's shards."""
     related: RelatedRows
@@ -46,7 +47,7 @@ class DecideBucket:
         staging, storage = self.staging, context.storage
         size = sum(segment.end - segment.start for _, segments in self.splits for segment in segments)
         passes = ceil_div(size, bucket_bytes(staging, context.batch_bytes)) if staging.is_divisible else 1
-        bases = np.array([base for base, _ in self.splits])
+        bases = [base for base, _ in self.splits]
         verdicts: list[Segment] = []
         removed: list[Segment] = []
         files: list[DataFile] = []
@@ -64,8 +65,7 @@ class DecideBucket:
             else:
                 verdict_tables = iter([check_inserts(context, self.related, records)])
             for table in verdict_tables:
-                splits = np.searchsorted(bases, table["ordinal"].to_numpy(), side="right") - 1
-                verdicts += staging.folder.write(storage, table, splits)
+                verdicts += store_verdicts(storage, staging.folder, table, bases)
         return Decision(tuple(verdicts), tuple(removed), tuple(files), counts=counts)
 
     def _records(self, context: Context, part: int, passes: int) -> pa.Table:

@@ -8,16 +8,15 @@ import numpy as np
 import pyarrow as pa
 
 from bulkfence.dml.compiled import CompiledDml
-from bulkfence.dml.names import ORDINAL, SOURCE, SOURCE_FILE, field_name, key_name
-from bulkfence.formats.batch import Batch
+from bulkfence.dml.names import ORDINAL, key_name
 from bulkfence.ledger.records import Segment
 from bulkfence.tables.arrow import arrow_type
-from bulkfence.tables.definition import Column, Table, constrained_columns
+from bulkfence.tables.definition import Table, constrained_columns
 from bulkfence.tables.filters import query
 from bulkfence.work.hashing import has_no_null, hashes_of, keys_of
 from bulkfence.work.keys.checker import needs_single_bucket
 from bulkfence.work.request import Context
-from bulkfence.work.work_files import WorkFolder
+from bulkfence.work.staging import Staging, schema_of_fields
 from bulkfence.work.write.data_files import up_to
 
 SHARDS = 64
@@ -25,43 +24,32 @@ _BATCHES_PER_FILE = 2
 
 
 @dataclass(frozen=True)
-class Staging:
-    """What a load stages of each record, and where."""
+class KeyedStaging(Staging):
+    """Puts the records that can bear on each other on the same shard, so that engines can decide shards apart."""
 
     table: Table
-    folder: WorkFolder
-    fields: tuple[Column, ...] | None = None
-    """None for plain inserts, of which only the keys are staged."""
-    extras: tuple[str, ...] = ()
-    dml: CompiledDml | None = None
+    dml: CompiledDml | None
+    """The statements whose fields are staged. Plain inserts have none, and only their keys are staged."""
 
     @property
     def needed(self) -> list[str]:
-        """The names of the fields that are staged."""
-        return constrained_columns(self.table) if self.fields is None else [field.name for field in self.fields]
+        return [field.name for field in self.dml.fields] if self.dml else constrained_columns(self.table)
 
     @functools.cached_property
     def schema(self) -> pa.Schema:
-        if self.fields is None:
-            columns = [(name, arrow_type(self.table.column(name).type)) for name in self.needed]
-            return pa.schema([*columns, (ORDINAL, pa.int64())])
-        fields = [(field_name(index), arrow_type(field.type)) for index, field in enumerate(self.fields)]
-        extras = [(name, pa.int32() if name == SOURCE else pa.string()) for name in self.extras]
-        return pa.schema([*fields, *extras, (ORDINAL, pa.int64())])
+        if self.dml:
+            return schema_of_fields(self.dml.fields, self.dml.extras)
+        keys = [(name, arrow_type(self.table.column(name).type)) for name in self.needed]
+        return pa.schema([*keys, (ORDINAL, pa.int64())])
+
+    @property
+    def takes_compact(self) -> bool:
+        return not (self.dml and self.dml.fields)
 
     @property
     def is_divisible(self) -> bool:
         """Whether shards can be decided apart."""
         return not needs_single_bucket(self.table) and (self.dml is None or len(self.dml.routes) == 1)
-
-    def staged(self, batch: Batch, before: int, source: int, url: str) -> pa.Table:
-        """What is staged of a batch. `before` is how many records of the split precede its piece."""
-        constants = {SOURCE: pa.scalar(source, pa.int32()), SOURCE_FILE: pa.scalar(url)}
-        columns = [
-            *(pa.repeat(constants[name], len(batch.seqs)) for name in self.extras),
-            pa.array(batch.seqs + before),
-        ]
-        return pa.table([*batch.rows.select(self.needed).columns, *columns], self.schema.names).cast(self.schema)
 
     def hashes(self, rows: pa.Table) -> np.ndarray:
         """A hash for each staged record, which is the same for records that can bear on each other."""

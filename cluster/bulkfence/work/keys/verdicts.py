@@ -10,8 +10,11 @@ from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.rejects import explain_value
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import STILL_REFERRED_TO
+from bulkfence.ledger.records import Segment
+from bulkfence.storage import Storage
 from bulkfence.tables.definition import Table
 from bulkfence.tables.faults import Fault, detail_of, fault_of
+from bulkfence.work.work_files import WorkFolder
 
 IGNORED = 0
 """In place of a fault: the record changes nothing, and is not rejected."""
@@ -56,6 +59,15 @@ def make_verdicts(
         }
         parts.append(pa.table(columns, schema=VERDICTS))
     return pa.concat_tables(parts).sort_by("ordinal")
+
+
+def store_verdicts(storage: Storage, folder: WorkFolder, verdicts: pa.Table, bases: Sequence[int]) -> list[Segment]:
+    """Write a table of VERDICTS, with a segment for each split that has any, so that a second read fetches only its own.
+
+    `bases` says how many of the load's records precede each split.
+    """
+    splits = np.searchsorted(bases, verdicts["ordinal"].to_numpy(), side="right") - 1
+    return folder.write(storage, verdicts, splits)
 
 
 def _texts(text: pa.Array | str | None, count: int) -> pa.Array:

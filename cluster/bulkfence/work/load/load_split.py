@@ -21,7 +21,6 @@ from bulkfence.tables.filters import Check
 from bulkfence.tables.key_fields import column_behind
 from bulkfence.tables.lineage import SOURCE_LINE, lineage_name
 from bulkfence.tables.parse_options import ParseOptions
-from bulkfence.work.keys.staging import Staging
 from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions, pass_over
 from bulkfence.work.load.piece_counts import PieceCounts
 from bulkfence.work.load.reject_files import RejectFiles, RejectSink
@@ -29,6 +28,7 @@ from bulkfence.work.read.blame import blaming
 from bulkfence.work.read.piece_rows import PieceRows
 from bulkfence.work.read.stamps import Stamps
 from bulkfence.work.request import Context, and_later_files
+from bulkfence.work.staging import Staging
 from bulkfence.work.write.data_files import SMALL_BYTES, Destination
 
 
@@ -185,7 +185,7 @@ class _SplitReader:
 
             self.seconds += time.perf_counter() - self._resumed
             if isinstance(output, Staging):
-                yield output.staged(batch, self._records_before, number, source.known_as)
+                yield output.rows_to_stage(batch, self._records_before, number, source.known_as)
             else:
                 yield batch.rows
             self._resumed = time.perf_counter()
@@ -219,7 +219,7 @@ class _SplitReader:
         else:
             checked = [column.name for check in schema.checks for column in check.filter.columns]
             needed = frozenset([*(output.needed if output else ()), *checked, *schema.partitioned_by])
-            compact = not (output and output.fields)
+            compact = output is None or output.takes_compact
         return ReadSpec(
             schema.columns,
             schema.parse_options,
