@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import UTC, datetime
+from enum import Enum, auto
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from bulkfence import failpoints
 from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.history import History
 from bulkfence.ledger.records import Manifest, Plan, Report
 from bulkfence.load.feeds.recording import update_of_load, update_of_notes
@@ -26,46 +28,65 @@ from bulkfence.targets.base import Snapshot, Target
 _MOST_STORAGE_FAILURES = 3
 
 
-def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]) -> Report | None:
-    """Make a change visible, with its rejects. Returns the report, or None if the change has to be worked out again.
+class _Miss(Enum):
+    """Why a try did not commit."""
 
-    Each try reads version V, checks everything again, announces V + 1 in the journal, and writes V + 1 or nothing.
-    """
-    plan, journal = run.plan, run.journal
+    OUTDATED = auto()
+    """The stored rows that the change was worked out from are no longer the same."""
+    LOST_RACE = auto()
+    """Someone else wrote the version that it announced."""
+
+
+def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]) -> Report | None:
+    """Make a change visible, with its rejects. Returns the report, or None if the change has to be worked out again."""
     entry, as_read = _store_manifest(run, change, report, error_files), run.progress.tally.records()
-    lost_replies = 0
+    lost_replies = 0  # after one, a write may still be on its way to the table, so the announcement has to stay
     for _ in tries():
         try:
-            snapshot = change.snapshot()
-            history = snapshot.history()
-            if earlier := committed_report(run.folder, history, plan):  # a try whose reply was lost
-                return earlier
-            _require_still_wanted(run, snapshot, history)
-            if not change.still_holds(snapshot):
-                break
-            update = update_of_load(history, plan, replace(entry, version=snapshot.version + 1), as_read)
-            head = history.extended(update, snapshot.version + 1)
-            failpoints.reach("before-commit-entry")
-            journal.announce_commit(snapshot.version + 1)
-            if fence_related_loads(run.folder.home, plan) and not change.still_holds(snapshot):
-                break
-            failpoints.reach("before-commit")
-            if change.write(snapshot, head):
-                failpoints.reach("after-commit")
-                return report
+            outcome = _try_commit(run, change, report, entry, as_read)
         except Refused:
             if not lost_replies:
-                journal.withdraw_commit()
+                run.journal.withdraw_commit()
             raise
         except OSError:
             lost_replies += 1
             if lost_replies > _MOST_STORAGE_FAILURES:
                 raise
-    else:
-        raise too_many_conflicts(plan.table)
-    if not lost_replies:  # otherwise a write may still be on its way to the table
-        journal.withdraw_commit()
-    return None
+            continue
+        if isinstance(outcome, Report):
+            return outcome
+        if outcome is _Miss.OUTDATED:
+            if not lost_replies:
+                run.journal.withdraw_commit()
+            return None
+    raise too_many_conflicts(run.plan.table)
+
+
+def _try_commit(
+    run: LoadRun, change: PendingChange[Any], report: Report, entry: Commit, as_read: list[FileRecord | None]
+) -> Report | _Miss:
+    """Read version V, check everything again, announce V + 1 in the journal, and write V + 1 or nothing.
+
+    Returns the report if the load has committed.
+    """
+    plan, snapshot = run.plan, change.snapshot()
+    history = snapshot.history()
+    if earlier := committed_report(run.folder, history, plan):  # a try whose reply was lost
+        return earlier
+    _require_still_wanted(run, snapshot, history)
+    if not change.still_holds(snapshot):
+        return _Miss.OUTDATED
+    update = update_of_load(history, plan, replace(entry, version=snapshot.version + 1), as_read)
+    head = history.extended(update, snapshot.version + 1)
+    failpoints.reach("before-commit-entry")
+    run.journal.announce_commit(snapshot.version + 1)
+    if fence_related_loads(run.folder.home, plan) and not change.still_holds(snapshot):
+        return _Miss.OUTDATED
+    failpoints.reach("before-commit")
+    if not change.write(snapshot, head):
+        return _Miss.LOST_RACE
+    failpoints.reach("after-commit")
+    return report
 
 
 def commit_notes(target: Target, plan: Plan) -> None:

@@ -65,9 +65,9 @@ class Driver:
             require_fresh(plan, strategy.target.snapshot().history())
             self._journal.note_resumed(run.progress.resumed_bytes)
 
-        first_read = strategy.first_read(run)
+        prepare = strategy.set_up(run)
         for _ in tries():  # again if another writer changes the rows that the change was worked out from
-            with strategy.prepare(run, first_read) as change:
+            with prepare() as change:
                 report = run.progress.report("checked" if plan.spec.dry_run else "committed")
                 self._require_sound(report)
                 report.foreign_files = list(change.foreign)

@@ -19,6 +19,11 @@ class Progress:
         self.resumed_bytes = self.tally.report("running").done_bytes
         self._is_hopeless: bool | None = None if limit.is_default else False
 
+    def count_anew(self, points: Iterable[RecoveryPoint]) -> Tally:
+        """Have reports go by a second read from now on, which has these points so far. Returns its tally."""
+        self.tally = Tally(self._plan, points)
+        return self.tally
+
     def report(self, state: State) -> Report:
         return self.tally.report(state, self.resumed_bytes)
 

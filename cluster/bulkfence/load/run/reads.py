@@ -155,8 +155,7 @@ class SecondRead(_Read):
                     lines_before=point.pieces[0].lines_before,
                 )
                 self._waiting.append(split)
-        run.progress.tally = Tally(run.plan, done)
-        super().__init__(run, run.progress.tally)
+        super().__init__(run, run.progress.count_anew(done))
 
     def take(self) -> LoadSplit | None:
         return self._waiting.popleft() if self._waiting else None

@@ -1,5 +1,6 @@
 """A load into files where each record stands alone: one read writes the rows."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,6 +8,7 @@ from bulkfence.ledger.records import RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
+from bulkfence.load.strategies.base import Prepare
 from bulkfence.load.strategies.files import FileChange, FileStrategy
 from bulkfence.load.strategies.stored import StoredState
 from bulkfence.load.strategies.written import written_files
@@ -16,11 +18,11 @@ class AppendStrategy(FileStrategy):
     def source_needs(self) -> SourceNeeds:
         return SourceNeeds(self._schema_for_rows().columns)
 
-    def first_read(self, run: LoadRun) -> FirstRead:
-        return FirstRead(run, self._schema_for_rows(), self._destination(run))
+    def set_up(self, run: LoadRun) -> Prepare:
+        return functools.partial(self._prepare, run, FirstRead(run, self._schema_for_rows(), self._destination(run)))
 
     @contextmanager
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
+    def _prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
         points = first_read.finish()
         added = written_files(run, points, self._destination(run))
         counts = RowCounts(inserted=run.progress.report("running").affected)
@@ -31,4 +33,4 @@ class AppendStrategy(FileStrategy):
 
             yield self._against_stored_rows(run, replace_old_rows)
         else:
-            yield FileChange(run, self._files, counts, added)
+            yield FileChange(run, self._files, stored=None, counts=counts, added=added)

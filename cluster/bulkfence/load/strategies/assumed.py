@@ -1,12 +1,13 @@
 """--assume-loaded: the files are read so that the table can know them again, and no row is written."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead
-from bulkfence.load.strategies.base import PendingChange, Strategy
+from bulkfence.load.strategies.base import PendingChange, Prepare, Strategy
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.work.load.load_split import InputSchema
 
@@ -33,10 +34,11 @@ class AssumedStrategy(Strategy):
         """It replaces none."""
         return ""
 
-    def first_read(self, run: LoadRun) -> FirstRead:
-        return FirstRead(run, InputSchema((), self.spec.parse_options, self.started), output=None)
+    def set_up(self, run: LoadRun) -> Prepare:
+        first_read = FirstRead(run, InputSchema((), self.spec.parse_options, self.started), output=None)
+        return functools.partial(self._prepare, first_read)
 
     @contextmanager
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[NoChange]:
+    def _prepare(self, first_read: FirstRead) -> Iterator[NoChange]:
         first_read.finish()
         yield NoChange(self.target)

@@ -1,7 +1,7 @@
 """What the driver asks of a strategy, and what a strategy hands back for the commit."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from types import MappingProxyType
@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 from bulkfence.ledger.records import DataFile, LoadSpec, RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
-from bulkfence.load.run.reads import FirstRead
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.filters import Check
 from bulkfence.tables.key_fields import column_behind
@@ -46,8 +45,15 @@ class PendingChange(ABC, Generic[_Snapshot]):
         """Make the change the next version, which names the history `head`. False if someone else has that version."""
 
 
+Prepare = Callable[[], AbstractContextManager[PendingChange[Any]]]
+"""Finishes the first read and does all else that comes before the commit. The change lasts as long as the block.
+
+It is called until a change commits. The first read is done only once, and the rest each time.
+"""
+
+
 class Strategy(ABC):
-    """One load's way into its table. The driver calls `first_read` once, then `prepare` until a change commits."""
+    """One load's way into its table."""
 
     def __init__(self, table: Table, target: Target, spec: LoadSpec, started: datetime) -> None:
         self.table, self.target, self.spec, self.started = table, target, spec, started
@@ -61,12 +67,8 @@ class Strategy(ABC):
         """For a replace, a text that changes whenever the rows that it would remove may have."""
 
     @abstractmethod
-    def first_read(self, run: LoadRun) -> FirstRead:
-        """Set up the first pass over the sources."""
-
-    @abstractmethod
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> AbstractContextManager[PendingChange[Any]]:
-        """Finish the first read and do all else that comes before the commit. The change lasts as long as the block."""
+    def set_up(self, run: LoadRun) -> Prepare:
+        """Compile what the plan's sources need, and return the function that does the work. Nothing is read yet."""
 
     def _schema_for_statements(self, used: Collection[Column], checks: tuple[Check, ...] = ()) -> InputSchema:
         """Reads the fields that statements or checks use. Those that the user declared are all read, to check them."""

@@ -1,5 +1,6 @@
 """A load into a table on a server, which applies the records itself so that all of its own rules hold."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -10,7 +11,7 @@ from bulkfence.load.plan.freshness import require_fresh
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.reads import FirstRead, SecondRead
-from bulkfence.load.strategies.base import PendingChange, Strategy
+from bulkfence.load.strategies.base import PendingChange, Prepare, Strategy
 from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot
 from bulkfence.targets.database import DatabaseLoad, DatabaseTarget, Transaction
@@ -34,9 +35,6 @@ class DatabaseChange(PendingChange[Snapshot]):
 
 
 class DatabaseStrategy(Strategy):
-    _load: DatabaseLoad
-    """Compiled for the plan's sources by `first_read`."""
-
     def __init__(self, table: Table, target: DatabaseTarget, spec: LoadSpec, started: datetime) -> None:
         super().__init__(table, target, spec, started)
         self._database, self._checks = target, self._replace_where_checks()
@@ -48,23 +46,26 @@ class DatabaseStrategy(Strategy):
     def replaced_rows_digest(self) -> str:
         return self._compile(SourceFields.fewest(self.table, self.spec)).replaced_rows_digest()
 
-    def first_read(self, run: LoadRun) -> FirstRead:
-        self._load = self._compile(
-            SourceFields.of(run.plan) if run.plan.sources else SourceFields.fewest(self.table, self.spec)
-        )
-        return FirstRead(run, self._schema(self._load), self._load.staging(run.staging_folder))
+    def set_up(self, run: LoadRun) -> Prepare:
+        fields = SourceFields.of(run.plan) if run.plan.sources else SourceFields.fewest(self.table, self.spec)
+        load = self._compile(fields)
+        first_read = FirstRead(run, self._schema(load), load.staging(run.staging_folder))
+        return functools.partial(self._prepare, run, load, first_read)
 
     @contextmanager
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[DatabaseChange]:
+    def _prepare(self, run: LoadRun, load: DatabaseLoad, first_read: FirstRead) -> Iterator[DatabaseChange]:
         def require_running() -> None:
             if not run.progress.should_continue():
-                first_read.finish()  # lets the splits in flight finish, and raises if rejects are the reason
+                # The target calls this between two points, while `points_as_they_come` is suspended. Raising abandons
+                # that generator, so the `finish` at its end would never run. Only that waits for the splits in flight,
+                # whose points a resume keeps, and raises the right error if rejects are the reason to stop.
+                first_read.finish()
                 raise LoadStopped
 
         require_fresh(run.plan, self._database.snapshot().history())
         points = first_read.points_as_they_come()
-        with self._load.apply(run.plan.generation, run.staging_folder, points, require_running) as transaction:
-            SecondRead(run, self._schema(self._load), first_read.finish(), transaction.verdicts, output=None).finish()
+        with load.apply(run.plan.generation, run.staging_folder, points, require_running) as transaction:
+            SecondRead(run, self._schema(load), first_read.finish(), transaction.verdicts, output=None).finish()
             yield DatabaseChange(self._database, transaction)
 
     def _compile(self, fields: SourceFields) -> DatabaseLoad:

@@ -16,7 +16,7 @@ from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.strategies.base import PendingChange, Strategy
 from bulkfence.load.strategies.row_count import count_rows
-from bulkfence.load.strategies.stored import StoredState, read_stored_state
+from bulkfence.load.strategies.stored import StoredState, StoredStateReader
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import Check, Filter
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
@@ -32,20 +32,20 @@ from bulkfence.work.write.partitions import fits_a_folder_name
 class FileChange(PendingChange[FileSnapshot]):
     run: LoadRun
     target: FileTarget
+    stored: StoredState | None
+    """The stored rows that the change was worked out from, if any."""
     counts: RowCounts
     added: Sequence[DataFile] = ()
     removed: Sequence[str] = ()
     foreign: Sequence[str] = ()
     copies: Mapping[str, Sequence[DataFile]] = field(default_factory=dict)
-    has_same_basis: Callable[[FileSnapshot], bool] | None = None
-    """For a change that was worked out from stored rows: whether those are the same in a later snapshot."""
 
     def snapshot(self) -> FileSnapshot:
         return self.target.snapshot()
 
     def still_holds(self, snapshot: FileSnapshot) -> bool:
         self._require_added_files()
-        return self.has_same_basis is None or self.has_same_basis(snapshot)
+        return self.stored is None or self.stored.holds_in(snapshot)
 
     def write(self, snapshot: FileSnapshot, head: int) -> bool:
         plan = self.run.plan
@@ -103,23 +103,16 @@ class FileStrategy(Strategy):
         self, run: LoadRun, decide: Callable[[StoredState], FileChange], *, changes_rows: bool = False
     ) -> FileChange:
         """Work out a change from the stored rows as they are now. It holds for as long as they stay so."""
-
-        def read(snapshot: FileSnapshot) -> StoredState:
-            home = run.folder.home
-            return read_stored_state(home, run.plan, snapshot, replaced=self._replaced, changes_rows=changes_rows)
-
-        def is_unchanged(stored: StoredState, later: FileSnapshot) -> bool:
-            return stored.is_same_as(read(later))
-
+        reader = StoredStateReader(run.folder.home, run.plan, self._replaced, changes_rows)
         for _ in tries():
             snapshot = self._files.snapshot()
             require_fresh(run.plan, snapshot.history())
-            stored = read(snapshot)
+            stored = reader.read(snapshot)
             try:
-                return dataclasses.replace(decide(stored), has_same_basis=functools.partial(is_unchanged, stored))
+                return decide(stored)
             except AccessFailed as error:
                 # Another load, or a vacuum after it, may have deleted a file that was being read.
-                if isinstance(error, WorkLost) or is_unchanged(stored, self._files.snapshot()):
+                if isinstance(error, WorkLost) or stored.holds_in(self._files.snapshot()):
                     raise
         raise too_many_conflicts(self.table)
 
@@ -146,7 +139,7 @@ class FileStrategy(Strategy):
         unlisted = [TableFile(file) for file in stored.unlisted if file.url not in staying]
         removed += sorted(old.file.url for old in unlisted)
         counts += RowCounts(deleted=count_rows(run.engines, self.table, [*stored.listed, *unlisted]))
-        return FileChange(run, self._files, counts, added, removed, foreign)
+        return FileChange(run, self._files, stored, counts, added, removed, foreign)
 
     def _rewrite_files(
         self, run: LoadRun, stored: StoredState, removed_rows: Mapping[int, list[Segment]]

@@ -5,6 +5,7 @@ the shards in buckets, and give a verdict on each record that does not simply la
 Plain inserts get their rows from the second read. Statements make theirs in the buckets.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from bulkfence.ledger.records import RecoveryPoint, RowCounts, Segment
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead, SecondRead, records_before
+from bulkfence.load.strategies.base import Prepare
 from bulkfence.load.strategies.files import FileChange, FileStrategy
 from bulkfence.load.strategies.stored import StoredState
 from bulkfence.load.strategies.written import LEAST_BUCKET_BYTES, written_files
@@ -25,29 +27,26 @@ from bulkfence.work.load.load_split import InputSchema
 
 
 class KeyedStrategy(FileStrategy):
-    _dml: CompiledDml | None = None
-    """Compiled for the plan's sources by `first_read`. None for plain inserts."""
-
     def source_needs(self) -> SourceNeeds:
         return SourceNeeds(self._schema(self._compile(SourceFields.fewest(self.table, self.spec))).columns)
 
-    def first_read(self, run: LoadRun) -> FirstRead:
-        self._dml = self._compile(SourceFields.of(run.plan))
-        return FirstRead(run, self._schema(self._dml), self._staging(run))
+    def set_up(self, run: LoadRun) -> Prepare:
+        dml = self._compile(SourceFields.of(run.plan))
+        staging = KeyedStaging(run.staging_folder, self._checked_table, dml)
+        return functools.partial(self._prepare, run, staging, FirstRead(run, self._schema(dml), staging))
 
     @contextmanager
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
-        points = first_read.finish()
-        changes_rows = bool(self._dml and self._dml.changes_rows)
-        yield self._against_stored_rows(
-            run, lambda stored: self._decide(run, points, stored), changes_rows=changes_rows
-        )
+    def _prepare(self, run: LoadRun, staging: KeyedStaging, first_read: FirstRead) -> Iterator[FileChange]:
+        decide = functools.partial(self._decide, run, staging, first_read.finish())
+        yield self._against_stored_rows(run, decide, changes_rows=bool(staging.dml and staging.dml.changes_rows))
 
-    def _decide(self, run: LoadRun, first_points: list[RecoveryPoint], stored: StoredState) -> FileChange:
-        destination, schema = self._destination(run), self._schema(self._dml)
-        decisions = run.decide(self._buckets(run, first_points, stored), destination)
+    def _decide(
+        self, run: LoadRun, staging: KeyedStaging, first_points: list[RecoveryPoint], stored: StoredState
+    ) -> FileChange:
+        destination, schema = self._destination(run), self._schema(staging.dml)
+        decisions = run.decide(self._buckets(run, staging, first_points, stored), destination)
         verdicts = _by_key(decision.verdicts for decision in decisions)
-        if self._dml:
+        if staging.dml:
             SecondRead(run, schema, first_points, verdicts, output=None).finish()
             added = [file for decision in decisions for file in decision.data_files]
             counts = sum((decision.counts for decision in decisions), RowCounts())
@@ -60,9 +59,11 @@ class KeyedStrategy(FileStrategy):
             stored.require_no_orphans(run.engines, destination.folder, change.added, change.removed)
         return change
 
-    def _buckets(self, run: LoadRun, points: list[RecoveryPoint], stored: StoredState) -> dict[str, DecideBucket]:
+    def _buckets(
+        self, run: LoadRun, staging: KeyedStaging, points: list[RecoveryPoint], stored: StoredState
+    ) -> dict[str, DecideBucket]:
         """The requests that check the staged records, each under the name that its decision is stored by."""
-        staging, destination = self._staging(run), self._destination(run)
+        destination = self._destination(run)
         count, bases = _bucket_count(run, staging, points), records_before(points)
         messages = [check.message for check in self._checks]
         buckets = {}
@@ -77,6 +78,7 @@ class KeyedStrategy(FileStrategy):
         return buckets
 
     def _compile(self, fields: SourceFields) -> CompiledDml | None:
+        """None for plain inserts."""
         if not self.spec.has_statements:
             return None
         from bulkfence.dml.compiler import compile_dml  # brings in DuckDB and sqlglot
@@ -85,9 +87,6 @@ class KeyedStrategy(FileStrategy):
 
     def _schema(self, dml: CompiledDml | None) -> InputSchema:
         return self._schema_for_statements(dml.fields) if dml else self._schema_for_rows()
-
-    def _staging(self, run: LoadRun) -> KeyedStaging:
-        return KeyedStaging(run.staging_folder, self._checked_table, self._dml)
 
 
 def _bucket_count(run: LoadRun, staging: KeyedStaging, points: list[RecoveryPoint]) -> int:

@@ -22,6 +22,7 @@ from bulkfence.work.read.table_file import TableFile
 class StoredState:
     """Those rows at one moment."""
 
+    reader: "StoredStateReader"
     related: RelatedRows
     unlisted: list[FileInfo]
     """For a replace of all of an external table: the files in its folder that may be its data."""
@@ -35,9 +36,11 @@ class StoredState:
         tables = [related.own, *related.parents.values(), *(child for child, _ in related.children)]
         return files_digest(stored.file for rows in tables for stored in rows.files)
 
-    def is_same_as(self, other: "StoredState") -> bool:
-        is_listed_alike = [stored.file for stored in self.listed] == [stored.file for stored in other.listed]
-        return self.digest == other.digest and self.unlisted == other.unlisted and is_listed_alike
+    def holds_in(self, snapshot: FileSnapshot) -> bool:
+        """Whether the rows are the same with this later snapshot of the load's table."""
+        later = self.reader.read(snapshot)
+        is_listed_alike = [stored.file for stored in self.listed] == [stored.file for stored in later.listed]
+        return self.digest == later.digest and self.unlisted == later.unlisted and is_listed_alike
 
     def require_no_orphans(
         self, engines: EngineClient, data_folder: str, added: Iterable[DataFile], removed: Iterable[str]
@@ -53,27 +56,35 @@ class StoredState:
         list(engines.call_all(searches))  # each raises if it finds one
 
 
-def read_stored_state(
-    home: Home, plan: Plan, snapshot: FileSnapshot, *, replaced: Filter | None, changes_rows: bool
-) -> StoredState:
-    """The state with this snapshot of the load's table, and the latest of the others.
+@dataclass(frozen=True)
+class StoredStateReader:
+    """Knows which rows bear on a load."""
 
-    `replaced` selects the rows that --replace-where removes. `changes_rows` is whether statements update or delete any.
-    """
-    table, spec, catalog = plan.table, plan.spec, Catalog(home)
-    own_rows_matter = not spec.replaces_all and bool(table.keys or replaced or spec.undoes)
-    own = StoredRows(table, snapshot.files() if own_rows_matter else [], replaced)
+    home: Home
+    plan: Plan
+    replaced: Filter | None
+    """Selects the rows that --replace-where removes."""
+    changes_rows: bool
+    """Whether statements update or delete any."""
 
-    def rows_of(other: Table) -> StoredRows:
-        if other.name == table.name:
-            return own
-        return StoredRows(other, open_file_target(home, other).snapshot().files())
+    def read(self, snapshot: FileSnapshot) -> StoredState:
+        """The state with this snapshot of the load's table, and the latest of the others."""
+        home, plan, replaced = self.home, self.plan, self.replaced
+        table, spec, catalog = plan.table, plan.spec, Catalog(home)
+        own_rows_matter = not spec.replaces_all and bool(table.keys or replaced or spec.undoes)
+        own = StoredRows(table, snapshot.files() if own_rows_matter else [], replaced)
 
-    parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
-    referrers = catalog.referring_to(table) if changes_rows or spec.removes_in_bulk or plan.removes else []
-    children = [(rows_of(child), reference) for child, reference in referrers]
-    return StoredState(
-        RelatedRows(own, parents, children),
-        unlisted=snapshot.unlisted_files() if spec.replaces_all else [],
-        listed=snapshot.files() if spec.replaces_all and not table.is_external else [],
-    )
+        def rows_of(other: Table) -> StoredRows:
+            if other.name == table.name:
+                return own
+            return StoredRows(other, open_file_target(home, other).snapshot().files())
+
+        parents = {key.table: rows_of(catalog.get(key.table)) for key in table.references if key.table != table.name}
+        referrers = catalog.referring_to(table) if self.changes_rows or spec.removes_in_bulk or plan.removes else []
+        children = [(rows_of(child), reference) for child, reference in referrers]
+        return StoredState(
+            self,
+            RelatedRows(own, parents, children),
+            unlisted=snapshot.unlisted_files() if spec.replaces_all else [],
+            listed=snapshot.files() if spec.replaces_all and not table.is_external else [],
+        )

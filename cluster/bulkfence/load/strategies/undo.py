@@ -22,7 +22,7 @@ from bulkfence.work.request import Request
 
 class UndoStrategy(AppendStrategy):
     @contextmanager
-    def prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
+    def _prepare(self, run: LoadRun, first_read: FirstRead) -> Iterator[FileChange]:
         assert run.plan.undo is not None
         by_files = functools.partial(self._swap_files, run, run.plan.undo)
         yield self._against_stored_rows(run, functools.partial(self._remove_rows, run) if self._replaced else by_files)
@@ -48,7 +48,7 @@ class UndoStrategy(AppendStrategy):
         )
         copies = self._copies_of(run, back)
         added = [file for files in copies.values() for file in files]
-        return FileChange(run, self._files, RowCounts(*undo.rows), added, undo.dropped, copies=copies)
+        return FileChange(run, self._files, stored, RowCounts(*undo.rows), added, undo.dropped, copies=copies)
 
     def _copies_of(self, run: LoadRun, old: list[TableFile]) -> dict[str, tuple[DataFile, ...]]:
         """Write old files anew. Listed again as they are, they could be deleted when the versions that removed them expire."""
