@@ -14,7 +14,7 @@ from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.records import RecoveryPoint, Waits
 from bulkfence.load.job.options import LoadOptions
 from bulkfence.load.plan.chain import Chain
-from bulkfence.sql.create import draft_of, table_from
+from bulkfence.sql.create import parse_create_table, table_from
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.faults import Fault
@@ -82,7 +82,7 @@ def read(
 
     `begin` is where an earlier read of the same file ended.
     """
-    table = table_from(draft_of(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
+    table = table_from(parse_create_table(split_statements(f"CREATE TABLE t ({columns})")[0].parse()))
     context, parse_options = Context(Storage()), LoadOptions(**options).parse_options()
     file = context.storage.at(str(path)).stat(str(path))
     (finding,) = InspectSources([Candidate(file, is_open=is_open)], table.columns, parse_options).run(context)

@@ -87,7 +87,7 @@ class SqliteSnapshot(Snapshot):
         home, table = self.target.home, self.target.table
         return History(home, table, FolderDocuments(home.store, f"{home.url}/sqlite/{table.identity}"), self.head)
 
-    def rows_digest(self):
+    def all_rows_digest(self):
         return str(self.version)
 
     def commit_history(self, head):

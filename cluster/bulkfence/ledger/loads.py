@@ -60,7 +60,10 @@ class LoadFolder:
         """On a disk: shut out those who cannot read the sources, and set aside the room that `abort` will need."""
         self.bar_as(source.file.url for source in plan.sources)
         if plan.sources and is_local(self.url):
-            with self.home.store.staged(f"{self.work(plan.generation)}/reserve") as draft, open(draft, "wb") as file:
+            with (
+                self.home.store.writing(f"{self.work(plan.generation)}/reserve") as temporary,
+                open(temporary, "wb") as file,
+            ):
                 file.write(os.urandom(_RESERVE_BYTES))  # zeros would take no room on a disk that compresses
 
     def bar_as(self, sources: Iterable[str]) -> None:
@@ -91,8 +94,8 @@ class LoadFolder:
         """Store a recovery point. Returns the one that counts: that of the first attempt to finish."""
         first = point.pieces[0]
         name = f"{first.source}-{point.index}-{first.extent.start}"
-        if point.verdicts:
-            name += f"-{point.verdicts}"
+        if point.verdicts_digest:
+            name += f"-{point.verdicts_digest}"
         return self._create_or_read(f"{self.work(generation)}/points/{name}.json", point)
 
     def decision(self, generation: str, name: str, decide: Callable[[], Decision]) -> Decision:

@@ -243,7 +243,12 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
 class Segment(Struct, frozen=True, array_like=True):
     """One batch of rows inside a file of the load's work folder."""
 
-    key: int
+    slot: int
+    """What the batch is filed under, which is up to whoever writes it.
+
+    It is the shard of staged records, the split of verdicts, the index of the stored file that loses rows, or the
+    range of spill.
+    """
     path: str
     start: int
     end: int
@@ -301,9 +306,9 @@ class RecoveryPoint(Struct, frozen=True, omit_defaults=True):
     data_files: tuple[DataFile, ...]
     reject_files: tuple[str, ...]
     waits: Waits
-    staged: tuple[Segment, ...] = ()
-    """The work files that it wrote: its staged records if the load checks keys, and otherwise its spilled rows."""
-    verdicts: str = ""
+    work_segments: tuple[Segment, ...] = field(default=(), name="staged")
+    """What it wrote to work files: its staged records if the load stages any, and otherwise its spilled rows."""
+    verdicts_digest: str = field(default="", name="verdicts")
     """For a second read, a digest of the verdicts that it applied."""
 
     @property

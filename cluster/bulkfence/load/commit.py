@@ -142,7 +142,7 @@ def _require_still_wanted(run: LoadRun, snapshot: Snapshot, history: History) ->
     if not is_same_table(Catalog(run.folder.home), plan):
         raise Error(f"Table {plan.table.name} was dropped while it was being loaded.")
     require_fresh(plan, history)
-    if plan.spec.derived_from and plan.spec.derived_from != snapshot.rows_digest():
+    if plan.spec.derived_from and plan.spec.derived_from != snapshot.all_rows_digest():
         raise Refused(
             f"Table {plan.table.name} changed after its rows were read, and overwriting it would lose that change. "
             "Run the statement again."

@@ -40,12 +40,12 @@ class Driver:
         self._strategy, self._journal, self._engines, self._watch = strategy, journal, engines, watch
         self._folder, self._home = journal.folder, journal.folder.home
         self._last_check = time.monotonic()
-        self._run = self._run_of(plan)
+        self._load_run = self._new_load_run(plan)
 
     def run(self) -> Report:
         """Run the load until it ends or is stopped. If it fails, this raises an Error that has the report."""
         try:
-            report = self._run_with_heartbeat()
+            report = self._load_with_heartbeat()
             if report.state == "stopped":
                 self._pause(report)
             else:
@@ -56,7 +56,7 @@ class Driver:
 
     def _load(self) -> Report:
         """Carry out the plan: read the sources, prepare the change, publish the rejects, commit."""
-        run, plan, strategy = self._run, self._run.plan, self._strategy
+        run, plan, strategy = self._load_run, self._load_run.plan, self._strategy
         if not plan.has_work:
             commit_notes(strategy.target, plan)
             return run.progress.report("skipped")
@@ -81,7 +81,7 @@ class Driver:
 
     def _require_sound(self, report: Report) -> None:
         """Raise on what only the end of all reading can show."""
-        plan, tally = self._run.plan, self._run.progress.tally
+        plan, tally = self._load_run.plan, self._load_run.progress.tally
         require_only_grown(self._engines, plan, tally.records())
         if plan.keys_differ:
             require_same_keys(plan, tally.points())
@@ -93,7 +93,7 @@ class Driver:
         """Run `_load`, with a new plan whenever the last one turns out not to hold."""
         stale_plans = 0
         while stale_plans < _MOST_STALE_PLANS:  # any other new plan knows more than the last
-            plan = self._run.plan
+            plan = self._load_run.plan
             try:
                 return self._earlier_commit() or self._load()
             except KeysDiffer:
@@ -113,24 +113,24 @@ class Driver:
             f"Load {self._folder.load_id} had to start over too often: other work undid it, or its files were lost."
         )
 
-    def _run_with_heartbeat(self) -> Report:
+    def _load_with_heartbeat(self) -> Report:
         """Run `_load_or_start_over`, and leave the load resumable if that raises."""
         try:
-            with beating(self._engines, self._journal, lambda: self._run.progress.report_and_splits_left()):
+            with beating(self._engines, self._journal, lambda: self._load_run.progress.report_and_splits_left()):
                 return self._load_or_start_over()
         except LoadStopped:
-            return self._run.progress.report("stopped")
+            return self._load_run.progress.report("stopped")
         except Superseded:
             raise
         except (Error, OSError) as error:
             return self._after_failure(error)
         except BaseException as error:  # Ctrl-C, or the caller's own callback; the process may well live on
-            self._pause(self._run.progress.report("stopped"))
+            self._pause(self._load_run.progress.report("stopped"))
             if isinstance(error, _CallbackFailed) and error.__cause__:
                 raise error.__cause__ from None
             raise
 
-    def _run_of(self, plan: Plan) -> LoadRun:
+    def _new_load_run(self, plan: Plan) -> LoadRun:
         max_rejects = "unlimited" if plan.spec.assume_loaded else self._journal.entry.max_rejects
         limit = RejectLimit(max_rejects, wants_a_good_record=not plan.spec.is_round)
         progress = Progress(plan, self._folder.points(plan.generation), limit, self._on_progress)
@@ -142,11 +142,11 @@ class Driver:
         self._strategy = strategy_of(self._home, plan)
         self._folder.save_plan(plan)
         self._journal.start_over(plan.generation)
-        self._run = self._run_of(plan)
+        self._load_run = self._new_load_run(plan)
 
     def _earlier_commit(self) -> Report | None:
         """The report, if an earlier try has committed. Otherwise it is certain from now on that none will."""
-        report = resolve_announcement(self._journal, self._strategy.target, self._run.plan)
+        report = resolve_announcement(self._journal, self._strategy.target, self._load_run.plan)
         if report is None:
             self._journal.withdraw_commit()
         return report
@@ -175,7 +175,7 @@ class Driver:
                 return committed
         doing = f"running load {self._folder.load_id}"
         error = cause if isinstance(cause, Error) else storage_failure(self._home, cause, doing)
-        report = error.report = error.report or self._run.progress.report("failed")
+        report = error.report = error.report or self._load_run.progress.report("failed")
         report.state, report.error = "failed", error.to_json()
         self._pause(report)
         raise error from None
@@ -190,7 +190,7 @@ class Driver:
     def _end(self, report: Report) -> None:
         publish(self._engines, report)
         with suppress(OSError):  # the commit stands even if the journal cannot say so
-            end(self._journal, self._run.plan, report)
+            end(self._journal, self._load_run.plan, report)
 
     def _follow_new_owner(self) -> Report:
         """Another driver has the load now, so this one ends as that one does."""

@@ -26,10 +26,10 @@ def files_matching(table: Table, files: Sequence[TableFile], condition: Filter) 
     return prune(Relation(table, table.parse_options, list(files), trusted=True), condition)
 
 
-def require_no_newer_rows(home: Home, plan: Plan, target: Target, rows_digest: Callable[[], str]) -> None:
-    """Refuse to resume a replace if the rows that it would remove have changed, as `rows_digest` tells."""
+def require_no_newer_rows(home: Home, plan: Plan, target: Target, replaced_rows_digest: Callable[[], str]) -> None:
+    """Refuse to resume a replace if the rows that it would remove have changed, as `replaced_rows_digest` tells."""
     if plan.replaced_rows:
-        has_changed = rows_digest() != plan.replaced_rows
+        has_changed = replaced_rows_digest() != plan.replaced_rows
     else:  # a plan of version 2
         has_changed = _was_loaded_since(home, target.snapshot().history(), plan.started)
     if has_changed:

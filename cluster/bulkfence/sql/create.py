@@ -35,16 +35,16 @@ _HIVE_PROPERTIES = {
 _HIVE_DEFAULTS = {"format": "csv", "delimiter": "\x01", "quote": "none", "null": "\\N"}
 
 
-def draft_of(statement: exp.Create) -> ddl.Draft:
+def parse_create_table(statement: exp.Create) -> ddl.ParsedCreate:
     if statement.kind != "TABLE":
         ddl.unsupported(f"CREATE {statement.kind}")
-    return ddl.draft_from(statement)
+    return ddl.parse_create(statement)
 
 
-def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, *, if_missing: bool) -> None:
+def create_table(home: Home, pool: Callable[[], "Pool"], parsed: ddl.ParsedCreate, *, if_missing: bool) -> None:
     catalog = Catalog(home)
-    if not catalog.find(draft.name):
-        table = draft.constraints.applied_to(_with_columns(home, pool, draft), catalog.get)
+    if not catalog.find(parsed.name):
+        table = parsed.constraints.applied_to(_with_columns(home, pool, parsed), catalog.get)
         if table.checks:
             from bulkfence.tables.conditions import row_check
 
@@ -56,63 +56,63 @@ def create_table(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft, *, if
             return
         delete_data(home, table)  # another statement has taken the name meanwhile
     if not if_missing:
-        raise Refused(f"There is already a table {draft.name}.")
+        raise Refused(f"There is already a table {parsed.name}.")
 
 
-def _with_columns(home: Home, pool: Callable[[], "Pool"], draft: ddl.Draft) -> Table:
+def _with_columns(home: Home, pool: Callable[[], "Pool"], parsed: ddl.ParsedCreate) -> Table:
     """The table, with the columns that the statement lists or else those that are at its location."""
-    table = table_from(draft)
-    if draft.columns or not table.location:
-        return ddl.checked_table(table, [] if table.kind == "iceberg" else draft.partitions)
-    if draft.partitions and not table.is_external:
+    table = table_from(parsed)
+    if parsed.columns or not table.location:
+        return ddl.checked_table(table, [] if table.kind == "iceberg" else parsed.partitions)
+    if parsed.partitions and not table.is_external:
         raise Refused("Without a column list, the partitions too come from the table that is there.")
     table = open_target(home, table).attach()
     if not table.is_external:
         return ddl.checked_table(table, table.partitioned_by)
     from bulkfence.sql.discover import discover  # the one kind of DDL that needs engines
 
-    return discover(home, pool, table, draft)
+    return discover(home, pool, table, parsed)
 
 
-def table_from(draft: ddl.Draft) -> Table:
+def table_from(parsed: ddl.ParsedCreate) -> Table:
     """The table that a statement describes, before its columns and constraints are checked."""
-    is_plain_files = draft.is_external or draft.using or draft.is_hive_text or "format" in draft.properties
-    kind = kind_named(draft.using or "") or ("folder" if is_plain_files else "delta")
-    table = Table(draft.name, (*draft.columns, *draft.partition_columns), kind=kind, identity=secrets.token_hex(4))
-    if draft.properties and not table.is_external:
-        raise Refused(f"A {kind} table takes no properties, such as {next(iter(draft.properties))}.")
-    has_transforms = any(transform for transform, _ in draft.transforms)
-    if (has_transforms and kind != "iceberg") or (draft.partitions and table.is_database):
+    is_plain_files = parsed.is_external or parsed.using or parsed.is_hive_text or "format" in parsed.properties
+    kind = kind_named(parsed.using or "") or ("folder" if is_plain_files else "delta")
+    table = Table(parsed.name, (*parsed.columns, *parsed.partition_columns), kind=kind, identity=secrets.token_hex(4))
+    if parsed.properties and not table.is_external:
+        raise Refused(f"A {kind} table takes no properties, such as {next(iter(parsed.properties))}.")
+    has_transforms = any(transform for transform, _ in parsed.transforms)
+    if (has_transforms and kind != "iceberg") or (parsed.partitions and table.is_database):
         raise Refused(f"That PARTITIONED BY is not supported for a {kind} table.")
     if kind == "iceberg":
-        transforms = tuple((transform or "identity", table.column(name).name) for transform, name in draft.transforms)
-        return replace(table, location=draft.location, transforms=transforms)
+        transforms = tuple((transform or "identity", table.column(name).name) for transform, name in parsed.transforms)
+        return replace(table, location=parsed.location, transforms=transforms)
     if table.is_database:
-        return replace(table, location=draft.location or "", parse_options=ParseOptions(format="jsonl"))
-    table = replace(table, location=draft.location and normalise(draft.location))
+        return replace(table, location=parsed.location or "", parse_options=ParseOptions(format="jsonl"))
+    table = replace(table, location=parsed.location and normalise(parsed.location))
     if not table.is_external:
         return table
-    if not draft.is_external:
-        raise Refused(f"A table in {draft.using or 'a format of plain files'} is made with CREATE EXTERNAL TABLE.")
-    parse_options, codec = _parse_options(draft)
+    if not parsed.is_external:
+        raise Refused(f"A table in {parsed.using or 'a format of plain files'} is made with CREATE EXTERNAL TABLE.")
+    parse_options, codec = _parse_options(parsed)
     return replace(table, parse_options=parse_options, codec=codec)
 
 
-def _parse_options(draft: ddl.Draft) -> tuple[ParseOptions, str]:
+def _parse_options(parsed: ddl.ParsedCreate) -> tuple[ParseOptions, str]:
     from bulkfence.load.job.options import ReadOptions, validated
 
-    is_serde = ":" in draft.properties.get("format", "")
-    is_hive = draft.is_hive_text and not is_serde
+    is_serde = ":" in parsed.properties.get("format", "")
+    is_hive = parsed.is_hive_text and not is_serde
     known: dict[str, object] = {
         **(_HIVE_DEFAULTS if is_hive else {}),
-        **({"format": draft.using} if draft.using else {}),
+        **({"format": parsed.using} if parsed.using else {}),
     }
-    for key, value in draft.properties.items():
+    for key, value in parsed.properties.items():
         name = _HIVE_PROPERTIES.get(key.lower(), key.lower().replace("-", "_"))
         if not is_serde or name in ("format", "skip", "footer", "header", "round", "compression"):
             known[name] = _option_value(name, value)
     if is_serde:
-        known["serde_option"] = {key: value for key, value in draft.properties.items() if key != "format"}
+        known["serde_option"] = {key: value for key, value in parsed.properties.items() if key != "format"}
     codec = str(known.pop("compression", "")).lower()
     parse_options = replace(validated(ReadOptions, known, "TBLPROPERTIES: ").parse_options(), hive=is_hive)
     if parse_options.format is None and not (parse_options.positions or parse_options.delimiter):

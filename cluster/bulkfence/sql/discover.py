@@ -26,16 +26,16 @@ from bulkfence.work.write.partitions import partition_in
 _FILES_PER_REQUEST = 64
 
 
-def discover(home: Home, pool: Callable[[], Pool], table: Table, draft: ddl.Draft) -> Table:
+def discover(home: Home, pool: Callable[[], Pool], table: Table, parsed: ddl.ParsedCreate) -> Table:
     files = [stored.file for stored in open_file_target(home, table).snapshot().files()]
     if not files:
         raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
     stored = columns_of(pool(), files, table.parse_options)
     folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
-    typed = {column.name.lower(): column for column in (*stored, *draft.partition_columns)}
+    typed = {column.name.lower(): column for column in (*stored, *parsed.partition_columns)}
     partitions = [
         typed.get(name.lower()) or Column(name, _partition_type({values.get(name) for values in folders}))
-        for name in draft.partitions or folders[0]
+        for name in parsed.partitions or folders[0]
     ]
     names = {column.name.lower() for column in partitions}
     columns = (*(column for column in stored if column.name.lower() not in names), *partitions)

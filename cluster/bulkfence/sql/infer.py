@@ -31,7 +31,7 @@ def infer_table(
     added = [column for column in LINEAGE_COLUMNS if lineage and column.name not in taken]
     columns = ",\n".join(f"  {quoted_if_needed(column.name)} {column.type}" for column in (*found, *added))
     text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
-    draft = ddl.draft_from(cast(exp.Create, split_statements(text)[0].parse()))
+    parsed = ddl.parse_create(cast(exp.Create, split_statements(text)[0].parse()))
     if create:
-        create_table(home, lambda: pool, draft, if_missing=True)
+        create_table(home, lambda: pool, parsed, if_missing=True)
     return text

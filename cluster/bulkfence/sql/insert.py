@@ -59,7 +59,7 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
     names = [table.column(name.name).name for name in head.this.expressions]
     overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
     reads_itself = overwrite and table.name.lower() in Query(query).names()
-    derived_from = open_target(home, table).snapshot().rows_digest() if reads_itself else None
+    derived_from = open_target(home, table).snapshot().all_rows_digest() if reads_itself else None
     with run_query(home, pool, query) as rows:
         if head.args.get("by_name"):
             names = rows.schema.names
@@ -90,7 +90,7 @@ def insert_data(home: Home, pool: Callable[[], Pool], name: str, data: Any, *, o
     derived_from = None
     if overwrite and isinstance(data, Scan) and data.relation.table.identity == table.identity:
         if table.is_database:  # which is read only from now on
-            derived_from = open_target(home, table).snapshot().rows_digest()
+            derived_from = open_target(home, table).snapshot().all_rows_digest()
         else:
             derived_from = files_digest(stored.file for stored in data.relation.files)
     return _GivenRows(home, pool, table, rows.schema, rows).load(overwrite=overwrite, derived_from=derived_from)
@@ -148,7 +148,7 @@ class _GivenRows:
 
     def _write_file(self, url: str, schema: pa.Schema, batches: list[pa.RecordBatch]) -> FileInfo | None:
         store = self._folder.home.store
-        with store.staged(url) as draft, pa.ipc.new_stream(draft, schema) as writer:
+        with store.writing(url) as temporary, pa.ipc.new_stream(temporary, schema) as writer:
             for batch in batches:
                 writer.write_batch(batch)
         return store.stat(url)

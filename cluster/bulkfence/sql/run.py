@@ -50,7 +50,9 @@ def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Tab
 def _define(home: Home, pool: Callable[[], "Pool"], statement: exp.Expr) -> None:
     match statement:
         case exp.Create():
-            create.create_table(home, pool, create.draft_of(statement), if_missing=bool(statement.args.get("exists")))
+            create.create_table(
+                home, pool, create.parse_create_table(statement), if_missing=bool(statement.args.get("exists"))
+            )
         case exp.Drop():
             definitions.drop(home, statement)
         case exp.Alter():
@@ -67,7 +69,7 @@ def create_from_file(home: Home, pool: Callable[[], "Pool"], name: str, script: 
         parsed = statement.parse()
         if not isinstance(parsed, exp.Create) or parsed.kind != "TABLE":
             raise Refused(f"{path} may hold only CREATE TABLE statements.")
-        tables.append(ddl.draft_from(parsed))
+        tables.append(ddl.parse_create(parsed))
     if name.lower() not in (table.name.lower() for table in tables):
         raise Refused(f"{path} does not create the table {name}.")
     for table in tables:

@@ -70,11 +70,11 @@ class Store(Protocol):
     def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
         """Replace a small file, or delete it if `data` is None. False, with nothing done, unless it held `expected`."""
 
-    def staged(self, url: str) -> AbstractContextManager[str]:
+    def writing(self, url: str) -> AbstractContextManager[str]:
         """A local path to write to. It becomes `url` only if the block ends well; see `sync`."""
 
     def sync(self, urls: Iterable[str]) -> None:
-        """Make staged or moved files survive a power cut."""
+        """Make files that came from `writing` or `move` survive a power cut."""
 
     def move(self, source: str, target: str) -> None: ...
 

@@ -79,18 +79,18 @@ class LocalStore:
         return lambda: data if len(data) == end - start else None
 
     def create(self, url: str, data: bytes) -> bool:
-        with _draft(url) as draft:
-            _write_durably(draft, data)
+        with _temporary_beside(url) as temporary:
+            _write_durably(temporary, data)
             try:
-                os.link(draft, url)
+                os.link(temporary, url)
             except FileExistsError:
                 return False
         _fsync(os.path.dirname(url))
         return True
 
     def write(self, url: str, data: bytes) -> None:
-        with self.staged(url) as draft:
-            _write_durably(draft, data)
+        with self.writing(url) as temporary:
+            _write_durably(temporary, data)
         _fsync(os.path.dirname(url))
 
     def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
@@ -105,11 +105,11 @@ class LocalStore:
             return True
 
     @contextmanager
-    def staged(self, url: str) -> Iterator[str]:
+    def writing(self, url: str) -> Iterator[str]:
         os.makedirs(os.path.dirname(url), exist_ok=True)  # without waiting for the disk, which `sync` does
-        with _draft(url) as draft:
-            yield draft
-            os.replace(draft, url)
+        with _temporary_beside(url) as temporary:
+            yield temporary
+            os.replace(temporary, url)
 
     def sync(self, urls: Iterable[str]) -> None:
         files = list(urls)
@@ -178,15 +178,15 @@ def _visible_files(root: str) -> list[str]:
 
 
 @contextmanager
-def _draft(url: str) -> Iterator[str]:
+def _temporary_beside(url: str) -> Iterator[str]:
     folder = os.path.dirname(url)
     make_folder(folder)
-    draft = f"{folder}/.draft-{secrets.token_hex(8)}"
+    temporary = f"{folder}/.draft-{secrets.token_hex(8)}"
     try:
-        yield draft
+        yield temporary
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)
 
 
 def make_folder(folder: str) -> None:

@@ -151,12 +151,12 @@ class S3Store:
             return False
 
     @contextmanager
-    def staged(self, url: str) -> Iterator[str]:
+    def writing(self, url: str) -> Iterator[str]:
         # s3fs publishes what an open file holds even when the writer fails, so upload only whole files.
-        with tempfile.NamedTemporaryFile(prefix="bulkfence-") as draft:
-            yield draft.name
+        with tempfile.NamedTemporaryFile(prefix="bulkfence-") as temporary:
+            yield temporary.name
             with _naming(url):
-                self._fs.put_file(draft.name, url)
+                self._fs.put_file(temporary.name, url)
 
     def sync(self, urls: Iterable[str]) -> None:
         """An object is durable once its PUT is answered."""

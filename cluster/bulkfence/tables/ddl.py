@@ -58,7 +58,7 @@ def checked_name(name: str) -> str:
 
 
 @dataclass
-class Draft:
+class ParsedCreate:
     """A CREATE TABLE as written. Its columns may be still to find, and its properties to check."""
 
     name: str
@@ -75,58 +75,58 @@ class Draft:
     properties: dict[str, str] = field(default_factory=dict)
 
 
-def draft_from(create: exp.Create) -> Draft:
+def parse_create(create: exp.Create) -> ParsedCreate:
     schema = create.this
-    draft = Draft(table_name(schema.this if isinstance(schema, exp.Schema) else schema))
-    if error_table_of(draft.name):
-        raise Refused(f"{draft.name} cannot be a table's name: _e1 and _e2 end the names of error tables.")
+    parsed = ParsedCreate(table_name(schema.this if isinstance(schema, exp.Schema) else schema))
+    if error_table_of(parsed.name):
+        raise Refused(f"{parsed.name} cannot be a table's name: _e1 and _e2 end the names of error tables.")
     for key, clause in (("replace", "OR REPLACE"), ("expression", "AS SELECT"), ("clone", "CLONE")):
         if create.args.get(key):
             unsupported(f"CREATE TABLE with {clause}")
-    columns = (item for item in schema.expressions if not draft.constraints.take(item))
-    draft.columns = [column_from(definition, draft.constraints) for definition in columns]
+    columns = (item for item in schema.expressions if not parsed.constraints.take(item))
+    parsed.columns = [column_from(definition, parsed.constraints) for definition in columns]
     for property_ in create.args["properties"].expressions if create.args.get("properties") else ():
-        _add_clause(draft, property_)
-    return draft
+        _add_clause(parsed, property_)
+    return parsed
 
 
-def _add_clause(draft: Draft, clause: exp.Expr) -> None:
+def _add_clause(parsed: ParsedCreate, clause: exp.Expr) -> None:
     match clause:
         case exp.ExternalProperty():
-            draft.is_external = True
+            parsed.is_external = True
         case exp.PartitionedByProperty():
             for partition in (
                 clause.this.expressions if isinstance(clause.this, exp.Schema | exp.Tuple) else [clause.this]
             ):
-                _add_partition(draft, partition)
+                _add_partition(parsed, partition)
         case exp.LocationProperty():
-            draft.location = clause.name
+            parsed.location = clause.name
         case exp.FileFormatProperty() if clause.name:
-            draft.using = clause.name.lower()
-            draft.is_hive_text |= draft.using == "textfile"
+            parsed.using = clause.name.lower()
+            parsed.is_hive_text |= parsed.using == "textfile"
         case exp.RowFormatSerdeProperty():
-            draft.properties["format"] = clause.name
+            parsed.properties["format"] = clause.name
             for property_ in clause.args["serde_properties"].expressions if clause.args.get("serde_properties") else ():
-                _add_clause(draft, property_)
+                _add_clause(parsed, property_)
         case exp.RowFormatDelimitedProperty():
-            draft.is_hive_text = True
+            parsed.is_hive_text = True
             for key, value in clause.args.items():
                 if value and key in _HIVE_CLAUSES:
-                    draft.properties[_HIVE_CLAUSES[key]] = unescaped(value.name)
+                    parsed.properties[_HIVE_CLAUSES[key]] = unescaped(value.name)
                 elif value and (key != "lines" or unescaped(value.name) not in ("\n", "\r\n")):
                     unsupported(f"{key.replace('_', ' ').upper()} TERMINATED BY {value.sql()}")
         case exp.SchemaCommentProperty():
             pass
         case _ if type(clause) is exp.Property:
             value = clause.args["value"]
-            draft.properties[clause.name] = value.name if isinstance(value, exp.Literal) else value.sql()
+            parsed.properties[clause.name] = value.name if isinstance(value, exp.Literal) else value.sql()
         case _:
             unsupported(clause)
 
 
-def _add_partition(draft: Draft, node: exp.Expr) -> None:
+def _add_partition(parsed: ParsedCreate, node: exp.Expr) -> None:
     if isinstance(node, exp.ColumnDef):
-        draft.partition_columns.append(column_from(node))
+        parsed.partition_columns.append(column_from(node))
     transform, name = None, node.name
     if not isinstance(node, exp.ColumnDef | exp.Identifier | exp.Column):
         function = re.match(r"(year|month|day|hour|bucket|truncate)s?\(", node.sql().lower())
@@ -134,8 +134,8 @@ def _add_partition(draft: Draft, node: exp.Expr) -> None:
         if not (function and column) or bool(size) != (function[1] in ("bucket", "truncate")):
             unsupported(node, "Partitioning by ")
         transform, name = function[1] + (f"[{size.name}]" if size else ""), column.name
-    draft.partitions.append(name)
-    draft.transforms.append((transform, name))
+    parsed.partitions.append(name)
+    parsed.transforms.append((transform, name))
 
 
 def unescaped(text: str) -> str:

@@ -23,8 +23,8 @@ class Snapshot(ABC):
         return self.recorded_history()
 
     @abstractmethod
-    def rows_digest(self) -> str:
-        """A text that changes whenever the table's rows may have."""
+    def all_rows_digest(self) -> str:
+        """A text that changes whenever any of the table's rows may have, whoever changes them."""
 
     @abstractmethod
     def commit_history(self, head: int | None) -> bool:

@@ -47,13 +47,13 @@ class StagedRecords:
         for point in self._points:
             base = self._bases[-1]
             self._bases.append(base + point.records)
-            for batch in self._staging.folder.read(self._storage, point.staged, schema):
+            for batch in self._staging.folder.read(self._storage, point.work_segments, schema):
                 yield batch.set_column(place, ORDINAL, pa.array(batch.column(place).to_numpy() + base))
 
     def store_verdicts(self, verdicts: pa.Table) -> None:
         """Store a table of VERDICTS, from work/keys/verdicts.py, on records that `batches` has given."""
         for segment in store_verdicts(self._storage, self._staging.folder, verdicts, self._bases):
-            self.verdicts[segment.key].append(segment)
+            self.verdicts[segment.slot].append(segment)
 
 
 class Transaction(ABC):

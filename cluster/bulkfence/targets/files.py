@@ -44,7 +44,7 @@ class FileSnapshot(Snapshot):
         """Files that count as the table's although no log lists them, so that a replace has to name them."""
         return []
 
-    def rows_digest(self) -> str:
+    def all_rows_digest(self) -> str:
         return files_digest(stored.file for stored in self.files())
 
     def commit_history(self, head: int | None) -> bool:

@@ -33,6 +33,7 @@ _HOME_FOLDERS = (
 def is_ours(url: str) -> bool:
     """Whether it has the name of a data file that bulkfence wrote, or was writing."""
     name = url.rpartition("/")[2]
+    # ".draft-" starts the name of a temporary file of storage/local.py.
     return name.startswith(".draft-") or bool(_OUR_DATA_FILE.fullmatch(name))
 
 

@@ -22,48 +22,50 @@ class WorkFolder:
 
     url: str
 
-    def write(self, storage: Storage, rows: pa.Table, keys: Int64s, with_schema: bool = False) -> list[Segment]:
-        """Writes a file with one segment for each distinct key, in which rows keep their order.
+    def write(self, storage: Storage, rows: pa.Table, slots: Int64s, with_schema: bool = False) -> list[Segment]:
+        """Writes a file with one segment for each distinct slot, in which rows keep their order.
 
         `with_schema` is for rows whose types a reader cannot know, such as compact ones.
         """
         if not len(rows):
             return []
-        order = np.argsort(keys.astype(np.min_scalar_type(keys.max())), kind="stable")
-        counts = np.bincount(keys)
+        order = np.argsort(slots.astype(np.min_scalar_type(slots.max())), kind="stable")
+        counts = np.bincount(slots)
         batch = rows.combine_chunks().to_batches()[0].take(order)
         present, ends = np.flatnonzero(counts).tolist(), np.cumsum(counts)
-        batches = ((key, batch.slice(ends[key] - counts[key], counts[key])) for key in present)
+        batches = ((slot, batch.slice(ends[slot] - counts[slot], counts[slot])) for slot in present)
         return self.write_batches(storage, batches, with_schema)
 
     def write_batches(
         self, storage: Storage, batches: Iterable[tuple[int, pa.RecordBatch]], with_schema: bool = False
     ) -> list[Segment]:
         path, segments = f"{secrets.token_hex(8)}.arrows", []
-        with storage.at(self.url).staged(f"{self.url}/{path}") as draft, open(draft, "wb") as file:
-            for key, batch in batches:
+        with storage.at(self.url).writing(f"{self.url}/{path}") as temporary, open(temporary, "wb") as file:
+            for slot, batch in batches:
                 data = as_stream(batch) if with_schema else batch.serialize()
-                segments.append(Segment(key, path, file.tell(), file.tell() + len(data), checksum_of(data)))
+                segments.append(Segment(slot, path, file.tell(), file.tell() + len(data), checksum_of(data)))
                 file.write(data)
         return segments
 
     def read(self, storage: Storage, segments: Iterable[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
         """The batch of each segment. Neighbours are fetched together."""
-        run: list[Segment] = []
+        neighbours: list[Segment] = []
         for segment in segments:
-            if run and (segment.path, segment.start) != (run[-1].path, run[-1].end):
-                yield from self._read_run(storage, run, schema)
-                run = []
-            run.append(segment)
-        if run:
-            yield from self._read_run(storage, run, schema)
+            if neighbours and (segment.path, segment.start) != (neighbours[-1].path, neighbours[-1].end):
+                yield from self._read_neighbours(storage, neighbours, schema)
+                neighbours = []
+            neighbours.append(segment)
+        if neighbours:
+            yield from self._read_neighbours(storage, neighbours, schema)
 
-    def _read_run(self, storage: Storage, run: list[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        url, first = f"{self.url}/{run[0].path}", run[0].start
-        data = pa.allocate_buffer(run[-1].end - first)
+    def _read_neighbours(
+        self, storage: Storage, neighbours: list[Segment], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        url, first = f"{self.url}/{neighbours[0].path}", neighbours[0].start
+        data = pa.allocate_buffer(neighbours[-1].end - first)
         with _as_work_lost(url):
             is_whole = storage.at(url).read_into(url, first, memoryview(data).cast("B")) == len(data)
-        for segment in run:
+        for segment in neighbours:
             part = data[segment.start - first : segment.end - first]
             if not is_whole or segment.checksum not in ("", checksum_of(part)):
                 raise _lost(url)

@@ -113,12 +113,12 @@ Action = Grant | Refuse | Start | Terminate
 
 def step(pool: Pool, event: Event, now: float) -> tuple[Pool, list[Action]]:
     """The pool after an event, and what the controller has to do about it."""
-    draft = _Pass(pool, now)
-    draft.record(event)
-    draft.retire()
-    draft.replenish()
-    draft.serve()
-    return replace(draft.pool, engines=draft.engines, queue=tuple(draft.queue)), draft.actions
+    this_pass = _Pass(pool, now)
+    this_pass.record(event)
+    this_pass.retire()
+    this_pass.replenish()
+    this_pass.serve()
+    return replace(this_pass.pool, engines=this_pass.engines, queue=tuple(this_pass.queue)), this_pass.actions
 
 
 class _Pass:

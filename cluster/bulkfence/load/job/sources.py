@@ -56,7 +56,7 @@ def given_files(home: Home, job: "Job") -> Iterator[tuple["Job", Callable[[], Li
     def files() -> Listing:
         copy = f"{folder.given_rows}/stdin"
         if has_input:
-            with home.store.staged(copy) as draft, open(draft, "wb") as file:
+            with home.store.writing(copy) as temporary, open(temporary, "wb") as file:
                 shutil.copyfileobj(sys.stdin.buffer, file, MIB)
             home.store.sync([copy])
         sources = [copy if source == STANDARD_INPUT else source for source in job.sources]

@@ -61,7 +61,7 @@ class Tally:
     @classmethod
     def of_first_read(cls, plan: Plan, stored: Iterable[RecoveryPoint]) -> Self:
         """From all of a plan's stored points. Those of a second read count only once their verdicts are known again."""
-        return cls(plan, (point for point in stored if not point.verdicts))
+        return cls(plan, (point for point in stored if not point.verdicts_digest))
 
     def points(self, *, unbroken: bool = False) -> list[RecoveryPoint]:
         """The points that count, in source order. With `unbroken`, only up to the first that is missing."""

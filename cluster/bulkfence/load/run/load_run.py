@@ -47,7 +47,7 @@ class LoadRun:
 
     @property
     def spill_folder(self) -> WorkFolder:
-        """For rows that wait to be regrouped by partition."""
+        """For rows that wait to be regrouped by partition. "shelves" is the stored name of the spill."""
         return WorkFolder(f"{self.folder.work(self.plan.generation)}/shelves")
 
     @property
@@ -59,7 +59,7 @@ class LoadRun:
         """Run requests side by side. Each result is stored under its name, and one that is there is not made again."""
         storage = self.folder.home.storage
 
-        def run(request: Request[Decision]) -> Decision:
+        def decide_durably(request: Request[Decision]) -> Decision:
             decision = self.engines.call(request).value
             destination.sync(storage, decision.data_files)
             self.staging_folder.sync(storage, (*decision.verdicts, *decision.removed_rows))
@@ -68,7 +68,9 @@ class LoadRun:
 
         with self.engines.threads(await_calls=True) as threads:
             futures = [
-                threads.submit(self.folder.decision, self.plan.generation, name, functools.partial(run, request))
+                threads.submit(
+                    self.folder.decision, self.plan.generation, name, functools.partial(decide_durably, request)
+                )
                 for name, request in requests.items()
             ]
             while (waited := wait(futures, POLL_SECONDS, FIRST_EXCEPTION)).not_done:

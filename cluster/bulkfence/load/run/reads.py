@@ -132,7 +132,7 @@ class SecondRead(_Read):
     ) -> None:
         """`verdicts` are by split. With an `output`, the other records are written to it."""
         self._waiting = deque[LoadSplit]()
-        earlier = {_identity(point, point.verdicts): point for point in run.folder.points(run.plan.generation)}
+        earlier = {_identity(point, point.verdicts_digest): point for point in run.folder.points(run.plan.generation)}
         done = []
         for position, (point, base) in enumerate(zip(first_points, records_before(first_points), strict=True)):
             segments = verdicts.get(position, [])

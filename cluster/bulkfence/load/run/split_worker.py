@@ -28,7 +28,10 @@ class SplitDone:
     point: RecoveryPoint
     engine: str
     shrink: int
-    """That of the worker's copy of the engine client, for the driver's own to learn from."""
+    """How many times batches had to be made smaller because an engine ran out of memory, as in `Context.shrink`.
+
+    The worker has only a copy of the engine client. This tells the driver's own, so that later splits start that small.
+    """
 
 
 def run_split(
@@ -44,9 +47,9 @@ def run_split(
         output, began = answer.value, time.perf_counter()
         if isinstance(request.output, Destination):
             request.output.sync(engines.home.storage, output.data_files)
-            request.output.spill.sync(engines.home.storage, output.staged)
+            request.output.spill.sync(engines.home.storage, output.work_segments)
         elif request.output:
-            request.output.folder.sync(engines.home.storage, output.staged)
+            request.output.folder.sync(engines.home.storage, output.work_segments)
         if output.unsent:
             request.sink.keep(output.reject_files[-1], output.unsent)
         point = RecoveryPoint(
@@ -56,8 +59,8 @@ def run_split(
             data_files=tuple(output.data_files),
             reject_files=tuple(output.reject_files),
             waits=Waits(answer.waited, output.prepare_seconds, output.execute_seconds + time.perf_counter() - began),
-            staged=tuple(output.staged),
-            verdicts=request.exclusions.digest if request.exclusions else "",
+            work_segments=tuple(output.work_segments),
+            verdicts_digest=request.exclusions.digest if request.exclusions else "",
         )
         failpoints.reach("before-recovery-point")
         point = folder.create_point(generation, point)

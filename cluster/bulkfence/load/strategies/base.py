@@ -64,7 +64,10 @@ class Strategy(ABC):
 
     @abstractmethod
     def replaced_rows_digest(self) -> str:
-        """For a replace, a text that changes whenever the rows that it would remove may have."""
+        """For a replace, a text that changes whenever the rows that it would remove may have.
+
+        Unlike `Snapshot.all_rows_digest`, it need not change with rows that --replace-where leaves alone.
+        """
 
     @abstractmethod
     def set_up(self, run: LoadRun) -> Prepare:

@@ -82,7 +82,7 @@ class FileStrategy(Strategy):
     def replaced_rows_digest(self) -> str:
         snapshot = self._files.snapshot()
         if self._replaced is None:
-            return snapshot.rows_digest()
+            return snapshot.all_rows_digest()
         return files_digest(stored.file for stored in files_matching(self.table, snapshot.files(), self._replaced))
 
     def _schema_for_rows(self) -> InputSchema:
@@ -147,7 +147,7 @@ class FileStrategy(Strategy):
         """Write each stored file that loses rows anew without them. `removed_rows` is by the file's place in the table."""
         if self.spec.dry_run:  # it only has to count the rows that are replaced
             removed_rows = {}
-        own, destination, digest = stored.related.own, self._destination(run), stored.digest
+        own, destination, digest = stored.related.own, self._destination(run), stored.related_files_digest
         replaced = files_matching(self.table, own.files, self._replaced) if self._replaced else []
         replaced_urls = {old.file.url for old in replaced}
         urls, requests = [], {}

@@ -45,7 +45,7 @@ class KeyedStrategy(FileStrategy):
     ) -> FileChange:
         destination, schema = self._destination(run), self._schema(staging.dml)
         decisions = run.decide(self._buckets(run, staging, first_points, stored), destination)
-        verdicts = _by_key(decision.verdicts for decision in decisions)
+        verdicts = _by_slot(decision.verdicts for decision in decisions)
         if staging.dml:
             SecondRead(run, schema, first_points, verdicts, output=None).finish()
             added = [file for decision in decisions for file in decision.data_files]
@@ -54,7 +54,7 @@ class KeyedStrategy(FileStrategy):
             points = SecondRead(run, schema, first_points, verdicts, output=destination).finish()
             added = written_files(run, points, destination)
             counts = RowCounts(inserted=run.progress.report("running").affected)
-        change = self._change_of(run, stored, added, counts, _by_key(decision.removed_rows for decision in decisions))
+        change = self._change_of(run, stored, added, counts, _by_slot(decision.removed_rows for decision in decisions))
         if self.spec.removes_in_bulk and not self.spec.dry_run:
             stored.require_no_orphans(run.engines, destination.folder, change.added, change.removed)
         return change
@@ -70,11 +70,11 @@ class KeyedStrategy(FileStrategy):
         for number in range(count):
             shards = range(number * SHARDS // count, (number + 1) * SHARDS // count)
             splits = [
-                (base, [segment for segment in point.staged if segment.key in shards])
+                (base, [segment for segment in point.work_segments if segment.slot in shards])
                 for base, point in zip(bases, points, strict=True)
             ]
             request = DecideBucket(number, staging, splits, stored.related, messages, destination)
-            buckets[f"{stored.digest}-bucket-{number}-of-{count}"] = request
+            buckets[f"{stored.related_files_digest}-bucket-{number}-of-{count}"] = request
         return buckets
 
     def _compile(self, fields: SourceFields) -> CompiledDml | None:
@@ -91,7 +91,7 @@ class KeyedStrategy(FileStrategy):
 
 def _bucket_count(run: LoadRun, staging: KeyedStaging, points: list[RecoveryPoint]) -> int:
     """Enough that each fits an engine, and a multiple of the engines that are worth using."""
-    size = sum(segment.end - segment.start for point in points for segment in point.staged)
+    size = sum(segment.end - segment.start for point in points for segment in point.work_segments)
     if size == 0:
         return 0
     if not staging.is_divisible:
@@ -101,9 +101,9 @@ def _bucket_count(run: LoadRun, staging: KeyedStaging, points: list[RecoveryPoin
     return min(per_engine * engine_count, SHARDS)
 
 
-def _by_key(groups: Iterable[Iterable[Segment]]) -> dict[int, list[Segment]]:
-    by_key: dict[int, list[Segment]] = defaultdict(list)
+def _by_slot(groups: Iterable[Iterable[Segment]]) -> dict[int, list[Segment]]:
+    by_slot: dict[int, list[Segment]] = defaultdict(list)
     for segments in groups:
         for segment in segments:
-            by_key[segment.key].append(segment)
-    return by_key
+            by_slot[segment.slot].append(segment)
+    return by_slot

@@ -30,8 +30,8 @@ class StoredState:
     """For a replace of all of any other table: the files in its log."""
 
     @property
-    def digest(self) -> str:
-        """What was decided against the related rows holds for as long as this stays the same."""
+    def related_files_digest(self) -> str:
+        """Names the decisions that were made against the related rows, which hold for as long as it stays the same."""
         related = self.related
         tables = [related.own, *related.parents.values(), *(child for child, _ in related.children)]
         return files_digest(stored.file for rows in tables for stored in rows.files)
@@ -40,7 +40,11 @@ class StoredState:
         """Whether the rows are the same with this later snapshot of the load's table."""
         later = self.reader.read(snapshot)
         is_listed_alike = [stored.file for stored in self.listed] == [stored.file for stored in later.listed]
-        return self.digest == later.digest and self.unlisted == later.unlisted and is_listed_alike
+        return (
+            self.related_files_digest == later.related_files_digest
+            and self.unlisted == later.unlisted
+            and is_listed_alike
+        )
 
     def require_no_orphans(
         self, engines: EngineClient, data_folder: str, added: Iterable[DataFile], removed: Iterable[str]

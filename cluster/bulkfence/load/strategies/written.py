@@ -18,7 +18,7 @@ _BUCKETS_PER_ENGINE = 4
 def written_files(run: LoadRun, points: list[RecoveryPoint], destination: Destination) -> list[DataFile]:
     """The files that hold all the rows of these splits."""
     files = [file for point in points for file in point.data_files]
-    if spilled := [segment for point in points for segment in point.staged]:
+    if spilled := [segment for point in points for segment in point.work_segments]:
         files += _regrouped(run, spilled, destination)
     plan = run.plan
     if not plan.spec.dry_run and sum(file.rows for file in files) != run.progress.report("running").affected:
@@ -30,24 +30,33 @@ def _regrouped(run: LoadRun, spilled: list[Segment], destination: Destination) -
     """Write the rows that splits set aside, so that a partition gets one file from all of them."""
     requests = {}
     for number, segments in _buckets(run, spilled).items():
-        name = f"shelves-{hashlib.sha256(repr(segments).encode()).hexdigest()[:24]}"
-        requests[name] = RegroupSpill(number, segments, destination)
+        requests[_decision_name(segments)] = RegroupSpill(number, segments, destination)
     return [file for decision in run.decide(requests, destination) for file in decision.data_files]
 
 
+def _decision_name(segments: list[Segment]) -> str:
+    """What a resumed load finds the result by, so the text must stay as it is. "shelves" is the stored name of spill."""
+    text = ", ".join(
+        f"Segment(key={segment.slot}, path={segment.path!r}, start={segment.start}, end={segment.end}, "
+        f"checksum={segment.checksum!r})"
+        for segment in segments
+    )
+    return f"shelves-{hashlib.sha256(f'[{text}]'.encode()).hexdigest()[:24]}"
+
+
 def _buckets(run: LoadRun, spilled: list[Segment]) -> dict[int, list[Segment]]:
-    """Share the segments out in portions that an engine can sort. Those of one key stay together."""
+    """Share the segments out in portions that an engine can sort. Those of one slot stay together."""
     sizes = Counter[int]()
     for segment in spilled:
-        sizes[segment.key] += segment.end - segment.start
+        sizes[segment.slot] += segment.end - segment.start
     fair_share = max(sizes.total() // (_BUCKETS_PER_ENGINE * run.engines.engine_count), LEAST_BUCKET_BYTES)
     room = min(BATCHES_SORTED_TOGETHER * run.batch_bytes, fair_share)
     bucket_of, number, held = {}, 0, 0
-    for key, size in sorted(sizes.items()):
+    for slot, size in sorted(sizes.items()):
         if held + size > room:
             number, held = number + 1, 0
-        bucket_of[key], held = number, held + size
+        bucket_of[slot], held = number, held + size
     buckets: dict[int, list[Segment]] = defaultdict(list)
     for segment in spilled:
-        buckets[bucket_of[segment.key]].append(segment)
+        buckets[bucket_of[segment.slot]].append(segment)
     return buckets

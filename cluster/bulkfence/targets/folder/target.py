@@ -151,7 +151,7 @@ class FolderSnapshot(FileSnapshot):
         wanted = len(self._target.table.partitioned_by)
         return [file for file in self._listing() if len(self._partition(file)) == wanted]
 
-    def rows_digest(self) -> str:
+    def all_rows_digest(self) -> str:
         return files_digest(self.unlisted_files())
 
     def _listing(self) -> list[FileInfo]:

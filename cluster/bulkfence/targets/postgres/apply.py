@@ -18,7 +18,7 @@ from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts
 from bulkfence.targets.database import DatabaseLoad, StagedRecords
-from bulkfence.targets.postgres.commits import PostgresTransaction, end_sessions_named, rows_digest
+from bulkfence.targets.postgres.commits import PostgresTransaction, digest_of_rows_where, end_sessions_named
 from bulkfence.targets.postgres.copy_staging import CopyStaging
 from bulkfence.targets.postgres.plpgsql import COUNTS_SETTING, RECORDS_TABLE, SERVER_TROUBLE, VERDICTS_TABLE, PlpgsqlDml
 from bulkfence.targets.postgres.server import Connection, ServerTable
@@ -47,7 +47,7 @@ class PostgresLoad(DatabaseLoad):
         return CopyStaging(folder, self.dml.fields, self.dml.extras)
 
     def replaced_rows_digest(self) -> str:
-        return rows_digest(self.on_server, self.dml.replaced)
+        return digest_of_rows_where(self.on_server, self.dml.replaced)
 
     @contextmanager
     def apply(

@@ -90,8 +90,8 @@ class PostgresSnapshot(Snapshot):
         on_server = self._on_server
         return History(on_server.home, on_server.table, ServerDocuments(on_server, self._target), self._latest.head)
 
-    def rows_digest(self) -> str:
-        return rows_digest(self._on_server, "true")
+    def all_rows_digest(self) -> str:
+        return digest_of_rows_where(self._on_server, "true")
 
     def commit_history(self, head: int | None) -> bool:
         with self._on_server.connected() as connection:
@@ -149,7 +149,7 @@ class PostgresTransaction(Transaction):
         return True
 
 
-def rows_digest(on_server: ServerTable, condition: str) -> str:
+def digest_of_rows_where(on_server: ServerTable, condition: str) -> str:
     """A text that changes with the committed rows that meet a condition on `t`, whoever changes them."""
     with on_server.with_table() as connection:
         # A row's xmin is the transaction that wrote it. A view has none.

@@ -17,11 +17,16 @@ from bulkfence.work.keys.verdicts import store_verdicts
 from bulkfence.work.request import Context
 from bulkfence.work.write.data_files import Destination
 
+_BATCHES_PER_BUCKET = 12
+_BATCHES_PER_BUCKET_OF_ROWS = 4
+"""For statements whose SQL works on most of the table's columns, since those hold many copies of each row."""
+
 
 def bucket_bytes(staging: KeyedStaging, batch_bytes: int) -> int:
-    """How much staged data an engine decides at once. Statements hold many copies of each row."""
+    """How much staged data an engine decides at once."""
     dml = staging.dml
-    return batch_bytes * (4 if dml and len(dml.carried) > len(dml.copied) else 12)
+    carries_most_columns = dml is not None and len(dml.carried) > len(dml.copied)
+    return batch_bytes * (_BATCHES_PER_BUCKET_OF_ROWS if carries_most_columns else _BATCHES_PER_BUCKET)
 
 
 @dataclass(frozen=True)

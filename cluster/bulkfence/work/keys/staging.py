@@ -64,7 +64,7 @@ class KeyedStaging(Staging):
         return hashes_of(keys_of(rows, table.keys[0] if table.keys else [ORDINAL]))
 
     def write(self, context: Context, tables: Iterable[pa.Table]) -> list[Segment]:
-        """Write staged records to work files. Each segment's key is its shard."""
+        """Write staged records to work files. Each segment's slot is its shard."""
         segments, rest = [], iter(tables)
         while held := list(up_to(rest, _BATCHES_PER_FILE * context.batch_bytes)):
             rows = pa.concat_tables(held)

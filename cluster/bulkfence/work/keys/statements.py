@@ -189,15 +189,24 @@ def _verdicts(bucket: Bucket, checks: list[str], parts: list[_Unapplied]) -> Ite
     for start in range(0, len(keys), _VERDICTS_AT_ONCE):
         ordinals, groups, faults, positions = numbers[:, start : start + _VERDICTS_AT_ONCE]
         has_group, has_none = groups >= 0, groups == NO_GROUP
-        own_group = 1 if bucket.dml.is_shorthand else groups + 1
-        group_of_failed_when = FIRST_WHEN_FAILED - groups + 1
         yield make_verdicts(
             table=bucket.table,
             checks=checks,
             ordinals=ordinals,
             faults=np.select([has_group, has_none], [faults, Fault.NO_GROUP.value], when_failed),
             keys=keys.slice(start, _VERDICTS_AT_ONCE),
-            groups=np.select([has_group, has_none], [own_group, 0], group_of_failed_when),
+            groups=_reported_groups(groups, is_shorthand=bucket.dml.is_shorthand),
             statements=np.where(has_group, positions + 1, 0),
         )
         liveness.beat()
+
+
+def _reported_groups(routed: Int64s, *, is_shorthand: bool) -> Int64s:
+    """The group that each verdict names, from 1 and with 0 for none.
+
+    A route counts groups from 0. It gives NO_GROUP if none takes the record, and FIRST_WHEN_FAILED - n if the `when`
+    of group n could not be worked out. The groups that a mode stands for are all reported as the first.
+    """
+    own_group = 1 if is_shorthand else routed + 1
+    group_of_failed_when = FIRST_WHEN_FAILED - routed + 1
+    return np.select([routed >= 0, routed == NO_GROUP], [own_group, 0], group_of_failed_when)

@@ -38,7 +38,7 @@ class SplitOutput:
 
     pieces: list[PieceResult]
     data_files: list[DataFile]
-    staged: list[Segment]
+    work_segments: list[Segment]
     """The records that it staged, or the rows that it spilled."""
     reject_files: list[str]
     unsent: bytes | None
@@ -103,7 +103,7 @@ class LoadSplit:
         return SplitOutput(
             pieces=reader.results,
             data_files=data_files,
-            staged=segments,
+            work_segments=segments,
             reject_files=rejects.names,
             unsent=unsent,
             prepare_seconds=reader.seconds,

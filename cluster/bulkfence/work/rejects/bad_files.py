@@ -29,8 +29,8 @@ class BadFileWriter(ExitStack):
         """Adds the rejects' records to the file at `url`, and returns how many it had before."""
         if url != self._url:
             self.close()
-            draft = self.enter_context(self._storage.at(url).staged(url))
-            file = self.enter_context(open(draft, "wb"))  # noqa: SIM115
+            temporary = self.enter_context(self._storage.at(url).writing(url))
+            file = self.enter_context(open(temporary, "wb"))  # noqa: SIM115
             self._put = transcoding(file.write, source.layout.encoding, "surrogateescape")
             self._put(source.layout.header)
             self._url, self._records = url, 0

@@ -134,9 +134,9 @@ class StoreCorrections:
             context.storage.at(self.folder),
             f"errors/{self.generation}/corrections-{secrets.token_hex(6)}.parquet",
         )
-        with store.staged(f"{self.folder}/{name}") as draft:
-            write_corrections(draft, self._tables(context))
-            size = os.path.getsize(draft)
+        with store.writing(f"{self.folder}/{name}") as temporary:
+            write_corrections(temporary, self._tables(context))
+            size = os.path.getsize(temporary)
         store.sync([f"{self.folder}/{name}"])
         return FileInfo(name, size, "")
 

@@ -65,9 +65,9 @@ class PublishRejects:
     def run(self, context: Context) -> Published:
         store, result = context.storage.at(self.folder), Published()
         name = f"errors/{self.generation}/e{self.error_table}-{secrets.token_hex(6)}.parquet"
-        with store.staged(f"{self.folder}/{name}") as draft:
-            write_parquet(draft, self._error_rows(context, result), stored_error_columns(self.error_table))
-            result.error_file = FileInfo(name, os.path.getsize(draft), "")
+        with store.writing(f"{self.folder}/{name}") as temporary:
+            write_parquet(temporary, self._error_rows(context, result), stored_error_columns(self.error_table))
+            result.error_file = FileInfo(name, os.path.getsize(temporary), "")
         store.sync([f"{self.folder}/{name}", *result.bad_files.values()])
         return result
 

@@ -27,8 +27,8 @@ _SPILL_RANGES = 256
 """Spilled rows are kept by the hash of their partition, in this many ranges."""
 _MOST_PARTITIONS_AT_ONCE = 16
 _BATCHES_PER_FILE = 64
-_Run = tuple[Partition, Iterable[pa.Table]]
-"""The rows of one data file."""
+_FileContents = tuple[Partition, Iterable[pa.Table]]
+"""The partition and the rows of one data file."""
 
 
 @dataclass(frozen=True)
@@ -61,20 +61,20 @@ class Destination:
             if ranges_used > _MOST_PARTITIONS_AT_ONCE:
                 spilled += self.spill.write(context.storage, _divisible(rows, ranges_used), ranges, with_schema=True)
             else:
-                files += self._write_runs(context, self._by_partition(rows, keys), f"{order}-{len(files):04}")
+                files += self._write_files(context, self._by_partition(rows, keys), f"{order}-{len(files):04}")
         return files, spilled
 
     def write(self, context: Context, tables: Iterable[pa.Table], order: str) -> list[DataFile]:
         """Writes the rows as data files. `order` starts each name, so that names sort as the source does."""
         filled = _joined(table for table in tables if len(table) and not self.is_dry)
-        return self._write_runs(context, self._runs(filled, context.batch_bytes), order)
+        return self._write_files(context, self._by_file(filled, context.batch_bytes), order)
 
-    def _write_runs(self, context: Context, runs: Iterator[_Run], order: str) -> list[DataFile]:
+    def _write_files(self, context: Context, contents: Iterator[_FileContents], order: str) -> list[DataFile]:
         attempt, files = secrets.token_hex(6), list[DataFile]()
-        for partition, run in runs:
+        for partition, tables in contents:
             folders = partition_folders(partition, holds_values=self.table.is_external)
             path = f"{folders}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
-            files.append(self._write_file(context, path, partition, run))
+            files.append(self._write_file(context, path, partition, tables))
             liveness.beat()
         return files
 
@@ -82,7 +82,7 @@ class Destination:
         """Makes the files durable. That is left to the caller, so that no engine waits for the disk."""
         storage.at(self.folder).sync(f"{self.folder}/{file.path}" for file in files)
 
-    def _runs(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[_Run]:
+    def _by_file(self, tables: Iterator[pa.Table], batch_bytes: int) -> Iterator[_FileContents]:
         for first in tables:
             rest = itertools.chain([first], tables)
             if not self.writer.is_partitioned:
@@ -102,7 +102,7 @@ class Destination:
         tables.clear()
         return rows.combine_chunks()
 
-    def _by_partition(self, rows: pa.Table, keys: pa.Table) -> Iterator[_Run]:
+    def _by_partition(self, rows: pa.Table, keys: pa.Table) -> Iterator[_FileContents]:
         names = [str(index) for index in range(keys.num_columns)]
         numbered = pa.table([*keys.columns, np.arange(len(rows))], [*names, "row"])
         groups = numbered.group_by(names, use_threads=False).aggregate([("row", "list")])
@@ -112,18 +112,18 @@ class Destination:
         for index, (start, end) in enumerate(itertools.pairwise(members.offsets.to_pylist())):
             yield self.writer.partition(distinct, index), [rows.slice(start, end - start)]
 
-    def _write_file(self, context: Context, path: str, partition: Partition, run: Iterable[pa.Table]) -> DataFile:
+    def _write_file(self, context: Context, path: str, partition: Partition, tables: Iterable[pa.Table]) -> DataFile:
         rows, url = 0, f"{self.folder}/{path}"
 
         def counted() -> Iterator[pa.Table]:
             nonlocal rows
-            for table in run:
+            for table in tables:
                 rows += len(table)
                 yield table
 
-        with context.storage.at(url).staged(url) as draft:
-            statistics = self.writer.write(draft, counted())
-            size = os.path.getsize(draft)
+        with context.storage.at(url).writing(url) as temporary:
+            statistics = self.writer.write(temporary, counted())
+            size = os.path.getsize(temporary)
         return DataFile(path, size, rows, partition, statistics)
 
 
