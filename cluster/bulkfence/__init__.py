@@ -18,7 +18,7 @@ from bulkfence.serde import SerDe
 
 if TYPE_CHECKING:
     from bulkfence.client import Database, connect
-    from bulkfence.ledger.records import Report
+    from bulkfence.ledger.reports import Report
     from bulkfence.load.run.watch import Watch
 
 __all__ = [
@@ -27,7 +27,7 @@ __all__ = [
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.
-_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.records", "Watch": "load.run.watch"}
+_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.reports", "Watch": "load.run.watch"}
 
 
 def __getattr__(name: str) -> Any:

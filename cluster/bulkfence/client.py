@@ -25,7 +25,8 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
-from bulkfence.ledger.records import Cause, OpenRejects, Report, Setbacks
+from bulkfence.ledger.plans import Setbacks
+from bulkfence.ledger.reports import Cause, OpenRejects, Report
 from bulkfence.load import cleanup
 from bulkfence.load.job.sources import Listing, given_files, list_sources
 from bulkfence.load.report import status

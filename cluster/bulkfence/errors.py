@@ -6,7 +6,7 @@ import errno
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bulkfence.ledger.records import Report
+    from bulkfence.ledger.reports import Report
 
 
 class Error(Exception):

@@ -10,7 +10,7 @@ from bulkfence.dml import compiler
 from bulkfence.dml.expressions import Names, Scope
 from bulkfence.dml.names import SOURCE, column_name
 from bulkfence.dml.source_fields import SourceFields
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.conditions import make_filter, row_check
 from bulkfence.tables.ddl import columns_from

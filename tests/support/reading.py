@@ -11,7 +11,7 @@ import pyarrow as pa
 from msgspec.structs import replace
 
 from bulkfence.formats.source import BATCH_BYTES
-from bulkfence.ledger.records import RecoveryPoint, Waits
+from bulkfence.ledger.work_documents import RecoveryPoint, Waits
 from bulkfence.load.job.options import LoadOptions
 from bulkfence.load.plan.chain import Chain
 from bulkfence.sql.create import parse_create_table, table_from

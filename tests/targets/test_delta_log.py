@@ -12,7 +12,7 @@ import pytest
 from deltalake import DeltaTable
 
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.targets import open_target
 from bulkfence.targets.files import Change
 from support.delta_logs import append_entry, read_entry

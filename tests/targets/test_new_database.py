@@ -12,7 +12,7 @@ import pytest
 from bulkfence.errors import Refused, TooManyRejects
 from bulkfence.ledger.documents import FolderDocuments
 from bulkfence.ledger.history import History
-from bulkfence.ledger.records import RowCounts
+from bulkfence.ledger.work_documents import RowCounts
 from bulkfence.tables.definition import Table
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.parse_options import ParseOptions

@@ -6,7 +6,7 @@ from typing import Any
 
 from bulkfence.cli.output import columns, counted, short, visible
 from bulkfence.ledger.file_records import FileState
-from bulkfence.ledger.records import Report
+from bulkfence.ledger.reports import Report
 from bulkfence.sizes import format_size
 
 _MOST_SHOWN = 10

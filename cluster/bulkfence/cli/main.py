@@ -20,7 +20,7 @@ from bulkfence.cli.rows import print_rows_csv, print_rows_json, print_rows_table
 from bulkfence.cli.summary import load_listing, open_reject_listing, reject_listing, round_summary, summary
 from bulkfence.client import Database, connect, read_text
 from bulkfence.errors import Error, Refused, Stopped
-from bulkfence.ledger.records import Report
+from bulkfence.ledger.reports import Report
 from bulkfence.sizes import format_size
 
 _EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bulkfence.ledger.records import Report
+from bulkfence.ledger.reports import Report
 from bulkfence.load.run.watch import Watch
 from bulkfence.sizes import format_size
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from bulkfence.cli.files import file_lines
 from bulkfence.cli.output import columns, command, counted, short, visible
-from bulkfence.ledger.records import Cause, Example, LoadRejects, OpenRejects, Report
+from bulkfence.ledger.reports import Cause, Example, LoadRejects, OpenRejects, Report
 from bulkfence.sizes import format_size
 
 _CAUSES_SHOWN = 8

@@ -46,7 +46,7 @@ from bulkfence.dml.routing import route_query
 from bulkfence.dml.source_fields import SourceFields
 from bulkfence.dml.statements import Statement, key_places
 from bulkfence.dml.stepping import stepping_query
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import Table, constrained_columns
 from bulkfence.tables.expressions import parse_condition
 

@@ -18,7 +18,7 @@ from bulkfence.dml.statements import (
     with_options,
     with_stamps,
 )
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import Table
 from bulkfence.tables.dml_group import Group
 from bulkfence.tables.lineage import lineage_of

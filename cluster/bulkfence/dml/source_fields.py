@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from bulkfence.ledger.records import LoadSpec, Plan
+from bulkfence.ledger.plans import LoadSpec, Plan
 from bulkfence.tables.definition import Table
 
 

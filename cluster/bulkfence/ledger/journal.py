@@ -10,8 +10,9 @@ from typing import Any, Self
 from msgspec.structs import replace
 
 from bulkfence.ledger import states
+from bulkfence.ledger.journal_entries import Entry, Owner
 from bulkfence.ledger.loads import LastEntry, LoadFolder
-from bulkfence.ledger.records import Entry, Owner, Report
+from bulkfence.ledger.reports import Report
 from bulkfence.processes import find_process, start_time
 
 HEARTBEAT_SECONDS = 5

@@ -10,7 +10,10 @@ from typing import NamedTuple, TypeVar
 from bulkfence.errors import Refused, WorkLost
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import Decision, Entry, Manifest, Plan, RecoveryPoint
+from bulkfence.ledger.journal_entries import Entry
+from bulkfence.ledger.manifests import Manifest
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.work_documents import Decision, RecoveryPoint
 from bulkfence.sizes import KIB
 from bulkfence.storage import FileInfo
 from bulkfence.storage.local import make_folder

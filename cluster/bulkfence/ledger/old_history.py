@@ -16,7 +16,8 @@ from bulkfence.ledger.documents import Documents
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Plan, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.storage import FileInfo, lasting_name
 from bulkfence.tables.spelling import Precedent, Spelling
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from bulkfence.ledger.commits import Commit, commits_bearing
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Manifest
+from bulkfence.ledger.manifests import Manifest
 
 
 @dataclass(frozen=True)

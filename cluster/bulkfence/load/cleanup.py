@@ -12,8 +12,11 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, age_of
 from bulkfence.ledger.journal import Journal, Superseded, request_stop
+from bulkfence.ledger.journal_entries import Entry
 from bulkfence.ledger.loads import LastEntry, LoadFolder, load_folders
-from bulkfence.ledger.records import Entry, Manifest, Plan, Report
+from bulkfence.ledger.manifests import Manifest
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
 from bulkfence.load.outcome import committed_report, is_same_table, resolve_announcement

@@ -13,7 +13,9 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.history import History
-from bulkfence.ledger.records import Manifest, Plan, Report
+from bulkfence.ledger.manifests import Manifest
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.load.feeds.recording import update_of_load, update_of_notes
 from bulkfence.load.outcome import committed_report, is_same_table
 from bulkfence.load.plan.freshness import StalePlan, require_fresh

@@ -9,7 +9,8 @@ from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error, KeysDiffer, Refused, TooManyRejects, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
-from bulkfence.ledger.records import Plan, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.load.cleanup import end
 from bulkfence.load.commit import commit, commit_notes
 from bulkfence.load.feeds.setbacks import require_only_grown, setbacks_after

@@ -8,7 +8,8 @@ from bulkfence.engines.client import Pool
 from bulkfence.errors import Error, Refused
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.log import storage_failure
-from bulkfence.ledger.records import FileFault, Report, Setbacks
+from bulkfence.ledger.plans import FileFault, Setbacks
+from bulkfence.ledger.reports import Report
 from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.job_file import Job
 from bulkfence.load.job.sources import STANDARD_INPUT, Listing, list_sources

@@ -5,7 +5,8 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Plan, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.load.retries import tries
 from bulkfence.targets.base import Snapshot, Target
 

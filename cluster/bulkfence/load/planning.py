@@ -13,7 +13,7 @@ from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import LoadSpec, Plan, Setbacks
+from bulkfence.ledger.plans import LoadSpec, Plan, Setbacks
 from bulkfence.load import unfinished
 from bulkfence.load.feeds.arrivals import find_arrivals, unsettled_files
 from bulkfence.load.feeds.duplicates import settle_duplicates

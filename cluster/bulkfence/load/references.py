@@ -7,7 +7,7 @@ check finds, or has to try again, and finds this one in its turn.
 
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import Plan
+from bulkfence.ledger.plans import Plan
 from bulkfence.load import unfinished
 from bulkfence.load.outcome import fence
 from bulkfence.targets import open_target

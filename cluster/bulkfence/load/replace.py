@@ -8,7 +8,7 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Plan
+from bulkfence.ledger.plans import Plan
 from bulkfence.scan.plan import Relation, prune
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table

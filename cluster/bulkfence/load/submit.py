@@ -15,7 +15,8 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.loads import LastEntry, LoadFolder
-from bulkfence.ledger.records import LoadSpec, Plan, Report, Setbacks
+from bulkfence.ledger.plans import LoadSpec, Plan, Setbacks
+from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import has_ended, is_id_free
 from bulkfence.load import unfinished
 from bulkfence.load.cleanup import abort, end, give_up_overtaken

@@ -10,7 +10,7 @@ import msgspec
 
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import LoadSpec, Plan
+from bulkfence.ledger.plans import LoadSpec, Plan
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 

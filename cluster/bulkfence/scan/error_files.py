@@ -3,7 +3,7 @@
 from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Manifest
+from bulkfence.ledger.manifests import Manifest
 from bulkfence.ledger.settlements import Revisions, took_all
 from bulkfence.tables.definition import Table
 from bulkfence.tables.error_tables import SETTLED_BY

@@ -17,7 +17,8 @@ from bulkfence.formats.source import BATCH_BYTES
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, new_id
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import LoadSpec, Mode, Report
+from bulkfence.ledger.plans import LoadSpec, Mode
+from bulkfence.ledger.reports import Report
 from bulkfence.load import cleanup
 from bulkfence.load.report.status import status
 from bulkfence.load.run.watch import Watch

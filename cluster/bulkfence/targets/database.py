@@ -17,7 +17,8 @@ import pyarrow as pa
 
 from bulkfence.dml.names import ORDINAL
 from bulkfence.dml.source_fields import SourceFields
-from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts, Segment
+from bulkfence.ledger.plans import LoadSpec
+from bulkfence.ledger.work_documents import RecoveryPoint, RowCounts, Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.base import Snapshot, Target

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bulkfence.ledger.documents import FolderDocuments
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 from bulkfence.targets.base import Snapshot, Target

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bulkfence.dml.names import ORDINAL, SOURCE, SOURCE_FILE, field_name
 from bulkfence.formats.batch import Batch
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.work_documents import Segment
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
 from bulkfence.work.request import Context

@@ -12,7 +12,7 @@ import xxhash
 from bulkfence import liveness
 from bulkfence.errors import WorkLost
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.work_documents import Segment
 from bulkfence.storage import Storage
 
 

@@ -6,7 +6,7 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.file_records import FileRecord, Taken
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.job.sources import Listing
 from bulkfence.storage import FileInfo, is_local, lasting_name
 from bulkfence.storage.base import FileFacts

@@ -8,7 +8,7 @@ from bulkfence.errors import Refused
 from bulkfence.formats.source import Span
 from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.history import History, LargestAlike
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.feeds.fates import Fate
 from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.compare import ChecksumFile, FileChecksums

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bulkfence.errors import Error, Refused
 from bulkfence.formats.source import Source
 from bulkfence.ledger.file_records import FileRecord, FileState, Taken
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.feeds.arrivals import Arrival
 from bulkfence.work.read.inspect_sources import Finding
 

@@ -9,7 +9,7 @@ from bulkfence.formats.source import Position, Span
 from bulkfence.ledger.commits import Before, Commit, Learned, Memory
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.history import History, Update
-from bulkfence.ledger.records import Plan, Undo
+from bulkfence.ledger.plans import Plan, Undo
 from bulkfence.load.plan.chain import Chain
 from bulkfence.tables.lineage import lineage_of
 from bulkfence.tables.spelling import Precedent

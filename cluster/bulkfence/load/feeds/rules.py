@@ -9,7 +9,7 @@ from bulkfence.formats.registry import spec_of_file
 from bulkfence.formats.source import Source, compression_of
 from bulkfence.ledger.commits import Memory
 from bulkfence.ledger.file_records import FileRecord, Taken
-from bulkfence.ledger.records import LoadSpec, Setbacks
+from bulkfence.ledger.plans import LoadSpec, Setbacks
 from bulkfence.load.feeds.fates import Fate
 from bulkfence.storage import is_local, lasting_name
 from bulkfence.tables.definition import Table

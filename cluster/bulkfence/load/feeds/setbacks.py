@@ -6,7 +6,7 @@ from bulkfence.engines.client import EngineClient
 from bulkfence.errors import AccessFailed
 from bulkfence.formats.source import Source
 from bulkfence.ledger.file_records import FileRecord
-from bulkfence.ledger.records import FileFault, Plan, Setbacks
+from bulkfence.ledger.plans import FileFault, Plan, Setbacks
 from bulkfence.storage import Storage, is_local
 from bulkfence.work.read.compare import ChecksumFile, FileChecksums
 

@@ -14,7 +14,8 @@ from bulkfence.ledger.commits import Before, Commit
 from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.history import History
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Manifest, Plan, Undo
+from bulkfence.ledger.manifests import Manifest
+from bulkfence.ledger.plans import Plan, Undo
 from bulkfence.load.feeds.removal import rows_of_loads, why_not_by
 from bulkfence.tables.lineage import LOAD_ID
 from bulkfence.targets.base import Target

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from pydantic import BaseModel, ConfigDict, Field
 
 from bulkfence.errors import Refused
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.job.options import AS_LIST, LoadOptions, Path, listed
 from bulkfence.sizes import MIB
 from bulkfence.tables.definition import Column

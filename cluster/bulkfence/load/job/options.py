@@ -11,7 +11,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from bulkfence.errors import Refused
 from bulkfence.formats.registry import format_called, format_names
-from bulkfence.ledger.records import LoadSpec, Mode
+from bulkfence.ledger.plans import LoadSpec, Mode
 from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.sizes import parse_size

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bulkfence.formats.source import Extent, Piece, Position, Source
-from bulkfence.ledger.records import RecoveryPoint
+from bulkfence.ledger.work_documents import RecoveryPoint
 from bulkfence.sizes import ceil_div
 from bulkfence.work.splitting import Cuts, from_known_start, pack, position_after, starts_at
 

@@ -3,7 +3,7 @@
 from bulkfence.errors import Error
 from bulkfence.formats.source import Source
 from bulkfence.ledger.history import History, version_of
-from bulkfence.ledger.records import Plan
+from bulkfence.ledger.plans import Plan
 
 
 class StalePlan(Exception):

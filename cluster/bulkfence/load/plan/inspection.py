@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
 from bulkfence.formats.source import Source
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.plan.sizing import files_per_split
 from bulkfence.sizes import ceil_div
 from bulkfence.tables.definition import Column, Table

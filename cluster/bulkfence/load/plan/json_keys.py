@@ -3,7 +3,8 @@
 from collections import Counter
 
 from bulkfence.errors import Refused
-from bulkfence.ledger.records import Plan, RecoveryPoint
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.work_documents import RecoveryPoint
 
 
 def require_same_keys(plan: Plan, points: list[RecoveryPoint]) -> None:

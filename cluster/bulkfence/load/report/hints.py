@@ -5,7 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 
-from bulkfence.ledger.records import Cause
+from bulkfence.ledger.reports import Cause
 
 _FEWEST_REJECTS = 2
 _NAME_THE_ENCODING = "If the file is not UTF-8, name its encoding: --encoding cp1252"

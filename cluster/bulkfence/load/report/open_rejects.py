@@ -11,7 +11,7 @@ from bulkfence.engines.client import Pool
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import BadFiles, Cause, Example, LoadRejects, OpenRejects
+from bulkfence.ledger.reports import BadFiles, Cause, Example, LoadRejects, OpenRejects
 from bulkfence.load.report.status import status
 from bulkfence.scan.plan import find_relation
 from bulkfence.scan.scan import Scan

@@ -5,7 +5,8 @@ from collections.abc import Collection
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import BadFiles, Plan, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import BadFiles, Report
 from bulkfence.load.plan.chain import Chain
 from bulkfence.load.report.hints import hint_for
 from bulkfence.storage import FileInfo

@@ -8,8 +8,9 @@ from bulkfence.errors import Error, Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.journal import owner_is_alive
+from bulkfence.ledger.journal_entries import Entry
 from bulkfence.ledger.loads import LastEntry, LoadFolder, load_folders
-from bulkfence.ledger.records import Entry, Report
+from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import has_ended
 from bulkfence.load.outcome import committed_report, is_same_table
 from bulkfence.load.report.tally import Tally

@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from bulkfence.formats.source import MOST_LEFT_OUT
 from bulkfence.ledger.file_records import FileRecord, FileReport, file_report
-from bulkfence.ledger.records import PartitionStats, Plan, RecoveryPoint, Report, SpellingUsed
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import PartitionStats, Report, SpellingUsed
 from bulkfence.ledger.states import State, has_ended
+from bulkfence.ledger.work_documents import RecoveryPoint
 from bulkfence.load.feeds.recording import records_as_read
 from bulkfence.load.job.limit import HOPELESS_GOOD, HOPELESS_RECORDS
 from bulkfence.load.plan.chain import Chain

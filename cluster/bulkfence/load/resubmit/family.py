@@ -8,7 +8,8 @@ from bulkfence.errors import Refused
 from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.history import History
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import LoadSpec, Manifest, Plan
+from bulkfence.ledger.manifests import Manifest
+from bulkfence.ledger.plans import LoadSpec, Plan
 from bulkfence.ledger.settlements import Revisions, took_all
 from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.storage import FileInfo

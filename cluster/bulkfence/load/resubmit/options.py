@@ -8,7 +8,7 @@ from bulkfence.errors import Refused
 from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Layout, Source
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.job.options import LoadOptions
 from bulkfence.load.report.rejects import bad_folder
 from bulkfence.load.report.status import status

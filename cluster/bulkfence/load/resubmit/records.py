@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from bulkfence.engines.client import EngineClient
 from bulkfence.formats.source import Source
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Plan, Resubmission
+from bulkfence.ledger.plans import Plan, Resubmission
 from bulkfence.load.feeds.fates import Fate
 from bulkfence.load.resubmit.family import Family
 from bulkfence.storage import FileInfo

@@ -13,7 +13,7 @@ from bulkfence.engines.messages import LoadNews, LookNews
 from bulkfence.errors import Error
 from bulkfence.ledger.home import new_id
 from bulkfence.ledger.journal import Journal
-from bulkfence.ledger.records import Report
+from bulkfence.ledger.reports import Report
 from bulkfence.tables.faults import CODES, Fault
 
 _SECONDS = 1

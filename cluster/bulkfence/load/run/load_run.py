@@ -9,7 +9,9 @@ from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import Decision, Plan, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
+from bulkfence.ledger.work_documents import Decision
 from bulkfence.load.report.rejects import first_rejects, publish_rejects, rejects_folder
 from bulkfence.load.run.progress import Progress
 from bulkfence.load.run.sink import open_sink

@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Iterable
 
-from bulkfence.ledger.records import Plan, RecoveryPoint, Report
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import State
+from bulkfence.ledger.work_documents import RecoveryPoint
 from bulkfence.load.job.limit import HOPELESS_RECORDS, RejectLimit
 from bulkfence.load.report.tally import Tally
 

@@ -12,7 +12,8 @@ from collections.abc import Iterator, Mapping
 
 from bulkfence.errors import TooManyRejects
 from bulkfence.formats.source import Piece, Source
-from bulkfence.ledger.records import Plan, RecoveryPoint, Segment
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.work_documents import RecoveryPoint, Segment
 from bulkfence.load.report.tally import Tally
 from bulkfence.load.run.line_counts import LineCounts, require_right_lines
 from bulkfence.load.run.load_run import LoadRun, LoadStopped

@@ -7,7 +7,7 @@ from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import RecoveryPoint, Waits
+from bulkfence.ledger.work_documents import RecoveryPoint, Waits
 from bulkfence.work.load.load_split import LoadSplit
 from bulkfence.work.write.data_files import Destination
 

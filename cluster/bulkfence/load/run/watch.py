@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from bulkfence.ledger.records import Report
+from bulkfence.ledger.reports import Report
 
 
 @dataclass

@@ -7,7 +7,7 @@ from bulkfence.engines.client import EngineClient
 from bulkfence.engines.interface import Task, TaskDied, TaskFailed
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.records import RecoveryPoint
+from bulkfence.ledger.work_documents import RecoveryPoint
 from bulkfence.load.run.split_worker import Assignment, run_split
 from bulkfence.work.load.load_split import LoadSplit
 

@@ -10,7 +10,7 @@ Two more bring no records: an undo in a table of files, and --assume-loaded.
 from datetime import datetime
 
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.strategies.append import AppendStrategy
 from bulkfence.load.strategies.assumed import AssumedStrategy
 from bulkfence.load.strategies.base import Strategy

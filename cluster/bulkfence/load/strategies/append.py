@@ -4,7 +4,7 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from bulkfence.ledger.records import RowCounts
+from bulkfence.ledger.work_documents import RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead

@@ -7,7 +7,8 @@ from datetime import datetime
 from types import MappingProxyType
 from typing import Any, Generic, TypeVar
 
-from bulkfence.ledger.records import DataFile, LoadSpec, RowCounts
+from bulkfence.ledger.plans import LoadSpec
+from bulkfence.ledger.work_documents import DataFile, RowCounts
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.tables.definition import Column, Table

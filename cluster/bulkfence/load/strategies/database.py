@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from bulkfence.dml.source_fields import SourceFields
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.plan.freshness import require_fresh
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun, LoadStopped

@@ -9,7 +9,8 @@ from datetime import datetime
 from msgspec.structs import replace
 
 from bulkfence.errors import AccessFailed, WorkLost
-from bulkfence.ledger.records import DataFile, Decision, LoadSpec, RowCounts, Segment
+from bulkfence.ledger.plans import LoadSpec
+from bulkfence.ledger.work_documents import DataFile, Decision, RowCounts, Segment
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.replace import files_matching, foreign_among
 from bulkfence.load.retries import too_many_conflicts, tries

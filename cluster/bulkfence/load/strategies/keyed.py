@@ -12,7 +12,7 @@ from contextlib import contextmanager
 
 from bulkfence.dml.compiled import CompiledDml
 from bulkfence.dml.source_fields import SourceFields
-from bulkfence.ledger.records import RecoveryPoint, RowCounts, Segment
+from bulkfence.ledger.work_documents import RecoveryPoint, RowCounts, Segment
 from bulkfence.load.plan.inspection import SourceNeeds
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead, SecondRead, records_before

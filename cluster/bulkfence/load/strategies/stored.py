@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import DataFile, Plan
+from bulkfence.ledger.plans import Plan
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import Filter

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from bulkfence.ledger.records import DataFile, RowCounts, Undo
+from bulkfence.ledger.plans import Undo
+from bulkfence.ledger.work_documents import DataFile, RowCounts
 from bulkfence.load.plan.freshness import StalePlan
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.run.reads import FirstRead

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter, defaultdict
 
 from bulkfence.errors import Error
-from bulkfence.ledger.records import DataFile, RecoveryPoint, Segment
+from bulkfence.ledger.work_documents import DataFile, RecoveryPoint, Segment
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.sizes import MIB
 from bulkfence.work.write.data_files import BATCHES_SORTED_TOGETHER, Destination

@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 
 import msgspec
 
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import Store, normalise
 from bulkfence.work.read.table_file import TableFile
 

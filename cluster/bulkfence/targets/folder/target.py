@@ -17,7 +17,7 @@ from bulkfence.ledger import codec
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest, history_in_folder

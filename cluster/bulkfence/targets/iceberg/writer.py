@@ -19,7 +19,7 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import BooleanType, DecimalType, StringType
 
 from bulkfence.formats.binary.parquet_writer import write_parquet
-from bulkfence.ledger.records import DataFile
+from bulkfence.ledger.work_documents import DataFile
 from bulkfence.tables.arrow import is_compact
 from bulkfence.tables.definition import Table
 from bulkfence.targets.iceberg.bounds import SOUND_FILE_SUFFIX, doubtful_fields

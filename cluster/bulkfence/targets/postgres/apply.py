@@ -16,7 +16,8 @@ from bulkfence import failpoints
 from bulkfence.dml.names import ORDINAL
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import LoadSpec, RecoveryPoint, RowCounts
+from bulkfence.ledger.plans import LoadSpec
+from bulkfence.ledger.work_documents import RecoveryPoint, RowCounts
 from bulkfence.targets.database import DatabaseLoad, StagedRecords
 from bulkfence.targets.postgres.commits import PostgresTransaction, digest_of_rows_where, end_sessions_named
 from bulkfence.targets.postgres.copy_staging import CopyStaging

@@ -13,7 +13,7 @@ import psycopg
 from bulkfence import failpoints
 from bulkfence.errors import Error
 from bulkfence.ledger.history import History, HistoryInDoubt
-from bulkfence.ledger.records import RowCounts, Segment
+from bulkfence.ledger.work_documents import RowCounts, Segment
 from bulkfence.targets.base import Snapshot
 from bulkfence.targets.database import Transaction
 from bulkfence.targets.postgres.documents import HomeDocuments, ServerDocuments

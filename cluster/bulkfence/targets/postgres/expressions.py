@@ -11,7 +11,7 @@ from sqlglot import exp
 
 from bulkfence.dml.expressions import Expression, Names, Scope
 from bulkfence.errors import Refused
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.expressions import parse_condition
 from bulkfence.tables.lineage import SOURCE_FILE, SOURCE_LINE, lineage_name

@@ -10,7 +10,7 @@ from bulkfence.dml.groups import groups_of
 from bulkfence.dml.names import SOURCE, SOURCE_FILE, field_name
 from bulkfence.dml.source_fields import SourceFields
 from bulkfence.dml.statements import CompiledGroup, Statement
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.types import quoted

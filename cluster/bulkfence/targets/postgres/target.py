@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from bulkfence.dml.source_fields import SourceFields
 from bulkfence.errors import Refused
 from bulkfence.ledger.home import Home
-from bulkfence.ledger.records import LoadSpec
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import MAX_NAME_LENGTH, Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type, quoted

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence.dml.names import ORDINAL
-from bulkfence.ledger.records import DataFile, Decision, RowCounts, Segment
+from bulkfence.ledger.work_documents import DataFile, Decision, RowCounts, Segment
 from bulkfence.sizes import ceil_div
 from bulkfence.work.keys.checker import RelatedRows
 from bulkfence.work.keys.inserts import check_inserts

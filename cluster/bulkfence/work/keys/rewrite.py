@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from bulkfence.errors import Refused
 from bulkfence.formats.batch import ReadSpec
-from bulkfence.ledger.records import Decision, RowCounts, Segment
+from bulkfence.ledger.work_documents import Decision, RowCounts, Segment
 from bulkfence.work.keys.named_rows import PLACES
 from bulkfence.work.read.stored_rows import StoredRows, table_file_rows
 from bulkfence.work.request import Context

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from bulkfence.dml.compiled import CompiledDml
 from bulkfence.dml.names import ORDINAL, key_name
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.work_documents import Segment
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Table, constrained_columns
 from bulkfence.tables.filters import query

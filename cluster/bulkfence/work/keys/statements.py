@@ -23,7 +23,7 @@ from bulkfence.dml.compiled import CompiledDml
 from bulkfence.dml.names import ORDINAL
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import APPLIED, DELETED, FAULT, FIRST_WHEN_FAILED, NO_GROUP, STATEMENT, WROTE
-from bulkfence.ledger.records import RowCounts
+from bulkfence.ledger.work_documents import RowCounts
 from bulkfence.tables.faults import Fault, pack_fault
 from bulkfence.work.keys.bucket import COPIES_OF_ROWS, Bucket, records_within
 from bulkfence.work.keys.checker import RelatedRows

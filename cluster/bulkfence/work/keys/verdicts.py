@@ -10,7 +10,7 @@ from bulkfence.formats.convert.json_text import to_text
 from bulkfence.formats.rejects import explain_value
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.kernels.outcomes import STILL_REFERRED_TO
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.work_documents import Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.definition import Table
 from bulkfence.tables.faults import Fault, detail_of, fault_of

@@ -10,7 +10,7 @@ from bulkfence.formats.batch import Batch
 from bulkfence.formats.rejects import assemble_rejects
 from bulkfence.formats.source import Extent
 from bulkfence.kernels.arrays import Int64s
-from bulkfence.ledger.records import Segment
+from bulkfence.ledger.work_documents import Segment
 from bulkfence.storage import Storage
 from bulkfence.work.keys.verdicts import IGNORED, VERDICTS
 from bulkfence.work.work_files import WorkFolder

@@ -13,7 +13,7 @@ from bulkfence.formats.batch import Batch, ReadSpec
 from bulkfence.formats.io.stored_bytes import StoredContent, in_turn
 from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Extent, Piece, Source
-from bulkfence.ledger.records import DataFile, PieceResult, Segment
+from bulkfence.ledger.work_documents import DataFile, PieceResult, Segment
 from bulkfence.tables.arrow import default_value
 from bulkfence.tables.definition import Column
 from bulkfence.tables.faults import Fault

@@ -6,7 +6,7 @@ import pyarrow as pa
 from bulkfence.errors import Error
 from bulkfence.formats.batch import Batch
 from bulkfence.formats.source import Extent, Position, Source
-from bulkfence.ledger.records import PieceResult
+from bulkfence.ledger.work_documents import PieceResult
 from bulkfence.tables.faults import FIRST_APPLICATION_FAULT, Fault
 
 GOOD_RECORDS_NOTED = 10

@@ -19,7 +19,7 @@ from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_source
 from bulkfence.formats.rejects import ORIGIN
 from bulkfence.formats.source import Piece, Source
-from bulkfence.ledger.records import Match
+from bulkfence.ledger.plans import Match
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Column
 from bulkfence.tables.parse_options import ParseOptions

@@ -13,7 +13,7 @@ from bulkfence import liveness
 from bulkfence.formats.base import format_of
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.source import Position, Source
-from bulkfence.ledger.records import Cause, Example
+from bulkfence.ledger.reports import Cause, Example
 from bulkfence.storage import FileInfo
 from bulkfence.tables.error_tables import ERROR_FIELD_LENGTH, stored_error_columns
 from bulkfence.tables.faults import CODES, FIRST_APPLICATION_FAULT, Fault, detail_of, fault_of, pack_fault

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bulkfence import liveness
 from bulkfence.formats.shapes import recast, value_bytes
-from bulkfence.ledger.records import DataFile, Segment
+from bulkfence.ledger.work_documents import DataFile, Segment
 from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_schema, is_compact
 from bulkfence.tables.definition import Table

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from bulkfence.ledger.records import Decision, Segment
+from bulkfence.ledger.work_documents import Decision, Segment
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.work.request import Context
 from bulkfence.work.write.data_files import Destination

@@ -1,0 +1,25 @@
+"""The document that a load's commit points to."""
+
+from msgspec import Struct
+
+from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.reports import Report
+from bulkfence.ledger.work_documents import DataFile
+from bulkfence.storage import FileInfo
+
+
+class Manifest(Struct, frozen=True):
+    """All that a commit makes true."""
+
+    generation: str
+    data_files: tuple[DataFile, ...]
+    error_files: dict[int, FileInfo]
+    """By error table, and named relative to the load's folder."""
+    report: Report
+    removed: tuple[str, ...] = ()
+    commit: Commit | None = None
+    """Its entry in the table's history, but for what depends on earlier ones. It serves if that history is lost."""
+    copies: dict[str, tuple[DataFile, ...]] = {}
+    """For an undo: by the URL of each old data file whose rows came back, the new files that have them."""
+    corrections: FileInfo | None = None
+    """For a resubmit, the file of the records that it took, named in the same way. Release 0.2.0 stored none."""

@@ -1,0 +1,135 @@
+"""What users are told of a load and of a table's rejects."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from bulkfence.ledger.file_records import FileReport
+from bulkfence.ledger.states import State
+from bulkfence.tables.spelling import Basis
+
+
+class PartitionStats(Struct):
+    """The share of one split worker, which reports call a loader partition."""
+
+    pno: int
+    requested: int = 0
+    applied: int = 0
+    rejected: int = 0
+    affected: int = 0
+    ignored: int = 0
+    dist_wait_ms: int = 0
+    prepare_wait_ms: int = 0
+    execute_wait_ms: int = 0
+
+
+class BadFiles(Struct):
+    source: str
+    input_bad: str | None = None
+    sql_bad: str | None = None
+
+
+class Example(Struct):
+    source: str
+    source_seq: int
+    source_line: int | None
+    value: str | None
+    message: str
+
+
+class Cause(Struct):
+    """The rejects that have one fault in one column."""
+
+    error_name: str
+    error_code: int
+    error_field: str | None
+    count: int
+    examples: list[Example]
+
+
+class LoadRejects(Struct):
+    """The open rejects of one load, and the bad files that hold them."""
+
+    load_id: str
+    started_at: datetime
+    input_rejected: int
+    rejected: int
+    bad_files: list[BadFiles]
+
+
+class OpenRejects(Struct):
+    """The rejects of a table that no resubmit, replace or undo has dealt with."""
+
+    table: str
+    input_rejected: int
+    rejected: int
+    causes: list[Cause]
+    loads: list[LoadRejects]
+    """Oldest first."""
+
+
+class SpellingUsed(Struct):
+    spelling: str
+    settled_by: Basis
+    files: int
+
+
+class Report(Struct):
+    """What a load did. Counts are of source records, unless they say otherwise."""
+
+    load_id: str
+    table: str
+    state: State
+    location: str
+    started_at: datetime
+    read: int = 0
+    input_rejected: int = 0
+    requested: int = 0
+    applied: int = 0
+    rejected: int = 0
+    affected: int = 0
+    ignored: int = 0
+    inserted: int = 0
+    """This and the next two count rows."""
+    updated: int = 0
+    deleted: int = 0
+    files: list[FileReport] = []
+    """Those that the load took, set aside or left waiting."""
+    skipped_lines: int = 0
+    source_bytes: int = 0
+    done_bytes: int = 0
+    resumed_bytes: int = 0
+    partitions: list[PartitionStats] = []
+    bad_files: list[BadFiles] = []
+    error: dict[str, Any] | None = None
+    in_doubt: bool = False
+    """Whether a commit was sent and its outcome is not known. `resume` and `abort` find it out."""
+    seconds: float = 0
+    causes: list[Cause] = []
+    title_lines: int = 0
+    multiline_records: int = 0
+    left_out_fields: list[str] = []
+    spellings: dict[str, list[SpellingUsed]] = {}
+    """By column, each that is not the plain one."""
+    skipped_sources: list[str] = []
+    """The files that the table already had. A stored report names only the first few."""
+    skipped_files: int = 0
+    foreign_files: list[str] = []
+    """Those that a replace left in an external table's folder, since they do not read as its data."""
+    is_repeat: bool = False
+    """Whether nothing was done because a load of this id has already ended."""
+    resubmits: str | None = None
+    undoes: str | None = None
+    assume_loaded: bool = False
+    hint: str | None = None
+    """An option that would mend most of the rejects."""
+    ddl: str | None = None
+    """The table that --infer found."""
+    log: str | None = None
+    manifest: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        plain: dict[str, Any] = msgspec.to_builtins(self)
+        return plain
