@@ -52,6 +52,15 @@ class Feed:
 
     def run(self, pool: Pool) -> Report:
         """Until the watch is stopped. Returns the report of the last look."""
+        try:
+            report = self._look_until_stopped(pool)
+        except KeyboardInterrupt:
+            publish_stopped_feed(pool, self._job.into)
+            raise
+        publish_stopped_feed(pool, self._job.into)
+        return report
+
+    def _look_until_stopped(self, pool: Pool) -> Report:
         while True:
             began = time.monotonic()
             report = self._look()
@@ -60,7 +69,6 @@ class Feed:
                 self._watch.on_round(report)
             self._last = report
             if report.state == "stopped" or self._watch.stop.wait(max(began + self._seconds - time.monotonic(), 0)):
-                publish_stopped_feed(pool, report.table)
                 return report
 
     def _look(self) -> Report:

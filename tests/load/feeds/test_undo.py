@@ -178,3 +178,14 @@ def test_an_iceberg_load_whose_parent_has_expired(db, write):
     replace, table = db.load(write("a.csv", numbers(2)), into="t", mode="replace"), iceberg_table(db)
     table.maintenance.expire_snapshots().by_id(table.current_snapshot().parent_snapshot_id).commit()
     assert ("no longer kept" in refusal(db, replace), ids(db)) == (True, [2])
+
+
+def test_a_file_that_took_the_name_of_a_renamed_one(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    drop, source = tmp_path / "drop", write("drop/a.csv", numbers(1))
+    db.load(drop, into="t")
+    source.rename(drop / "b.csv")
+    source.write_text(numbers(2))
+    db.undo(db.load(drop, into="t").load_id)
+    assert (db.load(drop, into="t").state, ids(db)) == ("skipped", [1])
+    assert states(db) == {"a.csv": "undone", "b.csv": "loaded"}

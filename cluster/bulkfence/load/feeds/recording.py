@@ -205,6 +205,8 @@ def _foreign_lineage(plan: Plan) -> set[str]:
 def _stamps_every_row(plan: Plan, name: str) -> bool:
     """Whether all the rows that the load writes get its value for a lineage column."""
     column, stamps = lineage_of(plan.table)[name], Stamps(plan.load_id, plan.started)
+    if column.default and column.default.on_server:  # the server may generate it
+        return False
     if plan.version < 3 or plan.spec.assume_loaded or any(stamps.too_long(column, source) for source in plan.sources):
         return False
     return not plan.spec.groups or plan.spec.records_only_insert or column.name not in plan.table.primary_key

@@ -94,7 +94,8 @@ def _records_without(
         earlier = before.record.taken if before.record else None
         undone = replace(now, state="undone", load_id=commit.load_id, cause=None, taken=earlier, undone=now.taken)
         records[now.id] = undone
-        if (old := before.displaced or before.swapped) and old.taken:
+        old = before.displaced or before.swapped
+        if old and old.taken and not _has_moved(history, old):
             if now.id in holders:
                 # The table has the old file's rows again, and what has its name is not to be loaded unasked.
                 records[old.id] = replace(undone, id=old.id, taken=old.taken, copy_of=old.copy_of)
@@ -105,6 +106,11 @@ def _records_without(
         tuple(record for record in records.values() if record.id in holders),
         tuple(record for record in records.values() if record.id not in holders),
     )
+
+
+def _has_moved(history: History, record: FileRecord) -> bool:
+    """Whether a file that lost its name has turned up under another, and so lives on by itself."""
+    return history.records([record.id])[record.id].file.url != record.file.url
 
 
 def _taken_only_by(history: History, load: Commit) -> list[FileRecord]:
