@@ -53,6 +53,7 @@ class Taken(Struct, frozen=True, omit_defaults=True, kw_only=True):
     end: Position = Position()
     rejected: int | None = 0
     fingerprint: Fingerprint
+    was_growing: bool = False
     has_line_end: bool | None = None
     """Whether the file ended with one. None where that says nothing, as for Parquet."""
     open_quote: Position | None = None

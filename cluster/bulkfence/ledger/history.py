@@ -201,10 +201,10 @@ class History:
         return {inode: records[id_] for inode, id_ in ids.items() if records[id_].state != "replaced"}
 
     def by_content(self, keys: Iterable[str]) -> dict[str, list[FileRecord]]:
-        """By `Fingerprint.key`, the files that have had it and that the table has rows of."""
+        """By `Fingerprint.key`, the files that have had it and have not been replaced."""
         alike = self._get("content", keys, list[str])
         records = self.records(id_ for ids in alike.values() for id_ in ids)
-        live = {id_ for id_, record in records.items() if record.taken and record.state != "replaced"}
+        live = {id_ for id_, record in records.items() if record.state != "replaced"}
         return {key: [records[id_] for id_ in ids if id_ in live] for key, ids in alike.items()}
 
     def by_first_line(self, checksums: Iterable[str]) -> dict[str, LargestAlike]:

@@ -220,6 +220,16 @@ def test_a_copy_of_a_file_as_it_was_before_it_grew(db, drop, write):
     assert "same bytes" in refusal(db, drop).message
 
 
+@pytest.mark.parametrize(("swaps", "expected"), [(False, [1]), (True, [1, 3])])
+def test_a_copy_of_a_correction_is_not_new(db, drop, write, swaps, expected):
+    write("drop/b.csv", numbers(1, "x"))
+    db.load(drop, into="t")
+    for name in "ab":
+        write(f"drop/{name}.csv", numbers(1, 3))
+    db.load(drop, into="t", on_file_error="skip", replace_changed=swaps)
+    assert (ids(db), states(db)["a.csv"]) == (expected, "set_aside")
+
+
 def test_a_copy_that_is_still_on_its_way_waits(db, drop, write):
     write("drop/a.csv", numbers(1, 2, 3))
     db.load(drop, into="t")

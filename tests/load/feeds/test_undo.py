@@ -189,3 +189,13 @@ def test_a_file_that_took_the_name_of_a_renamed_one(db, write, tmp_path):
     db.undo(db.load(drop, into="t").load_id)
     assert (db.load(drop, into="t").state, ids(db)) == ("skipped", [1])
     assert states(db) == {"a.csv": "undone", "b.csv": "loaded"}
+
+
+def test_a_copy_that_was_set_aside_does_not_bring_an_undone_file_back(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    _, copy = (write(f"drop/{name}.csv", numbers(1)) for name in "ab")
+    db.undo(db.load(tmp_path / "drop", into="t", on_file_error="skip").load_id)
+    db.load(tmp_path / "drop", into="t", on_file_error="skip")
+    assert (ids(db), states(db)) == ([], {"a.csv": "undone", "b.csv": "set_aside"})
+    db.load(copy, into="t")
+    assert ids(db) == [1]

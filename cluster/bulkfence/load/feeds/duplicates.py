@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
 from bulkfence.formats.source import Span
-from bulkfence.ledger.file_records import FileRecord
+from bulkfence.ledger.file_records import FileRecord, Taken
 from bulkfence.ledger.history import History, LargestAlike
 from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.feeds.fates import Fate
@@ -19,21 +19,24 @@ def settle_duplicates(fates: Sequence[Fate], history: History, spec: LoadSpec, e
     """Fail, set aside or skip each copy, as --duplicates says. Only files whose fingerprints agree are read."""
     if not spec.checks_sources or spec.mode != "insert" or spec.duplicates == "load":
         return
-    loading = [(fate, fate.finding) for fate in fates if fate.source and fate.finding and not fate.arrival.is_given]
-    _hold_possible_copies(loading, history, spec)
-    finished = [(fate, finding) for fate, finding in loading if fate.source and not fate.source.is_growing]
-    stored = history.by_content(key for _, finding in finished for key in finding.fingerprint.keys)
-    in_load = Counter(finding.fingerprint.key for _, finding in loading)
+    seen = [(fate, fate.finding) for fate in fates if fate.finding and not fate.arrival.is_given]
+    _hold_possible_copies(seen, history, spec)
+    # Of two files with the same bytes, one that the table has rows of is the original, even if it cannot load now.
+    seen = sorted(
+        (pair for pair in seen if pair[0].source or _has_rows(pair[0])), key=lambda pair: not _has_rows(pair[0])
+    )
+    finished = [finding for fate, finding in seen if fate.source and not fate.source.is_growing]
+    stored = history.by_content(key for finding in finished for key in finding.fingerprint.keys)
+    in_load = Counter(finding.fingerprint.key for _, finding in seen)
     swapped = {fate.swaps.id for fate in fates if fate.swaps}
 
     suspects, requests = [], []
-    for fate, finding in loading:
-        not_others = swapped | {fate.record.id} if fate.record else swapped
-        alike = [record for key in finding.fingerprint.keys for record in stored.get(key, ())]
-        alike = [record for record in alike if record.id not in not_others and _spans_of(record)]
-        if fate.source and (alike or in_load[finding.fingerprint.key] > 1):
+    for fate, finding in seen:
+        records = (record for key in finding.fingerprint.keys for record in stored.get(key, ()) if fate.source)
+        alike = [pair for record in records if record.id not in swapped for pair in _versions_of(record, fate)]
+        if alike or in_load[finding.fingerprint.key] > 1:
             suspects.append((fate, finding, alike))
-            starts = {_spans_of(record)[:count] for record in alike for count in _telling_counts(record, finding)}
+            starts = {start for _, taken in alike for start in _telling_starts(taken, finding)}
             requests.append(ChecksumFile(finding.source, finding.parse_options, starts, goes_on=spec.sets_files_aside))
 
     first_with: dict[str, Fate] = {}
@@ -41,12 +44,25 @@ def settle_duplicates(fates: Sequence[Fate], history: History, spec: LoadSpec, e
         if isinstance(found, Failure):
             fate.fail(spec, found.error)
         elif found.has_records:
-            same = [(record.file.url, record.id) for record in alike if _is_same(record, finding, found)]
-            if (first := first_with.setdefault(found.whole, fate)) is not fate:
+            same = [(record.file.url, record.id) for record, taken in alike if _is_same(taken, finding, found)]
+            if first := first_with.get(found.whole):
                 same.append((first.arrival.url, first.record.id if first.record else first.new_id))
             _settle(fate, [(url, id_) for url, id_ in same if not _are_parts(url, fate.arrival.url)], spec)
-            if first is fate and not fate.source:
-                del first_with[found.whole]
+            if fate.source or _has_rows(fate):
+                first_with.setdefault(found.whole, fate)
+
+
+def _has_rows(fate: Fate) -> bool:
+    record = fate.record or fate.swaps
+    return bool(record and record.taken and record.taken.end.records and not record.copy_of)
+
+
+def _versions_of(record: FileRecord, fate: Fate) -> list[tuple[FileRecord, Taken]]:
+    """What a file must not be the same as: another as it was loaded, or as it was undone unless this one is named."""
+    if fate.record and fate.record.id == record.id:
+        return []
+    undone = record.undone if record.taken or not fate.arrival.is_named else None
+    return [(record, taken) for taken in (record.taken, undone) if taken and taken.end.records]
 
 
 def _settle(fate: Fate, same: list[tuple[str, str]], spec: LoadSpec) -> None:
@@ -66,39 +82,43 @@ def _settle(fate: Fate, same: list[tuple[str, str]], spec: LoadSpec) -> None:
     fate.fail(spec, Refused(f"{fate.arrival.url} has the same bytes as {url}. {advice}"))
 
 
-def _hold_possible_copies(loading: Sequence[tuple[Fate, Finding]], history: History, spec: LoadSpec) -> None:
+def _hold_possible_copies(seen: Sequence[tuple[Fate, Finding]], history: History, spec: LoadSpec) -> None:
     """A new file that is still being written waits while it could be the start of a copy."""
-    growing = [(fate, finding) for fate, finding in loading if finding.source.is_growing and finding.fingerprint.first]
+    growing = [
+        (fate, finding)
+        for fate, finding in seen
+        if fate.source and fate.source.is_growing and finding.fingerprint.first
+    ]
     if not growing:
         return
     largest = history.by_first_line(first.checksum for _, finding in growing if (first := finding.fingerprint.first))
-    for fate, finding in sorted(loading, key=lambda pair: (pair[1].source.is_growing, -pair[1].fingerprint.size)):
-        if (first := finding.fingerprint.first) and fate.source:
+    for fate, finding in sorted(seen, key=lambda pair: (pair[1].source.is_growing, -pair[1].fingerprint.size)):
+        if (first := finding.fingerprint.first) and (fate.source or _has_rows(fate)):
             other = largest.get(first.checksum)
             if other is None or other.size < finding.fingerprint.size:
                 largest[first.checksum] = LargestAlike(finding.fingerprint.size, fate.arrival.url)
-            elif fate.source.is_growing and not fate.source.begin.records:
+            elif (
+                fate.source
+                and fate.source.is_growing
+                and not (fate.source.begin.records or other.url == fate.arrival.url)
+            ):
                 fate.wait(spec, f"It is still being written, and starts as {other.url} does.")
 
 
-def _spans_of(record: FileRecord) -> tuple[Span, ...]:
-    return record.taken.spans if record.taken and record.taken.end.records else ()
-
-
-def _telling_counts(record: FileRecord, finding: Finding) -> list[int]:
-    """How many of a known file's spans could cover a copy: all, or those of the file before it grew."""
-    spans, source = _spans_of(record), finding.source
-    if record.taken and record.taken.fingerprint.size == source.file.size:
-        return [len(spans)]
+def _telling_starts(taken: Taken, finding: Finding) -> list[tuple[Span, ...]]:
+    """Which of a known file's first spans could cover a copy: all, or those that it had before it grew."""
+    spans, source = taken.spans, finding.source
+    if taken.fingerprint.size == source.file.size:
+        return [spans]
     length = source.file.size if source.end is None else source.end
-    return [count for count, span in enumerate(spans, 1) if span.end == length or source.is_stream]
+    return [spans[:count] for count, span in enumerate(spans, 1) if span.end == length or source.is_stream]
 
 
-def _is_same(record: FileRecord, finding: Finding, found: FileChecksums) -> bool:
-    spans = _spans_of(record)
-    matching = [spans[:count] for count in _telling_counts(record, finding) if spans[:count] in found.matches]
-    # Of a file that waits, the table has only the records that were whole.
-    return any(start[-1].end == found.length or (start == spans and record.state == "waiting") for start in matching)
+def _is_same(taken: Taken, finding: Finding, found: FileChecksums) -> bool:
+    # Of a file that was still being written, the table has only the records that were whole.
+    is_alike = taken.fingerprint == finding.fingerprint and taken.was_growing
+    matching = (start for start in _telling_starts(taken, finding) if start in found.matches)
+    return any(is_alike or start[-1].end == found.length for start in matching)
 
 
 def _are_parts(url: str, other: str) -> bool:

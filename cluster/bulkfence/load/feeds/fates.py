@@ -104,5 +104,6 @@ class Fate:
             mode=spec.way,
             stamp=self.arrival.facts.file.stamp,
             fingerprint=self.finding.fingerprint,
+            was_growing=self.state == "waiting",
             has_line_end=None if self.state == "waiting" else self.finding.has_line_end,
         )

@@ -7,8 +7,8 @@ import numpy as np
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import Content, open_content
 from bulkfence.formats.source import Source
-from bulkfence.kernels.lines import line_ends_in
 from bulkfence.sizes import KIB
+from bulkfence.work.hashing import kernels
 from bulkfence.work.read.blame import blaming
 from bulkfence.work.request import Context
 
@@ -23,7 +23,7 @@ def count_line_ends(content: Content, start: int, end: int) -> int | None:
         block[size] = 0  # the byte after the block, unless the file has none
         if content.read_into(offset, block[: size + 1].data) < size:
             return None
-        count += line_ends_in(block, size)
+        count += kernels("lines").line_ends_in(block, size)
     return count
 
 
