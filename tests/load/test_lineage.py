@@ -62,7 +62,7 @@ def history(db):
 
 @on_each_kind
 def test_an_insert_stamps_its_rows(db, write, clause, monkeypatch):
-    monkeypatch.delattr(_Attempt, "_emptied")  # PostgreSQL has to take the rows by COPY alone
+    monkeypatch.delattr(_Attempt, "_empty_temporary_tables")  # PostgreSQL has to take the rows by COPY alone
     db.sql(f"CREATE TABLE t (id INT, {LINEAGE.upper()}, note VARCHAR) {clause}")
     first, second = write("a.csv", "title\nnote,id\nx,1\n\ny,2\n"), write("b.csv", "3,z\n")
     report = db.load(first, second, into="t")
