@@ -1,5 +1,7 @@
 """The document that a load's commit points to."""
 
+from typing import ClassVar
+
 from msgspec import Struct
 
 from bulkfence.ledger.commits import Commit
@@ -11,6 +13,7 @@ from bulkfence.storage import FileInfo
 class Manifest(Struct, frozen=True):
     """All that a commit makes true."""
 
+    FORMAT_VERSION: ClassVar[int] = 2
     generation: str
     data_files: tuple[DataFile, ...]
     error_files: dict[int, FileInfo]

@@ -1,6 +1,7 @@
 """Has engines look at a load's files, and says which of them lack columns that it needs."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,12 +29,26 @@ class SourceNeeds:
     json_columns: tuple[str, ...] = ()
     """Text columns whose values have to be JSON."""
 
+    @functools.cached_property
+    def stored(self) -> tuple[Column, ...]:
+        """Those of `columns` that stand for data, and are not fields that the load works out."""
+        return tuple(column for column in self.columns if not (column_behind(column) or is_stamp_field(column)))
+
+    @functools.cached_property
+    def from_source(self) -> tuple[Column, ...]:
+        """Those of `stored` that only a source can fill."""
+        return without_lineage(self.stored)
+
+    @functools.cached_property
+    def lineage(self) -> tuple[Column, ...]:
+        return tuple(column for column in self.stored if column not in self.from_source)
+
 
 def inspect_files(
     engines: EngineClient, files: list[Candidate], *, table: Table, spec: LoadSpec, needs: SourceNeeds
 ) -> list[Finding | Failure]:
     """Each file's layout, and how it stands to what the table has."""
-    needed = _needed(needs)
+    needed = needs.stored
     template = InspectSources(
         files=[],
         columns=spec.offered(table),
@@ -52,10 +67,6 @@ def inspect_files(
     return list(itertools.chain.from_iterable(engines.call_all(requests)))
 
 
-def _needed(needs: SourceNeeds) -> tuple[Column, ...]:
-    return tuple(column for column in needs.columns if not (column_behind(column) or is_stamp_field(column)))
-
-
 def _sought(table: Table, spec: LoadSpec, needed: Sequence[Column]) -> set[str]:
     """The columns for which a file that lacks them does not simply load NULL."""
     if spec.updates_by_key:
@@ -69,7 +80,7 @@ def _may_lack_keys(spec: LoadSpec) -> bool:
 
 
 def require_columns(needs: SourceNeeds, spec: LoadSpec, stamps: Stamps, finding: Finding) -> None:
-    layout, url, needed = finding.source.layout, finding.source.file.url, without_lineage(_needed(needs))
+    layout, url, needed = finding.source.layout, finding.source.file.url, needs.from_source
     _require_room_for_stamps(needs, spec, stamps, finding.source)
     present = set(layout.fields) - {None, *finding.unmentioned}
     enough = set(layout.fields) if _may_lack_keys(spec) else present
@@ -92,7 +103,7 @@ def _require_room_for_stamps(needs: SourceNeeds, spec: LoadSpec, stamps: Stamps,
     """A lineage column that is too short for its value is like any other column that the source lacks."""
     if spec.allow_missing or (source.layout.keys and _may_lack_keys(spec)):
         return
-    for column in _needed(needs):
+    for column in needs.lineage:
         if (text := stamps.too_long(column, source)) and not (column.default or column.name in source.layout.present):
             raise Refused(
                 f"{column.name} is {column.type}, which is too short for {text}. "
