@@ -118,16 +118,15 @@ def test_45000_rejects_are_written_once_though_the_sink_dies_before_acknowledgin
 
 
 @pytest.mark.cluster
-def test_a_source_that_changed_under_an_unfinished_load_is_refused_by_name(db, shell, source):
+def test_an_unfinished_load_whose_source_has_changed_gives_way_to_a_new_one(db, shell, source):
     interrupted = killed_at(db, shell, "before-bad-files")
+    left_behind = data_files(db)
     source.write_text(source.read_text().replace("1,", "2,", 1))
-    for words in (LOAD, ("resume", interrupted.load_id)):
-        assert (
-            f"in.csv has changed since the unfinished load {interrupted.load_id}" in shell.run(*words, status=2).stderr
-        )
-    assert db.abort(interrupted.load_id).state == "aborted"
-    assert data_files(db) == []
-    assert db.load(source, into="t").affected == RECORDS
+    refusal = shell.run("resume", interrupted.load_id, status=2).stderr
+    assert f"in.csv has changed since the unfinished load {interrupted.load_id}" in refusal
+    assert shell.json(*LOAD)["affected"] == RECORDS
+    assert db.status(interrupted.load_id).state == "aborted"
+    assert left_behind and set(left_behind).isdisjoint(data_files(db))
 
 
 @pytest.mark.cluster

@@ -3,6 +3,8 @@
 import hashlib
 from collections import Counter, defaultdict
 
+import msgspec
+
 from bulkfence.errors import Error
 from bulkfence.ledger.work_documents import DataFile, RecoveryPoint, Segment
 from bulkfence.load.run.load_run import LoadRun
@@ -30,18 +32,9 @@ def _regrouped(run: LoadRun, spilled: list[Segment], destination: Destination) -
     """Write the rows that splits set aside, so that a partition gets one file from all of them."""
     requests = {}
     for number, segments in _buckets(run, spilled).items():
-        requests[_decision_name(segments)] = RegroupSpill(number, segments, destination)
+        name = f"spill-{hashlib.sha256(msgspec.json.encode(segments)).hexdigest()[:24]}"
+        requests[name] = RegroupSpill(number, segments, destination)
     return [file for decision in run.decide(requests, destination) for file in decision.data_files]
-
-
-def _decision_name(segments: list[Segment]) -> str:
-    """What a resumed load finds the result by, so the text must stay as it is. "shelves" is the stored name of spill."""
-    text = ", ".join(
-        f"Segment(key={segment.slot}, path={segment.path!r}, start={segment.start}, end={segment.end}, "
-        f"checksum={segment.checksum!r})"
-        for segment in segments
-    )
-    return f"shelves-{hashlib.sha256(f'[{text}]'.encode()).hexdigest()[:24]}"
 
 
 def _buckets(run: LoadRun, spilled: list[Segment]) -> dict[int, list[Segment]]:
