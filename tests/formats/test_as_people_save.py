@@ -109,7 +109,10 @@ def test_standard_input(db, shell):
         report = shell.json("load", "-", "--into", "t", "--infer", stdin="id,v\n1,a\n2,b\n")
     assert (report["affected"], len(rows(db)), list(Path(db.home).rglob("stdin"))) == (2, 4, [])
     shell.run("load", "-", "--into", "t", stdin="wrong\n", status=2)
-    assert len(list(Path(db.home, "loads").iterdir())) == 2
+    assert ([report.state for report in db.status()], list(Path(db.home).rglob("stdin"))) == (
+        ["failed", "committed", "committed"],
+        [],
+    )
 
 
 def test_inference_loses_nothing(db, write):

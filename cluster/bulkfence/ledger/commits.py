@@ -44,7 +44,11 @@ class Commit(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """For each changed file whose rows it swapped, the names that the old rows bore."""
     lineage: tuple[str, ...] = ()
     """The lineage columns that it filled."""
+    foreign_lineage: tuple[str, ...] = ()
+    """Those that its sources filled with values of their own."""
     learned: Learned = Learned()
+    is_assumed: bool = False
+    """Whether it only had the table remember files whose rows were there."""
     resubmits: str | None = None
     """The generation of the load whose rejects it corrects. For a resubmit of a resubmit, that of the first load."""
     undoes: tuple[str, ...] = ()
@@ -61,6 +65,17 @@ def commits_bearing(naming: Naming, commits: Sequence[Commit]) -> list[Commit]:
     return [commit for commit in commits if (commit.resubmits or commit.generation) in loads]
 
 
+def last_replace(commits: Sequence[Commit]) -> int:
+    """The number of the last of these commits that took the place of all earlier ones, or 0."""
+    return max((commit.number for commit in commits if commit.replaces), default=0)
+
+
+def foreign_lineage_of(commits: Sequence[Commit]) -> tuple[str, ...]:
+    """The lineage columns in which rows that these commits have left may have values from a source."""
+    first = last_replace(commits)
+    return tuple(sorted({name for commit in commits if commit.number >= first for name in commit.foreign_lineage}))
+
+
 class Before(Struct, frozen=True, omit_defaults=True):
     """What an undo has to put back for one of a load's files."""
 
@@ -69,8 +84,8 @@ class Before(Struct, frozen=True, omit_defaults=True):
     """Its own record as it was, if the table knew the file."""
     displaced: FileRecord | None = None
     """The record that had its name."""
-    swapped: FileRecord | None = None
-    """The record whose rows went, if that had another name."""
+    renamed: FileRecord | None = None
+    """The record that it had under another name, if the load took it as a new file even so."""
 
 
 class Memory(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -94,6 +109,8 @@ class Memory(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The ids of some of the files that had no final line end, and of at least one if there is any."""
     foreign_lineage: tuple[str, ...] = ()
     """The lineage columns that a source has filled with values of its own."""
+    has_unknown_names: bool = False
+    """Whether rows may bear the name of a file without its record saying so, as after a reset."""
     reset_at: int = 0
     """The version of the table at which its history was begun anew."""
     adopted: tuple[str, ...] = ()

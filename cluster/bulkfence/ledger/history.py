@@ -74,7 +74,8 @@ class NameEntry(Struct, frozen=True, array_like=True, gc=False):
     """How the file was taken. None goes with any mode."""
     number: int
     """Of the commit that last took records from it, or 0."""
-    is_undone: bool = False
+    loads_if_named: bool = False
+    """Whether naming the file may load it even so, as when it was undone."""
     is_shared: bool = False
     """Whether rows from another file bear the name too."""
 
@@ -185,7 +186,7 @@ class History:
         return {name: entry for name, entry in found.items() if not 0 < entry.number < replaced_before}
 
     def records(self, ids: Iterable[str]) -> dict[str, FileRecord]:
-        return {id_: self._as_it_stands(record) for id_, record in self._get("file", ids, FileRecord).items()}
+        return self._as_they_stand(self._get("file", ids, FileRecord))
 
     def by_name(self, urls: Collection[str]) -> dict[str, FileRecord]:
         """By URL, the file that has it, as its own name or as where its link leads."""
@@ -215,10 +216,8 @@ class History:
         """The last file of each name."""
         index = self._read()[1]
         names = index.all("name", NameEntry)
-        records = index.all("file", FileRecord).values()
-        return [
-            self._as_it_stands(record) for record in records if names[lasting_name(record.file.url)].id == record.id
-        ]
+        records = self._as_they_stand(index.all("file", FileRecord)).values()
+        return [record for record in records if names[lasting_name(record.file.url)].id == record.id]
 
     @_explaining_loss
     def extended(self, update: Update, version: int) -> int:
@@ -230,11 +229,17 @@ class History:
             if self._documents.create(_head_name(head), codec.encode(stored)):
                 return head
 
-    def _as_it_stands(self, record: FileRecord) -> FileRecord:
-        """A replace of the whole table changes no record, so that its cost does not grow with them."""
-        if record.taken and record.taken.number < self.memory.replaced_before:
-            return replace(record, state="replaced")
-        return record
+    def _as_they_stand(self, stored: dict[str, FileRecord]) -> dict[str, FileRecord]:
+        """With what follows from other entries, so that a replace or an undo need not change each record."""
+        originals = self._get("file", (record.copy_of for record in stored.values() if record.copy_of), FileRecord)
+        records, replaced_before = dict(stored), self.memory.replaced_before
+        for id_, record in stored.items():
+            if record.taken and record.taken.number < replaced_before:
+                records[id_] = replace(record, state="replaced")
+            elif record.taken and record.copy_of and not originals[record.copy_of].taken:
+                state = "undone" if record.state == "loaded" else record.state
+                records[id_] = replace(record, state=state, taken=None, undone=record.taken)
+        return records
 
     @_explaining_loss
     def _get(self, section: str, keys: Iterable[str], kind: type[_Result]) -> dict[str, _Result]:
@@ -254,8 +259,8 @@ class History:
             index = Index(self._documents, head.index)
             for documents, old_head in older:
                 if documents.location not in head.memory.adopted and not head.memory.reset_at:
-                    memory, commits, files = read_old_history(self.home, documents, old_head, head.memory)
-                    index = index.changed(_changes(index, Update(memory, files, commits=commits)))
+                    memory, commits, files, before = read_old_history(self.home, documents, old_head, head.memory)
+                    index = index.changed(_changes(index, Update(memory, files, commits=commits, before=before)))
                     head, self._is_converted = replace(head, memory=memory), True
             self._state = head, index
         return self._state
@@ -271,12 +276,15 @@ def _names_of(record: FileRecord) -> list[str]:
 
 def _name_entry(record: FileRecord) -> NameEntry:
     taken, is_undone = record.taken, record.state == "undone"
+    stamp = record.file.stamp if record.state == "loaded" else ""
+    if is_undone and record.undone:  # the file may have been corrected before the undo
+        stamp = record.undone.stamp
     return NameEntry(
         id=record.id,
-        stamp=record.file.stamp if record.state in ("loaded", "undone") else "",
+        stamp=stamp,
         mode=taken.mode if taken and not is_undone else None,
         number=taken.number if taken else 0,
-        is_undone=is_undone,
+        loads_if_named=is_undone or record.copy_of is not None,
     )
 
 

@@ -3,6 +3,7 @@
 What those do not say is taken from each load's plan and manifest, where this home has them.
 """
 
+from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
 
@@ -11,14 +12,14 @@ from msgspec.structs import replace
 
 from bulkfence.formats.source import Position, Span
 from bulkfence.ledger import codec
-from bulkfence.ledger.commits import Commit, Learned, Memory
+from bulkfence.ledger.commits import Before, Commit, Learned, Memory
 from bulkfence.ledger.documents import Documents
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
-from bulkfence.storage import FileInfo, lasting_name
+from bulkfence.storage import FileInfo, is_local, lasting_name
 from bulkfence.tables.spelling import Precedent, Spelling
 
 _NO_FILES_DELIMITER = "\n"
@@ -61,11 +62,12 @@ class _Details(Struct, frozen=True):
 
 def read_old_history(
     home: Home, documents: Documents, head: int, memory: Memory
-) -> tuple[Memory, list[Commit], list[FileRecord]]:
-    """The commits and files of an old history, numbered to follow `memory`, and that memory with them."""
+) -> tuple[Memory, list[Commit], list[FileRecord], dict[str, list[Before]]]:
+    """The commits and files of an old history, numbered to follow `memory`, that memory with them, and what undos need."""
     olds, is_alone = _read_commits(documents, head), not memory.commits
     commits: dict[str, Commit] = {}
     files: dict[str, FileRecord] = {}
+    before: dict[str, list[Before]] = defaultdict(list)
     all_details = home.read_all(lambda old: _details(home, old), olds)
     by_load_id: dict[str | None, Commit] = {}
     for number, (old, details) in enumerate(zip(olds, all_details, strict=True), memory.commits + 1):
@@ -93,10 +95,12 @@ def read_old_history(
             earlier = files.get(name)
             if earlier and earlier.taken and earlier.taken.number < memory.replaced_before:
                 earlier = None
-            files[name] = _record(f"{old.generation}-{place}", loaded, commit, details, earlier)
+            id_ = earlier.id if earlier else f"{old.generation}-{place}"
+            files[name] = _record(id_, loaded, commit, details, earlier)
+            before[old.generation].append(Before(id_, earlier))
     memory = memory.with_learned(commit.learned for commit in commits.values())
     memory = replace(memory, adopted=(*memory.adopted, documents.location))
-    return memory, list(commits.values()), list(files.values())
+    return memory, list(commits.values()), [_with_inode(home, record) for record in files.values()], before
 
 
 def _precedents(old: _Commit) -> tuple[Precedent, ...]:
@@ -133,6 +137,14 @@ def _record(id_: str, loaded: _Loaded, commit: Commit, details: _Details, earlie
         namings=(Naming(url, before.namings[0].since if before else commit.number, commit.number),),
     )
     return FileRecord(id=id_, file=loaded.file, state="loaded", load_id=commit.load_id, taken=taken)
+
+
+def _with_inode(home: Home, record: FileRecord) -> FileRecord:
+    """A local file that is still there gets its inode noted, so that it is known again after a rename."""
+    with suppress(OSError):
+        if is_local(record.file.url) and (facts := home.storage.at(record.file.url).facts(record.file.url)):
+            return replace(record, inode=facts.inode, modified=facts.modified)
+    return record
 
 
 def _details(home: Home, old: _Commit) -> _Details:

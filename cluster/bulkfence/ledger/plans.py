@@ -143,8 +143,10 @@ class Undo(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The URLs of those whose rows come back."""
     version: int | None = None
     """That of the table which the load wrote."""
+    revives: bool = False
+    """Whether rows or files count again that the load took out. Any commit since planning may then rule it out."""
     rows: tuple[int, int, int] = (0, 0, 0)
-    """How many the files come to inserting, updating and deleting."""
+    """How many it comes to inserting, updating and deleting, going by the load's report."""
 
 
 class Match(Struct, frozen=True, array_like=True, gc=False):

@@ -1,20 +1,23 @@
 """Showing a table's record of files, and beginning it anew."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
 import pyarrow as pa
 from msgspec.structs import replace
 
-from bulkfence.ledger.commits import Commit
+from bulkfence.ledger.commits import Commit, foreign_lineage_of
 from bulkfence.ledger.file_records import FileReport, file_report
-from bulkfence.ledger.history import History, HistoryLost, Update
+from bulkfence.ledger.history import HistoryInDoubt, HistoryLost, Update
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import load_folders
+from bulkfence.ledger.manifests import Manifest
 from bulkfence.load.job.sources import matches_glob
 from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.storage import natural_order, normalise
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_target
+from bulkfence.targets.base import Snapshot
 
 _FILES = pa.schema(
     {
@@ -53,42 +56,57 @@ def reset_files(home: Home, table: Table, *, keep: bool) -> None:
     for _ in tries():
         snapshot = target.snapshot()
         history, version = snapshot.recorded_history(), snapshot.version + 1
-        update = Update(history.memory) if keep else _without_files(history, version)
+        update = Update(history.memory) if keep else _without_files(snapshot, version)
         if snapshot.commit_history((history if keep else history.emptied()).extended(update, version)):
             return
     raise too_many_conflicts(table)
 
 
-def _without_files(history: History, version: int) -> Update:
+def _without_files(snapshot: Snapshot, version: int) -> Update:
+    recorded = snapshot.recorded_history()
     try:
-        commits = history.commits()
+        try:
+            commits = snapshot.history().commits()
+        except HistoryInDoubt:
+            commits = recorded.commits()
     except HistoryLost:
-        commits = _commits_of_this_home(history.home, history.table)
+        commits = _commits_of_this_home(recorded.home, recorded.table)
     commits = [replace(commit, predates_reset=True) for commit in commits]
-    memory = history.emptied().memory.with_learned(commit.learned for commit in commits if not commit.undone_by)
-    return Update(replace(memory, commits=len(commits), reset_at=version), commits=commits)
+    standing = [commit for commit in commits if not commit.undone_by]
+    memory = replace(
+        recorded.emptied().memory.with_learned(commit.learned for commit in standing),
+        commits=len(commits),
+        foreign_lineage=foreign_lineage_of(standing),
+        has_unknown_names=True,
+        reset_at=version,
+    )
+    return Update(memory, commits=commits)
 
 
 def _commits_of_this_home(home: Home, table: Table) -> list[Commit]:
-    """As each load's manifest has it."""
-    commits: dict[str, Commit] = {}
+    """As the manifests of its committed loads have them."""
+    manifests = sorted(_manifests(home, table), key=lambda manifest: manifest.report.started_at)
+    by_load_id: dict[str | None, Commit] = {}
+    for number, manifest in enumerate(manifests, 1):
+        report, corrected = manifest.report, by_load_id.get(manifest.report.resubmits)
+        commit = manifest.commit or Commit(  # which release 0.2.0 did not put there
+            load_id=report.load_id,
+            generation=manifest.generation,
+            manifest=report.manifest or "",
+            at=report.started_at,
+            error_tables=tuple(manifest.error_files),
+            resubmits=(corrected.resubmits or corrected.generation) if corrected else None,
+        )
+        by_load_id[report.load_id] = replace(commit, number=number)
+    undone_by = {generation: undo.load_id for undo in by_load_id.values() for generation in undo.undoes}
+    return [replace(commit, undone_by=undone_by.get(commit.generation)) for commit in by_load_id.values()]
+
+
+def _manifests(home: Home, table: Table) -> Iterator[Manifest]:
     for folder in load_folders(home):
         last = folder.last_entry()
         report = last.entry.report if last and last.entry.state == "committed" else None
         if last and report and report.manifest and report.table == table.name:
             with suppress(FileNotFoundError):
                 if folder.plan(last.entry.generation).table.identity == table.identity:
-                    manifest = folder.manifest(report.manifest)
-                    commit = manifest.commit or Commit(
-                        load_id=report.load_id,
-                        generation=manifest.generation,
-                        manifest=report.manifest,
-                        at=report.started_at,
-                        error_tables=tuple(manifest.error_files),
-                    )
-                    commits[commit.generation] = commit
-    for undo in list(commits.values()):
-        for generation in commits.keys() & undo.undoes:
-            commits[generation] = replace(commits[generation], undone_by=undo.load_id)
-    in_order = sorted(commits.values(), key=lambda commit: commit.at.timestamp() if commit.at else 0)
-    return [replace(commit, number=number) for number, commit in enumerate(in_order, 1)]
+                    yield folder.manifest(report.manifest)

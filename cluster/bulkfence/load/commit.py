@@ -123,6 +123,7 @@ def _store_manifest(
         at=datetime.now(UTC),
         error_tables=tuple(error_files),
         only_inserts=plan.spec.assume_loaded or (plan.spec.only_inserts and plan.removes is None),
+        is_assumed=plan.spec.assume_loaded,
         removes_in_bulk=plan.spec.mode == "replace" or plan.removes is not None,
         replaces_rows=plan.spec.replaces_all,
         replaces=plan.spec.replaces_all and plan.spec.derived_from is None,

@@ -14,6 +14,7 @@ from bulkfence.ledger.reports import Report
 from bulkfence.load.cleanup import end
 from bulkfence.load.commit import commit, commit_notes
 from bulkfence.load.feeds.setbacks import require_only_grown, setbacks_after
+from bulkfence.load.feeds.undo import rows_left_hint
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.load.outcome import resolve_announcement
 from bulkfence.load.plan.freshness import StalePlan, require_complete, require_fresh
@@ -74,6 +75,7 @@ class Driver:
                 report.foreign_files = list(change.foreign)
                 report.inserted, report.updated, report.deleted = astuple(change.counts)
                 error_files = {} if plan.spec.assume_loaded else run.publish_rejects(report)
+                report.hint = report.hint or rows_left_hint(plan, report.deleted)
                 if plan.spec.dry_run:
                     return report
                 if committed := commit(run, change, report, error_files):

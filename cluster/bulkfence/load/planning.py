@@ -18,7 +18,7 @@ from bulkfence.load import unfinished
 from bulkfence.load.feeds.arrivals import find_arrivals, unsettled_files
 from bulkfence.load.feeds.duplicates import settle_duplicates
 from bulkfence.load.feeds.fates import Fate
-from bulkfence.load.feeds.removal import require_swappable, rows_of_files
+from bulkfence.load.feeds.removal import SwappedRows
 from bulkfence.load.feeds.rules import Rules
 from bulkfence.load.feeds.undo import plan_undo
 from bulkfence.load.job.sources import Listing
@@ -104,7 +104,7 @@ def make_plan(
         noted=tuple(record for record, _ in noted),
         has_news=history.needs_storing or any(record != earlier for record, earlier in noted),
         swapped=swapped,
-        removes=rows_of_files(history, swapped) if swapped else None,
+        removes=SwappedRows(history).condition(swapped) if swapped else None,
         resubmission=resubmission,
         setbacks=setbacks,
         skipped=tuple(itertools.islice(skipped, _MOST_SKIPPED_NAMED)),
@@ -132,10 +132,11 @@ def _decide(
         with_precedents = replace(spec, parse_options=replace(spec.parse_options, precedents=history.memory.precedents))
         findings = iter(inspect_files(engines(), wanted, table=table, spec=with_precedents, needs=needs))
     rules.decide(fates, [next(findings) if candidate else None for candidate in candidates])
+    swapped_rows = SwappedRows(history)
     for fate in fates:
         if fate.swaps:
             try:
-                require_swappable(history, fate.swaps)
+                swapped_rows.require_known(fate.swaps)
             except Refused as error:
                 fate.fail(spec, error)
     if wanted:

@@ -126,6 +126,13 @@ class Loader:
                 f"The id {folder.load_id} belongs to a load of {(plan.typed or [plan.files[0].url])[0]}"
                 f"{' and more' if len(plan.typed or plan.files) > 1 else ''}. Other sources need another --load-id."
             )
+        if last.entry.state == "committed" and not open_target(self._home, table).snapshot().history().find(
+            plan.generation
+        ):
+            raise Refused(
+                f"Load {folder.load_id} has committed, but table {table.name} was put back to before it. "
+                "To load its files again, use another --load-id."
+            )
         if has_ended(last.entry.state):
             report = Report(folder.load_id, table.name, "skipped", plan.location, datetime.now(UTC))
             ended = report_of(folder, last.entry)

@@ -49,8 +49,8 @@ def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> list[
         entry = entries.get(lasting_name(file.url))
         if entry is None or entry.stamp != file.stamp:
             return True
-        if entry.is_undone:
-            return file.url in listing.named
+        if entry.loads_if_named and file.url in listing.named:
+            return True
         return entry.mode not in (None, way) and (way == "delete" or file.url in listing.named)
 
     return list(filter(needs_a_look, listing.files))

@@ -85,7 +85,8 @@ class Fate:
         if old is None:
             # If it is a known file under a new name after all, the inode has to go on leading to that one.
             return replace(record, inode="") if self.arrival.moved else record
-        record = replace(record, undone=old.undone, copy_of=self.copy_of or old.copy_of)
+        undone = replace(old.undone, stamp=facts.file.stamp) if old.undone and self.state == "undone" else old.undone
+        record = replace(record, undone=undone, copy_of=self.copy_of or old.copy_of)
         if self.state == "set_aside" or (self.state == "waiting" and old.taken):
             record = replace(record, inode=old.inode, modified=old.modified)  # the rows are from that file
         if self.state in ("loaded", "undone") and not self.copy_of:

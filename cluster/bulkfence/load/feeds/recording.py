@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from bulkfence.formats.source import Position, Span
-from bulkfence.ledger.commits import Before, Commit, Learned, Memory
+from bulkfence.ledger.commits import Before, Commit, Learned, Memory, foreign_lineage_of, last_replace
 from bulkfence.ledger.file_records import FileRecord, Fingerprint, Naming, Taken
 from bulkfence.ledger.history import History, Update
 from bulkfence.ledger.plans import Plan, Undo
@@ -72,17 +72,20 @@ def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequen
     number = history.memory.commits + 1
     foreign = _foreign_lineage(plan)
     filled = tuple(name for name in lineage_of(plan.table) if name not in foreign and _stamps_every_row(plan, name))
-    loaded = [_numbered(record, number, filled) for record in as_read if record]
+    # The rows of a resubmit bear the name of the file that it corrects.
+    of_files = () if plan.spec.resubmits else filled
+    loaded = [_numbered(record, number, of_files) for record in as_read if record]
     swapped = [replace(record, state="replaced", load_id=plan.load_id, cause=None) for record in plan.swapped]
     commit = replace(
         commit,
         number=number,
         lineage=filled,
+        foreign_lineage=tuple(sorted(foreign)),
         learned=_learned(history.memory, plan),
         replaces_files=tuple(record.taken.namings for record in swapped if record.taken),
     )
     noted = _with_originals(history, plan.noted, loaded)
-    memory = _memory_with(history.memory, plan, commit, loaded, foreign)
+    memory = _memory_with(history.memory, plan, commit, loaded)
     return Update(memory, [*noted, *loaded], swapped, [commit], {plan.generation: _before(history, plan, loaded)})
 
 
@@ -99,7 +102,9 @@ def _update_of_undo(history: History, plan: Plan, commit: Commit, undo: Undo) ->
         commits=commit.number,
         last_commit=commit.generation,
         revisions=memory.revisions + 1,
-        replaced_before=max((old.number for old in standing if old.replaces), default=0),
+        replaced_before=last_replace(standing),
+        foreign_lineage=foreign_lineage_of(standing),
+        has_unknown_names=memory.has_unknown_names or any(old.replaces for old in undone),
         unended=tuple(id_ for id_ in memory.unended if id_ not in without_rows),
     )
     return Update(memory, plan.noted, plan.swapped, [*undone, commit])
@@ -142,12 +147,13 @@ def _is_plain(taken: Taken) -> bool:
 def _before(history: History, plan: Plan, loaded: Sequence[FileRecord]) -> list[Before]:
     earlier = history.records(record.id for record in loaded if not record.id.startswith(plan.generation))
     holders = history.by_name([record.file.url for record in loaded])
-    renamed = {old.inode: old for old in plan.swapped if old.file.url not in holders}
+    by_inode = history.by_inode(record.inode for record in loaded if record.inode)
     entries = []
     for record in loaded:
-        holder = holders.get(record.file.url)
+        holder, moved = holders.get(record.file.url), by_inode.get(record.inode)
         displaced = holder if holder and holder.id != record.id else None
-        entries.append(Before(record.id, earlier.get(record.id), displaced, renamed.get(record.inode)))
+        renamed = moved if moved and moved.id != record.id and moved != holder else None
+        entries.append(Before(record.id, earlier.get(record.id), displaced, renamed))
     return entries
 
 
@@ -170,7 +176,7 @@ def _learned(memory: Memory, plan: Plan) -> Learned:
     )
 
 
-def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord], foreign: set[str]) -> Memory:
+def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord]) -> Memory:
     line_ends = {record.id: record.taken.has_line_end for record in loaded if record.taken and not plan.spec.resubmits}
     over = {*line_ends, *(record.id for record in plan.swapped)}
     unended = [id_ for id_ in memory.unended if id_ not in over] + [
@@ -184,7 +190,8 @@ def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[Fi
         replaced_before=commit.number if commit.replaces else memory.replaced_before,
         has_seen_line_ends=memory.has_seen_line_ends or any(line_ends.values()),
         unended=tuple(unended[:_MOST_UNENDED]),
-        foreign_lineage=tuple(sorted({*memory.foreign_lineage, *foreign})),
+        foreign_lineage=tuple(sorted({*commit.foreign_lineage, *(() if commit.replaces else memory.foreign_lineage)})),
+        has_unknown_names=memory.has_unknown_names and not commit.replaces,
     )
 
 

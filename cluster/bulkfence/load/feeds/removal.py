@@ -1,10 +1,12 @@
 """The conditions that pick the rows of a file or of a load, by the table's lineage columns."""
 
+import functools
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from bulkfence.errors import Refused
-from bulkfence.ledger.commits import commits_bearing
-from bulkfence.ledger.file_records import FileRecord, Naming
+from bulkfence.ledger.commits import Commit, commits_bearing
+from bulkfence.ledger.file_records import FileRecord, Naming, Taken
 from bulkfence.ledger.history import History
 from bulkfence.storage import lasting_name
 from bulkfence.tables.lineage import LOAD_ID, SOURCE_FILE, lineage_of
@@ -24,41 +26,62 @@ def rows_of_loads(history: History, load_ids: Iterable[str]) -> str:
     return _is_one_of(history, LOAD_ID, load_ids)
 
 
-def require_swappable(history: History, record: FileRecord) -> None:
-    """Refuse a changed file whose old rows cannot be told from all others."""
-    assert record.taken is not None
-    reason = why_not_by(history, SOURCE_FILE, record.taken.lineage)
-    if not reason and _shared_namings(history, record):
-        reason = why_not_by(history, LOAD_ID, record.taken.lineage)
-        reason = reason and f"another file has had the same name, and {reason}"
-    if reason:
-        raise Refused(
-            f"{record.file.url} has changed, and --replace-changed cannot find its old rows, because {reason}. "
-            f"Take them back with `bulkfence undo {record.taken.load_id}`, or delete them and pass --allow-changed."
-        )
+class SwappedRows:
+    """Finds the rows that came from changed files, those of their resubmitted rejects included.
 
+    They are picked by `_source_file` and `_load_id` together. Without the latter, the name has to be the file's alone.
+    """
 
-def rows_of_files(history: History, records: Sequence[FileRecord]) -> str:
-    """The rows that came from these files, those of their resubmitted rejects included."""
-    shared = [naming for record in records for naming in _shared_namings(history, record)]
-    own = [naming.name for record in records if record.taken for naming in record.taken.namings if naming not in shared]
-    conditions = [_is_one_of(history, SOURCE_FILE, own)] if own else []
-    commits = history.commits() if shared else []
-    for naming in shared:
-        load_ids = (commit.load_id for commit in commits_bearing(naming, commits))
-        conditions.append(f"({_is_one_of(history, SOURCE_FILE, [naming.name])} AND {rows_of_loads(history, load_ids)})")
-    return _any_of(conditions)
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._load_ids = functools.cache(self._loads_between)
 
+    def require_known(self, record: FileRecord) -> None:
+        """Refuse a changed file whose old rows cannot be told from all others."""
+        assert record.taken is not None
+        reason = why_not_by(self._history, SOURCE_FILE, record.taken.lineage)
+        if not reason and (not_by_load := self._why_not_by_load(record.taken)) and self._may_share_a_name(record):
+            reason = f"another file may have had the same name, and {not_by_load}"
+        if reason:
+            raise Refused(
+                f"{record.file.url} has changed, and --replace-changed cannot find its old rows, because {reason}. "
+                f"Take them out yourself or by undoing load {record.taken.load_id}, and then pass --allow-changed."
+            )
 
-def _shared_namings(history: History, record: FileRecord) -> list[Naming]:
-    namings = record.taken.namings if record.taken else ()
-    entries = history.names(naming.name for naming in namings)
+    def condition(self, records: Sequence[FileRecord]) -> str:
+        names_by_loads: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for taken in (record.taken for record in records if record.taken):
+            is_by_load = not self._why_not_by_load(taken)
+            for naming in taken.namings:
+                names_by_loads[self._load_ids(naming.since, naming.until) if is_by_load else ()].append(naming.name)
+        conditions = []
+        for load_ids, names in names_by_loads.items():
+            by_name = _is_one_of(self._history, SOURCE_FILE, names)
+            conditions.append(f"({by_name} AND {rows_of_loads(self._history, load_ids)})" if load_ids else by_name)
+        return _any_of(conditions)
 
-    def is_shared(naming: Naming) -> bool:
-        entry = entries.get(lasting_name(naming.name))
-        return entry is None or entry.id != record.id or entry.is_shared
+    def _why_not_by_load(self, taken: Taken) -> str | None:
+        if reason := why_not_by(self._history, LOAD_ID, taken.lineage):
+            return reason
+        load_ids = (load_id for naming in taken.namings for load_id in self._load_ids(naming.since, naming.until))
+        return None if self._ids_used_twice.isdisjoint(load_ids) else "a load from another home has the same id"
 
-    return list(filter(is_shared, namings))
+    def _may_share_a_name(self, record: FileRecord) -> bool:
+        names = {lasting_name(naming.name) for naming in record.taken.namings} if record.taken else set()
+        entries = self._history.names(names).values()
+        is_own = len(entries) == len(names) and all(entry.id == record.id and not entry.is_shared for entry in entries)
+        return self._history.memory.has_unknown_names or not is_own
+
+    def _loads_between(self, since: int, until: int) -> tuple[str, ...]:
+        return tuple(commit.load_id for commit in commits_bearing(Naming("", since, until), self._commits))
+
+    @functools.cached_property
+    def _commits(self) -> list[Commit]:
+        return self._history.commits()
+
+    @functools.cached_property
+    def _ids_used_twice(self) -> set[str]:
+        return {load_id for load_id, count in Counter(commit.load_id for commit in self._commits).items() if count > 1}
 
 
 def _is_one_of(history: History, name: str, values: Iterable[str]) -> str:

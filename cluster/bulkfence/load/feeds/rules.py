@@ -111,8 +111,13 @@ class Rules:
         spec = self.spec
         if whole.is_growing:  # it may be the same file, on its way once more
             fate.wait(spec)
-        elif spec.mode != "insert" or spec.allow_changed or record.copy_of:  # applying by key repeats no row
+        elif spec.mode != "insert" or spec.allow_changed:  # applying by key repeats no row
             fate.start_anew(whole)
+        elif record.copy_of:
+            raise Refused(
+                f"{whole.file.url} was skipped as a copy of another file, and has changed since. If it corrects that "
+                "file, put it in that one's place. If it is new data, pass --allow-changed."
+            )
         elif spec.replace_changed:
             fate.start_anew(whole)
             fate.swaps = record

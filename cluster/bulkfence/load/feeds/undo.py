@@ -48,7 +48,18 @@ def plan_undo(plan: Plan, target: Target, undone: LoadFolder, generation: str) -
         if reason := _why_not_by_load_id(history, family, commits):
             raise _cannot(load.load_id, f"{obstacle}, and its rows cannot be picked out, since {reason}") from None
     removes = rows_of_loads(history, (commit.load_id for commit in family))
-    return replace(plan, undo=Undo(generations=tuple(commit.generation for commit in family)), removes=removes)
+    rows = (0, 0, _inserted_by(history, family))
+    return replace(
+        plan, undo=Undo(generations=tuple(commit.generation for commit in family), rows=rows), removes=removes
+    )
+
+
+def rows_left_hint(plan: Plan, deleted: int) -> str | None:
+    """What to say if an undo by `_load_id` has found fewer rows than the load inserted."""
+    missing = plan.undo.rows[2] - deleted if plan.undo else 0
+    if missing <= 0:
+        return None
+    return f"Later work has deleted or updated {missing:,} of the load's rows. An updated row stays in the table."
 
 
 def _cannot(load_id: str, reason: str) -> Refused:
@@ -65,6 +76,8 @@ def _named(commits: Iterable[Commit]) -> str:
 def _require_no_later_work(load: Commit, others: Sequence[Commit]) -> None:
     if load.undoes:
         raise _cannot(load.load_id, "it is itself an undo. Load the files again by their names")
+    if load.is_assumed:
+        raise _cannot(load.load_id, "it wrote no rows, and which of the table's came from its files is not known")
     if load.predates_reset:
         raise _cannot(load.load_id, "the table's record of files has been reset since")
     if replaces := [commit for commit in others if commit.replaces]:
@@ -80,8 +93,6 @@ def _records_without(
 ) -> tuple[tuple[FileRecord, ...], tuple[FileRecord, ...]]:
     """The records of the loads' files once they are undone: those that have their names, and those that do not."""
     entries = [(commit, before) for commit in family[::-1] for before in history.before(commit.generation)]
-    if family[0].version is None:  # release 0.2.0 kept no such entries
-        entries += [(family[0], Before(record.id)) for record in _taken_only_by(history, family[0])]
     records = history.records(before.id for _, before in entries)
     holders = {record.id for record in history.by_name([record.file.url for record in records.values()]).values()}
     for commit, before in entries:
@@ -94,39 +105,38 @@ def _records_without(
         earlier = before.record.taken if before.record else None
         undone = replace(now, state="undone", load_id=commit.load_id, cause=None, taken=earlier, undone=now.taken)
         records[now.id] = undone
-        old = before.displaced or before.swapped
-        if old and old.taken and not _has_moved(history, old):
+        if old := _earlier_file(history, before):
             if now.id in holders:
                 # The table has the old file's rows again, and what has its name is not to be loaded unasked.
                 records[old.id] = replace(undone, id=old.id, taken=old.taken, copy_of=old.copy_of)
                 holders = holders - {now.id} | {old.id}
             else:
-                records[old.id] = old
+                records[old.id] = replace(old, state="loaded")
     return (
         tuple(record for record in records.values() if record.id in holders),
         tuple(record for record in records.values() if record.id not in holders),
     )
 
 
-def _has_moved(history: History, record: FileRecord) -> bool:
-    """Whether a file that lost its name has turned up under another, and so lives on by itself."""
-    return history.records([record.id])[record.id].file.url != record.file.url
+def _earlier_file(history: History, before: Before) -> FileRecord | None:
+    """The record that a load's file took the place of, as it stands now.
 
-
-def _taken_only_by(history: History, load: Commit) -> list[FileRecord]:
-    records = []
-    for record in history.files():
-        if (taken := record.taken) and taken.namings and taken.namings[0].since <= load.number <= taken.number:
-            if taken.namings[0].since < load.number:
-                raise _cannot(load.load_id, f"release 0.2.0 did not note which part of {record.file.url} it took")
-            records.append(record)
-    return records
+    None if that file has no rows any more, or has turned up under another name and so lives on by itself.
+    """
+    for then in filter(None, (before.renamed, before.displaced)):
+        now = history.records([then.id])[then.id]
+        if now.taken and now.file.url == then.file.url:
+            return now
+    return None
 
 
 def _by_files(history: History, target: Target, family: Sequence[Commit], commits: Sequence[Commit]) -> Undo:
     if not isinstance(target, FileTarget):
         raise _NotByFiles("its table is on a server")
-    load, manifests = family[0], [_manifest(history, commit) for commit in family]
+    try:
+        load, manifests = family[0], [_manifest(history, commit) for commit in family]
+    except FileNotFoundError:
+        raise _NotByFiles("its folder, or that of a resubmit, is gone from the home") from None
     now = {stored.file.url for stored in target.snapshot().files()}
     before: set[str] = set()
     if not all(commit.only_inserts for commit in family):
@@ -151,17 +161,28 @@ def _by_files(history: History, target: Target, family: Sequence[Commit], commit
     if not all(history.home.read_all(store.stat, restored)):
         raise _NotByFiles("the data files that it took out of the table have been deleted since")
     reports = [manifest.report for manifest in manifests]
-    inserted = sum(
-        report.affected if commit.version is None else report.inserted
-        for commit, report in zip(family, reports, strict=True)
-    )
     return Undo(
         generations=tuple(commit.generation for commit in family),
         dropped=tuple(sorted(now - files)),
         restored=tuple(restored),
         version=load.version,
-        rows=(sum(report.deleted for report in reports), sum(report.updated for report in reports), inserted),
+        revives=bool(restored or load.replaces),
+        rows=(
+            sum(report.deleted for report in reports),
+            sum(report.updated for report in reports),
+            _inserted_by(history, family),
+        ),
     )
+
+
+def _inserted_by(history: History, family: Sequence[Commit]) -> int:
+    """How many rows, as far as the home can tell. Release 0.2.0 counted only records."""
+    rows = 0
+    for commit in family:
+        with suppress(FileNotFoundError):
+            report = _manifest(history, commit).report
+            rows += report.affected if commit.version is None else report.inserted
+    return rows
 
 
 def _copies_made_by(history: History, target: FileTarget, commits: Sequence[Commit]) -> dict[str, list[str]]:

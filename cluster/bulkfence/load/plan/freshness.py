@@ -33,6 +33,8 @@ def _basis(plan: Plan, history: History) -> list[object]:
     spec, basis = plan.spec, list[object]()
     if spec.resubmits or spec.undoes or plan.swapped:
         basis.append(history.memory.revisions)
+    if plan.undo and plan.undo.revives:
+        basis.append(history.memory.last_commit)
     records = [record for record in (*plan.records, *plan.noted, *plan.swapped) if record]
     basis.append(history.records(record.id for record in records if not record.id.startswith(plan.generation)))
     if spec.checks_sources or spec.undoes:

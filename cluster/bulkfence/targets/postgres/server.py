@@ -136,8 +136,8 @@ class ServerTable:
         if cascade := first_cascade(connection, self.qualified, all_rows=all_rows):
             key, child = cascade
             raise Refused(
-                f"Replacing rows of {self.qualified} could change other rows, in {child}, whose foreign key {key} has "
-                "an ON DELETE action. Use the mode upsert."
+                f"Taking rows out of {self.qualified} could change other rows, in {child}, whose foreign key {key} has "
+                "an ON DELETE action. Use the mode upsert, or the mode delete, which does what that key says."
             )
 
 
