@@ -98,3 +98,20 @@ def test_abort_and_clean_leave_what_was_committed(old):
     assert rows(old, "FROM decided ORDER BY id") == [(1, 1), (2, 2)]
     for table in FILE_TABLES:
         assert rows(old, f"FROM {table} ORDER BY id") == ORDERS
+
+
+@pytest.mark.parametrize("table", FILE_TABLES)
+def test_a_loaded_file_is_known_as_a_copy_and_under_a_new_name_and_can_be_undone(old, table):
+    source = FOLDER / "in" / "orders.csv"
+    (file,) = old.files(table).to_pylist()
+    assert (file["source"], file["state"], file["records"], file["rejected"]) == (str(source), "loaded", 4, 2)
+    with pytest.raises(bulkfence.Refused, match="same bytes"):
+        old.load(shutil.copy(source, FOLDER / "copy.csv"), into=table)
+    assert old.load(source, into=table).state == "skipped"
+    renamed = source.rename(FOLDER / "renamed.csv")
+    with renamed.open("a") as grown:
+        grown.write("5;1,5;05/02/2026;north\n")
+    later = old.load(renamed, into=table)
+    assert later.read == 1
+    assert [old.undo(load_id).deleted for load_id in (later.load_id, table)] == [1, 2]
+    assert rows(old, f"FROM {table}") == []

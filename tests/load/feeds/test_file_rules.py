@@ -8,6 +8,7 @@ import time
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from deltalake import DeltaTable
 
 import bulkfence
 from bulkfence import failpoints
@@ -193,6 +194,29 @@ def test_a_copy_is_a_file_error(db, drop, write, is_one_load, suffix):
     deliver("c", numbers(1, 2))
     db.load(drop, into="t", duplicates="load")
     assert ids(db) == [1, 1, 2, 2]
+
+
+def test_a_skipped_copy_that_changes_is_a_file_error(db, drop, write):
+    db.load(write("drop/a.csv", numbers(1, 2)), write("drop/b.csv", numbers(1, 2)), into="t", duplicates="skip")
+    write("drop/b.csv", numbers(1, 22))
+    assert ("skipped as a copy" in refusal(db, drop, replace_changed=True).message, ids(db)) == (True, [1, 2])
+
+
+def test_a_resubmitted_file_cannot_be_swapped(db, drop, write):
+    load = db.load(write("a.csv", numbers(1, "x")), into="t")
+    db.resubmit(load.load_id, write("drop/fix.csv", numbers(2)))
+    write("drop/fix.csv", numbers(3))
+    assert ("cannot find its old rows" in refusal(db, drop, replace_changed=True).message, ids(db)) == (True, [1, 2])
+
+
+def test_after_a_restore_a_reset_and_a_load_id_know_what_is_gone(db, drop, write):
+    first = db.load(write("a.csv", numbers(1, "x")), into="t")
+    db.resubmit(first.load_id, write("fix.csv", numbers(2)))
+    db.load(later := write("b.csv", numbers(3)), into="t", load_id="night")
+    DeltaTable(first.location).restore(1)
+    assert "put back to before it" in refusal(db, later, load_id="night").message
+    db.reset_files("t")
+    assert db.sql("SELECT SettledBy FROM t_e1").to_pylist() == [{"SettledBy": None}]
 
 
 def test_what_is_not_a_copy(db, drop, write):

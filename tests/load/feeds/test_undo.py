@@ -7,6 +7,7 @@ from deltalake import DeltaTable
 from pyiceberg.transforms import BucketTransform
 
 import bulkfence
+from bulkfence import failpoints
 from support.feeds import KINDS, LINEAGE, create, ids, numbers, states
 from support.iceberg_tables import iceberg_table
 
@@ -199,3 +200,84 @@ def test_a_copy_that_was_set_aside_does_not_bring_an_undone_file_back(db, write,
     assert (ids(db), states(db)) == ([], {"a.csv": "undone", "b.csv": "set_aside"})
     db.load(copy, into="t")
     assert ids(db) == [1]
+
+
+def test_a_correction_that_was_set_aside_loads_once_the_old_rows_are_undone(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    first = db.load(source := write("drop/a.csv", numbers(1)), into="t")
+    source.write_text(numbers(2))
+    db.load(tmp_path / "drop", into="t", on_file_error="skip")
+    db.undo(first.load_id)
+    db.load(tmp_path / "drop", into="t")
+    assert ids(db) == [2]
+
+
+def test_a_load_that_commits_during_the_undo_of_a_replace_rules_it_out(db, write, monkeypatch):
+    db.sql("CREATE TABLE t (id INT)")
+    db.load(source := write("a.csv", numbers(1)), into="t")
+    replace, rivals = db.load(write("b.csv", numbers(2)), into="t", mode="replace"), [source]
+    monkeypatch.setattr(
+        failpoints, "reach", lambda name: name == "before-commit-entry" and rivals and db.load(rivals.pop(), into="t")
+    )
+    assert ("came after it" in refusal(db, replace), ids(db)) == (True, [1, 2])
+
+
+def test_what_was_only_assumed_cannot_be_undone(db, write):
+    db.sql("CREATE TABLE t (id INT); INSERT INTO t VALUES (1)")
+    assert "wrote no rows" in refusal(db, db.load(write("a.csv", numbers(1)), into="t", assume_loaded=True))
+
+
+def test_a_file_that_was_loaded_twice_and_undone_twice(db, write):
+    db.sql("CREATE TABLE t (id INT)")
+    source = write("a.csv", numbers(1))
+    for load in [db.load(source, into="t", force=True) for _ in range(2)]:
+        db.undo(load.load_id)
+    db.load(source, into="t")
+    assert ids(db) == [1]
+
+
+def test_a_skipped_copy_of_an_undone_file_loads_by_its_name(db, write):
+    db.sql("CREATE TABLE t (id INT)")
+    original, copy = write("a.csv", numbers(1)), write("b.csv", numbers(1))
+    db.undo(db.load(original, copy, into="t", duplicates="skip").load_id)
+    assert states(db) == {"a.csv": "undone", "b.csv": "undone"}
+    db.load(copy, into="t")
+    assert ids(db) == [1]
+
+
+def test_a_file_that_was_renamed_before_an_undone_replace_is_still_known(db, write, tmp_path):
+    db.sql("CREATE TABLE t (id INT)")
+    db.load(source := write("a.csv", numbers(1)), into="t")
+    source = source.rename(tmp_path / "b.csv")
+    db.undo(db.load(source, into="t", mode="replace").load_id)
+    db.load(write("b.csv", numbers(1, 2)), into="t")
+    assert ids(db) == [1, 2]
+
+
+def test_an_updated_row_stays_and_the_report_says_so(db, write):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, n INT, {LINEAGE})")
+    load = db.load(write("a.csv", "id,n\n1,1\n2,1\n"), into="t")
+    db.load(write("b.csv", "id,n\n2,2\n"), into="t", mode="update")
+    assert ("updated 1 of the load's rows" in db.undo(load.load_id).hint, rows(db)) == (True, [(2, 2)])
+
+
+@pytest.mark.parametrize("columns", [LINEAGE, "_source_file VARCHAR"])
+@pytest.mark.parametrize("event", ["reset", "undone replace"])
+def test_a_correction_never_takes_the_rows_of_earlier_files_of_its_name(db, write, event, columns):
+    db.sql(f"CREATE TABLE t (id INT, {columns})")
+    db.load(write("a.csv", numbers(1)), into="t")
+    if event == "reset":
+        db.reset_files("t")
+    db.load(write("a.csv", numbers(2)), into="t", allow_changed=True)
+    if event == "undone replace":
+        db.undo(db.load(write("a.csv", numbers(9)), into="t", mode="replace").load_id)
+    db.load(write("a.csv", numbers(22)), into="t", replace_changed=True, on_file_error="skip")
+    assert ids(db) == ([1, 22] if columns == LINEAGE else [1, 2])
+
+
+def test_lineage_serves_again_once_foreign_values_are_undone(db, write):
+    db.sql(f"CREATE TABLE t (id INT, {LINEAGE})")
+    db.load(write("a.csv", numbers(1)), into="t")
+    db.undo(db.load(write("b.csv", "id,_source_file\n2,elsewhere\n"), into="t").load_id)
+    db.load(write("a.csv", numbers(3)), into="t", replace_changed=True)
+    assert ids(db) == [3]
