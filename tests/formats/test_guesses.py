@@ -156,7 +156,7 @@ def test_a_reject_is_read_in_its_own_sources_order_or_refused(db, write):
         db.resubmit(report.load_id, write("fixed.csv", "id,day\n4,03/04/2026\n"))
     with pytest.raises(Refused, match="day or the month first"):
         db.resubmit(report.load_id, write("2-b.csv/mixed.csv", "id,day\n4,03/04/2026\n5,30/01/2026\n6,31/01/2026\n"))
-    db.resubmit(report.load_id, write("plain.csv", "id,day\n5,2026-05-06\n"))
+    db.resubmit(report.load_id, write("plain.csv", "id,day\n5,2026-05-06\n"), force=True)  # it corrects no reject
     resubmit_corrected(db, report, b"x", b"4")
     assert column(db, "day")[2:] == [date(2026, 3, 4), date(2026, 5, 6)]
 

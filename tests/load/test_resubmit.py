@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import os
 import re
 import shutil
@@ -13,6 +12,7 @@ from deltalake import DeltaTable
 
 import bulkfence
 from bulkfence import Refused
+from support.crashes import Failpoint
 from targets.test_conformance import tables_of
 
 COLUMNS = "id INT, name VARCHAR, n INT CHECK (n >= 0)"
@@ -154,8 +154,101 @@ def test_records_that_share_nothing_with_their_rejects_go_by_order(db, write):
     db.sql("CREATE TABLE t (id INT)")
     bad_file = input_bad(db.load(write("in.csv", "id\n1\ntwo\nthree\n"), into="t", load_id="first"))
     db.resubmit("first", edit(bad_file, "three", "3"))
-    assert db.resubmit("first", edit(edit(bad_file, "two", "2"), "3", "4")).ignored == 1
+    assert db.resubmit("first", write("fixed.csv", "id\n2\n3\n")).ignored == 1
     assert (rows(db, "FROM t ORDER BY id"), open_records(db)) == ([(1,), (2,), (3,)], [])
+
+
+@pytest.mark.parametrize("fault", [("id", "#{}x"), ("day", "2026-02-30"), ("n", "ten")], ids=lambda fault: fault[0])
+def test_records_of_few_and_small_values_all_land_one_at_a_time(db, write, draw, effort, fault):
+    def csv_of(records):
+        return "id,store,day,n\n" + "".join(",".join(map(str, record.values())) + "\n" for record in records)
+
+    db.sql("CREATE TABLE t (id INT, store VARCHAR, day DATE, n INT)")
+    for family in range(effort):
+        good = [
+            {"id": id_, "store": f"{draw.choice('AAB')}{family}", "day": "2026-02-28", "n": draw.randint(1, 4)}
+            for id_ in range(1, 5)
+        ]
+        broken = [record | {fault[0]: fault[1].format(record["id"])} for record in good]
+        report = db.load(write(f"{family}.csv", csv_of(broken)), into="t", max_rejects="unlimited")
+        for record in draw.sample(good, len(good)):
+            assert db.resubmit(report.load_id, write("fixed.csv", csv_of([record]))).affected == 1
+        assert open_records(db) == []
+
+
+def test_the_same_words_in_other_places_are_another_record(db, write):
+    db.sql("CREATE TABLE t (id INT, day DATE, n INT)")
+    db.load(write("in.csv", "id,day,n\n9,2026-01-01,9\n1,2026-02-30,2\n2,2026-02-30,1\n"), into="t", load_id="first")
+    db.resubmit("first", write("fixed.csv", "id,day,n\n2,2026-02-28,1\n"))
+    assert open_records(db) == ["1,2026-02-30,2"]
+
+
+def test_an_added_record_is_loaded_and_named(db, write):
+    db.sql("CREATE TABLE t (id INT, store VARCHAR, n INT, currency VARCHAR)")
+    header = "id,store,n,currency\n"
+    bad_file = input_bad(db.load(write("in.csv", f"{header}1,A,1,EUR\n2,A,x,EUR\n"), into="t", load_id="first"))
+    for record in "2,A,5,EUR", "8,B,4,USD", "9,A,3,EUR":
+        bad_file.write_text(f"{header}{record}\n")
+        report = db.resubmit("first", bad_file)
+    assert rows(db, "SELECT id FROM t ORDER BY id") == [(1,), (2,), (8,), (9,)]
+    assert report.hint == f"Like no reject, and so taken as new: record 1 of {bad_file}."
+
+
+def test_another_loads_bad_file_is_refused(db, first, write):
+    other = db.load(write("other.csv", "id,name,n\n5,eve,5\n6,fay,x\n7,gil,y\n"), into="t", load_id="other")
+    bad_file = edit(edit(input_bad(other), ",x", ",60"), "gil,y", "gil,70")
+    for force in False, True:
+        with pytest.raises(Refused, match="under the id other"):
+            db.resubmit("first", bad_file, force=force)
+    db.resubmit("first", edit(first.bad_files[0].sql_bad, "-4", "4"))  # which leaves as many rejects as the copy has
+    with pytest.raises(Refused, match=r"No record of .* is like a reject of load first"):
+        db.resubmit("first", write("copy.csv", bad_file.read_text()))
+    db.resubmit("other", bad_file)
+    assert (ids(db), open_records(db)) == ([1, 4, 5, 6, 7], ["2,bob,two", "3,cy,three"])
+
+
+@pytest.mark.parametrize(("name", "problem"), [("in.csv", "is a source of load"), ("copy.csv", "has 2 records")])
+def test_a_corrected_source_is_refused(db, write, name, problem):
+    db.sql(f"CREATE TABLE t ({COLUMNS})")
+    source = "id,name,n\n1,ann,1\n2,bob,x\n3,cy,3\n"
+    db.load(write("in.csv", source), into="t", load_id="first")
+    corrected = write(name, source.replace("x", "2"))
+    with pytest.raises(Refused, match=f"{problem}.*load --replace-changed"):
+        db.resubmit("first", corrected)
+    assert ids(db) == [1, 3]
+    assert db.resubmit("first", corrected, force=True).affected == 3
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [("in.csv", "id,n\n1,1\n2,x\n"), ("in.csv", "1,1\n2,x\n"), ("in.jsonl", '{"id":1,"n":1}\n{"id":2,"n":"x"}\n')],
+    ids=["header", "no header", "json"],
+)
+def test_a_bad_file_may_lack_the_columns_that_were_added_since(db, write, name, source):
+    db.sql("CREATE TABLE t (id INT, n INT)")
+    report = db.load(write(name, source), into="t", load_id="first")
+    db.sql("ALTER TABLE t ADD COLUMN _load_id VARCHAR; ALTER TABLE t ADD COLUMN z INT")
+    second = db.resubmit("first", edit(input_bad(report), "x", "2"))
+    assert rows(db, "FROM t WHERE id = 2") == [(2, 2, second.load_id, None)]
+
+
+def test_an_upsert_of_a_bad_file_keeps_a_column_that_was_added_since(db, write):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT)")
+    report = db.load(write("in.csv", "id,n\n1,1\n2,x\n"), into="t", mode="upsert")
+    db.sql("ALTER TABLE t ADD COLUMN z INT; INSERT INTO t VALUES (2, 0, 7)")
+    db.resubmit(report.load_id, edit(input_bad(report), "x", "2"))
+    assert rows(db, "FROM t WHERE id = 2") == [(2, 2, 7)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [b"id,name\n2,bob\n", b"a,b\n2,bob\n", b"id,n\xe4me,n\n2,bob,2\n", b"id,name,n,n\n2,bob,2,2\n", b"PAR1\x15\0"],
+)
+def test_no_refusal_names_an_option_that_resubmit_lacks(db, first, content):
+    input_bad(first).write_bytes(content)
+    with pytest.raises(Refused, match="keep the bad file's format") as refusal:
+        db.resubmit("first", input_bad(first))
+    assert " --" not in refusal.value.message
 
 
 def test_shuffled_records_without_a_rare_word_all_land_once(db, write, draw):
@@ -264,20 +357,12 @@ def test_a_bad_file_that_a_plain_load_took_is_skipped_or_refused(db, first):
     assert ids(db) == [1, 2, 3]
 
 
-def test_a_resubmit_that_stored_no_corrections_is_not_repeated_unless_forced(db, first, write):
-    bad_file = edit(input_bad(first), "two", "2")
-    old = db.resubmit("first", bad_file)
-    (path,) = Path(db.home, "loads", old.load_id, "manifests").iterdir()
-    manifest = json.loads(path.read_text())
-    del manifest["body"]["corrections"]  # as release 0.2.0 wrote it
-    path.write_text(json.dumps(manifest))
-    assert open_records(db) == ["3,cy,three", "4,di,-4"]
-    assert db.resubmit("first", bad_file).state == "skipped"
-    rest = write("rest.csv", "id,name,n\n3,cy,3\n")
-    with pytest.raises(Refused, match=f"Load {old.load_id} .*--force"):
-        db.resubmit("first", rest)
-    db.resubmit(old.load_id, rest, force=True)
-    assert (ids(db), open_records(db)) == ([1, 2, 3], ["4,di,-4"])
+def test_each_swap_settles_only_the_loads_of_its_own_time(db, write):
+    db.sql(f"CREATE TABLE t ({COLUMNS}, {LINEAGE})")
+    for id_ in 1, 2, 3:
+        source = write("in.csv", f"id,name,n\n{id_},ann,1\n{id_}0,bob,x\n")
+        db.load(source, into="t", replace_changed=True, load_id=f"day{id_}")
+    assert settled(db) == [("10,bob,x", "day2"), ("20,bob,x", "day3"), ("30,bob,x", None)]
 
 
 def test_filters_on_settled_by(db, first, write):
@@ -308,6 +393,42 @@ def test_a_tables_open_rejects_say_what_to_resubmit(db, first, shell):
     shell.run("rejects", status=2)
     db.undo("first")
     assert "no open rejects" in shell.run("rejects", "--table", "t").stdout
+
+
+def test_a_load_whose_folder_is_gone_is_named(db, first, write, shell):
+    other = db.load(write("other.csv", "id,name,n\n5,eve,5\n6,fay,x\n"), into="t")
+    shutil.rmtree(input_bad(first).parent)
+    found = db.rejects(table="t")
+    assert ([load.load_id for load in found.loads], found.missing_loads) == ([other.load_id], ["first"])
+    assert "Load first is left out" in shell.run("rejects", "--table", "t").stdout
+    with pytest.raises(bulkfence.AccessFailed, match="loads/first is gone"):
+        db.sql("FROM t_e1")
+
+
+def test_another_homes_load_is_named(db, connect, write, tmp_path, shell):
+    definition = f"CREATE TABLE t ({COLUMNS}) LOCATION '{tmp_path}/t'"
+    db.sql(definition)
+    with connect(tmp_path / "other") as other:
+        other.sql(definition)
+        other.load(write("in.csv", SOURCE), into="t", load_id="theirs")
+    assert "no open rejects in this home.\nLoad theirs is left out" in shell.run("rejects", "--table", "t").stdout
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("point", ["after-first-entry", "after-bad-files", "before-commit", "after-commit"])
+def test_a_killed_resubmit_lands_each_record_once(db, first, shell, point):
+    bad_file, failpoint = edit(input_bad(first), "two", "2"), Failpoint(point)
+    driver = shell.start("resubmit", "first", bad_file)
+    try:
+        failpoint.wait()
+    finally:
+        driver.kill()
+        driver.communicate()
+        failpoint.release()
+    db.resubmit("first", bad_file)
+    assert (ids(db), open_records(db)) == ([1, 2], ["3,cy,three", "4,di,-4"])
+    db.resubmit("first", edit(bad_file, "three", "3"))
+    assert (ids(db), open_records(db)) == ([1, 2, 3], ["4,di,-4"])
 
 
 def saved(records, draw):

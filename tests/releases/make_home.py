@@ -48,6 +48,10 @@ def fill(db):
     for table in ("on_delta", "on_iceberg", "on_files"):
         db.load(source, into=table, load_id=table)
 
+    db.sql("CREATE TABLE mended (id INT, n INT)")
+    db.load(write("mended.csv", ["id,n", "1,10", "2,x", "3,y"]), into="mended", load_id="mended")
+    db.resubmit("mended", write("half-mended.csv", ["id,n", "2,20", "3,y"]))
+
     numbers = ["id,n", *(f"{number % 280},{number % 40}" for number in range(RECORDS))]
     stop_midway(db, write("keyed.csv", numbers), into="keyed")
     stop_midway(db, write("scattered.csv", numbers), into="scattered")

@@ -70,6 +70,17 @@ def test_tables_take_changes(old, write, table):
     assert rows(old, f"SELECT id, amount FROM {table} ORDER BY id") == [(1, 7), (2, Decimal("2.5"))]
 
 
+def test_a_resubmit_that_stored_no_corrections_is_not_repeated_unless_forced(old, write):
+    (load,) = old.rejects(table="mended").loads
+    assert (old.status(load.load_id).resubmits, load.input_rejected) == ("mended", 1)
+    rest = write("rest.csv", "id,n\n3,30\n")
+    with pytest.raises(bulkfence.Refused, match=f"Load {load.load_id} .*--force"):
+        old.resubmit("mended", rest)
+    old.resubmit(load.load_id, rest, force=True)
+    assert rows(old, "FROM mended ORDER BY id") == [(1, 10), (2, 20), (3, 30)]
+    assert old.rejects(table="mended").loads == []
+
+
 def test_a_stopped_keyed_load_resumes(old):
     report = old.resume(unfinished(old, "keyed").load_id)
     assert (report.affected, report.rejected) == (280, 20)

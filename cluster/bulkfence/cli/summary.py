@@ -232,14 +232,19 @@ def reject_listing(report: Report) -> str:
 
 
 def open_reject_listing(rejects: OpenRejects, home: Sequence[str]) -> str:
+    left_out = [
+        f"Load {load_id} is left out: its folder is in another home, or was deleted."
+        for load_id in rejects.missing_loads
+    ]
     if not rejects.causes:
-        return f"Table {visible(rejects.table)} has no open rejects."
+        where = " in this home" if left_out else ""
+        return "\n".join([f"Table {visible(rejects.table)} has no open rejects{where}.", *left_out])
     lines = [*_causes_with_examples(rejects.causes), ""]
     for load in rejects.loads:
         lines.append(f"Load {load.load_id} has {counted(load.input_rejected + load.rejected, 'open reject')} in:")
         lines += [f"  {short(path)}" for path in bad_file_paths(load)]
     return "\n".join(
-        [*lines, "", "Correct a load's files, then:", f"  {command('resubmit', 'LOAD_ID', *home)} FILE..."]
+        [*lines, *left_out, "", "Correct a load's files, then:", f"  {command('resubmit', 'LOAD_ID', *home)} FILE..."]
     )
 
 

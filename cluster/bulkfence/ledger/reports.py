@@ -68,6 +68,8 @@ class OpenRejects(Struct):
     causes: list[Cause]
     loads: list[LoadRejects]
     """Oldest first."""
+    missing_loads: list[str]
+    """The ids of those that are left out, because their folders are in another home or were deleted."""
 
 
 class SpellingUsed(Struct):

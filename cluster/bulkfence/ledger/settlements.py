@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from bulkfence.ledger.commits import Commit, commits_bearing
+from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.manifests import Manifest
 
@@ -30,12 +30,18 @@ class Revisions:
         self._replaces = [commit for commit in standing if commit.replaces]
         self._resubmits: dict[str, list[Commit]] = defaultdict(list)
         self._swaps: dict[str, list[Removal]] = defaultdict(list)
-        of_families = [commit for commit in commits if commit.error_tables or commit.resubmits]
+        families: dict[str, list[Commit]] = defaultdict(list)
+        for commit in commits:
+            if commit.error_tables or commit.resubmits:
+                families[commit.resubmits or commit.generation].append(commit)
+        firsts = [commit for commit in commits if commit.generation in families]
+        numbers = [first.number for first in firsts]
         for commit in standing:
             if commit.resubmits:
                 self._resubmits[commit.resubmits].append(commit)
             for naming in (naming for namings in commit.replaces_files for naming in namings):
-                for earlier in commits_bearing(naming, of_families):
+                named = firsts[bisect.bisect_left(numbers, naming.since) : bisect.bisect_right(numbers, naming.until)]
+                for earlier in (member for first in named for member in families[first.generation]):
                     if earlier.number < commit.number:
                         self._swaps[earlier.generation].append(Removal(commit.load_id, commit.number, naming.name))
 

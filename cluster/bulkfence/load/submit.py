@@ -31,6 +31,7 @@ from bulkfence.load.planning import empty_plan, make_plan, strategy_of
 from bulkfence.load.replace import require_no_newer_rows
 from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.load.report.tally import Tally
+from bulkfence.load.resubmit.advice import without_options_of_load
 from bulkfence.load.resubmit.family import Family
 from bulkfence.load.resubmit.options import spec_for
 from bulkfence.load.run.watch import Watch
@@ -80,7 +81,7 @@ class Loader:
         family = Family(folder, open_target(self._home, table).snapshot().history())
         spec = spec_for(folder, family, table, listing.files, options)
         while True:
-            with suppress(Superseded):
+            with suppress(Superseded), without_options_of_load():
                 return self._load_unnamed(table, listing, spec, options)
 
     def undo(self, folder: LoadFolder, *, dry_run: bool) -> Report:

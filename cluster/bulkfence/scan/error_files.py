@@ -1,5 +1,7 @@
 """The files of an error table, each with what has settled its rejects."""
 
+from typing import NamedTuple
+
 from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
@@ -13,7 +15,15 @@ from bulkfence.work.rejects.corrections import ErrorFile
 from bulkfence.work.rejects.settled_by import PartlySettledFile, SettledBy, Settler
 
 
-def error_files(home: Home, table: Table, error_table: int) -> list[TableFile]:
+class ErrorFiles(NamedTuple):
+    files: list[TableFile]
+    missing: list[str]
+    """The loads whose folders this home lacks: they were deleted, or another home has loaded the same location."""
+    unknown: list[str]
+    """Those of them that may have, or have settled, rejects that still matter."""
+
+
+def error_files(home: Home, table: Table, error_table: int) -> ErrorFiles:
     commits = open_target(home, table).snapshot().history().commits()
     revisions = Revisions(commits)
     with_rejects = [commit for commit in commits if error_table in commit.error_tables]
@@ -24,9 +34,7 @@ def error_files(home: Home, table: Table, error_table: int) -> list[TableFile]:
         try:
             return LoadFolder(home, commit.load_id).manifest(commit.manifest)
         except FileNotFoundError:
-            if table.location:  # another home has loaded this location too
-                return None
-            raise
+            return None
 
     found = home.read_all(read_manifest, list(needed.values()))
     manifests = {generation: manifest for generation, manifest in zip(needed, found, strict=True) if manifest}
@@ -43,11 +51,14 @@ def error_files(home: Home, table: Table, error_table: int) -> list[TableFile]:
                 numbered.append((resubmit.number, Settler(folder.load_id)))
         return [settler for _, settler in sorted(numbered, key=lambda pair: pair[0])]
 
-    return [
+    files = [
         _table_file(LoadFolder(home, commit.load_id), manifests[commit.generation], error_table, settlers_of(commit))
         for commit in with_rejects
         if commit.generation in manifests
     ]
+    missing = [commit for commit in needed.values() if commit.generation not in manifests]
+    standing = [commit for commit in missing if all(removal.source for removal in revisions.removals_of(commit))]
+    return ErrorFiles(files, [commit.load_id for commit in missing], [commit.load_id for commit in standing])
 
 
 def _later_resubmits(revisions: Revisions, commit: Commit) -> list[Commit]:

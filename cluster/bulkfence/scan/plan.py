@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from bulkfence.errors import AccessFailed
 from bulkfence.formats.registry import encoding_of, spec_of_file
 from bulkfence.formats.source import Piece, compression_of
 from bulkfence.ledger.catalog import Catalog
@@ -55,8 +56,19 @@ def find_relation(home: Home, name: str) -> Relation:
 
 
 def _error_table(home: Home, table: Table, number: int) -> Relation:
+    found = error_files(home, table, number)
+    if found.missing and not table.location:  # with one, they may be another home's
+        raise AccessFailed(
+            f"{table.name}_e{number} cannot be read whole, because {home.url}/loads/{found.missing[0]} is gone. "
+            f"Put that folder back, or see the other loads' rejects with: bulkfence rejects --table {table.name}"
+        )
+    return error_relation(table, number, found.files)
+
+
+def error_relation(table: Table, number: int, files: list[TableFile]) -> Relation:
+    """An error table, as far as these of its files go."""
     definition = Table(f"{table.name}_e{number}", error_columns(number))
-    return Relation(definition, definition.parse_options, error_files(home, table, number), trusted=True)
+    return Relation(definition, definition.parse_options, files, trusted=True)
 
 
 def prune(relation: Relation, filter_: Filter | None) -> list[TableFile]:

@@ -85,6 +85,8 @@ def require_columns(needs: SourceNeeds, spec: LoadSpec, stamps: Stamps, finding:
     present = set(layout.fields) - {None, *finding.unmentioned}
     enough = set(layout.fields) if _may_lack_keys(spec) else present
     missing = [column.name for column in needed if column.name not in enough and not column.default]
+    if original := spec.originals.get(url):  # a bad file lacks what its source did, as the columns added since
+        missing = [name for name in missing if name in original.layout.present]
     others = ", ".join(layout.left_out[:10])
     is_refused = (missing and not spec.allow_missing) or (others and not present)
     if is_refused and "\ufffd" in others:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,7 +12,8 @@ from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.reports import BadFiles, Cause, Example, LoadRejects, OpenRejects
 from bulkfence.load.report.status import status
-from bulkfence.scan.plan import find_relation
+from bulkfence.scan.error_files import error_files
+from bulkfence.scan.plan import error_relation
 from bulkfence.scan.scan import Scan
 from bulkfence.tables.error_tables import SETTLED_BY
 from bulkfence.tables.faults import CODES, Fault
@@ -26,11 +26,12 @@ def open_rejects(home: Home, pool: Callable[[], Pool], name: str) -> OpenRejects
     table = Catalog(home).get(name)
     causes: dict[tuple[str, str | None], Cause] = {}
     counts: dict[str, Counter[tuple[int, str]]] = {}
+    missing_loads: list[str] = []
     for error_table in (1, 2):
-        relation = find_relation(home, f"{table.name}_e{error_table}")
-        unsettled = replace(
-            relation, files=[file for file in relation.files if not file.partition.get(SETTLED_BY.name)]
-        )
+        found = error_files(home, table, error_table)
+        missing_loads += found.unknown
+        files = [file for file in found.files if not file.partition.get(SETTLED_BY.name)]
+        unsettled = error_relation(table, error_table, files)
         for batch in Scan(pool, unsettled, columns=_COLUMNS, where=f"{SETTLED_BY.name} IS NULL"):
             rejects = pa.table(batch)
             _add_causes(causes, rejects)
@@ -43,6 +44,7 @@ def open_rejects(home: Home, pool: Callable[[], Pool], name: str) -> OpenRejects
         rejected=sum(load.rejected for load in loads),
         causes=sorted(causes.values(), key=lambda cause: -cause.count),
         loads=sorted(loads, key=lambda load: load.started_at),
+        missing_loads=list(dict.fromkeys(missing_loads)),
     )
 
 

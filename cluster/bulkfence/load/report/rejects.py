@@ -38,8 +38,9 @@ def publish_rejects(
         log += published.log
         are_short += published.are_short
     report.causes = sorted(report.causes, key=lambda cause: -cause.count)
-    hints = (report.hint, hint_for(report.causes, records_are_short=all(are_short)))
-    report.hint = " ".join(filter(None, hints)) or None
+    if not plan.spec.resubmits:  # which has none of the options that a hint names
+        hints = (report.hint, hint_for(report.causes, records_are_short=all(are_short)))
+        report.hint = " ".join(filter(None, hints)) or None
     report.bad_files = [bad_files[number] for number in sorted(bad_files)]
     if log:
         report.log = f"{folder.url}/load.log"

@@ -12,12 +12,22 @@ from bulkfence.ledger.manifests import Manifest
 from bulkfence.ledger.plans import LoadSpec, Plan
 from bulkfence.ledger.settlements import Revisions, took_all
 from bulkfence.load.report.status import last_entry, report_of
+from bulkfence.load.resubmit.advice import FOR_A_WHOLE_SOURCE
 from bulkfence.storage import FileInfo
 from bulkfence.work.rejects.family_records import Member
 
 
 def plan_of(folder: LoadFolder) -> Plan:
     return folder.plan(last_entry(folder).entry.generation)
+
+
+def _first_of(folder: LoadFolder) -> tuple[LoadFolder, Plan]:
+    """The load that a family began with."""
+    plan = plan_of(folder)
+    while plan.spec.resubmits:
+        folder = LoadFolder(folder.home, plan.spec.resubmits)
+        plan = plan_of(folder)
+    return folder, plan
 
 
 class _Load(NamedTuple):
@@ -33,11 +43,9 @@ class Family:
         self._named, self._history = named, history
         self._commits = history.commits()
         self._revisions = Revisions(self._commits)
-        folder, plan = named, plan_of(named)
-        self._commit = history.find(plan.generation)
-        while plan.spec.resubmits:
-            folder = LoadFolder(named.home, plan.spec.resubmits)
-            plan = plan_of(folder)
+        self._commit = history.find(plan_of(named).generation)
+        folder, plan = _first_of(named)
+        self._sources = {source.file.url for source in plan.sources}
         self.first_generation = plan.generation
 
         first = folder.manifest(report_of(folder, last_entry(folder).entry).manifest or "")
@@ -78,8 +86,10 @@ class Family:
 
     def admit(self, files: Sequence[FileInfo], spec: LoadSpec) -> list[FileInfo]:
         """The files whose records are to be matched. Refuses those that could repeat or revive rows, unless forced."""
+        self._require_own(files)
         if not spec.force:
             self._require_standing(files, spec)
+            self._require_no_source(files)
         takers, table = self._other_takers(files), self._history.table.name
         admitted = [file for file in files if file.url not in takers or takers[file.url][1] != file.stamp]
         for file in () if spec.force else admitted:
@@ -95,6 +105,30 @@ class Family:
                 f"Make sure that {file.url} has none of those, and pass --force."
             )
         return admitted
+
+    def _require_own(self, files: Sequence[FileInfo]) -> None:
+        """Refuse another family's bad file. That family would not know of its records, and would land them again."""
+        home = self._named.home
+        places = ((file.url, file.url.removeprefix(f"{home.url}/loads/")) for file in files)
+        by_load = {place.partition("/")[0]: url for url, place in places if place != url and "/" in place}
+        for load_id, url in by_load.items():
+            folder = LoadFolder(home, load_id)
+            last = folder.last_entry()
+            if last and report_of(folder, last.entry).state == "committed":
+                first, plan = _first_of(folder)
+                if first.load_id != self.folders[0].load_id:
+                    raise Refused(
+                        f"{url} belongs to load {load_id} into {plan.table.name}, not to load {self._named.load_id}. "
+                        f"Resubmit it under the id {load_id}."
+                    )
+
+    def _require_no_source(self, files: Sequence[FileInfo]) -> None:
+        for file in files:
+            if file.url in self._sources:
+                raise Refused(
+                    f"{file.url} is a source of load {self.folders[0].load_id}, not a bad file, so its good records "
+                    f"would land again. {FOR_A_WHOLE_SOURCE}"
+                )
 
     def _require_standing(self, files: Sequence[FileInfo], spec: LoadSpec) -> None:
         load_id, table = self._named.load_id, self._history.table.name

@@ -5,10 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from msgspec.structs import replace
 
 from bulkfence.engines.client import EngineClient
+from bulkfence.errors import Refused
 from bulkfence.formats.source import Source
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.plans import Plan, Resubmission
 from bulkfence.load.feeds.fates import Fate
+from bulkfence.load.resubmit.advice import FOR_A_WHOLE_SOURCE
 from bulkfence.load.resubmit.family import Family
 from bulkfence.storage import FileInfo
 from bulkfence.tables.definition import Table
@@ -36,6 +38,8 @@ def pass_over_landed(
     places = list(map(place_of, sources))
     request = MatchCorrections(_files(plan, sources), places, family.members, plan.generation, plan.spec.force)
     matched = engines().call(request).value
+    if not plan.spec.force:
+        _require_corrections(sources, matched, family.folders[0].load_id)
     hint = _hint(sources, matched)
     if not any(file.matches for file in matched):
         for fate, _ in loading:
@@ -44,6 +48,22 @@ def pass_over_landed(
     for (fate, source), file in zip(loading, matched, strict=True):
         fate.source = _marked(source, file, plan.table)
     return Resubmission(family.first_generation, tuple(tuple(file.matches) for file in matched), hint=hint)
+
+
+def _require_corrections(sources: Sequence[Source], matched: Sequence[MatchedFile], load_id: str) -> None:
+    """Refuse a copy of a whole source, or of another load's bad file. One added record is no sign of the first."""
+    new = sum(len(file.new) for file in matched)
+    for source, file in sorted(zip(sources, matched, strict=True), key=lambda pair: -len(pair[1].new)):
+        if file.new and file.open_rejects and len(file.new) == len(file.matches) and not file.passed_over:
+            raise Refused(
+                f"No record of {source.file.url} is like a reject of load {load_id}. If it corrects another load's, "
+                "give that load's id. To load these records as new, and leave the rejects open, pass --force."
+            )
+        if new > file.room_for_new + 1:
+            raise Refused(
+                f"{source.file.url} has {len(file.new):,} records that are like no reject of load {load_id}, "
+                f"so the table may have them already. {FOR_A_WHOLE_SOURCE}"
+            )
 
 
 def _marked(source: Source, file: MatchedFile, table: Table) -> Source:
@@ -56,17 +76,19 @@ def _marked(source: Source, file: MatchedFile, table: Table) -> Source:
 
 
 def _hint(sources: Sequence[Source], matched: Sequence[MatchedFile]) -> str | None:
-    sentences = []
-    for seqs, reason in (
-        ([file.edited for file in matched], "edited after landing"),
-        ([file.copies for file in matched], "given more often than rejected"),
-    ):
+    def sentence(what: str, seqs: Sequence[Sequence[int]]) -> str:
         places = [(source, seq) for source, found in zip(sources, seqs, strict=True) for seq in found]
-        if places:
-            named = ", ".join(f"record {seq + 1} of {source.file.url}" for source, seq in places[:_RECORDS_NAMED])
-            more = f" and {len(places) - _RECORDS_NAMED:,} more" if len(places) > _RECORDS_NAMED else ""
-            sentences.append(f"Passed over as {reason}: {named}{more}.")
-    return " ".join([*sentences, "Pass --force to load these as well."]) if sentences else None
+        named = ", ".join(f"record {seq + 1} of {source.file.url}" for source, seq in places[:_RECORDS_NAMED])
+        more = f" and {len(places) - _RECORDS_NAMED:,} more" if len(places) > _RECORDS_NAMED else ""
+        return f"{what}: {named}{more}." if places else ""
+
+    passed_over = [
+        sentence("Passed over as edited after landing", [file.edited for file in matched]),
+        sentence("Passed over as given more often than rejected", [file.copies for file in matched]),
+    ]
+    advice = "Pass --force to load these as well." if any(passed_over) else ""
+    new = sentence("Like no reject, and so taken as new", [file.new for file in matched])
+    return " ".join(filter(None, [*passed_over, advice, new])) or None
 
 
 def store_corrections(

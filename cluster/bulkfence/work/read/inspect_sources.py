@@ -120,6 +120,7 @@ class InspectSources:
             control_count=None,
             control_sums={},
             header=has_header,
+            least_fields=parse_options.least_fields if has_header else len(layout.fields),  # columns may be new
             # With a header to go by, an editor may as well have saved it with another delimiter.
             delimiter=parse_options.delimiter if has_header else layout.delimiter or None,
             encoding=layout.encoding,

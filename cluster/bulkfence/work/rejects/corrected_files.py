@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -26,7 +27,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.read.blame import blaming
 from bulkfence.work.rejects.corrections import CORRECTIONS, LANDED, first_id, read_columns, rows_of, write_corrections
 from bulkfence.work.rejects.family_records import FamilyRecords, Member
-from bulkfence.work.rejects.likeness import words_of
+from bulkfence.work.rejects.likeness import count_words, words_of
 from bulkfence.work.rejects.matching import Offered, match_records
 from bulkfence.work.request import Context, and_later_files
 
@@ -78,6 +79,12 @@ class MatchedFile:
     """Those of them that were changed after they landed."""
     copies: list[int] = field(default_factory=list)
     """Those of them that stand for the same reject as another record."""
+    new: list[int] = field(default_factory=list)
+    """Those that are taken though they match nothing."""
+    room_for_new: int = 0
+    """How many such records the open rejects could come to, if they were rewritten or split."""
+    open_rejects: int = 0
+    """How many the family has that no record matches."""
 
 
 @dataclass(frozen=True)
@@ -97,9 +104,15 @@ class MatchCorrections:
     def run(self, context: Context) -> list[MatchedFile]:
         numbers = range(len(self.files.sources))
         offered = [record for number in numbers for record in self.files.records(context, number)]
-        match_records(FamilyRecords.read(context.storage, self.members), offered, self.places)
+        bad_files = {url for member in self.members for url in member.bad_files.values()}
+        for record in offered:
+            record.is_in_bad_file = self.places[record.file] in bad_files
+        family = FamilyRecords.read(context.storage, self.members)
+        match_records(family, offered, self.places)
 
-        files, new_ids = [MatchedFile() for _ in numbers], itertools.count(first_id(self.generation, LANDED))
+        left, room = _left_over(family, offered)
+        files = [MatchedFile(room_for_new=room, open_rejects=left) for _ in numbers]
+        new_ids = itertools.count(first_id(self.generation, LANDED))
         for record in offered:
             liveness.beat()
             file, match, is_edited = files[record.file], record.match, record.is_edited
@@ -109,11 +122,29 @@ class MatchCorrections:
             elif not (match or record.is_copy) or (self.force and (is_edited or record.is_copy)):
                 delivered = match or record.part_of
                 file.matches.append(Match(record.seq, next(new_ids), delivered.line if delivered else None))
+                if record.is_unmatched:
+                    file.new.append(record.seq)
             else:
                 file.passed_over.append(record.seq)
                 if is_edited or record.is_copy:
                     (file.edited if is_edited else file.copies).append(record.seq)
         return files
+
+
+def _left_over(family: FamilyRecords, offered: Sequence[Offered]) -> tuple[int, int]:
+    """How many open rejects have no match, and how many further records all open rejects have the words for."""
+    sizes = [count_words(record.text) for record in offered if record.is_unmatched]
+    if not sizes:
+        return 0, 0
+    size = max(statistics.median(sizes), 1)
+    matched = {reject for record in offered for reject in (record.match, *record.joins)}
+    left = room = 0
+    for reject in family.by_id.values():
+        liveness.beat()
+        if not reject.has_landed:
+            left += reject not in matched
+            room += max(round(count_words(reject.forms[-1]) / size) - 1, 0)
+    return left, left + room
 
 
 @dataclass(frozen=True)

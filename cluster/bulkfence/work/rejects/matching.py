@@ -11,12 +11,11 @@ from itertools import pairwise
 
 from bulkfence import liveness
 from bulkfence.work.rejects.family_records import Delivered, FamilyRecords
-from bulkfence.work.rejects.likeness import WordIndex, Words, is_mostly_within, shared, words_of
+from bulkfence.work.rejects.likeness import Words, is_mostly_within, is_slight_edit, shared, words_of
+from bulkfence.work.rejects.ranking import ONE_WORD, Edited, Pair, ranked_pairs
 
 _MOST_ROUNDS = 8
 """A record whose likely matches have all gone to others looks again, among those that are left."""
-_ONE_WORD = 2
-"""What a shared word adds to likeness: one for a record's first form, and one for its latest."""
 
 
 @dataclass(slots=True, eq=False)
@@ -29,6 +28,8 @@ class Offered:
     values: int
     """A hash of its values or, if it cannot be read, of its words."""
     is_readable: bool
+    is_in_bad_file: bool = False
+    """Whether its file is one that the family wrote, and not one from elsewhere."""
     match: Delivered | None = None
     joins: tuple[Delivered, ...] = ()
     """Further rejects that were made one record with its match."""
@@ -119,35 +120,45 @@ class _Matcher:
     def note_likeliest(self, records: Sequence[Offered], candidates: Sequence[Delivered]) -> None:
         """Find what each record is most like anywhere, since it may have been moved here from another bad file."""
         records, candidates = _unmatched(records), self._free(candidates)
-        for unlikeness, *_, number, place in _ranked_pairs(records, candidates) if records else ():
-            self._likeliest.setdefault(records[number], (-unlikeness, candidates[place]))
+        for pair in _ranked_pairs(records, candidates) if records else ():
+            self._likeliest.setdefault(records[pair.number], (-pair.unlikeness, candidates[pair.place]))
 
     def by_likeness(self, records: Sequence[Offered], candidates: Sequence[Delivered]) -> None:
-        """The pairs that share the most words go first."""
+        """The pairs that are most alike go first."""
         for _ in range(_MOST_ROUNDS):
             records, candidates, before = _unmatched(records), self._free(candidates), len(self._matched)
             if not (records and candidates):
                 return
-            for unlikeness, *_, number, place in _ranked_pairs(records, candidates):
+            waiting = set()  # for the next round, which may find them another open reject
+            for pair in _ranked_pairs(records, candidates):
                 liveness.beat()
-                record, candidate = records[number], candidates[place]
-                if not record.is_unmatched:
+                record, candidate = records[pair.number], candidates[pair.place]
+                if not record.is_unmatched or record in waiting:
                     continue
                 if candidate in self._matched:
                     record.part_of = candidate if self._take_words(candidate, words_of(record.text)) else None
-                elif self._may_stand_for(record, candidate, likeness=_ONE_WORD - unlikeness):
+                elif pair.has_rival and len(self._matched) > before:
+                    waiting.add(record)
+                elif self._may_stand_for(record, candidate, likeness=-pair.unlikeness):
                     self._pair(record, candidate)
             if len(self._matched) == before:
                 return
 
     def by_order(self, records: Sequence[Offered], candidates: Sequence[Delivered]) -> None:
-        """Only where the counts agree, with the landed records that are missing from the files or without them."""
+        """Only where the counts agree, with the landed records that are missing from the files or without them.
+
+        A place is no evidence that a record has landed. Nor does it tell that a file from elsewhere is this load's.
+        """
         records, free = _unmatched(records), self._free(candidates)
         if len(free) != len(records):
             free = [candidate for candidate in free if not candidate.has_landed]
         if len(free) == len(records):
             for record, candidate in zip(records, free, strict=True):
-                if self._may_stand_for(record, candidate, likeness=len(words_of(record.text)) * _ONE_WORD // 2):
+                words, rejected = words_of(record.text), words_of(candidate.forms[-1])
+                is_unrelated = min(len(words), len(rejected)) > 1 and not shared(words, rejected)
+                if candidate.has_landed or (is_unrelated and not record.is_in_bad_file):
+                    continue
+                if self._may_stand_for(record, candidate, likeness=len(words) * ONE_WORD // 2 - ONE_WORD):
                     self._pair(record, candidate)
 
     def find_joins(self, candidates: Sequence[Delivered]) -> None:
@@ -170,8 +181,12 @@ class _Matcher:
             record.is_copy = record.values in self._by_values
         if (unmatched := _unmatched(records)) and self._matched and records[0].file != records[-1].file:
             candidates = list(self._matched)
-            for *_, number, place in _ranked_pairs(unmatched, candidates):
-                unmatched[number].is_copy |= self._matched[candidates[place]].file != unmatched[number].file
+            for pair in _ranked_pairs(unmatched, candidates):
+                record, candidate = unmatched[pair.number], candidates[pair.place]
+                other = self._matched[candidate]
+                if other.file != record.file:
+                    is_uncorrected = other.text == candidate.forms[-1]
+                    record.is_copy |= is_uncorrected or is_slight_edit(words_of(record.text), words_of(other.text))
 
     def _free(self, candidates: Iterable[Delivered]) -> list[Delivered]:
         return [candidate for candidate in candidates if candidate not in self._matched]
@@ -181,9 +196,10 @@ class _Matcher:
         self._by_values.setdefault(record.values, candidate)
 
     def _may_stand_for(self, record: Offered, candidate: Delivered, likeness: int) -> bool:
-        """Not while the record has more than this likeness to another that is free."""
+        """Not while another that is free is more like the record: by over a word, or at all if this one has landed."""
         most, likeliest = self._likeliest.get(record, (0, candidate))
-        if most > likeness and likeliest is not candidate and likeliest not in self._matched:
+        is_outdone = most >= likeness if candidate.has_landed else most > likeness + ONE_WORD
+        if is_outdone and likeliest is not candidate and likeliest not in self._matched:
             return False
         # Values that already stand for one record stand for a second only if that was delivered as much like them.
         other = self._by_values.get(record.values)
@@ -206,24 +222,5 @@ def _unmatched(records: Iterable[Offered]) -> list[Offered]:
     return [record for record in records if record.is_unmatched]
 
 
-def _ranked_pairs(records: Sequence[Offered], candidates: Sequence[Delivered]) -> list[tuple[int, ...]]:
-    """The pairs that are alike, the most likely first.
-
-    Each starts with its likeness, negated, and ends with the places of its record and its candidate.
-    """
-    latest = [words_of(candidate.forms[-1]) for candidate in candidates]
-    # A word that a record has had all along says more than one that was put in to correct it.
-    earliest = [
-        words_of(candidate.forms[0]) if len(candidate.forms) > 1 else words
-        for candidate, words in zip(candidates, latest, strict=True)
-    ]
-    index, pairs = WordIndex(latest), list[tuple[int, ...]]()
-    for number, record in enumerate(records):
-        liveness.beat()
-        words, near = words_of(record.text), number * len(candidates) // len(records)
-        for place, count, is_only_user in index.alike(words, near):
-            likeness = count + (count if earliest[place] is latest[place] else shared(words, earliest[place]))
-            is_in_order = len(records) == len(candidates) and place == number
-            doubts = (not is_only_user, not is_in_order, candidates[place].has_landed, abs(place - near))
-            pairs.append((-likeness, *doubts, number, place))
-    return sorted(pairs)
+def _ranked_pairs(records: Sequence[Offered], candidates: Sequence[Delivered]) -> list[Pair]:
+    return ranked_pairs([Edited(record.text, record.is_readable) for record in records], candidates)
