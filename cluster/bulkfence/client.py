@@ -131,9 +131,9 @@ class Database:
     ) -> Report:
         home = Home(self._home.url, self._home.storage, drafts=[]) if job.dry_run else self._home
         is_there = Catalog(home).find(job.into) is not None
-        if job.infer and not is_there and not files().files:  # the table has to wait for a file to go by
-            return Report("", job.into, "skipped", "", datetime.now(UTC))
         ddl = None if is_there else self._create_for(home, job, files)
+        if job.infer and not (is_there or ddl):  # the table has to wait for a file to go by
+            return Report("", job.into, "skipped", "", datetime.now(UTC))
         if ddl and job.dry_run:
             return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl)
         table = Catalog(home).get(job.into)
@@ -167,15 +167,7 @@ class Database:
         if job.infer:
             from bulkfence.sql.infer import infer_table
 
-            return infer_table(
-                home,
-                self._pool(),
-                job.into,
-                list(files().files),
-                job.parse_options(),
-                lineage=job.lineage,
-                create=not job.dry_run,
-            )
+            return infer_table(home, self._pool, job, files())
         return None
 
     @_reporting_storage_errors

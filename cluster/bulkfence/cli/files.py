@@ -16,7 +16,8 @@ _STATES: dict[FileState, str] = {"loaded": "loaded", "undone": "undone", "set_as
 def file_lines(report: Report) -> list[str]:
     """How many of a load's files had each fate, and why any were left."""
     counts = Counter(file.state for file in report.files)
-    parts = [f"{counts[state]:,} {words}" for state, words in _STATES.items() if counts[state]]
+    would = "would be " if report.state == "checked" else ""
+    parts = [f"{counts[state]:,} {would}{words}" for state, words in _STATES.items() if counts[state]]
     if report.skipped_files and parts:
         parts.append(f"{report.skipped_files:,} skipped, which the table already has")
     lines = [f"Files: {', '.join(parts)}."] if parts else []

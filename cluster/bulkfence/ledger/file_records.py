@@ -16,13 +16,13 @@ class Fingerprint(Struct, frozen=True, array_like=True):
 
     size: int
     head: str = ""
-    """The checksum of its first 64 KiB. Release 0.2.0 took none."""
+    """The checksum of its first 64 KiB, once decompressed. Release 0.2.0 took none."""
     first: Span | None = None
     """All up to the end of its first line of data, if that is whole."""
 
     @property
     def key(self) -> str:
-        return f"{self.size}:{self.head}"
+        return self.head or f"{self.size} bytes"
 
     @property
     def keys(self) -> tuple[str, str]:
@@ -81,6 +81,8 @@ class FileRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """What the table had before a load of the file was undone."""
     copy_of: str | None = None
     """For a duplicate that was skipped, the id of the file whose rows stand for it."""
+    is_unreadable: bool = False
+    """Whether reading it, as it was last seen, showed a file error."""
 
 
 class FileReport(Struct):

@@ -202,10 +202,10 @@ class History:
         return {inode: records[id_] for inode, id_ in ids.items() if records[id_].state != "replaced"}
 
     def by_content(self, keys: Iterable[str]) -> dict[str, list[FileRecord]]:
-        """By `Fingerprint.key`, the files that have had it and have not been replaced."""
+        """By `Fingerprint.key`, the files that have had it since the table was last replaced."""
         alike = self._get("content", keys, list[str])
         records = self.records(id_ for ids in alike.values() for id_ in ids)
-        live = {id_ for id_, record in records.items() if record.state != "replaced"}
+        live = {id_ for id_, record in records.items() if not self._is_forgotten(record)}
         return {key: [records[id_] for id_ in ids if id_ in live] for key, ids in alike.items()}
 
     def by_first_line(self, checksums: Iterable[str]) -> dict[str, LargestAlike]:
@@ -229,12 +229,18 @@ class History:
             if self._documents.create(_head_name(head), codec.encode(stored)):
                 return head
 
+    def _is_forgotten(self, record: FileRecord) -> bool:
+        """Whether all of the table has been replaced since the file was taken."""
+        return record.taken is not None and record.taken.number < self.memory.replaced_before
+
     def _as_they_stand(self, stored: dict[str, FileRecord]) -> dict[str, FileRecord]:
         """With what follows from other entries, so that a replace or an undo need not change each record."""
         originals = self._get("file", (record.copy_of for record in stored.values() if record.copy_of), FileRecord)
-        records, replaced_before = dict(stored), self.memory.replaced_before
+        records = dict(stored)
         for id_, record in stored.items():
-            if record.taken and record.taken.number < replaced_before:
+            if self._is_forgotten(record) or (
+                record.copy_of and originals[record.copy_of].state == "replaced" and record.state == "loaded"
+            ):
                 records[id_] = replace(record, state="replaced")
             elif record.taken and record.copy_of and not originals[record.copy_of].taken:
                 state = "undone" if record.state == "loaded" else record.state

@@ -43,7 +43,17 @@ def list_files(home: Home, table: Table, pattern: str) -> list[FileReport]:
     if pattern:
         patterns = (pattern, normalise(pattern), f"{normalise(pattern)}/**/*")
         files = [file for file in files if any(matches_glob(file.source, wanted) for wanted in patterns)]
+    left = [file for file in files if file.state in ("waiting", "set_aside")]
+    for file, found in zip(left, home.read_all(lambda file: _is_there(home, file.source), left), strict=True):
+        file.cause = file.cause if found else f"It is no longer there. {file.cause}"
     return sorted(files, key=lambda file: natural_order(file.source))
+
+
+def _is_there(home: Home, url: str) -> bool:
+    try:
+        return home.storage.at(url).stat(url) is not None
+    except OSError:  # this user may not be able to see the source
+        return True
 
 
 def reset_files(home: Home, table: Table, *, keep: bool) -> None:

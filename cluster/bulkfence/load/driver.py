@@ -13,7 +13,7 @@ from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
 from bulkfence.load.cleanup import end
 from bulkfence.load.commit import commit, commit_notes
-from bulkfence.load.feeds.setbacks import require_only_grown, setbacks_after
+from bulkfence.load.feeds.setbacks import require_only_grown, require_swaps_land, setbacks_after
 from bulkfence.load.feeds.undo import rows_left_hint
 from bulkfence.load.job.limit import RejectLimit
 from bulkfence.load.outcome import resolve_announcement
@@ -86,6 +86,7 @@ class Driver:
         """Raise on what only the end of all reading can show."""
         plan, tally = self._load_run.plan, self._load_run.progress.tally
         require_only_grown(self._engines, plan, tally.records())
+        require_swaps_land(plan, [counts.records - counts.rejects for counts in tally.by_source])
         if plan.keys_differ:
             require_same_keys(plan, tally.points())
         if plan.spec.mode == "replace" and not (report.affected or plan.spec.force):
@@ -106,7 +107,7 @@ class Driver:
                     return report
                 stale_plans += 1
                 self._start_over(plan)
-            except (FilesAtFault, Error) as error:
+            except Error as error:
                 causes = error.causes if isinstance(error, FilesAtFault) else {error.source or "": error.message}
                 setbacks = setbacks_after(self._home.storage, plan, causes)
                 if setbacks is None or isinstance(error, TooManyRejects):

@@ -12,7 +12,7 @@ from bulkfence.ledger.plans import FileFault, Setbacks
 from bulkfence.ledger.reports import Report
 from bulkfence.load.job.durations import parse_duration
 from bulkfence.load.job.job_file import Job
-from bulkfence.load.job.sources import STANDARD_INPUT, Listing, list_sources
+from bulkfence.load.job.sources import STANDARD_INPUT, Listing, Unlistable, list_sources
 from bulkfence.load.run.heartbeat import publish_look, publish_stopped_feed
 from bulkfence.load.run.watch import Watch
 
@@ -81,7 +81,11 @@ class Feed:
             report = self._load(listing, self._known_faults(listing))
         except (Error, OSError) as cause:
             error = cause if isinstance(cause, Error) else storage_failure(self._home, cause, "looking for new files")
-            if self._last is None and isinstance(error, Refused) and not error.source:
+            if (
+                self._last is None
+                and isinstance(error, Refused)
+                and not (error.source or isinstance(error, Unlistable))
+            ):
                 raise
             self._failed_listing, self._failures = listing.digest() if listing else "", self._failures + 1
             self._retry_at = time.monotonic() + min(self._seconds * 2 ** min(self._failures, 32), RETRY_SECONDS)

@@ -69,8 +69,8 @@ def make_plan(
         undone = LoadFolder(folder.home, spec.undoes)
         return plan_undo(plan, strategy.target, undone, last_entry(undone).entry.generation)
     offered = Table(table.name, spec.offered(table))
-    for name in spec.parse_options.map.values():
-        offered.column(name)  # refuses a --map to a column that is not there
+    for name in (*spec.parse_options.map.values(), *spec.parse_options.control_sums):
+        offered.column(name)  # refuses a column that is not there
 
     history = strategy.target.snapshot().history()
     family = Family(LoadFolder(folder.home, spec.resubmits), history) if spec.resubmits else None

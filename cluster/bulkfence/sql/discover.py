@@ -20,6 +20,7 @@ from bulkfence.tables.evidence import Evidence
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 from bulkfence.targets import open_file_target
+from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.find_columns import FindColumns
 from bulkfence.work.write.partitions import partition_in
 
@@ -42,12 +43,19 @@ def discover(home: Home, pool: Callable[[], Pool], table: Table, parsed: ddl.Par
     return ddl.checked_table(replace(table, columns=columns), [column.name for column in partitions])
 
 
-def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -> list[Column]:
+def columns_of(
+    pool: Pool, files: list[FileInfo], parse_options: ParseOptions, *, goes_on: bool = False
+) -> list[Column]:
+    """With `goes_on`, files that are at fault are left out, as long as any other is left."""
     engines = pool.client([file.url for file in files], parse_options)
     size = min(ceil_div(len(files), engines.engine_count), _FILES_PER_REQUEST)
-    requests = (FindColumns(files[at : at + size], parse_options) for at in range(0, len(files), size))
+    requests = (FindColumns(files[at : at + size], parse_options, goes_on) for at in range(0, len(files), size))
     schemas, shown = [], dict[str, tuple[str, Evidence]]()
+    failures = []
     for found in itertools.chain.from_iterable(engines.call_all(requests)):
+        if isinstance(found, Failure):
+            failures.append(found.error)
+            continue
         if not isinstance(found, dict):
             schemas.append(found)
             continue
@@ -55,6 +63,8 @@ def columns_of(pool: Pool, files: list[FileInfo], parse_options: ParseOptions) -
         spell = loosely if len(set(map(loosely, found))) == len(found) else str.lower
         for name, evidence in found.items():
             shown.setdefault(spell(name), (name, Evidence()))[1].add(evidence)
+    if len(failures) == len(files):
+        raise failures[0]
     from_text = arrow_schema(Column(name, evidence.type()) for name, evidence in shown.values())
     return _merged([*schemas, from_text])
 

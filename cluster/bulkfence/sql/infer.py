@@ -1,37 +1,34 @@
 """--infer: a table made to fit a load's files."""
 
+from collections.abc import Callable
 from typing import cast
 
 from sqlglot import exp
 
 from bulkfence.engines.client import Pool
 from bulkfence.ledger.home import Home
+from bulkfence.load.feeds.arrivals import files_to_infer_from
+from bulkfence.load.job.job_file import Job
+from bulkfence.load.job.sources import Listing
 from bulkfence.sql.create import create_table
 from bulkfence.sql.discover import columns_of
-from bulkfence.storage import FileInfo
 from bulkfence.tables import ddl
 from bulkfence.tables.lineage import LINEAGE_COLUMNS
-from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.parsing import quoted_if_needed, split_statements
 
 
-def infer_table(
-    home: Home,
-    pool: Pool,
-    name: str,
-    files: list[FileInfo],
-    parse_options: ParseOptions,
-    *,
-    lineage: bool,
-    create: bool,
-) -> str:
-    """The DDL of a table for these files, which is run if `create` is set."""
-    found = columns_of(pool, files, parse_options)
+def infer_table(home: Home, pool: Callable[[], Pool], job: Job, listing: Listing) -> str | None:
+    """The DDL of a table for a load's files, which is run unless that is a dry run. None while no file is ready."""
+    name, spec = job.into, job.spec()
+    files = files_to_infer_from(home, listing, spec)
+    if not files:
+        return None
+    found = columns_of(pool(), files, spec.parse_options, goes_on=spec.sets_files_aside)
     taken = {column.name.lower() for column in found}
-    added = [column for column in LINEAGE_COLUMNS if lineage and column.name not in taken]
+    added = [column for column in LINEAGE_COLUMNS if job.lineage and column.name not in taken]
     columns = ",\n".join(f"  {quoted_if_needed(column.name)} {column.type}" for column in (*found, *added))
     text = f"CREATE TABLE {quoted_if_needed(name)} (\n{columns}\n);"
     parsed = ddl.parse_create(cast(exp.Create, split_statements(text)[0].parse()))
-    if create:
-        create_table(home, lambda: pool, parsed, if_missing=True)
+    if not job.dry_run:
+        create_table(home, pool, parsed, if_missing=True)
     return text

@@ -111,3 +111,11 @@ def test_the_command_prints_a_line_for_each_round_and_ends_on_sigterm(db, drop, 
     assert json.loads(feed.stdout.readline())["inserted"] == 1
     feed.send_signal(signal.SIGTERM)
     assert (feed.communicate()[0], feed.returncode) == ("", 0)
+
+
+def test_a_backlog_is_held_to_the_reject_limit_file_by_file(db, drop):
+    db.sql("CREATE TABLE t (id INT)")
+    for number, rejects in enumerate(["a", "ab", "abc"]):
+        deliver(drop, f"{number}.csv", numbers(number, *rejects))
+    with feeding(db, drop, max_rejects=2) as rounds:
+        assert (list(fates(rounds[0]).values()), ids(db)) == (["loaded", "loaded", "set_aside"], [0, 1])

@@ -12,6 +12,7 @@ from deltalake import DeltaTable
 
 import bulkfence
 from bulkfence import failpoints
+from bulkfence.storage import local
 from support.feeds import KINDS, LINEAGE, create, fates, ids, numbers, states, stored
 from support.servers import s3_client
 
@@ -462,3 +463,112 @@ def test_the_rules_hold_on_s3(bucket, s3_server, db):
     assert ids(db) == [0, *range(2, 12)]
     db.undo(report.load_id)
     assert ids(db) == list(range(10))
+
+
+UNATTENDED = {"into": "t", "on_file_error": "skip", "replace_changed": True, "duplicates": "skip"}
+
+
+def test_standard_input_is_never_set_aside(drop, shell):
+    report = shell.json("load", "-", "--into", "t", "--on-file-error", "skip", stdin=numbers(*"abcdefghijkl"), status=1)
+    assert report["error"]["code"] == "REJECT_LIMIT"
+
+
+@pytest.mark.parametrize("text", ["", "id\n", numbers("x")])
+def test_a_failed_transfer_does_not_swap_rows_for_none(db, drop, write, text):
+    db.load(source := write("drop/a.csv", numbers(1)), into="t")
+    source.write_text(text)
+    assert (fates(db.load(drop, **UNATTENDED)), ids(db)) == ({"a.csv": "set_aside"}, [1])
+    db.load(source, into="t", replace_changed=True, max_rejects=1)
+    assert ids(db) == []
+
+
+def test_a_link_that_is_pointed_to_another_file(db, drop, write):
+    for number, day in enumerate(["monday", "tuesday"]):
+        (drop / "latest.csv").unlink(missing_ok=True)
+        (drop / "latest.csv").symlink_to(write(f"{day}.csv", numbers(number)))
+        db.load(drop, **UNATTENDED)
+    assert ids(db) == [0, 1]
+
+
+@pytest.mark.parametrize("is_one_look", [False, True])
+def test_a_copy_of_the_old_version_of_a_corrected_file_loads_only_by_its_name(db, drop, write, is_one_look):
+    db.load(write("drop/a.csv", numbers(1, 2)), into="t")
+    copy = write("drop/b.csv", numbers(1, 2))
+    if not is_one_look:
+        db.load(drop, **UNATTENDED)
+    write("drop/a.csv", numbers(1, 3))
+    db.load(drop, **UNATTENDED)
+    assert (ids(db), states(db)) == ([1, 3], {"a.csv": "loaded", "b.csv": "replaced"})
+    db.load(copy, into="t")
+    assert ids(db) == [1, 1, 2, 3]
+
+
+def test_a_correction_can_be_taken_back_by_the_sender(db, drop, write):
+    for last in (2, 3, 2):
+        write("drop/a.csv", numbers(1, last))
+        db.load(drop, **UNATTENDED)
+        assert ids(db) == [1, last]
+
+
+def test_a_backup_that_an_editor_leaves(db, drop, write):
+    db.load(source := write("drop/a.csv", numbers(1, 2)), into="t")
+    source.rename(drop / "a.csv.bak")
+    source.write_text(numbers(1, 3))
+    db.load(drop, **UNATTENDED)
+    assert ids(db) == [1, 3]
+
+
+@pytest.mark.parametrize("count", [2, 30_000])
+@pytest.mark.parametrize("is_one_load", [False, True])
+def test_a_file_that_is_compressed_after_it_was_loaded(db, drop, write, count, is_one_load):
+    text = numbers(*range(count))
+    write("drop/a.csv", text)
+    if not is_one_load:
+        db.load(drop, into="t")
+    write("drop/a.csv.gz", gzip.compress(text.encode()))
+    assert "same bytes" in refusal(db, drop).message
+
+
+def test_an_inode_without_a_generation_that_is_used_again(db, drop, write, monkeypatch):
+    monkeypatch.setattr(local, "inode_of", lambda descriptor, found: "7")
+    db.load(monday := write("drop/monday.csv", numbers(1, 2)), into="t")
+    monday.unlink()
+    write("drop/tuesday.csv", numbers(1, 30))
+    db.load(drop, **UNATTENDED)
+    assert ids(db) == [1, 1, 2, 30]
+
+
+def test_rejects_do_not_block_a_folder(db, drop, write):
+    for number in range(3):  # each is within the limit, and together they are not
+        write(f"drop/{number}.csv", numbers(*range(number * 20, number * 20 + 20), *"abcd"))
+    write("drop/bad.csv", numbers(-1, *"abcdefghijklm"))
+    report = db.load(drop, **UNATTENDED)
+    assert (report.affected, report.input_rejected, fates(report)["bad.csv"]) == (60, 12, "set_aside")
+
+
+def test_an_open_file_that_is_at_fault_is_read_once(db, drop):
+    with (drop / "a.csv").open("w", buffering=1) as file:
+        for _ in range(2):
+            file.write(numbers(*"abcdefghijklm"))
+            assert fates(db.load(drop, **UNATTENDED)) == {"a.csv": "waiting"}
+            before = stored(db)
+            assert (fates(db.load(drop, **UNATTENDED)), stored(db)) == ({"a.csv": "waiting"}, before)
+
+
+def test_a_line_end_that_comes_late_still_counts(db, drop, write):
+    db.load(source := write("drop/a.csv", numbers(1, end="")), into="t")
+    append(source, "\n")
+    db.load(drop, into="t")
+    write("drop/b.csv", numbers(12, end=""))
+    assert "cut short" in refusal(db, drop).message
+
+
+def test_a_table_is_inferred_from_the_finished_and_readable_files(db, write, tmp_path):
+    write("drop/a.csv.gz", b"no")
+    with (tmp_path / "drop" / "b.csv").open("w") as file:
+        print("id,amo", end="", file=file, flush=True)
+        assert db.load(tmp_path / "drop", into="t", infer=True, min_age="5m").state == "skipped"
+        write("drop/c.csv", "id,amount\n1,2\n")
+        report = db.load(tmp_path / "drop", into="t", infer=True, on_file_error="skip")
+    assert list(fates(report).values()) == ["set_aside", "waiting", "loaded"]
+    assert db.sql("FROM t").to_pylist() == [{"id": 1, "amount": 2}]

@@ -27,6 +27,6 @@ def test_the_daily_feed(db, write, tmp_path):
 
     assert day(monday="1,1\n2,2\n").returncode == 0
     cut_short = day(monday="1,1\n2,20\n", again="3,3\n", tuesday="3,3\n", wednesday="4,4")
-    assert (cut_short.returncode, "wednesday.csv  set_aside" in cut_short.stdout) == (1, True)
+    assert (cut_short.returncode, "wednesday.csv is set aside" in cut_short.stdout) == (4, True)
     assert day(wednesday="4,400\n").returncode == 0
     assert db.sql("SELECT quantity FROM orders ORDER BY order_id")["quantity"].to_pylist() == [1, 20, 3, 400]

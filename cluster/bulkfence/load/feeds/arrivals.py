@@ -1,8 +1,12 @@
 """Finds the files of a listing that need a look, and what the table knows of each. No file is read for this."""
 
+import itertools
+import time
 from dataclasses import dataclass
 
 from bulkfence.errors import Error, Refused
+from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.registry import spec_of_file
 from bulkfence.ledger.file_records import FileRecord, Taken
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
@@ -11,6 +15,10 @@ from bulkfence.load.job.sources import Listing
 from bulkfence.storage import FileInfo, is_local, lasting_name
 from bulkfence.storage.base import FileFacts
 from bulkfence.storage.paths import real_paths
+from bulkfence.work.read.compare import ends_with_line_end
+
+YOUNG_SECONDS = 60
+"""Under --every, a file that lacks its final line end counts as being written for this long."""
 
 
 @dataclass(slots=True)
@@ -97,3 +105,20 @@ def _add_records(history: History, arrivals: list[Arrival]) -> None:
             arrival.moved = moved
         records = filter(None, (arrival.moved, arrival.namesake))
         arrival.known = tuple(taken for record in records for taken in (record.taken, record.undone) if taken)
+
+
+def files_to_infer_from(home: Home, listing: Listing, spec: LoadSpec) -> list[FileInfo]:
+    """The finished files, since half a header would name the columns wrongly. A one-off load makes do with any."""
+
+    def is_finished(file: FileInfo) -> bool:
+        store = home.storage.at(file.url)
+        facts = store.facts(file.url) if is_local(file.url) or spec.min_age else FileFacts(file, 0)
+        if facts is None or facts.is_open or time.time() - facts.modified < spec.min_age:
+            return False
+        is_young = spec.is_round and is_local(file.url) and time.time() - facts.modified < YOUNG_SECONDS
+        if is_young and spec_of_file(file.url, spec.parse_options).is_text:
+            return file.size > 0 and ends_with_line_end(StoredContent(home.storage, file)) is not False
+        return True
+
+    finished = list(itertools.compress(listing.files, home.read_all(is_finished, listing.files)))
+    return finished or ([] if spec.is_round or spec.min_age else list(listing.files))

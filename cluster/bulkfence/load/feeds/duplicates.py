@@ -1,11 +1,11 @@
 """Finds the files of a load that have the same bytes as another, of the table or of the load."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
-from bulkfence.formats.source import Span
+from bulkfence.formats.source import Source, Span
 from bulkfence.ledger.file_records import FileRecord, Taken
 from bulkfence.ledger.history import History, LargestAlike
 from bulkfence.ledger.plans import LoadSpec
@@ -25,18 +25,17 @@ def settle_duplicates(fates: Sequence[Fate], history: History, spec: LoadSpec, e
     seen = sorted(
         (pair for pair in seen if pair[0].source or _has_rows(pair[0])), key=lambda pair: not _has_rows(pair[0])
     )
-    finished = [finding for fate, finding in seen if fate.source and not fate.source.is_growing]
-    stored = history.by_content(key for finding in finished for key in finding.fingerprint.keys)
-    in_load = Counter(finding.fingerprint.key for _, finding in seen)
+    stored = history.by_content(key for fate, finding in seen if _is_finished(fate) for key in finding.fingerprint.keys)
     swapped = {fate.swaps.id for fate in fates if fate.swaps}
+    twins = _possible_twins([finding for _, finding in seen])
 
     suspects, requests = [], []
     for fate, finding in seen:
-        records = (record for key in finding.fingerprint.keys for record in stored.get(key, ()) if fate.source)
-        alike = [pair for record in records if record.id not in swapped for pair in _versions_of(record, fate)]
-        if alike or in_load[finding.fingerprint.key] > 1:
+        records = (record for key in finding.fingerprint.keys for record in stored.get(key, ()) if _is_finished(fate))
+        alike = [pair for record in records for pair in _versions_of(record, fate, is_swapped=record.id in swapped)]
+        starts = {start for _, taken in alike for start in _telling_starts(taken, finding)}
+        if starts or finding.source.file.url in twins:
             suspects.append((fate, finding, alike))
-            starts = {start for _, taken in alike for start in _telling_starts(taken, finding)}
             requests.append(ChecksumFile(finding.source, finding.parse_options, starts, goes_on=spec.sets_files_aside))
 
     first_with: dict[str, Fate] = {}
@@ -57,12 +56,33 @@ def _has_rows(fate: Fate) -> bool:
     return bool(record and record.taken and record.taken.end.records and not record.copy_of)
 
 
-def _versions_of(record: FileRecord, fate: Fate) -> list[tuple[FileRecord, Taken]]:
-    """What a file must not be the same as: another as it was loaded, or as it was undone unless this one is named."""
+def _is_finished(fate: Fate) -> bool:
+    return fate.source is not None and not fate.source.is_growing
+
+
+def _possible_twins(findings: Sequence[Finding]) -> set[str]:
+    """The URLs of the files that start as another does, and have its size unless one of the two is compressed."""
+    by_head: dict[str, list[Source]] = defaultdict(list)
+    for finding in findings:
+        by_head[finding.fingerprint.key].append(finding.source)
+    twins: set[str] = set()
+    for sources in (sources for sources in by_head.values() if len(sources) > 1):
+        sizes, has_stream = Counter(source.file.size for source in sources), any(source.is_stream for source in sources)
+        twins.update(source.file.url for source in sources if has_stream or sizes[source.file.size] > 1)
+    return twins
+
+
+def _versions_of(record: FileRecord, fate: Fate, *, is_swapped: bool) -> list[tuple[FileRecord, Taken]]:
+    """What a file must not be the same as: another as it was loaded, or as it was before its rows went.
+
+    The latter does not hold for a file that is named, nor for a known one that goes back to earlier bytes.
+    """
     if fate.record and fate.record.id == record.id:
         return []
-    undone = record.undone if record.taken or not fate.arrival.is_named else None
-    return [(record, taken) for taken in (record.taken, undone) if taken and taken.end.records]
+    has_lost_rows = is_swapped or record.state == "replaced" or record.taken is None
+    if has_lost_rows and (fate.arrival.is_named or _has_rows(fate)):
+        return []
+    return [(record, taken) for taken in (record.taken, record.undone) if taken and taken.end.records]
 
 
 def _settle(fate: Fate, same: list[tuple[str, str]], spec: LoadSpec) -> None:
@@ -72,7 +92,7 @@ def _settle(fate: Fate, same: list[tuple[str, str]], spec: LoadSpec) -> None:
     url, id_ = same[0]
     begun = 0 if fate.record and fate.record.copy_of else fate.source.begin.records
     if begun or fate.swaps:  # skipping it would leave rows that stand for nothing
-        rows = f"Its first {begun:,} records are in the table twice" if begun else "Its old rows are in the table"
+        rows = f"Its first {begun:,} records may be in the table twice" if begun else "Its old rows are in the table"
         advice = f"{rows}: undo their load, or pass --duplicates load."
     elif spec.duplicates == "skip":
         fate.source, fate.copy_of, fate.cause = None, id_, f"It has the same bytes as {url}, and was skipped."
@@ -108,7 +128,7 @@ def _hold_possible_copies(seen: Sequence[tuple[Fate, Finding]], history: History
 def _telling_starts(taken: Taken, finding: Finding) -> list[tuple[Span, ...]]:
     """Which of a known file's first spans could cover a copy: all, or those that it had before it grew."""
     spans, source = taken.spans, finding.source
-    if taken.fingerprint.size == source.file.size:
+    if taken.fingerprint.size == source.file.size and not source.is_stream:
         return [spans]
     length = source.file.size if source.end is None else source.end
     return [spans[:count] for count, span in enumerate(spans, 1) if span.end == length or source.is_stream]

@@ -31,6 +31,8 @@ class Fate:
     swaps: FileRecord | None = None
     """The earlier file of its name, whose rows are to go."""
     copy_of: str | None = None
+    is_unreadable: bool = False
+    """Whether reading it as it is now has shown a file error."""
 
     def load(self, source: Source) -> None:
         self.source = source
@@ -79,6 +81,7 @@ class Fate:
             real_path=self.arrival.real_path,
             taken=old.taken if old and not self.copy_of else None,
             copy_of=self.copy_of,
+            is_unreadable=self.is_unreadable,
         )
         if self.source:
             return replace(record, taken=self._taken(spec))
@@ -89,11 +92,13 @@ class Fate:
         record = replace(record, undone=undone, copy_of=self.copy_of or old.copy_of)
         if self.state == "set_aside" or (self.state == "waiting" and old.taken):
             record = replace(record, inode=old.inode, modified=old.modified)  # the rows are from that file
+        if self.state == "loaded" and record.taken and self.finding and self.finding.has_line_end:
+            record = replace(record, taken=replace(record.taken, has_line_end=True))
         if self.state in ("loaded", "undone") and not self.copy_of:
             record = replace(record, load_id=old.taken.load_id if old.taken and self.state == "loaded" else old.load_id)
         # The growth of a file that waits is no news, or each look at it would store something.
         as_it_was = replace(record, load_id=old.load_id)
-        if self.state == "waiting" and record.file.url == old.file.url:
+        if self.state == "waiting" and record.file.url == old.file.url and not self.is_unreadable:
             as_it_was = replace(as_it_was, file=old.file, modified=old.modified)
         return old if as_it_was == old else record
 

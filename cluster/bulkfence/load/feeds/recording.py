@@ -112,7 +112,7 @@ def _update_of_undo(history: History, plan: Plan, commit: Commit, undo: Undo) ->
 
 def update_of_notes(history: History, plan: Plan) -> Update:
     """The update for a look that found nothing to load, but something to remember."""
-    return Update(history.memory, _with_originals(history, plan.noted, []))
+    return Update(_with_line_ends(history.memory, plan, []), _with_originals(history, plan.noted, []))
 
 
 def _numbered(record: FileRecord, number: int, filled: tuple[str, ...]) -> FileRecord:
@@ -176,20 +176,23 @@ def _learned(memory: Memory, plan: Plan) -> Learned:
     )
 
 
+def _with_line_ends(memory: Memory, plan: Plan, loaded: Sequence[FileRecord]) -> Memory:
+    """The memory with whether these files, and those that were only looked at, end with a line end."""
+    records = [] if plan.spec.resubmits else [*loaded, *(record for record in plan.noted if record.state == "loaded")]
+    line_ends = {record.id: record.taken.has_line_end for record in records if record.taken}
+    earlier = set(memory.unended).difference(line_ends, (record.id for record in plan.swapped))
+    unended = [*sorted(earlier), *(id_ for id_, has_line_end in line_ends.items() if has_line_end is False)]
+    has_seen = memory.has_seen_line_ends or any(line_ends.values())
+    return replace(memory, has_seen_line_ends=has_seen, unended=tuple(unended[:_MOST_UNENDED]))
+
+
 def _memory_with(memory: Memory, plan: Plan, commit: Commit, loaded: Sequence[FileRecord]) -> Memory:
-    line_ends = {record.id: record.taken.has_line_end for record in loaded if record.taken and not plan.spec.resubmits}
-    over = {*line_ends, *(record.id for record in plan.swapped)}
-    unended = [id_ for id_ in memory.unended if id_ not in over] + [
-        id_ for id_, has in line_ends.items() if has is False
-    ]
     return replace(
-        memory.with_learned([commit.learned]),
+        _with_line_ends(memory, plan, loaded).with_learned([commit.learned]),
         commits=commit.number,
         last_commit=commit.generation,
         revisions=memory.revisions + (1 if commit.replaces or commit.replaces_files or commit.resubmits else 0),
         replaced_before=commit.number if commit.replaces else memory.replaced_before,
-        has_seen_line_ends=memory.has_seen_line_ends or any(line_ends.values()),
-        unended=tuple(unended[:_MOST_UNENDED]),
         foreign_lineage=tuple(sorted({*commit.foreign_lineage, *(() if commit.replaces else memory.foreign_lineage)})),
         has_unknown_names=memory.has_unknown_names and not commit.replaces,
     )

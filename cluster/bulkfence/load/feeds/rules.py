@@ -1,7 +1,8 @@
 """The rules that decide the fate of each file, in the order in which they apply."""
 
+import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 
 from bulkfence.errors import Error, Refused
@@ -10,6 +11,7 @@ from bulkfence.formats.source import Source, compression_of
 from bulkfence.ledger.commits import Memory
 from bulkfence.ledger.file_records import FileRecord, Taken
 from bulkfence.ledger.plans import LoadSpec, Setbacks
+from bulkfence.load.feeds.arrivals import YOUNG_SECONDS, Arrival
 from bulkfence.load.feeds.fates import Fate
 from bulkfence.storage import is_local, lasting_name
 from bulkfence.tables.definition import Table
@@ -18,8 +20,7 @@ from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.compare import Comparison
 from bulkfence.work.read.inspect_sources import Candidate, Finding
 
-YOUNG_SECONDS = 60
-"""Under --every, a file that lacks its final line end counts as being written for this long."""
+_BACKUP_ENDS = (".bak", ".orig", "~")
 
 
 @dataclass(frozen=True)
@@ -42,18 +43,25 @@ class Rules:
             fate.wait(spec, "It is younger than --min-age.")
         elif fault := self.setbacks.faults.get(file.url):
             if fault.stamp == file.stamp:
+                fate.is_unreadable = True
                 fate.fail(spec, Refused(fault.cause))
             else:
                 fate.wait(spec, "It changed while it was being read.")
-        elif arrival.is_open and not arrival.is_named and not self._can_be_read_in_part(file.url):
+        elif arrival.is_open and (known := arrival.namesake) and known.is_unreadable and known.file == file:
+            fate.is_unreadable = True
+            fate.wait(spec, known.cause or "")
+        elif arrival.is_open and self._waits_whole(arrival):
             fate.wait(spec)
         else:
             is_young = spec.is_round and is_local(file.url) and age < YOUNG_SECONDS
             return Candidate(file, arrival.known, is_open=arrival.is_open, is_young=is_young)
         return None
 
-    def _can_be_read_in_part(self, url: str) -> bool:
-        return spec_of_file(url, self.spec.parse_options).is_text and not compression_of(url)
+    def _waits_whole(self, arrival: Arrival) -> bool:
+        """Only plain text can be read in part. A named file of another format is tried, since its end may be there."""
+        if spec_of_file(arrival.url, self.spec.parse_options).is_text:
+            return compression_of(arrival.url) is not None
+        return not arrival.is_named
 
     def decide(self, fates: Sequence[Fate], findings: Sequence[Finding | Failure | None]) -> None:
         """Settle each file's fate from what an engine found, or None where none was asked."""
@@ -79,6 +87,8 @@ class Rules:
         record, whole = fate.record, finding.source
         if record and record.undone and not fate.arrival.is_named and _compared(fate, record.undone).outcome == "same":
             fate.state = "undone"
+        elif record and record.copy_of and fate.arrival.is_named and self.spec.duplicates == "load":
+            fate.start_anew(whole)
         elif record is None or record.taken is None:
             self._load_if_any(fate, whole)
         elif (comparison := _compared(fate, record.taken)).outcome == "changed":
@@ -111,7 +121,7 @@ class Rules:
         spec = self.spec
         if whole.is_growing:  # it may be the same file, on its way once more
             fate.wait(spec)
-        elif spec.mode != "insert" or spec.allow_changed:  # applying by key repeats no row
+        elif spec.mode != "insert" or spec.allow_changed or _leads_elsewhere(fate, record):  # by key, no row repeats
             fate.start_anew(whole)
         elif record.copy_of:
             raise Refused(
@@ -182,10 +192,15 @@ class _OtherWay(Error):
 
 def _recognise(fates: Sequence[Fate]) -> None:
     """Find the record of each file. A known file under a new name takes its record along, and frees the old name."""
-    claimed: set[str] = set()
+    claimed, urls = set[str](), {fate.arrival.url for fate in fates}
     for fate in fates:
         moved = fate.arrival.moved
-        if moved and moved.id not in claimed and (fate.finding is None or _is_same_file(fate, moved)):
+        if (
+            moved
+            and moved.id not in claimed
+            and not _is_backup(fate, moved, urls)
+            and (fate.finding is None or _is_same_file(fate, moved))
+        ):
             claimed.add(moved.id)
             fate.record = moved if fate.finding else fate.record
     for fate in fates:
@@ -198,21 +213,33 @@ def _recognise(fates: Sequence[Fate]) -> None:
             fate.record = arrival.namesake
 
 
+def _is_backup(fate: Fate, moved: FileRecord, urls: Container[str]) -> bool:
+    """Whether an editor has kept a known file under a name such as a.csv.bak, and put its correction in its place."""
+    return moved.file.url in urls and any(fate.arrival.url == moved.file.url + end for end in _BACKUP_ENDS)
+
+
 def _is_same_file(fate: Fate, moved: FileRecord) -> bool:
     """Whether a file that has a known inode is the known file, and not a later one that got the same number."""
     facts = fate.arrival.facts
     known = [taken for taken in (moved.taken, moved.undone) if taken and taken.end.records]
     if not known:
         return moved.state == "waiting" or moved.modified == facts.modified
-    has_generation = ":" in facts.inode
-    if facts.file.size == moved.file.size and facts.modified != moved.modified and not has_generation:
-        return False
-    return any(_compared(fate, taken).starts_alike for taken in known)
+    comparisons = [_compared(fate, taken) for taken in known]
+    if ":" in facts.inode:  # it has a generation
+        return any(comparison.starts_alike for comparison in comparisons)
+    is_sent_again = facts.file.size == moved.file.size and facts.modified != moved.modified
+    return not is_sent_again and any(comparison.outcome != "changed" for comparison in comparisons)
 
 
 def _compared(fate: Fate, taken: Taken) -> Comparison:
     assert fate.finding is not None
     return fate.finding.comparisons[fate.arrival.known.index(taken)]
+
+
+def _leads_elsewhere(fate: Fate, record: FileRecord) -> bool:
+    """Whether a link such as latest.csv has been pointed to a file of another name, which is then a new one."""
+    then, now = record.real_path, fate.arrival.real_path
+    return bool(then and now and os.path.basename(then) != os.path.basename(now))
 
 
 def _is_only_another_link(fate: Fate, record: FileRecord) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from bulkfence.engines.client import EngineClient
-from bulkfence.errors import AccessFailed
+from bulkfence.errors import AccessFailed, Refused
 from bulkfence.formats.source import Source
 from bulkfence.ledger.file_records import FileRecord
 from bulkfence.ledger.plans import FileFault, Plan, Setbacks
@@ -24,7 +24,8 @@ def setbacks_after(storage: Storage, plan: Plan, causes: Mapping[str, str]) -> S
             faults[url] = FileFault(sources[url].file.stamp, cause)
         else:
             return None
-    return Setbacks(faults, tuple(growing))
+    setbacks = Setbacks(faults, tuple(growing))
+    return None if setbacks == plan.setbacks else setbacks
 
 
 def _has_grown(storage: Storage, source: Source) -> bool:
@@ -46,3 +47,14 @@ def require_only_grown(engines: EngineClient, plan: Plan, as_read: Sequence[File
             found = engines.call(ChecksumFile(source, plan.spec.parse_options, [record.taken.spans])).value
             if not (isinstance(found, FileChecksums) and found.matches):
                 raise AccessFailed(f"{url} changed while it was being read.", source=url)
+
+
+def require_swaps_land(plan: Plan, landed: Sequence[int]) -> None:
+    """Refuse to swap a file's rows for none, as after a failed transfer, unless the file was named."""
+    unnamed = {record.file.url for record in plan.swapped}.difference(plan.named)
+    for source, count in zip(plan.sources, landed, strict=True):
+        if not count and (url := source.file.url) in unnamed:
+            raise Refused(
+                f"{url} has changed, and no record of it lands. To delete its old rows even so, load it by its own name.",
+                source=url,
+            )

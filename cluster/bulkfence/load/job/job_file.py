@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from bulkfence.errors import Refused
 from bulkfence.ledger.plans import LoadSpec
 from bulkfence.load.job.options import AS_LIST, LoadOptions, Path, listed
+from bulkfence.load.job.sources import STANDARD_INPUT
 from bulkfence.sizes import MIB
 from bulkfence.tables.definition import Column
 from bulkfence.tables.dml_group import Group
@@ -47,6 +48,8 @@ class Job(LoadOptions):
             raise Refused(f"The mode {self.mode} is shorthand for a group, so it cannot be given with groups.")
         groups = tuple(group.as_stored() for group in self.groups)
         spec = replace(super().spec(), fields=_fields(self.fields) if self.fields else (), groups=groups)
+        if STANDARD_INPUT in self.sources:  # which could not be tried again
+            spec = replace(spec, on_file_error="fail")
         if spec.replace_changed and not spec.records_only_insert:
             raise Refused("replace_changed cannot take back what an UPDATE or a DELETE did, so groups may only INSERT.")
         return spec

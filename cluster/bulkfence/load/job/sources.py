@@ -31,6 +31,10 @@ STANDARD_INPUT = "-"
 _TEMPORARY_ENDS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "._copying_")
 
 
+class Unlistable(Refused):
+    """Storage failed while the sources were listed. A feed tries that again."""
+
+
 @dataclass(frozen=True)
 class Listing:
     """The files that a command's sources come to, in the order in which they load."""
@@ -100,7 +104,7 @@ def list_sources(
                     found = [other for other in found if not _is_excluded(other.url, url, exclude)]
             identities = {other.url: identity for other in found if (identity := _identity(other.url))}
         except OSError as error:
-            raise Refused(storage.redact(f"Cannot read {describe(error)}.")) from None
+            raise Unlistable(storage.redact(f"Cannot read {describe(error)}.")) from None
         found = [other for other in found if other.url in identities]
         for other in sorted(_without_aliases(found, identities), key=lambda other: natural_order(other.url)):
             kept = files.setdefault(identities[other.url], other)

@@ -20,6 +20,7 @@ class Progress:
         """Of the read that is under way, or was last."""
         self.resumed_bytes = self.tally.report("running").done_bytes
         self._is_hopeless: bool | None = None if limit.is_default else False
+        self._judges_each_file = plan.spec.is_round or (plan.spec.sets_files_aside and limit.is_default)
 
     def count_anew(self, points: Iterable[RecoveryPoint]) -> Tally:
         """Have reports go by a second read from now on, which has these points so far. Returns its tally."""
@@ -39,7 +40,20 @@ class Progress:
         return self._on_progress(report) and not self.broken_limit(report)
 
     def broken_limit(self, report: Report) -> str | None:
-        """A sentence that says how the rejects are too many, if they are."""
+        """A sentence that says how the rejects are too many, if they are.
+
+        Where files are set aside, a backlog must not fail for rejects that each of its files would get by with.
+        """
+        problem = self._broken_in_all(report)
+        return problem if problem and (not self._judges_each_file or self._too_faulty(is_broken=True)) else None
+
+    def files_at_fault(self) -> dict[str, str]:
+        """By URL, why each file is a file error, going by what reading it has shown."""
+        if self.tally.faults:
+            return {self._plan.sources[number].file.url: cause for number, cause in self.tally.faults.items()}
+        return self._too_faulty(is_broken=self._broken_in_all(self.report("running")) is not None)
+
+    def _broken_in_all(self, report: Report) -> str | None:
         rejects, is_whole = report.input_rejected + report.rejected, self.tally.chain.is_whole
         if self._is_hopeless is None:
             self._is_hopeless = self.tally.is_hopeless()
@@ -50,18 +64,19 @@ class Progress:
             return f"Nearly all of the first {HOPELESS_RECORDS:,} records were rejected."
         return None
 
-    def files_at_fault(self) -> dict[str, str]:
-        """By URL, why each file is a file error, going by what reading it has shown."""
-        plan, tally = self._plan, self.tally
-        if tally.faults:
-            return {plan.sources[number].file.url: cause for number, cause in tally.faults.items()}
-        is_broken, causes = self.broken_limit(self.report("running")) is not None, {}
-        for source, counts in zip(plan.sources, tally.by_source, strict=True):
+    def _too_faulty(self, *, is_broken: bool) -> dict[str, str]:
+        """The files whose rejects are the file's fault. `is_broken` is whether the load as a whole is over its limit."""
+        causes = {}
+        for source, counts in zip(self._plan.sources, self.tally.by_source, strict=True):
             if not counts.rejects or not (counts.is_whole or is_broken) or source.corrects:
                 continue
             url, rejects, read = source.file.url, counts.rejects, counts.records
             if self._limit.is_hopeless(rejects, read) and not source.begin.records:
                 causes[url] = f"{'All' if counts.is_whole else 'The first'} {read:,} records of {url} were rejected."
-            elif is_broken and plan.spec.is_round and (limit := self._limit.broken_by(rejects, read, is_whole=True)):
+            elif (
+                is_broken
+                and self._judges_each_file
+                and (limit := self._limit.broken_by(rejects, read, is_whole=counts.is_whole))
+            ):
                 causes[url] = f"{rejects:,} of {read:,} records of {url} were rejected, over {limit}."
         return causes

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from bulkfence.errors import TooManyRejects
+from bulkfence.errors import Error, TooManyRejects
 from bulkfence.formats.source import Piece, Source
 from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.work_documents import RecoveryPoint, Segment
@@ -25,11 +25,12 @@ from bulkfence.work.staging import Staging
 from bulkfence.work.write.data_files import Destination
 
 
-class FilesAtFault(Exception):
+class FilesAtFault(Error):
     """Reading has shown file errors, and the load has to start over without those files."""
 
     def __init__(self, causes: dict[str, str]) -> None:
-        super().__init__(causes)
+        url, cause = next(iter(causes.items()))
+        super().__init__(cause, source=url)
         self.causes = causes
         """By URL."""
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Error, Refused
 from bulkfence.formats.base import FindsColumns, FoundColumns, format_of_file, without_ending
 from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import open_content
 from bulkfence.formats.registry import encoding_of, is_serde
 from bulkfence.storage import FileInfo
 from bulkfence.tables.parse_options import ParseOptions
+from bulkfence.work.read.blame import Failure, blaming
 from bulkfence.work.request import Context, and_later_files
 
 
@@ -18,20 +19,31 @@ from bulkfence.work.request import Context, and_later_files
 class FindColumns:
     files: list[FileInfo]
     parse_options: ParseOptions
+    goes_on: bool = False
+    """Whether a file that is at fault gets a `Failure`. Otherwise its error is raised."""
 
     def describe(self) -> str:
         return f"reading the columns of {self.files[0].url}{and_later_files(len(self.files))}"
 
-    def run(self, context: Context) -> list[FoundColumns]:
+    def run(self, context: Context) -> list[FoundColumns | Failure]:
         return [self._columns_of(context, file) for file in self.files]
 
-    def _columns_of(self, context: Context, file: FileInfo) -> FoundColumns:
+    def _columns_of(self, context: Context, file: FileInfo) -> FoundColumns | Failure:
         format_ = format_of_file(file.url, self.parse_options)
         if not isinstance(format_, FindsColumns):
             name = format_.spec.name
             what = f"A SerDe such as {name}" if is_serde(name) else f"The format {name}"
             raise Refused(f"{what} is told its columns, so the table needs a column list.")
         encoding = encoding_of(file.url, self.parse_options)
-        with open_content(StoredContent(context.storage, file), encoding=encoding) as content:
-            found = format_.find_columns(without_ending(content, file, self.parse_options), file, self.parse_options)
+        try:
+            with (
+                blaming(file.url, "reading"),
+                open_content(StoredContent(context.storage, file), encoding=encoding) as content,
+            ):
+                records = without_ending(content, file, self.parse_options)
+                found = format_.find_columns(records, file, self.parse_options)
+        except Error as error:
+            if not (self.goes_on and error.source):
+                raise
+            return Failure.of(error, context.storage)
         return found.remove_metadata() if isinstance(found, pa.Schema) else found
