@@ -54,7 +54,7 @@ class Layout(Struct, frozen=True, omit_defaults=True):
         return [name for name in self.fields if name and name not in (self.absent or ())]
 
 
-class Position(Struct, frozen=True, omit_defaults=True):
+class Position(Struct, frozen=True, omit_defaults=True, gc=False):
     """A record boundary, and what lies before it."""
 
     offset: int = 0
@@ -62,14 +62,14 @@ class Position(Struct, frozen=True, omit_defaults=True):
     lines: int = 0
 
 
-class Span(Struct, frozen=True, array_like=True):
+class Span(Struct, frozen=True, array_like=True, gc=False):
     """The checksum of a file's bytes, from the end of the span before this one."""
 
     end: int
     checksum: str
 
 
-class Source(Struct, frozen=True, omit_defaults=True):
+class Source(Struct, frozen=True, omit_defaults=True, gc=False):
     """A file of a load, with all that must be known to read any piece of it."""
 
     file: FileInfo
@@ -102,7 +102,7 @@ class Source(Struct, frozen=True, omit_defaults=True):
         return bool(compression_of(self.file.url) or self.layout.encoding)
 
 
-class Piece(Struct, frozen=True, omit_defaults=True):
+class Piece(Struct, frozen=True, omit_defaults=True, gc=False):
     """The records of a source that start from `low` and before `high`."""
 
     low: int
@@ -111,7 +111,7 @@ class Piece(Struct, frozen=True, omit_defaults=True):
     """Whether `low` is any offset, and the first record boundary is still to be found."""
 
 
-class Extent(Struct, omit_defaults=True):
+class Extent(Struct, omit_defaults=True, gc=False):
     """What a piece turned out to hold."""
 
     start: int

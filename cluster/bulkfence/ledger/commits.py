@@ -76,7 +76,7 @@ def foreign_lineage_of(commits: Sequence[Commit]) -> tuple[str, ...]:
     return tuple(sorted({name for commit in commits if commit.number >= first for name in commit.foreign_lineage}))
 
 
-class Before(Struct, frozen=True, omit_defaults=True):
+class Before(Struct, frozen=True, omit_defaults=True, gc=False):
     """What an undo has to put back for one of a load's files."""
 
     id: str

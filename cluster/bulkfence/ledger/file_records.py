@@ -1,4 +1,7 @@
-"""What a table remembers of each file that it was given."""
+"""What a table remembers of each file that it was given.
+
+There can be very many of these at once, and none is part of a cycle, so the garbage collector is spared them.
+"""
 
 from datetime import datetime
 from typing import Literal
@@ -11,7 +14,7 @@ from bulkfence.storage import FileInfo
 FileState = Literal["loaded", "waiting", "set_aside", "undone", "replaced"]
 
 
-class Fingerprint(Struct, frozen=True, array_like=True):
+class Fingerprint(Struct, frozen=True, array_like=True, gc=False):
     """What can be known of a file's content from its start. Files that have the same bytes have the same one."""
 
     size: int
@@ -30,7 +33,7 @@ class Fingerprint(Struct, frozen=True, array_like=True):
         return self.key, Fingerprint(self.size).key
 
 
-class Naming(Struct, frozen=True, array_like=True):
+class Naming(Struct, frozen=True, array_like=True, gc=False):
     """A name that a file's rows and rejects bear, and the first and last of the table's commits that gave it."""
 
     name: str
@@ -38,7 +41,7 @@ class Naming(Struct, frozen=True, array_like=True):
     until: int
 
 
-class Taken(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class Taken(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """How much of a file a table has."""
 
     number: int = 0
@@ -63,7 +66,7 @@ class Taken(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The lineage columns that were filled for all of its rows."""
 
 
-class FileRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
+class FileRecord(Struct, frozen=True, omit_defaults=True, kw_only=True, gc=False):
     """One file, which keeps its record as it grows or is renamed. Other bytes under its name get a new record."""
 
     id: str
@@ -85,7 +88,7 @@ class FileRecord(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """Whether reading it, as it was last seen, showed a file error."""
 
 
-class FileReport(Struct):
+class FileReport(Struct, gc=False):
     """A file, as reports and `bulkfence files` show it."""
 
     source: str

@@ -33,7 +33,7 @@ class DataFile(Struct, frozen=True, omit_defaults=True):
     statistics: str = ""
 
 
-class PieceResult(Struct, frozen=True, omit_defaults=True):
+class PieceResult(Struct, frozen=True, omit_defaults=True, gc=False):
     """What came of the part of one source that a split covers."""
 
     source: int

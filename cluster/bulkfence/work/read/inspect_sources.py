@@ -1,11 +1,11 @@
 """Looks at source files before a load: how each is laid out, and how much of it the table already has."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from bulkfence.errors import Error, Refused
@@ -27,8 +27,7 @@ from bulkfence.work.read.own_lineage import columns_to_read
 from bulkfence.work.request import Context, and_later_files
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(Struct, frozen=True, gc=False):
     """A file that may have something to load."""
 
     file: FileInfo
@@ -40,8 +39,7 @@ class Candidate:
     """Whether lacking a final line end is to count as being written."""
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(Struct, frozen=True, gc=False):
     """What one file turned out to be."""
 
     source: Source
@@ -205,7 +203,7 @@ def _with_shared_layouts(findings: Iterable[Finding | Failure]) -> list[Finding 
     for finding in findings:
         if isinstance(finding, Finding):
             if last is not None and finding.source.layout == last:
-                finding = dataclasses.replace(finding, source=replace(finding.source, layout=last))
+                finding = replace(finding, source=replace(finding.source, layout=last))
             last = finding.source.layout
         shared.append(finding)
     return shared
