@@ -1,9 +1,11 @@
 """What a connection to Ray does to the program that makes it."""
 
+import gc
 import json
 import os
 import subprocess
 import sys
+import types
 
 import pytest
 
@@ -58,3 +60,16 @@ def test_ray_is_left_as_it_was_found(cluster, tmp_path, imports, variable, uses_
     done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == {"uses_uv": uses_uv, "changed": [], "is_connected": False}
+
+
+@pytest.mark.cluster
+def test_loads_leave_nothing_behind_in_a_process_that_lives_on(db):
+    def objects_after(loads):
+        for _ in range(loads):
+            db.sql("INSERT INTO t VALUES (1)")
+        gc.collect()
+        return sum(type(found) is types.FunctionType for found in gc.get_objects())
+
+    db.sql("CREATE TABLE t (id INT)")
+    settled = objects_after(3)
+    assert objects_after(20) - settled < 20

@@ -24,7 +24,7 @@ from bulkfence.engines.messages import (
     NoLease,
     PoolInfo,
 )
-from bulkfence.engines.pool.actors import find_engine
+from bulkfence.engines.pool.actors import as_actor, find_engine
 from bulkfence.engines.pool.controller import Controller
 from bulkfence.engines.settings import Settings
 from bulkfence.engines.worker.sink import WRITES_AT_ONCE, Sink
@@ -160,8 +160,7 @@ def _await_delivery(call: Any) -> None:
 
 def _lasting_actor(actor_class: type, name: str, **options: Any) -> Any:
     """An actor that outlives its client and is restarted when it dies. `.remote()` finds or starts it."""
-    actor: Any = ray.remote(actor_class)
-    return actor.options(
+    return as_actor(actor_class).options(
         name=name,
         namespace=NAMESPACE,
         get_if_exists=True,

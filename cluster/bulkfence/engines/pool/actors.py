@@ -1,6 +1,7 @@
 """What the controller asks of Ray: to start and end engines, and to keep the pool's state across a restart."""
 
 import asyncio
+import functools
 import os
 import pickle
 from contextlib import suppress
@@ -23,7 +24,7 @@ def start_engine(name: str, node: str, memory: int) -> Any:
     # A runtime environment rules out the workers that Ray has ready, so ask for one only where it is needed.
     is_set = ENGINE_ENVIRONMENT.items() <= os.environ.items() and node == this_node()
     return (
-        ray.remote(EngineActor)
+        as_actor(EngineActor)
         .options(
             name=name,
             namespace=NAMESPACE,
@@ -71,3 +72,9 @@ def restore_checkpoint() -> Any:
     """What the controller saved before it was restarted, or None."""
     saved = ray_internals.get_value(NAMESPACE, _CHECKPOINT)
     return pickle.loads(saved) if saved else None
+
+
+@functools.cache
+def as_actor(actor_class: type) -> Any:
+    """Made once, because each `ray.remote` wraps the class's methods again, and none of the wrappers is ever freed."""
+    return ray.remote(actor_class)
