@@ -3,8 +3,13 @@
 import secrets
 from pathlib import Path
 
+import pytest
+
+import bulkfence
+
 KINDS = ("delta", "iceberg", "external", "postgres")
 LINEAGE = "_source_file VARCHAR, _load_id VARCHAR"
+UNATTENDED = {"into": "t", "on_file_error": "skip", "replace_changed": True, "duplicates": "skip"}
 
 
 def create(db, kind, columns, request, monkeypatch, name="t"):
@@ -38,3 +43,14 @@ def stored(db):
 
 def numbers(*values, end="\n"):
     return "\n".join(["id", *map(str, values)]) + end
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def refusal(db, *sources, **options):
+    with pytest.raises(bulkfence.Error) as raised:
+        db.load(*sources, into="t", **options)
+    return raised.value

@@ -8,6 +8,7 @@ from pyiceberg.transforms import BucketTransform
 
 import bulkfence
 from bulkfence import failpoints
+from support.crashes import Failpoint
 from support.feeds import KINDS, LINEAGE, create, ids, numbers, states
 from support.iceberg_tables import iceberg_table
 
@@ -281,3 +282,17 @@ def test_lineage_serves_again_once_foreign_values_are_undone(db, write):
     db.undo(db.load(write("b.csv", "id,_source_file\n2,elsewhere\n"), into="t").load_id)
     db.load(write("a.csv", numbers(3)), into="t", replace_changed=True)
     assert ids(db) == [3]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("point", ["after-decisions", "before-commit", "after-commit"])
+def test_an_undo_that_is_killed_and_typed_again(db, write, shell, point):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, n INT); INSERT INTO t VALUES (1, 1), (2, 1)")
+    upsert = db.load(write("a.csv", "id,n\n2,2\n3,2\n"), into="t", mode="upsert")
+    failpoint, driver = Failpoint(point), shell.start("undo", upsert.load_id)
+    failpoint.wait().kill()
+    driver.communicate()
+    failpoint.release()
+    assert rows(db) == ([(1, 1), (2, 1)] if point == "after-commit" else [(1, 1), (2, 2), (3, 2)])
+    assert (db.undo(upsert.load_id).state, rows(db)) == ("committed", [(1, 1), (2, 1)])
+    assert [report.state for report in db.status()] == ["committed"] * 3
