@@ -97,3 +97,7 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     is_named = type(error).__name__ == "OutOfMemoryException" or "bad_alloc" in str(error)
     is_memory = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
     return is_named or is_memory or is_out_of_memory(error.__cause__)
+
+
+class RowsInUse(DataMismatch):
+    """Rows cannot be taken out of a table, because others refer to them."""

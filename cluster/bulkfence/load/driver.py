@@ -6,7 +6,7 @@ from contextlib import suppress
 from msgspec.structs import astuple, replace
 
 from bulkfence.engines.client import EngineClient
-from bulkfence.errors import Error, KeysDiffer, Refused, TooManyRejects, WorkLost
+from bulkfence.errors import Error, KeysDiffer, Refused, RowsInUse, TooManyRejects, WorkLost
 from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.plans import Plan
@@ -108,8 +108,7 @@ class Driver:
                 stale_plans += 1
                 self._start_over(plan)
             except Error as error:
-                causes = error.causes if isinstance(error, FilesAtFault) else {error.source or "": error.message}
-                setbacks = setbacks_after(self._home.storage, plan, causes)
+                setbacks = setbacks_after(self._home.storage, plan, _files_at_fault(plan, error))
                 if setbacks is None or isinstance(error, TooManyRejects):
                     raise
                 self._start_over(replace(plan, setbacks=setbacks))
@@ -205,6 +204,16 @@ class Driver:
         if report.state in ("failed", "aborted"):
             raise _error_of(report)
         return report
+
+
+def _files_at_fault(plan: Plan, error: Error) -> dict[str, str]:
+    """By URL, the cause for each file that an error is put down to."""
+    if isinstance(error, FilesAtFault):
+        return error.causes
+    if isinstance(error, RowsInUse) and plan.swapped:
+        error.source = plan.swapped[0].file.url
+        return {record.file.url: error.message for record in plan.swapped}
+    return {error.source: error.message} if error.source else {}
 
 
 def _error_of(report: Report) -> Error:

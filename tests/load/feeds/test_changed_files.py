@@ -85,6 +85,7 @@ def test_a_correction_can_be_taken_back_by_the_sender(db, drop, write):
 
 def test_a_backup_that_an_editor_leaves(db, drop, write):
     db.load(source := write("drop/a.csv", numbers(1, 2)), into="t")
+    append(source, "3\n")
     source.rename(drop / "a.csv.bak")
     source.write_text(numbers(1, 3))
     db.load(drop, **UNATTENDED)
@@ -98,3 +99,30 @@ def test_an_inode_without_a_generation_that_is_used_again(db, drop, write, monke
     write("drop/tuesday.csv", numbers(1, 30))
     db.load(drop, **UNATTENDED)
     assert ids(db) == [1, 1, 2, 30]
+
+
+def test_a_row_that_a_file_only_updated_is_not_swapped(db, write):
+    db.sql(f"CREATE TABLE t (id INT PRIMARY KEY, {LINEAGE}); INSERT INTO t (id) VALUES (1)")
+    db.load(write("a.csv", numbers(1, 2)), into="t", mode="upsert")
+    assert "not all of them were inserted" in refusal(db, write("a.csv", numbers(2)), replace_changed=True).message
+    assert ids(db) == [1, 2]
+
+
+@pytest.mark.parametrize(("kind", "action"), [("delta", ""), ("postgres", ""), ("postgres", "ON DELETE CASCADE")])
+def test_a_correction_that_would_leave_orphans_is_set_aside(db, write, tmp_path, kind, action, request, monkeypatch):
+    create(db, kind, f"id INT PRIMARY KEY, {LINEAGE}", request, monkeypatch)
+    report = db.load(write("drop/a.csv", numbers(1, 2)), into="t")
+    if kind == "postgres":
+        name = report.location.rpartition("=")[2]
+        with request.getfixturevalue("postgres").connect() as server:
+            server.execute(
+                f"CREATE TABLE {name}_child (id int REFERENCES {name} {action}); INSERT INTO {name}_child VALUES (1)"
+            )
+    else:
+        db.sql("CREATE TABLE child (id INT REFERENCES t (id)); INSERT INTO child VALUES (1)")
+    write("drop/a.csv", numbers(2))
+    write("drop/b.csv", numbers(3))
+    assert (fates(db.load(tmp_path / "drop", **UNATTENDED)), ids(db)) == (
+        {"a.csv": "set_aside", "b.csv": "loaded"},
+        [1, 2, 3],
+    )

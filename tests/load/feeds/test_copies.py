@@ -92,7 +92,8 @@ def test_a_copy_of_the_old_version_of_a_corrected_file_loads_only_by_its_name(db
         db.load(drop, **UNATTENDED)
     write("drop/a.csv", numbers(1, 3))
     db.load(drop, **UNATTENDED)
-    assert (ids(db), states(db)) == ([1, 3], {"a.csv": "loaded", "b.csv": "replaced"})
+    assert "had before it was corrected" in db.load(drop, **UNATTENDED).files[0].cause
+    assert (ids(db), states(db)) == ([1, 3], {"a.csv": "loaded", "b.csv": "set_aside"})
     db.load(copy, into="t")
     assert ids(db) == [1, 1, 2, 3]
 

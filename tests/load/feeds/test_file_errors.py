@@ -115,3 +115,12 @@ def test_rejects_do_not_block_a_folder(db, drop, write):
     write("drop/bad.csv", numbers(-1, *"abcdefghijklm"))
     report = db.load(drop, **UNATTENDED)
     assert (report.affected, report.input_rejected, fates(report)["bad.csv"]) == (60, 12, "set_aside")
+
+
+@pytest.mark.parametrize(
+    "options", [{"mode": "upsert"}, {"groups": [{"statements": "INSERT INTO t VALUES (:id, :v)"}]}]
+)
+def test_a_key_that_is_renamed_within_one_load(db, write, options):
+    db.sql("CREATE TABLE t (id INT PRIMARY KEY, v INT)")
+    sources = write("a.jsonl", '{"id": 1, "v": 1}\n'), write("b.jsonl", '{"id": 2, "val": 2}\n')
+    assert "--map val=v" in refusal(db, *sources, **options).message

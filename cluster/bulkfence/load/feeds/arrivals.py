@@ -52,10 +52,12 @@ def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> list[
     if not spec.checks_sources:
         return list(listing.files)
     entries, way = history.names(file.url for file in listing.files), spec.way
+    looked_up = history.records(entry.id for entry in entries.values() if entry.loads_if_named and entry.number)
+    orphaned_copies = {record.id for record in looked_up.values() if record.state == "replaced"}
 
     def needs_a_look(file: FileInfo) -> bool:
         entry = entries.get(lasting_name(file.url))
-        if entry is None or entry.stamp != file.stamp:
+        if entry is None or entry.stamp != file.stamp or entry.id in orphaned_copies:
             return True
         if entry.loads_if_named and file.url in listing.named:
             return True

@@ -1,7 +1,7 @@
 """Finds the files of a load that have the same bytes as another, of the table or of the load."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
@@ -46,7 +46,8 @@ def settle_duplicates(fates: Sequence[Fate], history: History, spec: LoadSpec, e
             same = [(record.file.url, record.id) for record, taken in alike if _is_same(taken, finding, found)]
             if first := first_with.get(found.whole):
                 same.append((first.arrival.url, first.record.id if first.record else first.new_id))
-            _settle(fate, [(url, id_) for url, id_ in same if not _are_parts(url, fate.arrival.url)], spec)
+            corrected = {record.id for record, _ in alike if record.id in swapped or record.state == "replaced"}
+            _settle(fate, [(url, id_) for url, id_ in same if not _are_parts(url, fate.arrival.url)], corrected, spec)
             if fate.source or _has_rows(fate):
                 first_with.setdefault(found.whole, fate)
 
@@ -85,15 +86,17 @@ def _versions_of(record: FileRecord, fate: Fate, *, is_swapped: bool) -> list[tu
     return [(record, taken) for taken in (record.taken, record.undone) if taken and taken.end.records]
 
 
-def _settle(fate: Fate, same: list[tuple[str, str]], spec: LoadSpec) -> None:
-    """`same` has the URL and the id of each file with the same bytes."""
+def _settle(fate: Fate, same: list[tuple[str, str]], corrected: Container[str], spec: LoadSpec) -> None:
+    """`same` has the URL and the id of each file with the same bytes. The rows of those that were `corrected` are gone."""
     if not same or fate.source is None:
         return
-    url, id_ = same[0]
+    url, id_ = min(same, key=lambda other: other[1] in corrected)
     begun = 0 if fate.record and fate.record.copy_of else fate.source.begin.records
     if begun or fate.swaps:  # skipping it would leave rows that stand for nothing
         rows = f"Its first {begun:,} records may be in the table twice" if begun else "Its old rows are in the table"
         advice = f"{rows}: undo their load, or pass --duplicates load."
+    elif id_ in corrected:  # it may be an outdated copy, or what was first sent under the wrong name
+        url, advice = f"{url} had before it was corrected", "Remove it, or load it by its own name."
     elif spec.duplicates == "skip":
         fate.source, fate.copy_of, fate.cause = None, id_, f"It has the same bytes as {url}, and was skipped."
         return

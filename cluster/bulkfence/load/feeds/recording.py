@@ -72,8 +72,8 @@ def update_of_load(history: History, plan: Plan, commit: Commit, as_read: Sequen
     number = history.memory.commits + 1
     foreign = _foreign_lineage(plan)
     filled = tuple(name for name in lineage_of(plan.table) if name not in foreign and _stamps_every_row(plan, name))
-    # The rows of a resubmit bear the name of the file that it corrects.
-    of_files = () if plan.spec.resubmits else filled
+    # The rows of a resubmit bear the name of the file that it corrects, and an updated row was another file's.
+    of_files = filled if plan.spec.records_only_insert and not plan.spec.resubmits else ()
     loaded = [_numbered(record, number, of_files) for record in as_read if record]
     swapped = [replace(record, state="replaced", load_id=plan.load_id, cause=None) for record in plan.swapped]
     commit = replace(

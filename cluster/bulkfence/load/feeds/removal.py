@@ -19,7 +19,7 @@ def why_not_by(history: History, name: str, filled: Iterable[str]) -> str | None
         return f"table {history.table.name} has no column {name}"
     if name in history.memory.foreign_lineage:
         return f"a source has filled {name} with values of its own"
-    return None if name in filled else f"they were loaded without a value for {name}"
+    return None if name in filled else f"not all of them were inserted by a load that filled {name}"
 
 
 def rows_of_loads(history: History, load_ids: Iterable[str]) -> str:
@@ -45,7 +45,7 @@ class SwappedRows:
         if reason:
             raise Refused(
                 f"{record.file.url} has changed, and --replace-changed cannot find its old rows, because {reason}. "
-                f"Take them out yourself or by undoing load {record.taken.load_id}, and then pass --allow-changed."
+                "Delete them, or undo every load of the file, and then pass --allow-changed."
             )
 
     def condition(self, records: Sequence[FileRecord]) -> str:

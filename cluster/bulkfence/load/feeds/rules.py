@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 from bulkfence.errors import Error, Refused
 from bulkfence.formats.registry import spec_of_file
@@ -20,8 +20,6 @@ from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.compare import Comparison
 from bulkfence.work.read.inspect_sources import Candidate, Finding
 
-_BACKUP_ENDS = (".bak", ".orig", "~")
-
 
 @dataclass(frozen=True)
 class Rules:
@@ -30,6 +28,9 @@ class Rules:
     memory: Memory
     setbacks: Setbacks
     require_columns: Callable[[Finding], None]
+    _filled: dict[str, None] = field(default_factory=dict)
+    """This and the next are as in `Memory`, for the load's own earlier files."""
+    _left_out: set[str] = field(default_factory=set)
 
     def candidate(self, fate: Fate) -> Candidate | None:
         """What an engine is to look at. None if the file's fate is clear without that."""
@@ -155,12 +156,14 @@ class Rules:
                 "so it may be cut short. If it is whole, load it by its own name."
             )
         self._require_no_rename(source)
+        self._filled.update(dict.fromkeys(source.layout.present))
+        self._left_out.update(name.lower() for name in source.layout.left_out)
 
     def _require_no_rename(self, source: Source) -> None:
         spec, layout = self.spec, source.layout
-        if not layout.left_out or spec.allow_missing or spec.mode == "delete" or spec.groups:
+        if not layout.left_out or spec.allow_missing or spec.mode == "delete":
             return
-        seen = {name.lower() for name in self.memory.left_out}
+        seen = {name.lower() for name in self.memory.left_out} | self._left_out
         new = [name for name in layout.left_out if name and name.lower() not in seen]
         if self.memory.filled:
             expected = list(self.memory.filled)
@@ -169,7 +172,7 @@ class Rules:
             expected = [name for name, default in defaults if default and default.text is not None]
         offered = {column.name for column in spec.offered(self.table)}
         not_needed = {*layout.present, *(column.name for column in lineage_of(self.table).values())}
-        lacking = [name for name in expected if name in offered and name not in not_needed]
+        lacking = [name for name in (*expected, *self._filled) if name in offered and name not in not_needed]
         if new and lacking:
             raise Refused(
                 f"{source.file.url} has a new field {new[0]} and no field for {lacking[0]}, which looks like a rename. "
@@ -192,15 +195,10 @@ class _OtherWay(Error):
 
 def _recognise(fates: Sequence[Fate]) -> None:
     """Find the record of each file. A known file under a new name takes its record along, and frees the old name."""
-    claimed, urls = set[str](), {fate.arrival.url for fate in fates}
+    claimed: set[str] = set()
     for fate in fates:
         moved = fate.arrival.moved
-        if (
-            moved
-            and moved.id not in claimed
-            and not _is_backup(fate, moved, urls)
-            and (fate.finding is None or _is_same_file(fate, moved))
-        ):
+        if moved and moved.id not in claimed and (fate.finding is None or _is_same_file(fate, moved)):
             claimed.add(moved.id)
             fate.record = moved if fate.finding else fate.record
     for fate in fates:
@@ -211,11 +209,6 @@ def _recognise(fates: Sequence[Fate]) -> None:
             arrival.namesake = None
         elif fate.record is None:
             fate.record = arrival.namesake
-
-
-def _is_backup(fate: Fate, moved: FileRecord, urls: Container[str]) -> bool:
-    """Whether an editor has kept a known file under a name such as a.csv.bak, and put its correction in its place."""
-    return moved.file.url in urls and any(fate.arrival.url == moved.file.url + end for end in _BACKUP_ENDS)
 
 
 def _is_same_file(fate: Fate, moved: FileRecord) -> bool:

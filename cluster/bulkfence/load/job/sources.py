@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bulkfence.load.job.job_file import Job
 
 STANDARD_INPUT = "-"
+_BACKUP_ENDS = (".bak", ".orig", "~")
 _TEMPORARY_ENDS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "._copying_")
 
 
@@ -99,7 +100,7 @@ def list_sources(
                 found = [file]
             else:
                 found = _expand(storage, url, os.fspath(pattern), may_be_empty=may_be_empty)
-                found = [other for other in found if not _is_temporary(other.url, url)]
+                found = _without_backups([other for other in found if not _is_temporary(other.url, url)])
                 if exclude:
                     found = [other for other in found if not _is_excluded(other.url, url, exclude)]
             identities = {other.url: identity for other in found if (identity := _identity(other.url))}
@@ -129,6 +130,14 @@ def _is_temporary(url: str, pattern: str) -> bool:
     if url.lower().endswith(_TEMPORARY_ENDS):
         return not pattern.lower().endswith(_TEMPORARY_ENDS)
     return "/~$" in url and url.rpartition("/")[2].startswith("~$")
+
+
+def _without_backups(files: list[FileInfo]) -> list[FileInfo]:
+    """Leave out what an editor has kept beside a file, such as a.csv.bak. It is an older form of that file."""
+    backups = [file.url for file in files if file.url.endswith(_BACKUP_ENDS)]
+    stems = {url: url.removesuffix(end) for url in backups for end in _BACKUP_ENDS if url.endswith(end)}
+    urls = {file.url for file in files} if stems else set()
+    return [file for file in files if stems.get(file.url) not in urls]
 
 
 def _is_excluded(url: str, source: str, exclude: Sequence[str]) -> bool:

@@ -71,7 +71,7 @@ def _sought(table: Table, spec: LoadSpec, needed: Sequence[Column]) -> set[str]:
     """The columns for which a file that lacks them does not simply load NULL."""
     if spec.updates_by_key:
         return {column.name for column in spec.offered(table) if spec.absent == "keep"}
-    return {column.name for column in needed if column.default or not _may_lack_keys(spec)}
+    return {column.name for column in needed if column.default or spec.groups or not _may_lack_keys(spec)}
 
 
 def _may_lack_keys(spec: LoadSpec) -> bool:

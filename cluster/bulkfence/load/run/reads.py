@@ -82,7 +82,7 @@ class _Read(ABC):
     def _with_first_rejects(self, causes: dict[str, str]) -> dict[str, str]:
         """A file that is set aside gets no bad file, so its cause has to show what is wrong with its records."""
         firsts = self._run.first_rejects(causes.keys())
-        return {url: f"{cause} The first: {firsts[url]}." for url, cause in causes.items()}
+        return {url: f"{cause} The first: {firsts[url].rstrip('.')}." for url, cause in causes.items()}
 
 
 class FirstRead(_Read):

@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from bulkfence import failpoints
 from bulkfence.dml.names import ORDINAL
+from bulkfence.errors import RowsInUse
 from bulkfence.formats.shapes import value_bytes
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.plans import LoadSpec
@@ -91,8 +92,7 @@ class _Attempt:
         if locks_table or spec.removes_in_bulk:
             execute(f"LOCK TABLE {table} IN EXCLUSIVE MODE")
         if spec.removes_in_bulk:
-            self._on_server.require_replaceable(self._connection, all_rows=spec.replaces_all)
-            self.counts += RowCounts(deleted=execute(f"DELETE FROM {table} t WHERE {self._dml.replaced}").rowcount)
+            self.counts += RowCounts(deleted=self._remove_old_rows())
 
         if spec.order_by:  # the server has to sort all of the records
             self._one_by_one(self._chunks())
@@ -102,6 +102,17 @@ class _Attempt:
         for chunk in self._chunks():
             if not (in_bulk and self._in_bulk(chunk)):
                 self._one_by_one([chunk])
+
+    def _remove_old_rows(self) -> int:
+        on_server = self._on_server
+        on_server.require_replaceable(self._connection, self._spec)
+        try:
+            return self._connection.execute(f"DELETE FROM {on_server.qualified} t WHERE {self._dml.replaced}").rowcount
+        except psycopg.errors.ForeignKeyViolation as error:
+            if not self._spec.removes:
+                raise
+            detail = (error.diag.message_detail or str(error)).rstrip(".")
+            raise RowsInUse(f"The old rows cannot go: {detail}. Use the mode upsert.") from None
 
     def _chunks(self) -> Iterator[_Chunk]:
         chunk: _Chunk = []

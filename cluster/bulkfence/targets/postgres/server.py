@@ -10,9 +10,10 @@ from urllib.parse import parse_qsl, quote, urlencode
 
 import psycopg
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Refused, RowsInUse
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.definition import Table
 from bulkfence.tables.types import quoted
 from bulkfence.targets.postgres.cascades import first_cascade
@@ -132,10 +133,11 @@ class ServerTable:
                     f"to {'.'.join(kept)}. Drop one of them, and create it again with a shorter name in its LOCATION."
                 )
 
-    def require_replaceable(self, connection: Connection, *, all_rows: bool) -> None:
-        if cascade := first_cascade(connection, self.qualified, all_rows=all_rows):
+    def require_replaceable(self, connection: Connection, spec: LoadSpec) -> None:
+        if cascade := first_cascade(connection, self.qualified, all_rows=spec.replaces_all):
             key, child = cascade
-            raise Refused(
+            # Where it is only for the sake of a changed file, that file is at fault, and not the command.
+            raise (RowsInUse if spec.replace_changed else Refused)(
                 f"Taking rows out of {self.qualified} could change other rows, in {child}, whose foreign key {key} has "
                 "an ON DELETE action. Use the mode upsert, or the mode delete, which does what that key says."
             )

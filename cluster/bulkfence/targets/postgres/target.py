@@ -96,7 +96,7 @@ class PostgresTarget(DatabaseTarget):
         on_server = self._on_server
         with on_server.with_table() as connection:
             if spec.removes_in_bulk:
-                on_server.require_replaceable(connection, all_rows=spec.replaces_all)
+                on_server.require_replaceable(connection, spec)
             columns = on_server.columns(connection)
         dml = compile_plpgsql(self.table, spec, fields, started, on_server.qualified, columns)
         return PostgresLoad(on_server, spec, dml)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bulkfence.errors import DataMismatch
+from bulkfence.errors import RowsInUse
 from bulkfence.tables.definition import Reference
 from bulkfence.work.keys.stored_keys import are_among, distinct_keys, key_in_words
 from bulkfence.work.read.stored_rows import StoredRows
@@ -27,6 +27,4 @@ class FindOrphan:
         for rows in distinct_keys(context, self.child, columns):
             for orphan in np.flatnonzero(~are_among(context, rows, self.parent, key))[:1]:
                 values = key_in_words(rows, orphan)
-                raise DataMismatch(
-                    f"The load would leave a row of {self.child.table.name} with no parent for {values}."
-                )
+                raise RowsInUse(f"The load would leave a row of {self.child.table.name} with no parent for {values}.")
