@@ -77,10 +77,12 @@ def test_a_feed_outlives_a_failure_and_does_not_repeat_it_at_each_look(db, drop)
         deliver(drop, "a.parquet", "no")
         wait_until(lambda: rounds[-1].state == "failed")
         time.sleep(0.4)
+        # Counted first, since a file that goes in the middle of a look is a failure of its own.
+        assert [report.state for report in rounds].count("failed") == 1
         (drop / "a.parquet").unlink()
         deliver(drop, "b.csv", numbers(1))
         wait_until(lambda: rounds[-1].affected)
-    assert [report.state for report in rounds].count("failed") == 1
+    assert ids(db) == [1]
     assert 1 <= [report.state for report in db.status()].count("failed") <= 7
 
 
