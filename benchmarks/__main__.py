@@ -1,6 +1,5 @@
 import argparse
 import json
-import shutil
 import tempfile
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from benchmarks import (
     packed,
     postgres_upserts,
     queries,
+    s3,
     scans,
     shapes,
     shaping,
@@ -62,7 +62,7 @@ SUITES = {
         queries.inserts,
         sources.sources,
         queries.error_table,
-        interfaces.s3,
+        s3.s3,
         interfaces.commands,
         interfaces.job,
         interfaces.resume,
@@ -106,9 +106,10 @@ arguments = parser.parse_args()
 if unknown := set(arguments.suites) - SUITES.keys():
     parser.error(f"no such suite: {', '.join(unknown)}")
 
-bench = Bench(arguments.data.resolve(), arguments.scale, arguments.rounds, arguments.only)
-for name in arguments.suites or SUITES:
-    SUITES[name](bench)
-shutil.rmtree(bench.folder / "scratch", ignore_errors=True)
+arguments.data.mkdir(parents=True, exist_ok=True)
+with tempfile.TemporaryDirectory(prefix="scratch-", dir=arguments.data.resolve()) as scratch:
+    bench = Bench(arguments.data.resolve(), Path(scratch), arguments.scale, arguments.rounds, arguments.only)
+    for name in arguments.suites or SUITES:
+        SUITES[name](bench)
 if arguments.json:
     arguments.json.write_text(json.dumps(bench.results, indent=1) + "\n")

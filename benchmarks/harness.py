@@ -29,6 +29,8 @@ class Contender:
 @dataclass
 class Bench:
     folder: Path
+    """Where inputs are kept between runs."""
+    scratch_folder: Path
     scale: float
     rounds: int
     only: str = ""
@@ -36,7 +38,7 @@ class Bench:
 
     def scratch(self, name: str) -> Path:
         """An empty folder."""
-        path = self.folder / "scratch" / name
+        path = self.scratch_folder / name
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(parents=True)
         return path
@@ -46,9 +48,12 @@ class Bench:
         db.engines()
         return db
 
+    def wants(self, title: str) -> bool:
+        return self.only.lower() in title.lower()
+
     def compare(self, title: str, ours: Contender, *peers: Contender) -> None:
         """Rounds are interleaved, so that a slow minute of the machine falls on all alike."""
-        if self.only.lower() not in title.lower():
+        if not self.wants(title):
             return
         contenders = [ours, *peers]
         seconds: dict[str, list[float]] = {each.name: [] for each in contenders}

@@ -1,75 +1,15 @@
-"""The same load by other ways: on S3, as a command, as a Ray job, and resumed."""
+"""The same load by other ways: as a command, as a Ray job, and resumed."""
 
-import os
-import shutil
 import sys
 from functools import partial
 from pathlib import Path
 
-import duckdb
-import polars as pl
-import pyarrow.dataset as ds
-import pyarrow.fs
-import s3fs
-
 import bulkfence
-from benchmarks import lineitem, peers, scans, shapes
+from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, Contender, fingerprint
 from benchmarks.lineitem import column_list
 from support import servers
 from support.ray_cluster import RayCluster
-
-
-def s3(bench: Bench) -> None:
-    """Loads and scans with the source, the table and the home in a MinIO on this machine."""
-    if not shutil.which("minio"):
-        raise SystemExit("The s3 suite needs minio on the PATH.")
-    scale = bench.scale / 2
-    with servers.s3(bench.scratch("minio")) as variables:
-        os.environ.update(variables, AWS_REGION="us-east-1", AWS_ALLOW_HTTP="true")
-        client = servers.s3_client()
-        client.create_bucket(Bucket="bench")
-        for format_ in ("csv", "parquet"):
-            client.upload_file(str(lineitem.stored_as(bench.folder, scale, format_)), "bench", f"in/rows.{format_}")
-        files = pyarrow.fs.S3FileSystem(endpoint_override=variables["AWS_ENDPOINT_URL"], region="us-east-1")
-        for path in sorted(shapes.many_files(bench).iterdir())[:1000]:
-            client.put_object(Bucket="bench", Key=f"many/{path.name}", Body=path.read_bytes())
-        source, theirs = "s3://bench/in/rows.csv", "s3://bench/peer"
-
-        def found(url: str) -> tuple[int, int]:
-            return fingerprint(ds.dataset(url.removeprefix("s3://"), filesystem=files).scanner().to_reader())
-
-        def by_duckdb(source: str) -> None:
-            with duckdb.connect() as connection:  # its own S3 client is an extension, which it would download
-                connection.register_filesystem(s3fs.S3FileSystem(skip_instance_cache=True))
-                connection.execute(peers.duckdb_copy(source, theirs))
-
-        def by_polars(source: str) -> None:
-            peers.polars_csv(source).sink_parquet(f"{theirs}/rows.parquet")
-
-        with bulkfence.connect("s3://bench/home") as db:
-            db.engines()
-            for title, url in {f"lineitem at scale {scale:g}": source, "1,000 files": "s3://bench/many/*.csv"}.items():
-                bench.compare(
-                    f"Load {title} on MinIO",
-                    peers.our_load(db, url, check=lambda _: fingerprint(db.scan("loaded").to_reader())),
-                    Contender("DuckDB with s3fs, store_rejects", partial(by_duckdb, url), lambda _: found(theirs)),
-                    Contender("Polars (keeps no rejects)", partial(by_polars, url), lambda _: found(theirs)),
-                )
-            bench.compare(
-                f"Scan lineitem at scale {scale:g} on MinIO, CSV",
-                scans.our_scan(db, source, "csv"),
-                scans.scanning(
-                    "Polars", lambda: map(pl.DataFrame.to_arrow, peers.polars_csv(source).collect_batches())
-                ),
-            )
-            bench.compare(
-                f"Scan lineitem at scale {scale:g} on MinIO, Parquet",
-                scans.our_scan(db, "s3://bench/in/rows.parquet", "parquet"),
-                scans.scanning("pyarrow.dataset", ds.dataset("bench/in/rows.parquet", filesystem=files).to_batches),
-            )
-    for name in (*variables, "AWS_REGION", "AWS_ALLOW_HTTP"):
-        del os.environ[name]
 
 
 def commands(bench: Bench) -> None:

@@ -76,7 +76,7 @@ def modes(bench: Bench) -> None:
     def current(location: str | Path) -> tuple[int, int]:
         return fingerprint(duckdb.read_parquet(DeltaTable(location).file_uris()).to_arrow_reader())
 
-    source, theirs = lineitem.clean(bench.folder, bench.scale), bench.folder / "scratch" / "merged"
+    source, theirs = lineitem.clean(bench.folder, bench.scale), bench.scratch_folder / "merged"
 
     def merging(changes: Path):
         same_key = "t.l_orderkey = s.l_orderkey AND t.l_linenumber = s.l_linenumber"

@@ -1,5 +1,6 @@
 """TPC-H's lineitem table, made by tpchgen-cli and kept between runs."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -39,7 +40,7 @@ def arrow_schema(columns: dict[str, str] = COLUMNS) -> pa.Schema:
 
 def cached(path: Path, make: Callable[[Path], object]) -> Path:
     if not path.exists():
-        draft = path.with_name(f"draft-{path.name}")
+        draft = path.with_name(f"draft-{os.getpid()}-{path.name}")
         path.parent.mkdir(parents=True, exist_ok=True)
         make(draft)
         draft.rename(path)

@@ -37,7 +37,7 @@ def load(bench: Bench) -> None:
                 peers.polars_load(bench, source, is_dirty),
                 peers.ray_data_load(bench, source, is_dirty),
             )
-        ours, theirs = size_of(db.status()[0].location), size_of(bench.folder / "scratch" / "duckdb")
+        ours, theirs = size_of(db.status()[0].location), size_of(bench.scratch_folder / "duckdb")
         bench.note("Size of the table", f"{ours / 1e6:.0f} MB, {ours / theirs:.2f}x DuckDB's")
 
 

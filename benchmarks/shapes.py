@@ -86,14 +86,16 @@ def shapes(bench: Bench) -> None:
             )
 
 
-def many_files(bench: Bench) -> Path:
+def many_files(bench: Bench, count: int = 10_000, records: int = 60) -> Path:
     def write(folder: Path) -> None:
         folder.mkdir()
         header, *lines = lineitem.clean(bench.folder, 0.1).read_bytes().splitlines(keepends=True)
-        for number in range(10_000):
-            (folder / f"{number:05}.csv").write_bytes(b"".join([header, *lines[60 * number : 60 * number + 60]]))
+        for number in range(count):
+            (folder / f"{number:05}.csv").write_bytes(
+                b"".join([header, *lines[records * number : records * (number + 1)]])
+            )
 
-    return lineitem.cached(bench.folder / "small-files", write)
+    return lineitem.cached(bench.folder / f"{count}-files-of-{records}", write)
 
 
 def small_files(bench: Bench) -> None:
@@ -125,7 +127,7 @@ def _partitions(bench: Bench, scale: float) -> None:
             peers.our_load(db, source, clauses="PARTITIONED BY (l_shipdate)", check=found),
             peers.into_folder(bench, "DuckDB, store_rejects", copy, check=found),
         )
-        theirs = bench.folder / "scratch" / "duckdb"
+        theirs = bench.scratch_folder / "duckdb"
         counts = [sum(1 for _ in Path(each).rglob("*.parquet")) for each in (db.status()[0].location, theirs)]
     bench.note("Files in the 2,500 partitions", "{:,} of ours, {:,} of DuckDB's".format(*counts))
 

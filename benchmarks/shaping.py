@@ -50,7 +50,7 @@ def change_feed(bench: Bench) -> None:
     keys = int(500_000 * bench.scale)
     source = lineitem.cached(bench.folder / f"events-{keys}.jsonl", lambda path: _write_events(path, keys))
     stored = duckdb.sql(f"SELECT range AS id, 'old' AS name, 0 AS n, 0::BIGINT AS lsn FROM range(0, {keys}, 2)")
-    stored, theirs = stored.to_arrow_table(), bench.folder / "scratch" / "merged"
+    stored, theirs = stored.to_arrow_table(), bench.scratch_folder / "merged"
     options = {
         "map": ["after.*=*", "source.lsn=lsn"],
         "set": "id = coalesce(:after.id, :before.id)",

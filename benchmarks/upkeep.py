@@ -72,7 +72,7 @@ def _cpu_seconds(processes: list[psutil.Process]) -> float:
 
 def optimize(bench: Bench) -> None:
     """2,000 files (at scale 2) of 1,000 rows merged."""
-    count, source, copy = int(1000 * bench.scale), bench.scratch("source"), bench.folder / "scratch" / "merged"
+    count, source, copy = int(1000 * bench.scale), bench.scratch("source"), bench.scratch_folder / "merged"
     ids = pa.array(range(count * 1000))
     rows = pa.table({"id": ids, "note": ids.cast(pa.string())})
     for start in range(0, len(rows), 1000):

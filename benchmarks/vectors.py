@@ -28,7 +28,7 @@ def _compare(bench: Bench, count: int, changes: pa.Table, what: str, *, has_feed
     if bench.only.lower() not in title.lower():
         return
     feed = ", 'delta.enableChangeDataFeed' = 'true'" if has_feed else ""
-    theirs = bench.folder / "scratch" / "merged"
+    theirs = bench.scratch_folder / "merged"
     with bench.connect() as db:
         db.sql(f"CREATE TABLE t ({_COLUMNS}) TBLPROPERTIES ('delta.enableDeletionVectors' = 'true'{feed})")
         ours, filled = db.insert("t", _rows(f"range({count})", salt=0)).location, bench.scratch("filled")

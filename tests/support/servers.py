@@ -13,6 +13,7 @@ import time
 from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import boto3
@@ -80,6 +81,33 @@ def s3(folder):
     with serving(command, port, env={**os.environ, **settings}):
         wait_until(is_ready)
         yield variables
+
+
+class Request(NamedTuple):
+    time: float
+    method: str
+    path: str
+
+
+class Relay:
+    def __init__(self, variables, log):
+        self.variables, self._log = variables, log
+
+    def take_requests(self):
+        """Those since the last call."""
+        lines = self._log.read_text().splitlines()
+        self._log.write_text("")
+        return [Request(float(time), method, path) for time, method, path in map(str.split, lines)]
+
+
+@contextmanager
+def relay(variables, delay):
+    """The S3 server of these variables, `delay` seconds away."""
+    port, server_port = free_port(), variables["AWS_ENDPOINT_URL"].rpartition(":")[2]
+    with tempfile.NamedTemporaryFile(prefix="bulkfence-relay-") as log:
+        command = [sys.executable, "-I", Path(__file__).with_name("relay.py"), port, server_port, delay, log.name]
+        with serving(command, port):
+            yield Relay(variables | {"AWS_ENDPOINT_URL": f"http://127.0.0.1:{port}"}, Path(log.name))
 
 
 def s3_client(variables=os.environ):
