@@ -9,18 +9,18 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from bulkfence.kernels.cache import cache_folder
+from bulkfence.kernels.numba_cache import keep_compiled
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True}
 
-numba.config.CACHE_DIR = str(cache_folder())
-
 
 def kernel(function: _Function) -> _Function:
     """An entry point that Python calls."""
-    return cast(_Function, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    keep_compiled(dispatcher)
+    return cast(_Function, dispatcher)
 
 
 def routine(function: _Function) -> _Function:

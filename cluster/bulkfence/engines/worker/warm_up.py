@@ -14,7 +14,7 @@ from bulkfence.formats.convert.columns import dictionary_if_few
 from bulkfence.formats.detect.preamble import Preamble
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
-from bulkfence.kernels.cache import cache_folder, is_compiled, note_compiled
+from bulkfence.kernels.cache import cache_folder_of_all, is_compiled, note_compiled
 from bulkfence.kernels.lines import line_ends_in
 from bulkfence.storage import FileInfo, Storage
 from bulkfence.tables.definition import Column, Table
@@ -40,8 +40,8 @@ def warm_up() -> None:
     ):
         importlib.import_module(f"bulkfence.work.{module}")
     if not is_compiled():
-        cache_folder().mkdir(parents=True, exist_ok=True)
-        with open(cache_folder() / "lock", "w") as lock:
+        cache_folder_of_all().mkdir(parents=True, exist_ok=True)
+        with open(cache_folder_of_all() / "lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # one engine of a machine compiles, and the others read its work
             _read("csv", b"a,b\nx,1\n")
             _read("csv", b"a,b\nx,$1\n")
