@@ -10,10 +10,10 @@ from typing import Any, TypeVar, cast
 import numba
 
 from bulkfence.kernels.numba_cache import keep_compiled
+from bulkfence.kernels.routines import as_routine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-_INTERNAL = {**_OPTIONS, "no_cpython_wrapper": True}
 
 
 def kernel(function: _Function) -> _Function:
@@ -25,9 +25,9 @@ def kernel(function: _Function) -> _Function:
 
 def routine(function: _Function) -> _Function:
     """A function that only kernels call."""
-    return cast(_Function, numba.njit(**_INTERNAL)(function))
+    return cast(_Function, as_routine(function, _OPTIONS))
 
 
 def inlined(function: _Function) -> _Function:
     """A routine of the hot path."""
-    return cast(_Function, numba.njit(forceinline=True, **_INTERNAL)(function))
+    return cast(_Function, as_routine(function, {**_OPTIONS, "forceinline": True}))
