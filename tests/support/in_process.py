@@ -38,9 +38,9 @@ def carried(value):
 
 @functools.cache
 def _warm_up():
-    from bulkfence.engines.worker.warm_up import warm_up
+    from bulkfence.engines.worker.samples import run_usual_kernels
 
-    warm_up()
+    run_usual_kernels()
     gc.freeze()  # or each full collection would go through all of Numba's objects
 
 

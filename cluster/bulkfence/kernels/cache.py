@@ -5,9 +5,13 @@ import hashlib
 import os
 import re
 from pathlib import Path
+from typing import Literal
+
+KernelSet = Literal["usual", "all"]
 
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from bulkfence\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
+_NO_MACHINE_CODE = ("cache.py", "numba_cache.py")
 
 
 def cache_folder(source: Path) -> Path:
@@ -15,16 +19,18 @@ def cache_folder(source: Path) -> Path:
     return _folder_for(_with_imports(source))
 
 
-def cache_folder_of_all() -> Path:
+def shared_folder() -> Path:
+    """For notes on the kernels as a whole."""
     return _folder_for({each for source in _PACKAGE.glob("kernels/*.py") for each in _with_imports(source)})
 
 
-def is_compiled() -> bool:
-    return (cache_folder_of_all() / "compiled").exists()
+def is_compiled(kernels: KernelSet = "usual") -> bool:
+    return (shared_folder() / f"compiled-{kernels}").exists()
 
 
-def note_compiled() -> None:
-    (cache_folder_of_all() / "compiled").touch()
+def note_compiled(kernels: KernelSet) -> None:
+    shared_folder().mkdir(parents=True, exist_ok=True)
+    (shared_folder() / f"compiled-{kernels}").touch()
 
 
 def _folder_for(sources: set[Path]) -> Path:
@@ -41,7 +47,7 @@ def _with_imports(source: Path) -> set[Path]:
     for module, names in _IMPORT.findall(_text_of(source)):
         place = _PACKAGE.joinpath(*module.split("."))
         for each in [place / name for name in re.findall(r"\w+", names)] if place.is_dir() else [place]:
-            if (imported := each.with_suffix(".py")).exists() and imported.name != "numba_cache.py":
+            if (imported := each.with_suffix(".py")).exists() and imported.name not in _NO_MACHINE_CODE:
                 found |= _with_imports(imported)
     return found
 

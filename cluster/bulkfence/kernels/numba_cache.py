@@ -8,6 +8,7 @@ from typing import Any, Self
 from numba.core import caching
 from numba.core.compiler_lock import global_compiler_lock
 
+from bulkfence import liveness
 from bulkfence.kernels.cache import cache_folder
 
 
@@ -40,11 +41,11 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 def keep_compiled(dispatcher: Any) -> None:
     """One process of a machine compiles the kernel, and the others wait and read its work."""
     dispatcher._cache = cache = _Cache(dispatcher.py_func)
-    load_or_compile = dispatcher.compile
+    load_or_compile, lock_path = dispatcher.compile, f"{cache.cache_path}/{dispatcher.__name__}.lock"
 
     def compile_in_turn(signature: Any) -> Any:
         Path(cache.cache_path).mkdir(parents=True, exist_ok=True)
-        with global_compiler_lock, open(f"{cache.cache_path}/{dispatcher.__name__}.lock", "w") as lock:
+        with liveness.excused(), global_compiler_lock, open(lock_path, "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return load_or_compile(signature)
 

@@ -9,9 +9,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from numba.core import compiler, types
+from numba.core import compiler
 from numba.core.codegen import JITCodeLibrary
 from numba.core.registry import cpu_target
+from numba.core.types.misc import unliteral
 from numba.extending import intrinsic
 
 
@@ -32,10 +33,12 @@ def as_routine(function: Callable[..., Any], options: dict[str, Any]) -> Any:
         cpu_target.options.parse_as_flags(flags, {**options, "nopython": True, "no_cpython_wrapper": True})
         flags.no_compile = True
         part = _Part(target.codegen(), function.__name__)
-        return compiler.compile_extra(cpu_target.typing_context, target, function, argument_types, None, flags, {}, part)
+        return compiler.compile_extra(
+            cpu_target.typing_context, target, function, argument_types, None, flags, {}, part
+        )
 
     def typed(_: Any, *argument_types: Any) -> Any:
-        result = compiled(*map(types.unliteral, argument_types))
+        result = compiled(*map(unliteral, argument_types))
 
         def call(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
             context.add_linking_libs([result.library])

@@ -48,7 +48,7 @@ class EngineActor:
         from bulkfence.engines.worker.warm_up import warm_up
         from bulkfence.work.scan.scan_split import forget_dropped_scans
 
-        warm_up()
+        warm_up(memory)
         gc.freeze()  # or each full collection would go through all of Numba's objects
         gc.enable()
         self._tidy = forget_dropped_scans
