@@ -32,10 +32,12 @@ from bulkfence.load.job.given import given_files, split_sources
 from bulkfence.load.job.sources import Listing, list_sources
 from bulkfence.load.report import status
 from bulkfence.load.run.watch import Watch
+from bulkfence.load.unfinished import Markers
 from bulkfence.storage import Storage, describe, normalise, require_lasting
+from bulkfence.storage.at_once import begin
 from bulkfence.storage.paths import as_path
 from bulkfence.tables.lineage import require_lineage
-from bulkfence.targets.announcements import current_table
+from bulkfence.targets.announcements import current_table, up_to_date
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -47,6 +49,7 @@ if TYPE_CHECKING:
     from bulkfence.load.submit import Loader
     from bulkfence.scan.scan import OnError, Scan
     from bulkfence.sql.infer import InferredTable
+    from bulkfence.tables.definition import Table
 
 Location = str | os.PathLike[str]
 _Arguments = ParamSpec("_Arguments")
@@ -133,8 +136,9 @@ class Database:
             return self._feed(checked, watch or Watch())
         if data:
             checked = self._for_data(checked, data)
+        stored = begin(self.home, functools.partial(Catalog(self._home).find, checked.into))
         with given_files(self._home, checked, data) as (checked, files):
-            return self._load_once(checked, files, watch)
+            return self._load_once(checked, files, watch, stored=stored())
 
     def _for_data(self, job: Job, data: Sequence[Any]) -> Job:
         """Finds what is wrong with the options before a stream is used up, and notes a replace by the table's own rows."""
@@ -145,29 +149,37 @@ class Database:
         return job.derived_from(rows_read_by(self._home, table, data)) if table else job
 
     def _load_once(
-        self, job: Job, files: Callable[[], Listing], watch: Watch | None, setbacks: Setbacks | None = None
+        self,
+        job: Job,
+        files: Callable[[], Listing],
+        watch: Watch | None,
+        *,
+        setbacks: Setbacks | None = None,
+        stored: Table | None = None,
     ) -> Report:
+        """`stored` is the table's definition, if it was found while the sources were listed."""
         home = Home(self._home.url, self._home.storage, drafts=[]) if job.dry_run else self._home
-        is_there = Catalog(home).find(job.into) is not None
-        ddl, obstacles = (None if is_there else self._create_for(home, job, files)) or (None, {})
-        if job.infer and not (is_there or ddl):  # the table has to wait for a file to go by
+        stored = stored or Catalog(home).find(job.into)
+        ddl, obstacles = (None if stored else self._create_for(home, job, files)) or (None, {})
+        if job.infer and not (stored or ddl):  # the table has to wait for a file to go by
             return Report("", job.into, "skipped", "", datetime.now(UTC))
         if ddl and job.dry_run:
             return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl, text_columns=obstacles)
-        table = current_table(home, job.into)
+        markers = Markers(home)
+        table = up_to_date(home, stored or Catalog(home).get(job.into))
         if job.lineage:
             require_lineage(table)
         loader = self._loader(watch, home, setbacks)
         from bulkfence.load.run.heartbeat import run_and_publish
 
-        report = run_and_publish(lambda: loader.load(table, files, job), table.name, lambda: self._attached)
+        report = run_and_publish(lambda: loader.load(table, files, job, markers), table.name, lambda: self._attached)
         return replace(report, ddl=ddl, text_columns=obstacles | report.text_columns)
 
     def _feed(self, job: Job, watch: Watch) -> Report:
         from bulkfence.load.every import Feed
 
         def load(listing: Listing, setbacks: Setbacks) -> Report:
-            return self._load_once(job, lambda: listing, watch, setbacks)
+            return self._load_once(job, lambda: listing, watch, setbacks=setbacks)
 
         return Feed(self._home, job, watch, load).run(self._pool())
 

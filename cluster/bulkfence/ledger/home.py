@@ -4,16 +4,15 @@ import hashlib
 import re
 import secrets
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from bulkfence.storage import Storage, Store, is_local
+from bulkfence.storage import Storage, Store
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.tables.definition import Table
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
-_S3_REQUESTS_AT_ONCE = 16
 
 
 class Home:
@@ -28,10 +27,7 @@ class Home:
 
     def read_all(self, read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """Make one small read for each item. On S3 they overlap."""
-        if is_local(self.url):
-            return [read(item) for item in items]
-        with ThreadPoolExecutor(_S3_REQUESTS_AT_ONCE) as threads:
-            return list(threads.map(read, items))
+        return map_at_once(self.url, read, items)
 
 
 def new_id() -> str:

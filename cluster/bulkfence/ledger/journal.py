@@ -14,6 +14,7 @@ from bulkfence.ledger.journal_entries import Entry, Owner
 from bulkfence.ledger.loads import LastEntry, LoadFolder
 from bulkfence.ledger.reports import Report
 from bulkfence.processes import find_process, start_time
+from bulkfence.storage.at_once import at_once
 
 HEARTBEAT_SECONDS = 5
 SILENT_SECONDS = 30
@@ -30,6 +31,8 @@ class Journal:
     def __init__(self, folder: LoadFolder, number: int, entry: Entry) -> None:
         self.folder, self._number, self.entry = folder, number, entry
         self._last_beat = time.monotonic()
+        self.is_begun_here = False
+        """Whether no other driver has had the load, so that no earlier work is there to look for."""
 
     @classmethod
     def begin(cls, folder: LoadFolder, last: LastEntry | None, *, generation: str, max_rejects: str | None) -> Self:
@@ -39,6 +42,7 @@ class Journal:
         entry = Entry(state, generation, _new_owner(), datetime.now(UTC), max_rejects, earlier_generations=earlier)
         journal = cls(folder, last.number if last else 0, entry)
         journal._create(entry)
+        journal.is_begun_here = True
         return journal
 
     @classmethod
@@ -90,8 +94,11 @@ class Journal:
             self._last_beat = time.monotonic()
             self.folder.home.store.write(_signal(self.folder, self.entry, "alive"), str(time.time()).encode())
 
-    def stop_requested(self) -> bool:
-        return self.folder.home.store.stat(_signal(self.folder, self.entry, "stop")) is not None
+    def may_go_on(self) -> bool:
+        """False if someone has asked the load to stop. Raises Superseded if it has another owner."""
+        home, stop = self.folder.home, _signal(self.folder, self.entry, "stop")
+        _, request = at_once(home.url, self.require_ownership, lambda: home.store.stat(stop))
+        return request is None
 
 
 def request_stop(folder: LoadFolder, entry: Entry) -> None:

@@ -1,8 +1,10 @@
 """Stopping and aborting loads, and deleting what they no longer need."""
 
 import errno
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -22,12 +24,21 @@ from bulkfence.load import unfinished
 from bulkfence.load.outcome import committed_report, is_same_table, resolve_announcement
 from bulkfence.load.report.status import last_entry, report_of, status
 from bulkfence.storage import FileInfo, Store
+from bulkfence.storage.at_once import at_once, begin, map_at_once
 from bulkfence.storage.paths import is_within
 from bulkfence.targets import open_file_target, open_target
 from bulkfence.targets.files import FileSnapshot, FileTarget
 from bulkfence.targets.ownership import is_ours
 
 _SHOWN_FILES = ("/input.bad", "/sql.bad", "/load.log")
+
+
+class Litter(NamedTuple):
+    """Files that a load no longer needs, and the folders that they may leave empty."""
+
+    store: Store
+    files: list[FileInfo]
+    folders: list[str]
 
 
 def stop(folder: LoadFolder) -> Report:
@@ -94,45 +105,52 @@ def _has_table(home: Home, plan: Plan) -> bool:
     return bool(plan.table.location) or is_same_table(Catalog(home), plan)
 
 
-def end(journal: Journal, plan: Plan, report: Report) -> None:
-    """Close the journal for good, and delete what the load no longer needs."""
+def end(journal: Journal, plan: Plan, report: Report, manifest: Manifest | None = None) -> None:
+    """Close the journal for good, and delete what the load no longer needs. `manifest` saves reading the report's."""
+    folder, home = journal.folder, journal.folder.home
+    entry = replace(journal.entry, state=report.state, report=report)
+    committed = begin(home.url, lambda: manifest or folder.committed_manifest(entry))
+
+    def in_table() -> list[Litter]:
+        if plan.table.is_database:
+            return []
+        return litter_in_table(home, entry, plan, committed(), open_file_target(home, plan.table))
+
+    def sweep(find: Callable[[], list[Litter]]) -> None:
+        with suppress(Error, OSError):  # `clean` tries again, and says what is wrong
+            for litter in find():
+                delete_files(*litter)
+
+    # These only look. Nothing is deleted unless the journal's last entry is this driver's.
+    searches = [begin(home.url, find) for find in (lambda: [litter_in_home(folder, entry, committed())], in_table)]
     journal.end(report)
-    unfinished.unmark(journal.folder.home, plan)
-    with suppress(Error, OSError):  # `clean` tries again, and says what is wrong
-        home, entry, manifest = journal.folder.home, journal.entry, journal.folder.committed_manifest(journal.entry)
-        sweep_folder(journal.folder, entry, manifest)
-        if not plan.table.is_database:
-            sweep_data(home, entry, plan, manifest, open_file_target(home, plan.table))
+    at_once(home.url, lambda: unfinished.unmark(home, plan), *(functools.partial(sweep, find) for find in searches))
 
 
-def sweep_folder(
-    folder: LoadFolder, entry: Entry, manifest: Manifest | None, *, dry_run: bool = False
-) -> list[FileInfo]:
-    """Delete what an ended load's attempts left in the home. Only the generations that its journal names are touched."""
+def litter_in_home(folder: LoadFolder, entry: Entry, manifest: Manifest | None) -> Litter:
+    """What an ended load's attempts left in the home, under the generations that its journal names."""
     store, generations = folder.home.store, entry.generations
     named = (*manifest.error_files.values(), manifest.corrections) if manifest else ()
     error_files = {folder.located(file).url for file in named if file}
     places = [folder.given_rows, *map(folder.work, generations), *map(folder.errors, generations)]
-    unused = [file for place in places for file in store.walk(place, hidden=True) if file.url not in error_files]
+    unused = [file for file in _files_below(store, places) if file.url not in error_files]
     if entry.state == "aborted":
         unused += filter(is_shown, store.walk(folder.url, hidden=True))
         places = [folder.url]
-    if not dry_run:
-        delete_files(store, unused, places)
-    return unused
+    return Litter(store, unused, places)
 
 
-def sweep_data(
-    home: Home, entry: Entry, plan: Plan, manifest: Manifest | None, target: FileTarget, *, dry_run: bool = False
-) -> list[FileInfo]:
-    """Delete what they left in the table's folder."""
-    unused = []
-    for generation in entry.generations:
-        files, places = _unused_data(home, plan, target, generation, manifest)
-        unused += files
-        if not dry_run:
-            delete_files(home.storage.at(target.location), files, places)
-    return unused
+def litter_in_table(
+    home: Home, entry: Entry, plan: Plan, manifest: Manifest | None, target: FileTarget
+) -> list[Litter]:
+    """What they left in the table's folder."""
+    store = home.storage.at(target.location)
+    return [Litter(store, *_unused_data(home, plan, target, generation, manifest)) for generation in entry.generations]
+
+
+def _files_below(store: Store, folders: Sequence[str]) -> list[FileInfo]:
+    walks = map_at_once(folders[0], lambda folder: store.walk(folder, hidden=True), folders)
+    return [file for files in walks for file in files]
 
 
 def is_shown(file: FileInfo) -> bool:
@@ -155,12 +173,12 @@ def _unused_data(
     committed = manifest if manifest and manifest.generation == generation else None
     named_files = (*committed.data_files, *vector_files(committed.marked.values())) if committed else ()
     kept = {f"{data}/{file.path}" for file in named_files}
-    folders, written = [data], [file for file in store.walk(data, hidden=True) if is_ours(file.url)]
+    folders = [data]
     only_appends = generation == plan.generation and plan.spec.only_inserts and plan.removes is None
     if not only_appends and (feed := target.feed_folder(generation)):
         folders.append(feed)
-        written += (file for file in store.walk(feed, hidden=True) if is_ours(file.url))
         kept |= {f"{feed}/{file.path}" for file in (committed.feed_files if committed else ())}
+    written = [file for file in _files_below(store, folders) if is_ours(file.url)]
     if plan.spec.order_by:
         runs = tombstones_folder(target.location)
         folders.append(f"{runs}/{generation}")

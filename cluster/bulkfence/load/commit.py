@@ -1,6 +1,8 @@
 """The one commit. It is the only truth about whether a load happened."""
 
+import functools
 import secrets
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import Enum, auto
@@ -26,6 +28,7 @@ from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.same_rows import has_same_rows
 from bulkfence.load.strategies.base import PendingChange
 from bulkfence.storage import FileInfo
+from bulkfence.storage.at_once import at_once, begin
 from bulkfence.tables.kept import demand_the_same, following
 from bulkfence.targets.announcements import announce_columns, current_table
 from bulkfence.targets.base import Snapshot, Target
@@ -45,13 +48,21 @@ class _Miss(Enum):
 
 def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]) -> Report | None:
     """Make a change visible, with its rejects. Returns the report, or None if the change has to be worked out again."""
-    entry, as_read = _store_manifest(run, change, report, error_files), run.progress.tally.records()
+    entry, manifest = _manifest_of(run, change, report, error_files)
+    as_read = run.progress.tally.records()
     if not run.plan.spec.resubmits:  # hand-corrected records say nothing about the next delivery
         entry = replace(entry, learned=run.progress.tally.currencies.learned())
+
+    @functools.cache
+    def store_manifest() -> None:
+        at_once(
+            run.folder.url, run.journal.require_ownership, lambda: run.folder.save_manifest(entry.manifest, manifest)
+        )
+
     lost_replies = 0  # after one, a write may still be on its way to the table, so the announcement has to stay
     for _ in tries():
         try:
-            outcome = _try_commit(run, change, report, entry, as_read)
+            outcome = _try_commit(run, change, report, entry, as_read, store_manifest)
         except Refused:
             if not lost_replies:
                 run.journal.withdraw_commit()
@@ -62,6 +73,8 @@ def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files
                 raise
             continue
         if isinstance(outcome, Report):
+            if outcome.manifest == entry.manifest:  # an earlier change may have committed, with a lost reply
+                run.manifest = manifest
             return outcome
         if outcome is _Miss.OUTDATED:
             if not lost_replies:
@@ -71,17 +84,27 @@ def commit(run: LoadRun, change: PendingChange[Any], report: Report, error_files
 
 
 def _try_commit(
-    run: LoadRun, change: PendingChange[Any], report: Report, entry: Commit, as_read: list[FileRecord | None]
+    run: LoadRun,
+    change: PendingChange[Any],
+    report: Report,
+    entry: Commit,
+    as_read: list[FileRecord | None],
+    store_manifest: Callable[[], None],
 ) -> Report | _Miss:
     """Read version V, check everything again, announce V + 1 in the journal, and write V + 1 or nothing.
 
     Returns the report if the load has committed.
     """
-    plan, snapshot = run.plan, change.snapshot()
+    plan, home = run.plan, run.folder.home
+    require_table = begin(home.url, lambda: require_same_table(home, plan))
+    snapshot, _ = at_once(home.url, change.snapshot, store_manifest)
     history = snapshot.history()
     if earlier := committed_report(run.folder, history, plan):  # a try whose reply was lost
         return earlier
-    _require_still_wanted(run, snapshot, history)
+    require_table()
+    _require_still_wanted(plan, snapshot, history)
+    # After the snapshot, so that a vacuum which it misses takes the version that is about to be announced.
+    require_files = begin(plan.location, change.require_files)
     if not change.still_holds(snapshot):
         return _Miss.OUTDATED
     entry = replace(entry, version=snapshot.version + 1, digests=change.digests(snapshot))
@@ -89,11 +112,12 @@ def _try_commit(
     if change.tombstones:
         update.memory = update.memory.with_tombstones(change.tombstones.after)
     head = history.extended(update, snapshot.version + 1)
+    require_files()
     failpoints.reach("before-commit-entry")
     run.journal.announce_commit(snapshot.version + 1)
     if plan.table.pending:
-        announce_columns(run.folder.home, plan.table, plan.generation, snapshot.version + 1)
-    if fence_related_loads(run.folder.home, plan) and not change.still_holds(snapshot):
+        announce_columns(home, plan.table, plan.generation, snapshot.version + 1)
+    if fence_related_loads(home, plan) and not change.still_holds(snapshot):
         return _Miss.OUTDATED
     failpoints.reach("before-commit")
     if not change.write(snapshot, head):
@@ -102,7 +126,7 @@ def _try_commit(
     run.commit_number = update.memory.commits
     if plan.table.pending:
         with suppress(Error, OSError):  # whoever next opens the table does the same
-            current_table(run.folder.home, plan.table.name)
+            current_table(home, plan.table.name)
     return report
 
 
@@ -125,10 +149,10 @@ def commit_notes(target: Target, plan: Plan) -> None:
     raise too_many_conflicts(plan.table)
 
 
-def _store_manifest(
+def _manifest_of(
     run: LoadRun, change: PendingChange[Any], report: Report, error_files: dict[int, FileInfo]
-) -> Commit:
-    """Store all that the commit makes true, and return the entry of the table's history that points to it."""
+) -> tuple[Commit, Manifest]:
+    """The entry for the table's history, and the manifest that it points to, with all that the commit makes true."""
     plan = run.plan
     name = report.manifest = secrets.token_hex(8)
     entry = Commit(
@@ -161,14 +185,11 @@ def _store_manifest(
     )
     if change.tombstones:
         manifest = replace(manifest, tombstones=change.tombstones.after)
-    run.folder.save_manifest(name, manifest)
-    return entry
+    return entry, manifest
 
 
-def _require_still_wanted(run: LoadRun, snapshot: Snapshot, history: History) -> None:
+def _require_still_wanted(plan: Plan, snapshot: Snapshot, history: History) -> None:
     """Raise if what has happened to the table since the plan was made rules the load out."""
-    plan = run.plan
-    require_same_table(run.folder.home, plan)
     require_fresh(plan, history)
     if not demand_the_same(plan.table, following(plan.table, kept_in(snapshot, plan.table))):
         raise TableChanged(plan.table.name)

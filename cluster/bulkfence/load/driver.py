@@ -11,6 +11,7 @@ from bulkfence.ledger.journal import Journal, Superseded
 from bulkfence.ledger.log import storage_failure
 from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
+from bulkfence.ledger.work_documents import RecoveryPoint
 from bulkfence.load.cleanup import end
 from bulkfence.load.commit import commit, commit_notes
 from bulkfence.load.feeds.setbacks import require_only_grown, require_swaps_land, setbacks_after
@@ -45,7 +46,7 @@ class Driver:
         self._strategy, self._journal, self._engines, self._watch = strategy, journal, engines, watch
         self._folder, self._home = journal.folder, journal.folder.home
         self._last_check = time.monotonic()
-        self._load_run = self._new_load_run(plan)
+        self._load_run = self._new_load_run(plan, [] if journal.is_begun_here else self._folder.points(plan.generation))
 
     @property
     def commit_number(self) -> int | None:
@@ -147,10 +148,10 @@ class Driver:
                 raise error.__cause__ from None
             raise
 
-    def _new_load_run(self, plan: Plan) -> LoadRun:
+    def _new_load_run(self, plan: Plan, points: list[RecoveryPoint]) -> LoadRun:
         max_rejects = "unlimited" if plan.spec.assume_loaded else self._journal.entry.max_rejects
         limit = RejectLimit(max_rejects, wants_a_good_record=not plan.spec.is_round)
-        progress = Progress(plan, self._folder.points(plan.generation), limit, self._on_progress)
+        progress = Progress(plan, points, limit, self._on_progress)
         return LoadRun(plan, self._journal, self._engines, progress)
 
     def _start_over(self, old: Plan) -> None:
@@ -162,7 +163,7 @@ class Driver:
         self._strategy = strategy_of(self._home, plan)
         self._folder.save_plan(plan)
         self._journal.start_over(plan.generation)
-        self._load_run = self._new_load_run(plan)
+        self._load_run = self._new_load_run(plan, [])
 
     def _current_table(self) -> Table:
         plan = self._load_run.plan
@@ -194,10 +195,9 @@ class Driver:
             raise _CallbackFailed from error
         if time.monotonic() - self._last_check >= _CHECK_SECONDS:
             self._last_check = time.monotonic()
-            self._journal.require_ownership()
-            self._engines.count_engines()
-            if self._journal.stop_requested():
+            if not self._journal.may_go_on():
                 self._watch.stop.set()
+            self._engines.count_engines()
         return not self._watch.stop.is_set()
 
     def _after_failure(self, cause: Error | OSError) -> Report:
@@ -225,7 +225,7 @@ class Driver:
     def _end(self, report: Report) -> None:
         publish(self._engines, report)
         with suppress(OSError):  # the commit stands even if the journal cannot say so
-            end(self._journal, self._load_run.plan, report)
+            end(self._journal, self._load_run.plan, report, self._load_run.manifest)
 
     def _follow_new_owner(self) -> Report:
         """Another driver has the load now, so this one ends as that one does."""

@@ -37,6 +37,7 @@ from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 from bulkfence.tables.definition import Table
 from bulkfence.tables.time_patterns import require_time_columns
+from bulkfence.targets.base import Snapshot
 from bulkfence.targets.kept_constraints import with_kept
 from bulkfence.work.read.blame import Failure
 from bulkfence.work.read.inspect_sources import Finding
@@ -67,6 +68,7 @@ def blank_plan(table: Table, location: str, spec: LoadSpec, load_id: str, starte
 
 def make_plan(
     strategy: Strategy,
+    snapshot: Snapshot,
     listing: Listing,
     *,
     typed: tuple[str, ...],
@@ -76,7 +78,6 @@ def make_plan(
     setbacks: Setbacks,
 ) -> Plan:
     """Plan a load of the files that are new to the table. `engines` is called only if there may be any."""
-    snapshot = strategy.target.snapshot()
     table, spec = with_kept(folder.home, strategy.table, snapshot), strategy.spec
     if table != strategy.table:
         strategy = choose_strategy(folder.home, table, spec, strategy.started)
@@ -85,7 +86,7 @@ def make_plan(
         return replace(plan, head=snapshot.history().head)
     if spec.undoes:
         undone = LoadFolder(folder.home, spec.undoes)
-        return plan_undo(plan, strategy.target, undone, last_entry(undone).entry.generation)
+        return plan_undo(plan, strategy.target, snapshot, undone, last_entry(undone).entry.generation)
     require_stored_order(table, spec)
     offered = Table(table.name, spec.offered(table))
     mapped = () if spec.new_fields == "add" else mapped_columns(spec.parse_options.map)  # it may name new ones
@@ -188,6 +189,7 @@ def plan_again(strategy: Strategy, old: Plan, folder: LoadFolder, engines: Engin
     listing = Listing(old.files, set(old.named))
     new = make_plan(
         strategy,
+        strategy.target.snapshot(),
         listing,
         typed=old.typed,
         folder=folder,

@@ -1,6 +1,7 @@
 """Begins a load, or finds the one that is meant and takes it up."""
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -40,7 +41,8 @@ from bulkfence.load.run.watch import Watch
 from bulkfence.load.strategies import choose_strategy
 from bulkfence.load.strategies.base import Strategy
 from bulkfence.load.widening import with_new_columns
-from bulkfence.storage import FileInfo, lasting_name
+from bulkfence.storage import FileInfo, is_local, lasting_name
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.storage.paths import is_within
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_target
@@ -56,10 +58,11 @@ class Loader:
         """`setbacks` are what the caller knows of the files from its earlier loads."""
         self._home, self._pool, self._watch, self._setbacks = home, pool, watch, setbacks or Setbacks()
 
-    def load(self, table: Table, files: Callable[[], Listing], options: Job) -> Report:
+    def load(self, table: Table, files: Callable[[], Listing], options: Job, markers: unfinished.Markers) -> Report:
         """Load files, or go on with the unfinished load that is the same.
 
         `files` is not called for a named load that exists, because its list is already fixed.
+        `markers` were asked for before the table was.
         """
         spec = options.spec()
         if spec.has_statements and not table.primary_key:  # another home may have added one
@@ -72,9 +75,9 @@ class Loader:
             try:
                 if options.load_id:
                     return self._load_named(LoadFolder(self._home, options.load_id), table, files, spec, options)
-                return self._load_unnamed(table, files(), spec, options)
+                return self._load_unnamed(table, files(), spec, options, markers)
             except Superseded:  # another driver wrote the same journal entry first
-                continue
+                markers = unfinished.Markers(self._home)
 
     def insert(self, folder: LoadFolder, table: Table, files: list[FileInfo], spec: LoadSpec) -> Report:
         """Load rows that were put in the load's own folder. The first reject fails it."""
@@ -92,7 +95,7 @@ class Loader:
         spec = spec_for(folder, family, table, listing.files, options)
         while True:
             with suppress(Superseded), without_options_of_load():
-                return self._load_unnamed(table, listing, spec, options)
+                return self._load_unnamed(table, listing, spec, options, unfinished.Markers(self._home))
 
     def undo(self, folder: LoadFolder, *, dry_run: bool) -> Report:
         """Take back a committed load and its resubmits, in a load of its own."""
@@ -107,7 +110,9 @@ class Loader:
         spec = LoadSpec(undoes=folder.load_id, dry_run=dry_run)
         while True:
             with suppress(Superseded):
-                return self._load_unnamed(current_table(self._home, plan.table.name), Listing([]), spec, LoadOptions())
+                markers = unfinished.Markers(self._home)
+                table = current_table(self._home, plan.table.name)
+                return self._load_unnamed(table, Listing([]), spec, LoadOptions(), markers)
 
     def resume(self, folder: LoadFolder, max_rejects: str | None, *, force: bool) -> Report:
         RejectLimit(max_rejects)  # refuses a malformed one
@@ -161,9 +166,11 @@ class Loader:
             )
         return self._take_up(folder, last, options.max_rejects)
 
-    def _load_unnamed(self, table: Table, listing: Listing, spec: LoadSpec, options: LoadOptions) -> Report:
+    def _load_unnamed(
+        self, table: Table, listing: Listing, spec: LoadSpec, options: LoadOptions, markers: unfinished.Markers
+    ) -> Report:
         """A load without an id is known by its table, files and options."""
-        for folder in unfinished.same_loads(self._home, table, listing.files, spec):
+        for folder in markers.same_loads(table, listing.files, spec):
             last = folder.last_entry()
             if last is None or has_ended(last.entry.state):
                 continue
@@ -173,9 +180,9 @@ class Loader:
             # Where the table knows its files, a new load repeats nothing. After a failure, it is the user's remedy.
             if not spec.checks_sources and report_of(folder, last.entry).state not in ("failed", "committed"):
                 self._require_unchanged(plan)
-        report = self._begin(LoadFolder(self._home, new_id()), table, listing, spec, options)
+        report = self._begin(LoadFolder(self._home, new_id()), table, listing, spec, options, since=markers.asked_at)
         if isinstance(options, Job) and spec.checks_sources and report.state in ("committed", "skipped"):
-            give_up_overtaken(unfinished.same_commands(self._home, table, spec, as_typed(options.sources)))
+            give_up_overtaken(markers.same_commands(table, spec, as_typed(options.sources)))
         return report
 
     def _begin(
@@ -187,14 +194,19 @@ class Loader:
         options: LoadOptions,
         *,
         last: LastEntry | None = None,
+        since: float = math.inf,
     ) -> Report:
-        """Plan a new load and run it. `last` is the end of an earlier one that had the same id."""
+        """Plan a new load and run it. `last` is the end of an earlier one that had the same id.
+
+        What was read of the table after the moment `since` is recent enough to plan by, for the commit checks again.
+        """
         strategy = choose_strategy(self._home, table, spec, started=datetime.now(UTC))
         _require_writable(strategy, listing.files)
         engines = functools.cache(lambda: self._engines(strategy, listing.files))
         try:
             plan = make_plan(
                 strategy,
+                strategy.target.snapshot_since(since),
                 listing,
                 typed=as_typed(options.sources) if isinstance(options, Job) else (),
                 folder=folder,
@@ -265,7 +277,8 @@ class Loader:
         for copy in (source.file for source in plan.sources if source.file.folder_format == "arrow"):
             require_intact(LoadFolder(self._home, plan.load_id), copy)
         files = list(dict.fromkeys(source.file.stored for source in plan.sources if not source.file.folder_format))
-        found = self._home.read_all(lambda file: self._home.storage.at(file.url).stat(file.url), files)
+        far = next((file.url for file in files if not is_local(file.url)), "")
+        found = map_at_once(far, lambda file: self._home.storage.at(file.url).stat(file.url), files)
         for file, now in zip(files, found, strict=True):
             if now != file:
                 raise Refused(

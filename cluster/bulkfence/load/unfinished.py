@@ -4,6 +4,7 @@ A load's marker is a hash of its table, files and options, and then one of its t
 """
 
 import hashlib
+import time
 from collections.abc import Iterator, Sequence
 
 import msgspec
@@ -14,6 +15,8 @@ from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LastEntry, LoadFolder
 from bulkfence.ledger.plans import LoadSpec, Plan
 from bulkfence.storage import FileInfo
+from bulkfence.storage.at_once import at_once
+from bulkfence.storage.at_once import begin as begin_call
 from bulkfence.tables.definition import Table
 
 
@@ -26,17 +29,22 @@ def marker_of(plan: Plan) -> str:
     return plan.marker or _files_key(plan.table, plan.files, plan.spec)
 
 
-def same_loads(home: Home, table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> Iterator[LoadFolder]:
-    """Those of the same files. Newest first."""
-    markers = _markers(home)
-    key = _files_key(table, files, spec) if markers else ""
-    return (folder for marker, folder in reversed(markers) if marker.startswith(key))
+class Markers:
+    """The loads that were unfinished at one moment. On S3 they are listed while the caller goes on."""
 
+    def __init__(self, home: Home) -> None:
+        self.asked_at = time.monotonic()
+        self._listed = begin_call(home.url, lambda: _markers(home))
 
-def same_commands(home: Home, table: Table, spec: LoadSpec, typed: Sequence[str]) -> list[LoadFolder]:
-    """Those that were typed the same, whichever files they found."""
-    key = _command_key(table, spec, typed)
-    return [folder for marker, folder in _markers(home) if marker.endswith(key)]
+    def same_loads(self, table: Table, files: Sequence[FileInfo], spec: LoadSpec) -> Iterator[LoadFolder]:
+        """Those of the same files. Newest first."""
+        key = _files_key(table, files, spec) if self._listed() else ""
+        return (folder for marker, folder in reversed(self._listed()) if marker.startswith(key))
+
+    def same_commands(self, table: Table, spec: LoadSpec, typed: Sequence[str]) -> list[LoadFolder]:
+        """Those that were typed the same, whichever files they found."""
+        key = _command_key(table, spec, typed)
+        return [folder for marker, folder in self._listed() if marker.endswith(key)]
 
 
 def all_loads(home: Home) -> list[LoadFolder]:
@@ -46,8 +54,7 @@ def all_loads(home: Home) -> list[LoadFolder]:
 def begin(folder: LoadFolder, plan: Plan, last: LastEntry | None = None, max_rejects: str | None = None) -> Journal:
     """Store a new load's plan and marker, and open its journal. `last` is the end of an earlier one of the same id."""
     folder.prepare(plan)
-    folder.save_plan(plan)
-    folder.home.store.write(_url(folder.home, plan), b"")
+    at_once(folder.url, lambda: folder.save_plan(plan), lambda: folder.home.store.write(_url(folder.home, plan), b""))
     failpoints.reach("before-first-entry")
     journal = Journal.begin(folder, last, generation=plan.generation, max_rejects=max_rejects)
     failpoints.reach("after-first-entry")

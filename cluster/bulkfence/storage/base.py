@@ -74,6 +74,12 @@ class Store(Protocol):
     def stat(self, url: str) -> FileInfo | None:
         """A file's size and stamp, or None unless a file is there."""
 
+    def stat_series(self, folder: str, names: list[str]) -> list[FileInfo | None]:
+        """`stat` for names that are in order and have few others between them. It takes one request, as a rule.
+
+        If such files are deleted in order and the first is found, none that is missing has been deleted.
+        """
+
     def names(self, folder: str) -> list[str]:
         """The sorted names of a folder's files and folders; none if it is missing."""
 

@@ -35,7 +35,11 @@ UNREADABLE = "delta:unreadable"
 
 
 def entry_url(location: str, version: int, suffix: str = "json") -> str:
-    return f"{location}/{LOG_FOLDER}/{version:020}.{suffix}"
+    return f"{location}/{LOG_FOLDER}/{entry_name(version, suffix)}"
+
+
+def entry_name(version: int, suffix: str = "json") -> str:
+    return f"{version:020}.{suffix}"
 
 
 def file_url(location: str, logged_path: str) -> str:

@@ -41,6 +41,9 @@ class LocalStore:
         finally:
             os.close(descriptor)
 
+    def stat_series(self, folder: str, names: list[str]) -> list[FileInfo | None]:
+        return [self.stat(f"{folder}/{name}") for name in reversed(names)][::-1]
+
     def names(self, folder: str) -> list[str]:
         try:
             return sorted(name for name in os.listdir(folder) if not name.startswith("."))

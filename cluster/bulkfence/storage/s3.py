@@ -84,6 +84,14 @@ class S3Store:
             return None
         return FileFacts(FileInfo(url, reply["ContentLength"], reply["ETag"]), reply["LastModified"].timestamp())
 
+    def stat_series(self, folder: str, names: list[str]) -> list[FileInfo | None]:
+        (bucket, key), found = _split(folder), dict[str, FileInfo]()
+        for page in self._pages(folder, StartAfter=f"{key}/{names[0][:-1]}".lstrip("/"), MaxKeys=4 * len(names)):
+            found |= {file.url: file for file in _files_in(page, bucket)}
+            if max(found, default="") >= f"{folder}/{names[-1]}":
+                break
+        return [found.get(f"{folder}/{name}") for name in names]
+
     def names(self, folder: str) -> list[str]:
         found = set()
         for page in self._pages(folder, Delimiter="/"):
@@ -138,7 +146,8 @@ class S3Store:
         return True
 
     def read(self, url: str) -> bytes:
-        return bytes(self._on_object(url, lambda fs: fs.cat_file(url)))
+        # To read in parts, s3fs would first ask for the size.
+        return bytes(self._on_object(url, lambda fs: fs.cat_file(url, max_concurrency=1)))
 
     def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
         data = self._on_object(url, lambda fs: fs.cat_file(url, start=offset, end=offset + len(buffer)))

@@ -19,8 +19,12 @@ from bulkfence.targets.kept_constraints import with_kept
 
 def current_table(home: Home, name: str, *, for_load: str | None = None) -> Table:
     """A table's definition, with all the columns that loads have committed, and as other programs have left it."""
+    return up_to_date(home, Catalog(home).get(name), for_load=for_load)
+
+
+def up_to_date(home: Home, stored: Table, *, for_load: str | None = None) -> Table:
+    """The same, for a definition that has just been read."""
     catalog = Catalog(home)
-    stored = catalog.get(name)
     table = _followed(home, _settled(home, stored))
     if table.made_by not in (None, for_load):
         if not is_filled(home, table):

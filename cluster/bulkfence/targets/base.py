@@ -114,3 +114,7 @@ class Target(ABC):
     @abstractmethod
     def snapshot(self) -> Snapshot:
         """The latest version."""
+
+    def snapshot_since(self, moment: float) -> Snapshot:
+        """A version that was the latest at some time after this moment, which is by `time.monotonic`."""
+        return self.snapshot()

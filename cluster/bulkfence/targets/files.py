@@ -10,7 +10,6 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.work_documents import DataFile, MarkedFile
 from bulkfence.storage import FileInfo
-from bulkfence.tables.definition import Table
 from bulkfence.tables.row_rules import RowRule
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.targets.expiry import OldVersions, Retention
@@ -84,8 +83,19 @@ class FileSnapshot(Snapshot):
 
 
 class FileTarget(Target):
+    home: Home
+    _last_history: History | None = None
+
     @abstractmethod
     def snapshot(self) -> FileSnapshot: ...
+
+    def history_at(self, head: int | None) -> History:
+        """For a version that names this head. A head never changes, so successive snapshots share what was read."""
+        history = self._last_history
+        if history is None or history.head != head:
+            documents = FolderDocuments(self.home.storage.at(self.location), f"{self.location}/_bulkfence/history")
+            history = self._last_history = History(self.home, self.table, documents, head)
+        return history
 
     @abstractmethod
     def writer(self) -> FileWriter:
@@ -125,8 +135,3 @@ class FileTarget(Target):
 
 def files_digest(files: Iterable[TableFile]) -> str:
     return hashlib.sha256(repr([file.identity for file in files]).encode()).hexdigest()[:16]
-
-
-def history_in_folder(home: Home, table: Table, location: str, head: int | None) -> History:
-    """The history of a table that keeps it beside its files."""
-    return History(home, table, FolderDocuments(home.storage.at(location), f"{location}/_bulkfence/history"), head)

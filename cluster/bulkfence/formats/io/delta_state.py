@@ -1,11 +1,12 @@
 """What a Delta log says of one version of its table, whether that is a load's source or its target."""
 
+import copy
 import functools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import pyarrow as pa
 from deltalake import DeltaTable
@@ -13,9 +14,8 @@ from deltalake.exceptions import DeltaError
 
 from bulkfence.errors import Refused
 from bulkfence.formats.io.delta_pointer import noting_hidden_pointer
-from bulkfence.formats.io.shared_cache import SharedCache
-from bulkfence.storage import FileInfo, Storage
-from bulkfence.storage.delta import entry_url, storage_options, table_uri
+from bulkfence.storage import Storage
+from bulkfence.storage.delta import storage_options, table_uri
 from bulkfence.tables.column_mapping import ColumnMapping, MappedField
 
 PHYSICAL_NAME, FIELD_ID = "delta.columnMapping.physicalName", "delta.columnMapping.id"
@@ -53,8 +53,8 @@ class DeltaState:
         """The latest version, unless one is given."""
         self.location, options = location, storage_options(storage, location)
         self._open = functools.partial(DeltaTable, table_uri(location), storage_options=options)
-        with noting_hidden_pointer(location):
-            self._delta = delta = self._open(version=version)
+        delta = self._opened_at(version)
+        self._delta: DeltaTable | None = delta
         self.version: int = delta.version()
         self.metadata, self.protocol = delta.metadata(), delta.protocol()
         self.configuration: dict[str, str] = self.metadata.configuration
@@ -70,6 +70,13 @@ class DeltaState:
         if self.protocol.min_reader_version == 2:
             self.reader_features = ["columnMapping"]
         self._transactions: dict[str, int | None] = {}
+
+    def at_later_version(self, version: int, transactions: Mapping[str, int]) -> Self:
+        """The state after entries that change neither metadata nor protocol. Its files are read only if asked for."""
+        later = copy.copy(self)
+        later.version, later._transactions, later._delta = version, {**self._transactions, **transactions}, None
+        vars(later).pop("adds", None)
+        return later
 
     def is_set(self, property_: str) -> bool:
         return self.configuration.get(property_, "").lower() == "true"
@@ -109,44 +116,15 @@ class DeltaState:
             raise unreadable(self.location, ", ".join(unknown))
 
     def _ask(self, question: Callable[[DeltaTable], _Answer]) -> _Answer:
-        try:
-            return question(self._delta)
-        except (DeltaError, FileNotFoundError):  # log clean-up may have taken files that the version was read from
-            self._delta = self._open(version=self.version)
-            return question(self._delta)
+        if self._delta is not None:
+            with suppress(DeltaError, FileNotFoundError):  # log clean-up may have taken files that it was read from
+                return question(self._delta)
+        self._delta = self._opened_at(self.version)
+        return question(self._delta)
 
-
-_latest = SharedCache[tuple[str, str], tuple[DeltaState, FileInfo]](size=2, seconds=60)
-
-
-def latest_state(storage: Storage, location: str) -> DeltaState:
-    """The latest version. The log is read again only if it has changed since this process last did."""
-    store, key = storage.at(location), _key(storage, location)
-    if known := _latest.get(key):
-        state, entry = known
-        # In this order, since log clean-up takes the older entry first. A table that is made anew has another stamp.
-        with suppress(OSError):
-            if not store.stat(entry_url(location, state.version + 1)) and store.stat(entry.url) == entry:
-                return state
-    state = DeltaState(storage, location)
-    if found := store.stat(entry_url(location, state.version)):
-        _latest.put(key, (state, found))
-    return state
-
-
-def recent_state(storage: Storage, location: str) -> DeltaState | None:
-    """The version that this process has lately read, which may no longer be the latest. It takes no call to storage."""
-    known = _latest.get(_key(storage, location))
-    return known[0] if known else None
-
-
-def forget_state(location: str) -> None:
-    """For one who has written a later version, and so need not ask whether there is one."""
-    _latest.take(lambda key: key[0] == location)
-
-
-def _key(storage: Storage, location: str) -> tuple[str, str]:
-    return location, repr(storage_options(storage, location))
+    def _opened_at(self, version: int | None) -> DeltaTable:
+        with noting_hidden_pointer(self.location):
+            return self._open(version=version)
 
 
 def unreadable(location: str, features: str) -> Refused:

@@ -21,8 +21,9 @@ from bulkfence.ledger.moves import Cut
 from bulkfence.ledger.plans import Plan, Undo
 from bulkfence.load.feeds.removal import rows_of_loads, why_not_by
 from bulkfence.load.feeds.trail import Trail, labels_added
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.tables.lineage import LOAD_ID
-from bulkfence.targets.base import Target
+from bulkfence.targets.base import Snapshot, Target
 from bulkfence.targets.files import FileTarget
 from bulkfence.work.read.table_file import TableFile, file_label
 
@@ -33,9 +34,9 @@ class _NotByFiles(Exception):
     """Why the load's data files cannot simply be taken out."""
 
 
-def plan_undo(plan: Plan, target: Target, undone: LoadFolder, generation: str) -> Plan:
+def plan_undo(plan: Plan, target: Target, snapshot: Snapshot, undone: LoadFolder, generation: str) -> Plan:
     """Fill in an empty plan. It stays empty if the load has been undone already."""
-    history = target.snapshot().history()
+    history = snapshot.history()
     commits = history.commits()
     load = next((commit for commit in commits if commit.generation == generation), None)
     if load is None:
@@ -171,7 +172,7 @@ def _by_files(history: History, target: Target, family: Sequence[Commit], commit
         raise _NotByFiles(f"{_named(sweeping)} might have removed the rows that would come back")
     store = history.home.storage.at(target.location)
     needed = [url for label in restored for url in before[label].urls]
-    if not all(history.home.read_all(store.stat, needed)):
+    if not all(map_at_once(target.location, store.stat, needed)):
         raise _NotByFiles("the data files that it took out of the table have been deleted since")
     reports = [manifest.report for manifest in manifests]
     return Undo(

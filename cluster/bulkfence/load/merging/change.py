@@ -61,7 +61,7 @@ class MergeChange(FileChange):
 
     def still_holds(self, snapshot: FileSnapshot) -> bool:
         identities = {stored.identity for stored in snapshot.files()}
-        return super().still_holds(snapshot) and not any(part.is_outdated(identities) for part in self._merged)
+        return not any(part.is_outdated(identities) for part in self._merged)
 
     def digests(self, snapshot: FileSnapshot) -> Digests:
         before, gone, generation = snapshot.files(), set(self.removed), self.run.plan.generation

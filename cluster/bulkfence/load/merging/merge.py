@@ -220,8 +220,7 @@ class _Merger:
 
         def go_on(_: Report) -> bool:
             journal.beat()
-            journal.require_ownership()
-            return not (self._watch.stop.is_set() or journal.stop_requested())
+            return journal.may_go_on() and not self._watch.stop.is_set()
 
         return LoadRun(self._plan, journal, self._engines, Progress(self._plan, (), RejectLimit(None), go_on))
 
@@ -233,7 +232,7 @@ class _Merger:
             report = commit(run, change, run.progress.report("committed"), {})
         if report:
             with suppress(OSError, Superseded):  # the commit stands even if the journal cannot say so
-                end(run.journal, self._plan, report)
+                end(run.journal, self._plan, report, run.manifest)
         return report is not None
 
     def _has_committed_after_all(self) -> bool:

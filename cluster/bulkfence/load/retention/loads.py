@@ -17,7 +17,7 @@ from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import has_ended
 from bulkfence.load import unfinished
-from bulkfence.load.cleanup import give_up, sweep_data, sweep_folder
+from bulkfence.load.cleanup import give_up, litter_in_home, litter_in_table
 from bulkfence.load.outcome import is_same_table
 from bulkfence.load.report.status import last_entry, report_of
 from bulkfence.load.retention.bin import Bin
@@ -100,13 +100,15 @@ class LoadCleaner:
                 self._uncleaned.append(_Ended(plan.started.timestamp(), folder.load_id, entry.at.timestamp(), family))
 
     def _sweep_ended(self, folder: LoadFolder, entry: Entry, plan: Plan) -> None:
-        manifest, is_dry = folder.committed_manifest(entry), self.bin_.is_dry
-        if not is_dry:
+        manifest = folder.committed_manifest(entry)
+        if not self.bin_.is_dry:
             unfinished.unmark(self.home, plan)
-        self.bin_.count(sweep_folder(folder, entry, manifest, dry_run=is_dry))
+        store, files, folders = litter_in_home(folder, entry, manifest)
+        self.bin_.delete(store, files, folders=folders)
         if target := self._target_of(plan):
             with self.bin_.trying(f"Table {plan.table.name}"):
-                self.bin_.count(sweep_data(self.home, entry, plan, manifest, target, dry_run=is_dry))
+                for store, files, folders in litter_in_table(self.home, entry, plan, manifest, target):
+                    self.bin_.delete(store, files, folders=folders)
 
     def _target_of(self, plan: Plan) -> FileTarget | None:
         """Each table is opened once. None if it has no files, or cannot be reached."""

@@ -9,6 +9,7 @@ from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient
 from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
+from bulkfence.ledger.manifests import Manifest
 from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
 from bulkfence.ledger.work_documents import Decision, vector_files
@@ -36,6 +37,8 @@ class LoadRun:
     progress: Progress
     commit_number: int | None = None
     """How many loads the table has with this one, once it has committed."""
+    manifest: Manifest | None = None
+    """That of its commit, if this driver has seen that succeed."""
 
     @property
     def folder(self) -> LoadFolder:
@@ -96,7 +99,8 @@ class LoadRun:
 
     def publish_rejects(self, report: Report) -> dict[int, FileInfo]:
         """Write the bad files and the log, and name them in the report. Returns the error tables' files."""
-        self.journal.require_ownership()
+        if report.input_rejected or report.rejected or self.plan.spec.resubmits:  # otherwise nothing is written
+            self.journal.require_ownership()
         failpoints.reach("before-bad-files")
         error_files = publish_rejects(self.engines, self.folder, self.plan, self.progress.tally, report)
         failpoints.reach("after-bad-files")

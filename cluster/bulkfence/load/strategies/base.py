@@ -52,6 +52,9 @@ class PendingChange(ABC, Generic[_Snapshot]):
         """For a change that only moves rows, what shows that it leaves those of this version as they are."""
         return None
 
+    def require_files(self) -> None:
+        """Raise StalePlan unless the files that were written for the change are all there."""
+
     @abstractmethod
     def snapshot(self) -> _Snapshot:
         """The table's latest version."""

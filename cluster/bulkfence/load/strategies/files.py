@@ -59,7 +59,6 @@ class FileChange(PendingChange[FileSnapshot]):
         return self.target.snapshot()
 
     def still_holds(self, snapshot: FileSnapshot) -> bool:
-        self._require_added_files()
         return self.stored is None or self.stored.holds_in(snapshot)
 
     def write(self, snapshot: FileSnapshot, head: int) -> bool:
@@ -77,14 +76,16 @@ class FileChange(PendingChange[FileSnapshot]):
         )
         return snapshot.commit(change)
 
-    def _require_added_files(self) -> None:
+    def require_files(self) -> None:
         """No log lists them yet, so another tool's VACUUM may have deleted them."""
         generation = self.run.plan.generation
-        self._require_files(self.target.data_folder(generation), [*self.added, *vector_files(self.marked.values())])
+        self._require_in(self.target.data_folder(generation), [*self.added, *vector_files(self.marked.values())])
         if self.feed_files and (folder := self.target.feed_folder(generation)):
-            self._require_files(folder, self.feed_files)
+            self._require_in(folder, self.feed_files)
 
-    def _require_files(self, folder: str, files: Sequence[DataFile]) -> None:
+    def _require_in(self, folder: str, files: Sequence[DataFile]) -> None:
+        if not files:
+            return
         sizes = {file.url: file.size for file in self.run.folder.home.storage.at(folder).walk(folder, hidden=True)}
         if any(sizes.get(f"{folder}/{file.path}") != file.size for file in files):
             raise StalePlan

@@ -5,6 +5,7 @@ deltalake's own actions encode a path anew, and a remove that is spelled otherwi
 
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ import msgspec
 from bulkfence.formats.io.deletion_vectors import DeletionVector
 from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import Store
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.storage.delta import entry_url
 from bulkfence.work.read.table_file import TableFile
 
@@ -20,6 +22,7 @@ Action = dict[str, dict[str, Any]]
 
 # deltalake leaves just these unescaped, so the removes that it writes for our files match our adds.
 _UNESCAPED = "/!$&'()+,:;=@"
+_MOST_ENTRIES_AT_ONCE = 16
 _END_OF_9999 = 253_402_300_799_000
 
 
@@ -100,12 +103,19 @@ def decode(lines: bytes, url: str) -> list[Action]:
 
 def entries_backwards(store: Store, location: str, versions: range) -> Iterator[tuple[int, list[Action]]]:
     """These versions with their actions, newest first, as far as log clean-up has left them."""
-    for version in reversed(versions):
-        try:
-            lines = store.read(entry_url(location, version))
-        except FileNotFoundError:
-            return
-        yield version, decode(lines, entry_url(location, version))
+
+    def read(version: int) -> bytes | None:
+        with suppress(FileNotFoundError):
+            return store.read(entry_url(location, version))
+        return None
+
+    left, count = versions[::-1], 1
+    while batch := left[:count]:
+        for version, lines in zip(batch, map_at_once(location, read, batch), strict=True):
+            if lines is None:
+                return
+            yield version, decode(lines, entry_url(location, version))
+        left, count = left[count:], min(4 * count, _MOST_ENTRIES_AT_ONCE)
 
 
 def of_kind(actions: Iterable[Action], kind: str) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,14 +13,7 @@ from msgspec.structs import replace
 
 from bulkfence.errors import Error, Refused
 from bulkfence.formats.io.delta_pointer import creating_table
-from bulkfence.formats.io.delta_state import (
-    DeltaState,
-    cause_of,
-    forget_state,
-    latest_state,
-    mapped_fields,
-    recent_state,
-)
+from bulkfence.formats.io.delta_state import DeltaState, cause_of, mapped_fields
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
@@ -39,6 +33,7 @@ from bulkfence.targets.delta import log as delta_log
 from bulkfence.targets.delta.expiry import DeltaVersions
 from bulkfence.targets.delta.features import is_honoured, require_honoured
 from bulkfence.targets.delta.following import as_declared, followed, logged_columns, mapping_needed, require_current
+from bulkfence.targets.delta.latest import latest_state, recent_state
 from bulkfence.targets.delta.listing import LoggedFile, logged_files, names_in_version
 from bulkfence.targets.delta.properties import NOT_AT_CREATION, checked_properties, settable_among
 from bulkfence.targets.delta.restores import Restores
@@ -51,7 +46,7 @@ from bulkfence.targets.delta.schema import (
     widening_actions,
 )
 from bulkfence.targets.expiry import OldVersions, Retention
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.new_column import other_type, require_schema_id, with_column, with_pending
 from bulkfence.targets.ownership import delete_empty_table, delete_own_files, is_empty
 from bulkfence.work.read.table_file import TableFile
@@ -178,6 +173,9 @@ class DeltaTarget(FileTarget):
     def snapshot(self) -> "DeltaSnapshot":
         return DeltaSnapshot(self, self._state())
 
+    def snapshot_since(self, moment: float) -> "DeltaSnapshot":
+        return DeltaSnapshot(self, self._state(since=moment))
+
     def snapshot_at(self, version: int) -> "DeltaSnapshot | None":
         """An earlier version. None if log clean-up has taken what it needs."""
         try:
@@ -244,7 +242,6 @@ class DeltaTarget(FileTarget):
         # If log clean-up has taken this version's entry too, no reader would see a new one.
         if not store.stat(entry_url(self.location, version - 1)) and self._state().version >= version:
             return False
-        forget_state(self.location)
         return store.create(entry_url(self.location, version), delta_log.encode(actions))
 
     def checkpoint_if_due(self, version: int, configuration: Mapping[str, str], usual_interval: int) -> None:
@@ -260,11 +257,11 @@ class DeltaTarget(FileTarget):
             if configuration.get("delta.enableExpiredLogCleanup", "true").lower() == "true":
                 delta.cleanup_metadata()
 
-    def _state(self, version: int | None = None) -> DeltaState:
+    def _state(self, version: int | None = None, *, since: float = math.inf) -> DeltaState:
         with _as_os_error(self.location):
             try:
                 if version is None:
-                    state = latest_state(self.storage, self.location)
+                    state = latest_state(self.storage, self.location, since=since)
                 else:
                     state = DeltaState(self.storage, self.location, version)
             except TableNotFoundError:
@@ -290,10 +287,9 @@ class DeltaSnapshot(FileSnapshot):
         self._target, self.state, self.version = target, state, state.version
 
     def recorded_history(self) -> History:
-        location = self._target.location
-        with _as_os_error(location):
+        with _as_os_error(self._target.location):
             head = self.state.transaction_version(commits.APPLICATION)
-        return history_in_folder(self._target.home, self._target.table, location, head)
+        return self._target.history_at(head)
 
     def kept_constraints(self) -> str | None:
         places = places_by_physical_path(self.state.column_mapping.columns)
@@ -304,7 +300,8 @@ class DeltaSnapshot(FileSnapshot):
         if recorded.head is None:
             return recorded
         restores = Restores(target.home, target.table, target.location, self._head_at)
-        return recorded.at(restores.head_in_effect(recorded.head, self.version))
+        head = restores.head_in_effect(recorded.head, self.version)
+        return recorded if head == recorded.head else recorded.at(head)
 
     def _head_at(self, version: int) -> int | None:
         earlier = self._target.snapshot_at(version)

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 
 from bulkfence.ledger.home import Home
 from bulkfence.storage import Storage, Store
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.storage.delta import LOG_FOLDER, entry_url, file_url
 from bulkfence.targets.delta import log as delta_log
 from bulkfence.targets.delta.log import Action
@@ -50,7 +51,7 @@ def _adds_backwards(home: Home, location: str, version: int, paths: set[str]) ->
     checkpoint, names = _last_checkpoint(known, version)
     for newest in range(version, checkpoint, -_ENTRIES_AT_ONCE):
         urls = [entry_url(location, number) for number in range(newest, max(newest - _ENTRIES_AT_ONCE, checkpoint), -1)]
-        for url, lines in zip(urls, home.read_all(store.read, urls), strict=True):
+        for url, lines in zip(urls, map_at_once(location, store.read, urls), strict=True):
             yield from delta_log.of_kind(delta_log.decode(lines, url), "add")
     for name in names:
         yield from _checkpoint_adds(home.storage, location, f"{location}/{LOG_FOLDER}/{name}", paths)

@@ -22,7 +22,7 @@ from bulkfence.storage import FileInfo, natural_order, require_lasting
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.widening import Additions
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
 from bulkfence.targets.folder.local_times import with_zones
 from bulkfence.targets.folder.packed_files import require_whole_files, sources_of_table
 from bulkfence.targets.new_column import with_pending
@@ -174,7 +174,7 @@ class FolderSnapshot(FileSnapshot):
         return self._constraints
 
     def recorded_history(self) -> History:
-        return history_in_folder(self._target.home, self._target.table, self._target.location, self._head)
+        return self._target.history_at(self._head)
 
     def files(self) -> list[TableFile]:
         files, table = [], self._target.table

@@ -26,7 +26,7 @@ from bulkfence.tables.definition import Column, Table, constrained_columns
 from bulkfence.tables.row_rules import RowRule, nested_not_null
 from bulkfence.tables.widening import Additions, namesake
 from bulkfence.targets.expiry import OldVersions, Retention
-from bulkfence.targets.files import Change, FileSnapshot, FileTarget, history_in_folder
+from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.catalog import CatalogEntry
 from bulkfence.targets.iceberg.expiry import IcebergVersions
@@ -252,8 +252,8 @@ class IcebergSnapshot(FileSnapshot):
         self.version = internals.last_sequence_number(table.metadata)
 
     def recorded_history(self) -> History:
-        location, head = self._target.location, self._table.properties.get(_HEAD)
-        return history_in_folder(self._target.home, self._target.table, location, int(head) if head else None)
+        head = self._table.properties.get(_HEAD)
+        return self._target.history_at(int(head) if head else None)
 
     def kept_constraints(self) -> str | None:
         return current_text(self._table.properties, places_by_id(self._table.schema().fields))
