@@ -91,17 +91,17 @@ def duckdb_process(bench: Bench, source: Path) -> Contender:
     return into_folder(bench, "DuckDB, whole process", lambda to: command(*DUCKDB, duckdb_copy(source, to)))
 
 
-def polars_csv(source: Path | str, **options: Any) -> pl.LazyFrame:
-    return pl.scan_csv(source, schema=pl.from_arrow(arrow_schema().empty_table()).schema, **options)
+def polars_csv(source: Path | str, columns: dict[str, str] = COLUMNS, **options: Any) -> pl.LazyFrame:
+    return pl.scan_csv(source, schema=pl.from_arrow(arrow_schema(columns).empty_table()).schema, **options)
 
 
 def arrow_csv(source: Path) -> pa.Table:
     return pyarrow.csv.read_csv(source, convert_options=pyarrow.csv.ConvertOptions(column_types=arrow_schema()))
 
 
-def polars_load(bench: Bench, source: Path, has_bad_rows: bool) -> Contender:
+def polars_load(bench: Bench, source: Path, has_bad_rows: bool = False, columns: dict[str, str] = COLUMNS) -> Contender:
     def run(folder: Path) -> None:
-        rows = polars_csv(source, ignore_errors=has_bad_rows)
+        rows = polars_csv(source, columns, ignore_errors=has_bad_rows)
         (rows.drop_nulls() if has_bad_rows else rows).sink_parquet(folder / "rows.parquet", compression="zstd")
 
     return into_folder(bench, "Polars (keeps no rejects)", run)

@@ -83,6 +83,7 @@ def shapes(bench: Bench) -> None:
                 f"Load {name} ({source.stat().st_size / 1e6:.0f} MB)",
                 peers.our_load(db, source, column_list(columns), max_rejects="50%"),
                 peers.duckdb_load(bench, source, columns),
+                peers.polars_load(bench, source, "bad rows" in name, columns),
             )
 
 

@@ -2,7 +2,7 @@
 
 from bulkfence.kernels.arrays import Bytes, Int64s
 from bulkfence.kernels.compiler import inlined, routine
-from bulkfence.kernels.machine import below, byte_at, copy_64, matches, store_1, trailing_zeros
+from bulkfence.kernels.machine import add, below, byte_at, copy_64, matches, shift_right, store_1, trailing_zeros
 from bulkfence.kernels.spans import LF, QUOTED, length_of, span_of, start_of
 from bulkfence.kernels.syntax import (
     DELIMITER,
@@ -30,31 +30,40 @@ def unescape(buffer: Bytes, span: int, scratch: int, syntax: Int64s) -> tuple[in
     end = at + length_of(span)
     if syntax[IS_EXPORTER] and not span & QUOTED and _spells_null(buffer, at, end, syntax):
         return 0, scratch
-    while at < end:
-        run = min(trailing_zeros(matches(buffer, at, quote) | matches(buffer, at, escape)), end - at)
-        copy_64(buffer, target, buffer, at)
-        at, target = at + run, target + run
-        if run == 64 or at == end:
-            continue
-        byte, following = byte_at(buffer, at), byte_at(buffer, at + 1)
-        if at + 1 == end or byte == UNUSED:
-            pass
-        elif byte == quote:
-            at += span & QUOTED != 0
-        elif syntax[ESCAPES] == ESCAPES_ALL:
-            byte, at = _escaped_byte(buffer, at + 1, end, syntax)
-        elif (
-            following == quote != UNUSED
-            or following == escape
-            or (following == syntax[DELIMITER + 1] and syntax[ESCAPES] == ESCAPES_MARKS)
-        ):
-            at, byte = at + 1, following
-        store_1(buffer, target, byte)
-        at, target = at + 1, target + 1
+    for base in range(at, end, 64):
+        stop, marks = min(base + 64, end), matches(buffer, base, quote) | matches(buffer, base, escape)
+        marks &= shift_right(-1, base + 64 - stop)
+        while marks:
+            mark, marks = base + trailing_zeros(marks), marks & add(marks, -1)
+            if mark >= at:
+                copy_64(buffer, target, buffer, at)
+                target += mark - at
+                byte, at = _meaning(buffer, mark, end, span & QUOTED != 0, syntax)
+                store_1(buffer, target, byte)
+                at, target = at + 1, target + 1
+        if at < stop:
+            copy_64(buffer, target, buffer, at)
+            at, target = stop, target + stop - at
     # Scratch space is checked for UTF-8 as a whole, so the halves of a character must not meet across two fields.
     store_1(buffer, target, LF)
     # As in quotes, what an exporter has escaped is no marker of NULL.
     return span_of(scratch, target) | span & QUOTED | QUOTED * syntax[IS_EXPORTER], target + 1
+
+
+@inlined
+def _meaning(buffer: Bytes, at: int, end: int, is_quoted: bool, syntax: Int64s) -> tuple[int, int]:
+    """The byte that a quote or an escape stands for, and the last of the bytes that spell it."""
+    quote, byte, following = syntax[QUOTE], byte_at(buffer, at), byte_at(buffer, at + 1)
+    if at + 1 == end or byte == UNUSED:
+        return byte, at
+    if byte == quote:
+        return byte, at + is_quoted
+    if syntax[ESCAPES] == ESCAPES_ALL:
+        return _escaped_byte(buffer, at + 1, end, syntax)
+    is_delimiter = following == syntax[DELIMITER + 1] and syntax[ESCAPES] == ESCAPES_MARKS
+    if following == quote != UNUSED or following == syntax[ESCAPE] or is_delimiter:
+        return following, at + 1
+    return byte, at
 
 
 @inlined

@@ -18,6 +18,9 @@ _ROW_GROUP_ROWS = 1 << 16
 _ROW_GROUP_BYTES = 32 * MIB
 # Each small table that is held can keep glibc from reusing the large buffer that it was coded from.
 _ROW_GROUP_DECODED_BYTES = 256 * MIB
+_PACKED = "DELTA_BINARY_PACKED"
+_WORTH_IT = 0.95
+"""The most that a column may take compressed, as a share of its packed size."""
 _LOCAL = pyarrow.fs.LocalFileSystem()
 
 
@@ -59,7 +62,9 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 def _size_of_decoded_dictionaries(table: pa.Table) -> int:
     """Roughly what the dictionary columns would take decoded, if each entry were used equally often."""
     coded = (chunk for column in table.columns if pa.types.is_dictionary(column.type) for chunk in column.chunks)
-    return sum(len(chunk) * chunk.dictionary.nbytes // max(len(chunk.dictionary), 1) for chunk in coded)
+    return sum(
+        len(chunk) * (entries := chunk.dictionary).get_total_buffer_size() // (len(entries) or 1) for chunk in coded
+    )
 
 
 def _emptying(tables: list[pa.Table]) -> Iterator[pa.Table]:
@@ -87,22 +92,35 @@ def _open(
         if is_coded or (column.name in codecs and type_.kind != "BOOLEAN" and _repeats(values.slice(0, _SAMPLE_ROWS))):
             dictionaries.append(column.name)
         elif packs or (type_.holds_bytes and not is_portable):
-            encodings[column.name] = "DELTA_BINARY_PACKED" if packs else "DELTA_LENGTH_BYTE_ARRAY"
+            encodings[column.name] = _PACKED if packs else "DELTA_LENGTH_BYTE_ARRAY"
     fields = [field.with_nullable(column.nullable) for field, column in zip(first.schema, columns, strict=True)]
-    return pq.ParquetWriter(
-        path,
-        pa.schema(fields),
-        _LOCAL,
-        compression=codecs if is_small else codec,
-        compression_level=None if codec != "zstd" else dict.fromkeys(codecs, 1) if is_small else 1,
-        use_dictionary=dictionaries,
-        column_encoding=encodings or None,
-        data_page_version="1.0" if is_portable else "2.0",
-        store_decimal_as_integer=True,
-        store_schema=False,  # readers would otherwise get our dictionaries and 64-bit decimals back
-        write_batch_size=8192,
-        max_rows_per_page=1 << 17,
-    )
+    schema = pa.schema(fields)
+
+    def writer(sink: str | pa.NativeFile, is_by_column: bool) -> pq.ParquetWriter:
+        return pq.ParquetWriter(
+            sink,
+            schema,
+            _LOCAL if isinstance(sink, str) else None,
+            compression=codecs if is_by_column else codec,
+            compression_level=None if codec != "zstd" else dict.fromkeys(codecs, 1) if is_by_column else 1,
+            use_dictionary=dictionaries,
+            column_encoding=encodings or None,
+            data_page_version="1.0" if is_portable else "2.0",
+            store_decimal_as_integer=True,
+            store_schema=False,  # readers would otherwise get our dictionaries and 64-bit decimals back
+            write_batch_size=8192,
+            max_rows_per_page=1 << 17,
+        )
+
+    if len(first) < _ROW_GROUP_ROWS or not all(named) or _PACKED not in encodings.values():
+        return writer(path, is_small)
+    # Packed numbers are often too random to compress, and the attempt is a tenth of the writer's time.
+    with writer(pa.MockOutputStream(), False) as trial:
+        trial.write_table(pa.Table.from_arrays(first.slice(0, 2 * _SAMPLE_ROWS).columns, schema=schema))
+    for chunk in map(trial.writer.metadata.row_group(0).column, range(len(columns))):
+        if _PACKED in chunk.encodings and chunk.total_compressed_size > _WORTH_IT * chunk.total_uncompressed_size:
+            del codecs[chunk.path_in_schema]
+    return writer(path, True)
 
 
 def _pruned(values: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -112,9 +130,14 @@ def _pruned(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """
     if not pa.types.is_dictionary(values.type) or not values.num_chunks:
         return values
-    entries, first = values.chunk(0).dictionary, values.chunk(0).indices.slice(0, _SAMPLE_ROWS)
-    if np.count_nonzero(np.bincount(first.drop_null() if first.null_count else first)) == len(entries):
-        return values
+    entries = values.chunk(0).dictionary
+    is_used = np.zeros(len(entries), bool)
+    for indices in (chunk.indices for chunk in values.chunks):
+        for start in range(0, len(indices), 2 * _SAMPLE_ROWS):
+            part = indices.slice(start, 2 * _SAMPLE_ROWS)
+            is_used[(part.drop_null() if part.null_count else part).to_numpy()] = True
+            if is_used.all():
+                return values
     codes = pa.concat_arrays([chunk.indices for chunk in values.chunks]).dictionary_encode()
     return pa.chunked_array([pa.DictionaryArray.from_arrays(codes.indices, entries.take(codes.dictionary), safe=False)])
 
