@@ -80,6 +80,7 @@ SUITES = {
         feeds.many_files,
         feeds.every,
         overhead.small,
+        overhead.first_load,
         overhead.history,
         upkeep.upserts,
         upkeep.optimize,

@@ -1,8 +1,10 @@
 """What a load costs apart from its records."""
 
 import itertools
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, Contender, seconds_of
@@ -43,6 +45,14 @@ def small(bench: Bench) -> None:
     finally:
         command("cluster", "stop")
     bench.note("Commands on a warm cluster", f"load of 100 records {load:.2f} s; status {status:.2f} s")
+
+
+def first_load(bench: Bench) -> None:
+    """The whole command for 100 records, with no kernel compiled yet."""
+    ours, cache = peers.our_command(bench, _hundred_rows(bench)), bench.scratch("kernels")
+    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(cache)):
+        seconds = seconds_of(ours.run, bench.rounds, lambda: (ours.prepare(), bench.scratch(cache.name)))
+    bench.note("The first load after installing", f"{seconds:.1f} s")
 
 
 def history(bench: Bench) -> None:

@@ -1,6 +1,7 @@
 """Has Numba keep a kernel in our cache. This uses Numba's private classes, so each minor release is checked first."""
 
 import fcntl
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -41,11 +42,13 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
 def keep_compiled(dispatcher: Any) -> None:
     """One process of a machine compiles the kernel, and the others wait and read its work."""
     dispatcher._cache = cache = _Cache(dispatcher.py_func)
-    load_or_compile, lock_path = dispatcher.compile, f"{cache.cache_path}/{dispatcher.__name__}.lock"
+    load_or_compile, folder = dispatcher.compile, Path(cache.cache_path)
 
     def compile_in_turn(signature: Any) -> Any:
-        Path(cache.cache_path).mkdir(parents=True, exist_ok=True)
-        with liveness.excused(), global_compiler_lock, open(lock_path, "w") as lock:
+        folder.mkdir(parents=True, exist_ok=True)
+        if not os.access(folder, os.W_OK):  # as in an image, which has all kernels
+            return load_or_compile(signature)
+        with liveness.excused(), global_compiler_lock, open(folder / f"{dispatcher.__name__}.lock", "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             return load_or_compile(signature)
 

@@ -11,6 +11,7 @@ from bulkfence.formats.convert.columns import ColumnBuilder, dictionary_if_few
 from bulkfence.formats.detect.preamble import Preamble
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
+from bulkfence.kernels.jsonl import unquote
 from bulkfence.kernels.lines import line_ends_in
 from bulkfence.kernels.machine import PADDING
 from bulkfence.kernels.spans import RECORD_ROWS
@@ -44,6 +45,7 @@ def run_all_kernels() -> None:
     _read("fixed", b"x 1\n")
     _read("jsonl", b'{"a":1}\n')
     _read("json", b'[{"a":1}]')
+    unquote(np.zeros(1, np.uint8), np.zeros(1, np.int64), np.zeros(1, np.int64))
     line_ends_in(np.zeros(1, np.uint8), 0)
     _check_keys()
     _avro()
