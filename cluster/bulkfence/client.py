@@ -27,7 +27,6 @@ from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, read_log, storage_failure
 from bulkfence.ledger.plans import Setbacks
 from bulkfence.ledger.reports import Cause, OpenRejects, Optimized, Report
-from bulkfence.load import cleanup
 from bulkfence.load.job.given import given_files, split_sources
 from bulkfence.load.job.sources import Listing, list_sources
 from bulkfence.load.report import status
@@ -37,7 +36,6 @@ from bulkfence.storage import Storage, describe, normalise, require_lasting
 from bulkfence.storage.at_once import begin
 from bulkfence.storage.paths import as_path
 from bulkfence.tables.lineage import require_lineage
-from bulkfence.targets.announcements import current_table, up_to_date
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -165,7 +163,11 @@ class Database:
             return Report("", job.into, "skipped", "", datetime.now(UTC))
         if ddl and job.dry_run:
             return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl, text_columns=obstacles)
+        if stored:
+            runtime.prepare(self._address)
         markers = Markers(home)
+        from bulkfence.targets.announcements import up_to_date
+
         table = up_to_date(home, stored or Catalog(home).get(job.into))
         if job.lineage:
             require_lineage(table)
@@ -242,6 +244,7 @@ class Database:
         """Merge a table's small files, in one commit that changes no row and is safe beside running loads."""
         from bulkfence.load.merging.merge import merge_files
         from bulkfence.load.merging.policies import OPTIMIZE
+        from bulkfence.targets.announcements import current_table
 
         found = current_table(self._home, table)
         return merge_files(self._home, self._pool, found, OPTIMIZE, dry_run=dry_run, watch=watch)
@@ -257,6 +260,7 @@ class Database:
     def reset_files(self, table: str, *, keep: bool = False) -> None:
         """Make a table forget its files. With `keep`, confirm that it has the rows of all that it remembers."""
         from bulkfence.load.audit import reset_files
+        from bulkfence.targets.announcements import current_table
 
         reset_files(self._home, current_table(self._home, table), keep=keep)
 
@@ -289,12 +293,16 @@ class Database:
     @_reporting_storage_errors
     def stop(self, load_id: str) -> Report:
         """Stop a load at its next recovery point, and wait until it has."""
-        return cleanup.stop(LoadFolder(self._home, load_id))
+        from bulkfence.load.cleanup import stop
+
+        return stop(LoadFolder(self._home, load_id))
 
     @_reporting_storage_errors
     def abort(self, load_id: str) -> Report:
         """Give up a load that has not committed, and delete its files."""
-        return cleanup.abort(LoadFolder(self._home, load_id))
+        from bulkfence.load.cleanup import abort
+
+        return abort(LoadFolder(self._home, load_id))
 
     @_reporting_storage_errors
     def clean(

@@ -160,8 +160,10 @@ def test_help_status_and_ddl_do_not_import_ray(tmp_path):
     script = """if True:
         import sys
         from bulkfence.cli.main import _run
-        for words in (["--help"], ["load", "--help"], ["sql", "CREATE TABLE t (a INT); SHOW TABLES"], ["status"]):
+        for words in (["--help"], ["load", "--help"], ["status"]):
             assert _run(words) == 0
+        assert "pyarrow" not in sys.modules
+        assert _run(["sql", "CREATE TABLE t (a INT); SHOW TABLES"]) == _run(["status"]) == 0
         assert not {"ray", "numba"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)

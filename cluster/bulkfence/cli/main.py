@@ -12,7 +12,6 @@ from typing import Any, cast
 import click
 
 from bulkfence.cli import output
-from bulkfence.cli.clean import clean_summary, run_clean
 from bulkfence.cli.files import file_listing
 from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flags, load_flags
 from bulkfence.cli.optimize import optimize_summary
@@ -259,6 +258,8 @@ def abort(session: Session, load_id: str) -> None:
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 def clean(session: Session, table: str | None, **options: Any) -> int:
     """Delete files that dead attempts left, for all tables or for one."""
+    from bulkfence.cli.clean import clean_summary, run_clean
+
     cleaned, failure = run_clean(lambda: session.db.clean(table, **options))
     session.show(cleaned, lambda: clean_summary(cleaned, is_dry=options["dry_run"]))
     if failure:

@@ -4,6 +4,8 @@ It prints the node's address, and takes the node down when told to end. An embed
 its standard input closes, which happens however the process that started it dies.
 """
 
+import gc
+import importlib
 import logging
 import os
 import shutil
@@ -17,10 +19,11 @@ from typing import NoReturn
 
 import psutil
 
-from bulkfence.engines.cluster import ray_internals
+from bulkfence.engines.cluster.fork_server import ForkServer
 from bulkfence.processes import is_alive
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+_WORKERS_MODULES = ("bulkfence.engines.on_ray", "bulkfence.load.run.split_worker")
 
 
 def _end(*, failed: bool) -> NoReturn:
@@ -34,6 +37,8 @@ def _end(*, failed: bool) -> NoReturn:
         while any(map(is_alive, living)):
             time.sleep(0.002)
     if not failed:
+        from bulkfence.engines.cluster import ray_internals
+
         for session in ray_internals.own_session_folders():
             shutil.rmtree(session, ignore_errors=True)
     os._exit(1 if failed else 0)
@@ -44,16 +49,48 @@ def _end_with_input() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _preload() -> None:
+    from bulkfence.engines.cluster import ray_internals
+
+    with suppress(Exception):  # an engine will meet the same failure, and has a way to report it
+        ray_internals.import_for_workers()
+        for module in _WORKERS_MODULES:
+            importlib.import_module(module)
+        importlib.import_module("bulkfence.engines.worker.warm_up").preload()
+
+
+def _start_fork_server() -> ForkServer:
+    """Ray reads a worker's variables as it is imported, so they are set for that and for the fork.
+
+    A copy starts as Ray's spare workers do, without a job. It watches this process in place of its raylet.
+    """
+    variables = {"RAY_JOB_ID": "ffffffff", "RAY_RAYLET_PID": str(os.getpid()), "SPT_NOENV": "1"}
+    os.environ.update(variables)
+    os.environ["JE_ARROW_MALLOC_CONF"] = "background_thread:false"  # or importing Arrow would start a thread
+    from bulkfence.engines.cluster import ray_internals
+
+    server = ForkServer(_preload, ray_internals.run_worker)
+    for name in variables:
+        del os.environ[name]
+    return server
+
+
 def main() -> None:
+    gc.disable()  # imports leave no garbage
+    forks = _start_fork_server() if sys.platform == "linux" else None  # macOS's libraries do not survive a fork
+    from bulkfence.engines.cluster import ray_internals
+
+    gc.freeze()
+    gc.enable()
     logging.basicConfig(level=logging.ERROR)
     for number in _ENDING_SIGNALS:
         signal.signal(number, lambda *_: _end(failed=False))
     if sys.argv[1] == "embedded":
         threading.Thread(target=_end_with_input, daemon=True).start()
     try:
-        address, servers = ray_internals.start_head_node()
+        address, servers = ray_internals.start_head_node(forks.name if forks else None)
         os.write(1, f"{address}\n".encode())
-        while all(server.poll() is None for server in servers):
+        while all(server.poll() is None for server in [*servers, forks] if server):
             time.sleep(0.2)
     except Exception:
         traceback.print_exc()

@@ -3,10 +3,15 @@
 Check this module against each new minor release of Ray.
 """
 
+import functools
+import importlib
 import logging
 import os
+import shlex
 import signal
+import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -15,17 +20,21 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray import _raylet
 from ray._common.utils import get_default_ray_temp_dir
-from ray._private import ray_constants, utils, worker
+from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 from ray._private.resource_isolation_config import ResourceIsolationConfig
+from ray._private.workers import default_worker
 from ray.experimental import internal_kv
 
 HEAD_RESOURCE = "node:__internal_head__"
 """The resource that only the head node has."""
 _START_SECONDS = 5
+_STAND_IN = (sys.executable, "-S", "-I", str(Path(__file__).with_name("stand_in.py")))
+_UNUSED_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
 _UV_SETTING = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
@@ -42,8 +51,62 @@ class _QuietNode(Node):
             time.sleep(0.01)
 
 
-def start_head_node() -> tuple[str, list["subprocess.Popen[bytes]"]]:
-    """Start a node on loopback, as children of this process. Returns its address, and its servers."""
+class _LeanNode(_QuietNode):
+    """A node whose workers come from a fork server. Of its agents, it starts that for runtime environments, on demand."""
+
+    def __init__(self, fork_server: str, *arguments: Any, **options: Any) -> None:
+        self._fork_server = fork_server
+        # It never listens. It only keeps others from being given the port before the agent takes it.
+        self._agent_port = socket.socket()
+        self._agent_port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self._agent_port.bind(("127.0.0.1", 0))
+        super().__init__(*arguments, **options)
+
+    def start_raylet(self, *arguments: Any, **options: Any) -> None:
+        raylet: Any = _raylet
+        for name in _UNUSED_PORTS:  # as the dashboard's agent would, since the raylet waits to be told
+            raylet.persist_port(self._session_dir, self._node_id, getattr(raylet, name), -1)
+        port = self._ray_params.runtime_env_agent_port = self._agent_port.getsockname()[1]
+        stand_ins = {
+            "--python_worker_command": ("worker", self._fork_server),
+            "--runtime_env_agent_command": ("agent", str(port)),
+            "--dashboard_agent_command": ("idle",),
+        }
+
+        def with_stand_in(word: str) -> str:
+            flag, _, command = word.partition("=")
+            return f"{flag}={shlex.join([*_STAND_IN, *stand_ins[flag]])} {command}" if flag in stand_ins else word
+
+        def start(command: list[str], *others: Any, **keywords: Any) -> Any:
+            return start_process(list(map(with_stand_in, command)), *others, **keywords)
+
+        start_process = services.start_ray_process
+        with _patched(services, "start_ray_process", start):
+            super().start_raylet(*arguments, **options)
+
+
+def import_for_workers() -> None:
+    """Import what each worker would, as it starts or takes its first call."""
+    for module in ("ray._common.usage.usage_lib", "ray._common.pydantic_compat", "ray.dag.compiled_dag_node"):
+        importlib.import_module(module)
+    importlib.import_module("pydantic.v1.fields")
+
+
+def run_worker(flags: list[str]) -> None:
+    """Be the worker that the raylet has asked for with these flags."""
+    own_flags = [flag for flag in flags if not flag.startswith("--language=")]  # that one is for Ray's launcher
+    mode, this_worker = default_worker.initialize_default_worker(own_flags)
+    if mode == ray.WORKER_MODE:
+        this_worker.main_loop()
+    else:  # one that spills or restores objects, on Ray's own threads
+        threading.Event().wait()
+
+
+def start_head_node(fork_server: str | None) -> tuple[str, list["subprocess.Popen[bytes]"]]:
+    """Start a node on loopback, as children of this process. Returns its address, and its servers.
+
+    `fork_server` is the name of the one that is to make its workers.
+    """
     ensure_token_if_auth_enabled()
     options = dict[str, Any](
         node_ip_address="127.0.0.1",
@@ -63,7 +126,8 @@ def start_head_node() -> tuple[str, list["subprocess.Popen[bytes]"]]:
     )
     # This starts the node's agent without its reporters, which take a second of CPU and serve no one here.
     with _patched(utils, "get_dashboard_dependency_error", lambda: ImportError("not wanted")):
-        node = _QuietNode(RayParams(**options), head=True, shutdown_at_exit=False, ray_init_cluster=True)
+        kind = functools.partial(_LeanNode, fork_server) if fork_server else _QuietNode
+        node = kind(RayParams(**options), head=True, shutdown_at_exit=False, ray_init_cluster=True)
     return node.gcs_address, [server.process for servers in node.all_processes.values() for server in servers]
 
 

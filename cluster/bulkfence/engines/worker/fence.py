@@ -2,6 +2,7 @@
 
 import ctypes
 import faulthandler
+import functools
 import os
 import resource
 import sys
@@ -20,12 +21,17 @@ OUT_OF_MEMORY = "The engine outgrew its memory limit."
 
 _WATCH_SECONDS = 0.05
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
-_PROCESS = psutil.Process()
+
+
+@functools.cache
+def _this_process() -> psutil.Process:
+    """Not found on import, which may have been in the fork server."""
+    return psutil.Process()
 
 
 def private_memory() -> int:
     """Resident memory that is the process's own: libraries and Ray's object store are shared."""
-    usage = _PROCESS.memory_info()
+    usage = _this_process().memory_info()
     return int(usage.rss - getattr(usage, "shared", 0))
 
 
@@ -65,13 +71,15 @@ def _limit_data(limit: int) -> Callable[[], None]:
 
     The kernel counts what is mapped and not only what is used, so each thread that starts has to add its stack.
     """
-    unused, first_threads = max(_PROCESS.memory_info().data - private_memory(), 0), _PROCESS.num_threads()
+    unused, first_threads = max(_this_process().memory_info().data - private_memory(), 0), _this_process().num_threads()
     stack, most_threads = max(resource.getrlimit(resource.RLIMIT_STACK)[0], 2 * MIB), first_threads
     hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
 
     def renew() -> None:
         nonlocal most_threads
-        most_threads = max(most_threads, _PROCESS.num_threads())  # glibc keeps an ended thread's stack for the next
+        most_threads = max(
+            most_threads, _this_process().num_threads()
+        )  # glibc keeps an ended thread's stack for the next
         soft = limit + unused + stack * (most_threads - first_threads)
         resource.setrlimit(resource.RLIMIT_DATA, (soft if hard < 0 else min(soft, hard), hard))
 

@@ -15,15 +15,20 @@ _ROOM_FOR_A_COMPILER = GIB
 _REQUESTS = ("write.regroup", "load.load_split", "read.inspect_sources", "rejects.publish_rejects", "scan.scan_split")
 
 
-def warm_up(memory: int) -> None:
-    """Imports the requests. A kernel that is not in the cache is compiled when a request first calls it."""
+def preload() -> None:
+    """Imports the requests, and loads the usual kernels if it can. The fork server runs this, so it starts no thread."""
     for module in _REQUESTS:
         importlib.import_module(f"bulkfence.work.{module}")
-    if memory < _ROOM_FOR_A_COMPILER and not is_compiled("all"):
-        _compile_apart("all")
     if is_compiled("usual"):
         samples.run_usual_kernels()
-    else:
+
+
+def warm_up(memory: int) -> None:
+    """A kernel that is not in the cache is compiled when a request first calls it."""
+    if memory < _ROOM_FOR_A_COMPILER and not is_compiled("all"):
+        _compile_apart("all")
+    preload()
+    if not is_compiled("usual"):
         threading.Thread(target=_compile_apart, args=("usual",), name="compile", daemon=True).start()
 
 

@@ -13,7 +13,6 @@ from bulkfence.ledger.loads import LastEntry, LoadFolder, load_folders
 from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import has_ended
 from bulkfence.load.outcome import committed_report, is_same_table
-from bulkfence.load.report.tally import Tally
 from bulkfence.targets import open_target
 
 _WAIT_SECONDS = 0.2
@@ -42,6 +41,8 @@ def report_of(folder: LoadFolder, entry: Entry) -> Report:
             in_doubt = True
     if entry.report:
         return replace(entry.report, in_doubt=in_doubt)
+    from bulkfence.load.report.tally import Tally  # it brings in Arrow, which ended loads do without
+
     report = Tally.of_first_read(plan, folder.points(plan.generation)).report("running", entry.resumed_bytes)
     if is_running:
         return report
