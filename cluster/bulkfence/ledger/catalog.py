@@ -2,11 +2,16 @@
 
 import difflib
 from collections.abc import Callable
+from contextlib import suppress
 
 from bulkfence.errors import Refused
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home, slug
+from bulkfence.storage import FileInfo, Store, is_local
 from bulkfence.tables.definition import Reference, Table
+
+_listed: dict[str, tuple[Store, FileInfo, Table]] = {}
+"""By URL, the definitions on S3 that this process has read from a listing. Each keyed load goes through all of them."""
 
 
 class Catalog:
@@ -25,9 +30,13 @@ class Catalog:
         raise Refused(f"There is no table {name} in {self._home.url}{hint}")
 
     def tables(self) -> list[Table]:
-        urls = [f"{self._folder}/{name}" for name in self._home.store.names(self._folder)]
-        stored = filter(None, self._home.read_all(self._read, urls))
-        return sorted([*stored, *(self._home.drafts or ())], key=lambda table: table.name.lower())
+        store = self._home.store
+        if is_local(self._folder):
+            stored = [self._read(f"{self._folder}/{name}") for name in store.names(self._folder)]
+        else:
+            files = (file for file in store.walk(self._folder) if file.url.rpartition("/")[0] == self._folder)
+            stored = self._home.read_all(self._read_listed, files)
+        return sorted([*filter(None, stored), *(self._home.drafts or ())], key=lambda table: table.name.lower())
 
     def referring_to(self, table: Table) -> list[tuple[Table, Reference]]:
         """Every foreign key that names the table, its own included."""
@@ -70,3 +79,15 @@ class Catalog:
             return codec.load(self._home.store, url, Table)
         except FileNotFoundError:
             return None
+
+    def _read_listed(self, file: FileInfo) -> Table | None:
+        """An object is read again only if the listing shows another ETag. A disk's stamps are too coarse for that."""
+        store = self._home.store
+        if (known := _listed.get(file.url)) and known[:2] == (store, file):
+            return known[2]
+        with suppress(OSError):  # it may have been dropped, or have shrunk
+            if file.size and (data := store.begin_read(file, 0, file.size)()):
+                table = codec.decode(bytes(data), file.url, Table)
+                _listed[file.url] = store, file, table
+                return table
+        return self._read(file.url)

@@ -119,13 +119,18 @@ class LoadFolder:
             name += f"-{point.verdicts_digest}"
         return self._create_or_read(f"{self.work(generation)}/points/{name}.json", point)
 
-    def decision(self, generation: str, name: str, decide: Callable[[], Decision]) -> Decision:
-        """The decision of this name, which is made now unless an earlier attempt has made it."""
-        url = f"{self.work(generation)}/decisions/{name}.json"
-        try:
-            return self._read_work(url, Decision)
-        except FileNotFoundError:
-            return self._create_or_read(url, decide())
+    def decision(self, generation: str, name: str) -> Decision | None:
+        """The one of this name that an earlier attempt has made, if any."""
+        with suppress(FileNotFoundError):
+            return self._read_work(self._decision_url(generation, name), Decision)
+        return None
+
+    def create_decision(self, generation: str, name: str, decision: Decision) -> Decision:
+        """Store a decision. Returns the one that counts: that of the first attempt to finish."""
+        return self._create_or_read(self._decision_url(generation, name), decision)
+
+    def _decision_url(self, generation: str, name: str) -> str:
+        return f"{self.work(generation)}/decisions/{name}.json"
 
     def _create_or_read(self, url: str, document: _Document) -> _Document:
         if self.home.store.create(url, codec.encode(document)):

@@ -2,7 +2,7 @@
 
 import errno
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -133,9 +133,10 @@ def litter_in_home(folder: LoadFolder, entry: Entry, manifest: Manifest | None) 
     named = (*manifest.error_files.values(), manifest.corrections) if manifest else ()
     error_files = {folder.located(file).url for file in named if file}
     places = [folder.given_rows, *map(folder.work, generations), *map(folder.errors, generations)]
-    unused = [file for file in _files_below(store, places) if file.url not in error_files]
+    files, starts = store.walk(folder.url, hidden=True), tuple(f"{place}/" for place in places)
+    unused = [file for file in files if file.url.startswith(starts) and file.url not in error_files]
     if entry.state == "aborted":
-        unused += filter(is_shown, store.walk(folder.url, hidden=True))
+        unused += filter(is_shown, files)
         places = [folder.url]
     return Litter(store, unused, places)
 
@@ -146,11 +147,6 @@ def litter_in_table(
     """What they left in the table's folder."""
     store = home.storage.at(target.location)
     return [Litter(store, *_unused_data(home, plan, target, generation, manifest)) for generation in entry.generations]
-
-
-def _files_below(store: Store, folders: Sequence[str]) -> list[FileInfo]:
-    walks = map_at_once(folders[0], lambda folder: store.walk(folder, hidden=True), folders)
-    return [file for files in walks for file in files]
 
 
 def is_shown(file: FileInfo) -> bool:
@@ -178,7 +174,8 @@ def _unused_data(
     if not only_appends and (feed := target.feed_folder(generation)):
         folders.append(feed)
         kept |= {f"{feed}/{file.path}" for file in (committed.feed_files if committed else ())}
-    written = [file for file in _files_below(store, folders) if is_ours(file.url)]
+    walks = map_at_once(data, lambda folder: store.walk(folder, hidden=True), folders)
+    written = [file for files in walks for file in files if is_ours(file.url)]
     if plan.spec.order_by:
         runs = tombstones_folder(target.location)
         folders.append(f"{runs}/{generation}")

@@ -105,6 +105,9 @@ class FileTarget(Target):
     def data_folder(self, generation: str) -> str:
         """Where a load writes. No reader sees these files before the commit."""
 
+    def expect_reading(self) -> None:
+        """A snapshot's files will soon be asked for. A table that is far away may start to list them."""
+
     def row_rules(self) -> Sequence[RowRule]:
         """What the table's own format demands of each new row. Every load asks, so use what has been read already."""
         return ()

@@ -1,5 +1,6 @@
 """From what the user typed to a list of files."""
 
+import functools
 import glob
 import hashlib
 import itertools
@@ -14,6 +15,7 @@ import msgspec
 from bulkfence.errors import Refused
 from bulkfence.load.job.table_folders import TableGuard, require_one_version, with_tables_whole, with_version
 from bulkfence.storage import FileInfo, Storage, describe, is_local, lasting_name, natural_order, normalise
+from bulkfence.storage.at_once import begin
 from bulkfence.storage.base import is_hidden
 from bulkfence.storage.delta import LOG_FOLDER, UNREADABLE
 from bulkfence.storage.paths import as_path, as_url, matches_glob, real_paths
@@ -60,13 +62,15 @@ def list_sources(
         raise Refused("Give at least one source.")
     files: dict[object, FileInfo] = {}
     named, guard = set(), TableGuard(storage)
+    urls = (normalise(pattern) for pattern in patterns if not isinstance(pattern, FileInfo) and "://" in str(pattern))
+    far = {url: begin(url, functools.partial(storage.at(url).stat, url)) for url in urls if not is_local(url)}
     for pattern in patterns:
         if isinstance(pattern, FileInfo):
             files[pattern.url] = pattern
             continue
         url = normalise(pattern)
         try:
-            if file := storage.at(url).stat(url):
+            if file := far[url]() if url in far else storage.at(url).stat(url):
                 found = [file]
             else:
                 found = with_tables_whole(_expand(storage, url, os.fspath(pattern), may_be_empty=may_be_empty), url)

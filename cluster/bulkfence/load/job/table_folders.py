@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from bulkfence.errors import Refused
 from bulkfence.storage import FileInfo, Storage, Store, is_local
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.storage.delta import LOG_FOLDER, DeltaStamp
 from bulkfence.storage.paths import is_within
 
@@ -130,10 +131,13 @@ def _delta_tables_among(store: Store, folders: Collection[str]) -> Iterator[str]
         logs = {file.url.rpartition(_IN_LOG)[0] for file in store.walk(top, shown=LOG_FOLDER) if _IN_LOG in file.url}
         yield from (folder for folder in folders if folder in logs)
         folders = list(_folders_above(top))
-    for folder in folders:
+
+    def is_table(folder: str) -> bool:
         with suppress(PermissionError):  # a user may have been given only a part of the bucket
-            if store.is_folder(f"{folder}/{LOG_FOLDER}"):
-                yield folder
+            return store.is_folder(f"{folder}/{LOG_FOLDER}")
+        return False
+
+    yield from itertools.compress(folders, map_at_once(next(iter(folders), ""), is_table, folders))
 
 
 def _is_iceberg_table(store: Store, folder: str) -> bool:

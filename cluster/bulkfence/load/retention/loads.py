@@ -2,7 +2,7 @@
 
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -58,6 +58,7 @@ class LoadCleaner:
     committed: set[str] = field(default_factory=set)
     """The generations of the loads that have committed."""
     _uncleaned: list[_Ended] = field(default_factory=list)
+    _marked: set[str] = field(default_factory=set)
     _targets: dict[str, FileTarget | None] = field(default_factory=dict)
 
     def sweep(self, *, failed_by: float | None = None, gives_up_all: bool = False) -> None:
@@ -65,23 +66,25 @@ class LoadCleaner:
 
         Those that had failed by that time are aborted first. With `gives_up_all`, so are all others that do not run.
         """
+        self._marked = {folder.load_id for folder in unfinished.all_loads(self.home)}
         self.home.read_all(functools.partial(self._sweep, failed_by, gives_up_all), load_folders(self.home))
 
-    def _is_wanted(self, folder: LoadFolder) -> bool:
+    def _is_wanted(self, read_last: Callable[[], LastEntry | None], read_plan: Callable[[str], Plan]) -> bool:
         """A load that cannot be read is no concern of one table's."""
         if self.table is None:
             return True
         with suppress(Error, OSError):
-            entry = last_entry(folder).entry
-            if entry.report is None or entry.report.table == self.table.name:
-                return folder.plan(entry.generation).table.identity == self.table.identity
+            last = read_last()
+            if last and (last.entry.report is None or last.entry.report.table == self.table.name):
+                return read_plan(last.entry.generation).table.identity == self.table.identity
         return False
 
     def _sweep(self, failed_by: float | None, gives_up_all: bool, folder: LoadFolder) -> None:
-        if not self._is_wanted(folder):
+        read_last, read_plan = functools.cache(folder.last_entry), functools.cache(folder.plan)
+        if not self._is_wanted(read_last, read_plan):
             return
         with self.bin_.trying(f"Load {folder.load_id}"):
-            last = folder.last_entry()
+            last = read_last()
             if last is None:
                 self._delete_if_abandoned(folder)
                 return
@@ -90,7 +93,7 @@ class LoadCleaner:
                 self.committed.add(entry.generation)
             if report and report.cleaned_at and report.cleaned_at - entry.at > _SWEPT_FOR_GOOD_AFTER:
                 return
-            plan = folder.plan(entry.generation)
+            plan = read_plan(entry.generation)
             if has_ended(entry.state):
                 self._sweep_ended(folder, entry, plan)
             elif failed_by is None or not self._end(folder, last, failed_by, gives_up_all=gives_up_all):
@@ -101,7 +104,7 @@ class LoadCleaner:
 
     def _sweep_ended(self, folder: LoadFolder, entry: Entry, plan: Plan) -> None:
         manifest = folder.committed_manifest(entry)
-        if not self.bin_.is_dry:
+        if folder.load_id in self._marked and not self.bin_.is_dry:
             unfinished.unmark(self.home, plan)
         store, files, folders = litter_in_home(folder, entry, manifest)
         self.bin_.delete(store, files, folders=folders)

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping
 from concurrent.futures import FIRST_EXCEPTION, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bulkfence import failpoints
 from bulkfence.engines.client import EngineClient
@@ -39,6 +39,7 @@ class LoadRun:
     """How many loads the table has with this one, once it has committed."""
     manifest: Manifest | None = None
     """That of its commit, if this driver has seen that succeed."""
+    _steps_begun: set[str] = field(default_factory=set, init=False)
 
     @property
     def folder(self) -> LoadFolder:
@@ -63,28 +64,31 @@ class LoadRun:
         """The size of the batches that the engines work in."""
         return Context(self.folder.home.storage, memory=self.engines.engine_memory).batch_bytes
 
+    def begin_step(self, name: str) -> bool:
+        """Returns whether the step may have been begun before, by this driver or another, and so have stored results."""
+        is_repeated = name in self._steps_begun or not self.journal.is_begun_here
+        self._steps_begun.add(name)
+        return is_repeated
+
     def decide(
         self, requests: Mapping[str, Request[Decision]], destination: Destination, feed: ChangeFeed | None = None
     ) -> list[Decision]:
         """Run requests side by side. Each result is stored under its name, and one that is there is not made again."""
         storage = self.folder.home.storage
 
-        def decide_durably(request: Request[Decision]) -> Decision:
+        def decide_durably(name: str, request: Request[Decision]) -> Decision:
+            if self.begin_step(name) and (earlier := self.folder.decision(self.plan.generation, name)):
+                return earlier
             decision = self.engines.call(request).value
             destination.sync(storage, (*decision.data_files, *vector_files([decision.marked])))
             if feed:
                 feed.destination.sync(storage, decision.feed_files)
             self.staging_folder.sync(storage, (*decision.verdicts, *decision.removed_rows, *decision.updated_rows))
             failpoints.reach("before-decision")
-            return decision
+            return self.folder.create_decision(self.plan.generation, name, decision)
 
         with self.engines.threads(await_calls=True) as threads:
-            futures = [
-                threads.submit(
-                    self.folder.decision, self.plan.generation, name, functools.partial(decide_durably, request)
-                )
-                for name, request in requests.items()
-            ]
+            futures = [threads.submit(decide_durably, name, request) for name, request in requests.items()]
             while (waited := wait(futures, POLL_SECONDS, FIRST_EXCEPTION)).not_done:
                 for future in waited.done:
                     future.result()  # raises if it has failed

@@ -130,7 +130,8 @@ class SecondRead(_Read):
     ) -> None:
         """`verdicts` are by split. With an `output`, the other records are written to it."""
         self._waiting = deque[LoadSplit]()
-        earlier = {_identity(point, point.verdicts_digest): point for point in run.folder.points(run.plan.generation)}
+        stored = run.folder.points(run.plan.generation) if run.begin_step("second read") else []
+        earlier = {_identity(point, point.verdicts_digest): point for point in stored}
         done = []
         for position, (point, base) in enumerate(zip(first_points, records_before(first_points), strict=True)):
             segments = verdicts.get(position, [])

@@ -32,6 +32,7 @@ class KeyedStrategy(FileStrategy):
         return SourceNeeds.of(self._schema(self._compile(SourceFields.fewest(self.table, self.spec))))
 
     def set_up(self, run: LoadRun) -> Prepare:
+        self._files.expect_reading()
         dml = self._compile(SourceFields.of(run.plan))
         staging = KeyedStaging(run.staging_folder, self._checked_table, dml)
         return functools.partial(self._prepare, run, staging, FirstRead(run, self._schema(dml), staging))

@@ -18,6 +18,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.storage import require_lasting
+from bulkfence.storage.at_once import begin
 from bulkfence.storage.delta import entry_url, storage_options, table_uri
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.column_mapping import places_by_physical_path
@@ -172,6 +173,10 @@ class DeltaTarget(FileTarget):
 
     def snapshot(self) -> "DeltaSnapshot":
         return DeltaSnapshot(self, self._state())
+
+    def expect_reading(self) -> None:
+        if recent := recent_state(self.storage, self.location):
+            begin(self.location, lambda: recent.adds)
 
     def snapshot_since(self, moment: float) -> "DeltaSnapshot":
         return DeltaSnapshot(self, self._state(since=moment))
