@@ -63,13 +63,13 @@ def test_any_reads_give_the_files_bytes_however_far_ahead_they_are_fetched(bucke
 
 
 def test_a_source_that_is_replaced_while_it_is_read_fails_the_load(connect, bucket):
-    put(f"{bucket}/in.csv", b"id\n1\n")
+    put(f"{bucket}/in.csv", b"id\n" + b"1\n" * 200_000)
     with connect(f"{bucket}/home") as db, ThreadPoolExecutor() as threads:
         db.sql("CREATE TABLE t (id INT)")
         failpoint = Failpoint("before-first-entry")
         load = threads.submit(db.load, f"{bucket}/in.csv", into="t")
         failpoint.wait()
-        put(f"{bucket}/in.csv", b"id\n2\n")
+        put(f"{bucket}/in.csv", b"id\n" + b"2\n" * 200_000)
         failpoint.release()
         with pytest.raises(bulkfence.AccessFailed, match="changed while it was being read"):
             load.result()

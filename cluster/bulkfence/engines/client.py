@@ -85,9 +85,14 @@ class EngineClient:
         """The only node whose engines may serve, if there is such a limit."""
         self.shrink = 0
         """What the last request that ran out of memory needed, so that the next need not kill an engine too."""
+        self.kept_by: dict[str, str] = {}
+        """By URL, the engine that may still have a small file from its look at it. A task's copy has none."""
         self._code, self._owner, self._is_new = code, secrets.token_hex(6), True
         self.engine_count, self._counted_at = 0, -math.inf
         self.count_engines()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"kept_by": {}}
 
     def count_engines(self) -> None:
         """Bring `engine_count` up to date, since nodes come and go. This asks the pool only now and then."""

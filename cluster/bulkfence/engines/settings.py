@@ -15,6 +15,7 @@ ENGINE_ENVIRONMENT = {
     # An engine is one core's worth of work.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
+    "TOKIO_WORKER_THREADS": "1",
 }
 POOL_SETTINGS = ("engines", "max_engines", "engine_memory", "engine_cool_down", "metrics_port", "metrics_host")
 """These belong to the pool. The others travel with each request."""

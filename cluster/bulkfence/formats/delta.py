@@ -39,7 +39,8 @@ def _parts(storage: Storage, source: Source, piece: Piece, read_spec: ReadSpec) 
     version = listed_version(storage, source.file)
     fields = [version.schema.field(place) for place in wanted_fields(source, read_spec)[1]]
     shares = list(version.joined.shares_of(piece))
-    contents = in_turn(storage, (version.joined.files[number] for number, _ in shares), whole=True)
+    files = (version.joined.files[number] for number, _ in shares)
+    contents = in_turn(storage, files, read_spec.batch_bytes, whole=True)
     for (number, share), content in zip(shares, contents, strict=True):
         try:
             yield from _live_rows(version, number, content, share, fields, read_spec)

@@ -17,7 +17,7 @@ from bulkfence.formats.binary.decoded_size import LEEWAY, row_sizes, sliced_to_f
 from bulkfence.formats.binary.int96 import in_microseconds, in_utc, instant_leaves, meant_schema, with_nanoseconds
 from bulkfence.formats.binary.julian import as_gregorian, julian_leaves
 from bulkfence.formats.binary.leaves import leaf_fields, leaf_kinds, with_leaves
-from bulkfence.formats.binary.parquet_chunks import FetchedChunks, has_dictionary, is_small_dictionary, shares_bytes
+from bulkfence.formats.binary.parquet_chunks import has_dictionary, is_small_dictionary, shares_bytes, spans_of
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.convert.named_months import needs_named_months, with_named_months
@@ -31,6 +31,7 @@ from bulkfence.formats.convert.typed import (
     without_columns,
 )
 from bulkfence.formats.io.shared_cache import SharedCache
+from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.io.streams import Content, seekable
 from bulkfence.formats.mapped_fields import as_in_table, places_of
 from bulkfence.formats.nested_fields import matched_by_id, stored_id
@@ -38,6 +39,7 @@ from bulkfence.formats.source import Layout, Piece, Source
 from bulkfence.formats.text.writer import field_columns, field_names
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import FileInfo, is_local
+from bulkfence.storage.ahead import drawn_ahead
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.bounds import Bounds, usable
 from bulkfence.tables.column_mapping import ColumnMapping
@@ -124,12 +126,14 @@ def numbered_batches(
     fields = [all_fields[place] for place in places]
     counts = (metadata.row_group(number).num_rows for number in range(metadata.num_row_groups))
     firsts = list(itertools.accumulate(counts, initial=0))
-    for number, group in _groups_of(metadata, info, piece).items():
+    groups = _groups_of(metadata, info, piece)
+    readers = _row_groups(content, info, file, groups, fields, read_spec)
+    for number, group in groups.items():
         first = firsts[number]
         if not fields:
             yield first, without_columns(group.num_rows)
             continue
-        for batch in _RowGroup(content, info, file, number, fields, read_spec).batches():
+        for batch in next(readers).batches():
             for part in sliced_to_fit(batch, read_spec.batch_bytes):
                 yield first, part
                 first += len(part)
@@ -173,11 +177,12 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
     instants = instant_leaves(metadata) if read_spec.parse_options.timezone else set()
     names_months = needs_named_months(read_spec.parse_options)
     units = {leaf.unit for field in fields for leaf in field.leaves.values() if pa.types.is_timestamp(leaf)}
-    for (number, group), keep in zip(groups.items(), kept, strict=True):
+    readers = _row_groups(content, source.file, file, itertools.compress(groups, kept), fields, read_spec)
+    for group, keep in zip(groups.values(), kept, strict=True):
         if not keep or not fields:
             yield without_columns(group.num_rows) if keep else group.num_rows
             continue
-        for batch in _RowGroup(content, source.file, file, number, fields, read_spec).batches():
+        for batch in next(readers).batches():
             for part in sliced_to_fit(batch, read_spec.batch_bytes):
                 spelled = _in_utc(part, fields, columns, instants) if instants else part
                 if "ns" in units and read_spec.drops_nanoseconds:
@@ -209,6 +214,19 @@ def _for_patterns(batch: pa.RecordBatch, fields: Sequence[_Field], columns: Sequ
     return batch
 
 
+def _row_groups(
+    content: Content,
+    info: FileInfo,
+    file: pq.ParquetFile,
+    numbers: Iterable[int],
+    fields: list[_Field],
+    read_spec: ReadSpec,
+) -> Iterator["_RowGroup"]:
+    """From S3, the next ones are fetched while one is read."""
+    groups = (_RowGroup(content, info, file, number, fields, read_spec) for number in numbers)
+    return drawn_ahead(groups, lambda group: group.stored_bytes, 0 if is_local(info.url) else read_spec.batch_bytes)
+
+
 class _RowGroup:
     """Reads some fields of a row group, in batches that are sized by what they take once decoded."""
 
@@ -231,8 +249,10 @@ class _RowGroup:
         self._batch_rows = max(read_spec.batch_bytes * self._rows // max(size, least_size, 1), 1)
         # A small row group comes from S3 in a few requests; a large one is streamed, to bound memory.
         self._options: dict[str, Any] = {"buffer_size": MIB} if size >= _FETCHED_WHOLE else {}
-        if not self._options and not is_local(info.url):
-            self._content = FetchedChunks(content, self._chunks.values())
+        if not (self._options or is_local(info.url)) and isinstance(content, StoredContent):
+            # pyarrow's own pre-buffering serves one reader only, and the columns may be shared among several.
+            self._content = content.holding(spans_of(self._chunks.values()))
+        self.stored_bytes: int = sum(chunk.total_compressed_size for chunk in self._chunks.values())
         self._may_reuse_file = not self._options and is_local(info.url)
 
     def batches(self) -> Iterator[pa.RecordBatch]:

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple, Protocol
 from msgspec import Struct
 from msgspec.structs import replace
 
+from bulkfence.storage.uploads import Uploads
+
 INSIDE = "!/"
 """In a source's URL, what leads from a file into it, as in `a.zip!/x.csv` and `a.xlsx!/Sheet1`."""
 
@@ -102,7 +104,7 @@ class Store(Protocol):
     def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
         """Fill the buffer, or as much of it as the file has."""
 
-    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], memoryview | None]:
         """Asks for a range of bytes.
 
         The result waits for the bytes, and gives None if it finds that the file has changed.
@@ -117,8 +119,11 @@ class Store(Protocol):
     def swap(self, url: str, expected: bytes, data: bytes | None) -> bool:
         """Replace a small file, or delete it if `data` is None. False, with nothing done, unless it held `expected`."""
 
-    def writing(self, url: str) -> AbstractContextManager[str]:
-        """A local path to write to. It becomes `url` only if the block ends well; see `sync`."""
+    def writing(self, url: str, uploads: Uploads | None = None) -> AbstractContextManager[str]:
+        """A local path to write to. It becomes `url` only if the block ends well; see `sync`.
+
+        With `uploads`, that may take until their block ends too.
+        """
 
     def sync(self, urls: Iterable[str]) -> None:
         """Make files that came from `writing` or `move` survive a power cut."""

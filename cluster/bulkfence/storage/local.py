@@ -15,6 +15,7 @@ from pathlib import PurePath
 from bulkfence.storage.base import FileFacts, FileInfo, is_hidden
 from bulkfence.storage.inodes import has_writer, inode_of
 from bulkfence.storage.paths import as_path, as_url
+from bulkfence.storage.uploads import Uploads
 
 
 class LocalStore:
@@ -76,10 +77,10 @@ class LocalStore:
             file.seek(offset)
             return file.readinto(buffer)
 
-    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], memoryview | None]:
         with open(as_path(file.url), "rb", buffering=0) as opened:
             data = os.pread(opened.fileno(), end - start, start)
-        return lambda: data if len(data) == end - start else None
+        return lambda: memoryview(data) if len(data) == end - start else None
 
     def create(self, url: str, data: bytes) -> bool:
         with _temporary_beside(url) as temporary:
@@ -108,7 +109,7 @@ class LocalStore:
             return True
 
     @contextmanager
-    def writing(self, url: str) -> Iterator[str]:
+    def writing(self, url: str, uploads: Uploads | None = None) -> Iterator[str]:
         os.makedirs(os.path.dirname(url), exist_ok=True)  # without waiting for the disk, which `sync` does
         with _temporary_beside(url) as temporary:
             yield temporary

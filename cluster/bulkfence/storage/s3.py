@@ -1,30 +1,29 @@
 """S3, through s3fs. Every failure leaves here as an OSError that names its URL."""
 
-import asyncio
 import errno
 import functools
+import os
 import random
 import re
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fnmatch import fnmatchcase
 from http import HTTPStatus
 from typing import Any, TypeVar
 
-import s3fs
 from aiobotocore.session import AioSession
 from botocore.exceptions import BotoCoreError, ClientError
 from fsspec.asyn import get_loop, sync
 from fsspec.utils import glob_translate
 
 from bulkfence.storage.base import FileFacts, FileInfo, is_hidden
+from bulkfence.storage.s3_connection import Connection
 from bulkfence.storage.s3_settings import S3Settings
+from bulkfence.storage.uploads import Uploads
 
 _SCHEME = "s3://"
-_TRIES = 3
 _DELETE_BATCH = 1000  # the most keys that DeleteObjects takes
 _PAUSES_AFTER_CONFLICT = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _Reply = TypeVar("_Reply")
@@ -38,37 +37,20 @@ class S3Store:
         with _naming(url):
             return not self._fs(url).anon
 
-    def _fs(self, url: str) -> s3fs.S3FileSystem:
+    def _fs(self, url: str) -> Connection:
         return self._unsigned if self._settings.is_public(url) else self._usual
 
     @functools.cached_property
-    def _usual(self) -> s3fs.S3FileSystem:
+    def _usual(self) -> Connection:
         """Without credentials anywhere, only a public bucket can be meant."""
-        settings = self._settings
+        settings, session = self._settings, AioSession(profile=self._settings.profile)
         if settings.key or settings.secret:
-            return self._connect(
-                key=settings.key, secret=settings.secret, token=settings.token, profile=settings.profile
-            )
-        session = AioSession(profile=settings.profile)
-        return self._connect(session=session) if sync(get_loop(), session.get_credentials) else self._unsigned
+            return Connection(settings, session, key=settings.key, secret=settings.secret, token=settings.token)
+        return Connection(settings, session) if sync(get_loop(), session.get_credentials) else self._unsigned
 
     @functools.cached_property
-    def _unsigned(self) -> s3fs.S3FileSystem:
-        return self._connect(anon=True)
-
-    def _connect(self, **identity: Any) -> s3fs.S3FileSystem:
-        return s3fs.S3FileSystem(
-            **identity,
-            endpoint_url=self._settings.endpoint,
-            client_kwargs={"region_name": self._settings.region},
-            config_kwargs={
-                "retries": {"mode": "standard", "max_attempts": _TRIES},
-                "max_pool_connections": 32,
-                "s3": {"addressing_style": self._settings.addressing},
-            },
-            use_listings_cache=False,
-            skip_instance_cache=True,  # which would hold on to a client for all the keys that were ever used
-        )
+    def _unsigned(self) -> Connection:
+        return Connection(self._settings, AioSession(), anon=True)
 
     def stat(self, url: str) -> FileInfo | None:
         facts = self.facts(url)
@@ -150,19 +132,27 @@ class S3Store:
         return bytes(self._on_object(url, lambda fs: fs.cat_file(url, max_concurrency=1)))
 
     def read_into(self, url: str, offset: int, buffer: memoryview) -> int:
-        data = self._on_object(url, lambda fs: fs.cat_file(url, start=offset, end=offset + len(buffer)))
+        if not buffer:
+            return 0
+        data, _ = self._begin_range(url, offset, offset + len(buffer))()
         buffer[: len(data)] = data
         return len(data)
 
-    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], bytes | None]:
-        def begin(fs: s3fs.S3FileSystem) -> Future[bytes | None]:
-            return asyncio.run_coroutine_threadsafe(_read_range(fs, file, start, end), fs.loop)
+    def begin_read(self, file: FileInfo, start: int, end: int) -> Callable[[], memoryview | None]:
+        reply = self._begin_range(file.url, start, end)
 
-        with _naming(file.url):
-            begun = [begin(self._fs(file.url))]
+        @functools.cache
+        def unless_changed() -> memoryview | None:
+            data, etag = reply()
+            return data if len(data) == end - start and file.stamp in ("", etag) else None
 
-        return functools.cache(
-            lambda: self._on_object(file.url, lambda fs: (begun.pop() if begun else begin(fs)).result())
+        return unless_changed
+
+    def _begin_range(self, url: str, start: int, end: int) -> Callable[[], tuple[memoryview, str]]:
+        with _naming(url):
+            begun = [self._fs(url).begin_read(*_split(url), start, end)]
+        return lambda: self._on_object(
+            url, lambda fs: (begun.pop() if begun else fs.begin_read(*_split(url), start, end)).result()
         )
 
     def create(self, url: str, data: bytes) -> bool:
@@ -214,12 +204,23 @@ class S3Store:
             return False
 
     @contextmanager
-    def writing(self, url: str) -> Iterator[str]:
+    def writing(self, url: str, uploads: Uploads | None = None) -> Iterator[str]:
         # s3fs publishes what an open file holds even when the writer fails, so upload only whole files.
-        with tempfile.NamedTemporaryFile(prefix="bulkfence-") as temporary:
-            yield temporary.name
+        with ExitStack() as stack:
+            path = stack.enter_context(tempfile.NamedTemporaryFile(prefix="bulkfence-")).name
+            yield path
             with self._asking(url) as fs:
-                fs.put_file(temporary.name, url)
+                size, upload = os.path.getsize(path), fs.begin_upload(*_split(url), path)
+            temporary = stack.pop_all()
+
+        def wait() -> None:
+            with temporary, self._asking(url):
+                upload.result()
+
+        if uploads:
+            uploads.add(size, wait)
+        else:
+            wait()
 
     def sync(self, urls: Iterable[str]) -> None:
         """An object is durable once its PUT is answered."""
@@ -261,7 +262,7 @@ class S3Store:
                 return
             options["ContinuationToken"] = page["NextContinuationToken"]
 
-    def _on_object(self, url: str, request: Callable[[s3fs.S3FileSystem], _Reply]) -> _Reply:
+    def _on_object(self, url: str, request: Callable[[Connection], _Reply]) -> _Reply:
         """S3 says 403 for a missing object, unless the keys may list the whole bucket. A listing then tells which."""
         try:
             with self._asking(url) as fs:
@@ -297,7 +298,7 @@ class S3Store:
             return fs.call_s3(method, **arguments)
 
     @contextmanager
-    def _asking(self, url: str) -> Iterator[s3fs.S3FileSystem]:
+    def _asking(self, url: str) -> Iterator[Connection]:
         with _naming(url):
             fs = self._fs(url)
         try:
@@ -308,22 +309,6 @@ class S3Store:
                 why = "the bucket is declared public" if self._settings.is_public(url) else "no credentials were found"
                 error.strerror = f"{str(error.strerror).rstrip('.')}. The request was not signed, since {why}."
             raise
-
-
-async def _read_range(fs: s3fs.S3FileSystem, file: FileInfo, start: int, end: int) -> bytes | None:
-    """The bytes, or None if the file has changed. It cannot use `cat_file`, which drops the reply's ETag."""
-    bucket, key = _split(file.url)
-    for tries_left in reversed(range(_TRIES)):
-        reply = await fs._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}")
-        try:
-            data: bytes = await reply["Body"].read()
-            break
-        except s3fs.core.S3_RETRYABLE_ERRORS as error:
-            if not tries_left:
-                raise OSError(errno.EIO, f"The reply was cut short ({error})") from error
-        finally:
-            reply["Body"].close()
-    return data if len(data) == end - start and file.stamp in ("", reply["ETag"]) else None
 
 
 def _files_in(page: dict[str, Any], bucket: str) -> Iterator[FileInfo]:

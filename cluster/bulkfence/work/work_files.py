@@ -13,7 +13,11 @@ from bulkfence import liveness
 from bulkfence.errors import WorkLost
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.work_documents import Segment
-from bulkfence.storage import Storage
+from bulkfence.sizes import MIB
+from bulkfence.storage import FileInfo, Storage, is_local
+from bulkfence.storage.ahead import drawn_ahead
+
+_BYTES_AHEAD = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -48,32 +52,55 @@ class WorkFolder:
         return segments
 
     def read(self, storage: Storage, segments: Iterable[Segment], schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-        """The batch of each segment. Neighbours are fetched together."""
-        neighbours: list[Segment] = []
-        for segment in segments:
-            if neighbours and (segment.path, segment.start) != (neighbours[-1].path, neighbours[-1].end):
-                yield from self._read_neighbours(storage, neighbours, schema)
-                neighbours = []
-            neighbours.append(segment)
-        if neighbours:
-            yield from self._read_neighbours(storage, neighbours, schema)
-
-    def _read_neighbours(
-        self, storage: Storage, neighbours: list[Segment], schema: pa.Schema
-    ) -> Iterator[pa.RecordBatch]:
-        url, first = f"{self.url}/{neighbours[0].path}", neighbours[0].start
-        data = pa.allocate_buffer(neighbours[-1].end - first)
-        with _as_work_lost(url):
-            is_whole = storage.at(url).read_into(url, first, memoryview(data).cast("B")) == len(data)
-        for segment in neighbours:
-            part = data[segment.start - first : segment.end - first]
-            if not is_whole or segment.checksum not in ("", checksum_of(part)):
-                raise _lost(url)
-            yield _batch_at(part, schema)
-        liveness.beat()
+        """The batch of each segment. Neighbours are fetched together, and from S3 while earlier ones are used."""
+        reads = (_Neighbours(storage, self.url, neighbours) for neighbours in _as_neighbours(segments))
+        for read in drawn_ahead(reads, lambda read: read.size, 0 if is_local(self.url) else _BYTES_AHEAD):
+            yield from read.batches(schema)
+            liveness.beat()
 
     def sync(self, storage: Storage, segments: Iterable[Segment]) -> None:
         storage.at(self.url).sync({f"{self.url}/{segment.path}" for segment in segments})
+
+
+class _Neighbours:
+    """Segments that follow each other in a file. From S3, they are asked for at once."""
+
+    def __init__(self, storage: Storage, folder: str, segments: list[Segment]) -> None:
+        self._url, self._segments, self._store = f"{folder}/{segments[0].path}", segments, storage.at(folder)
+        self._start, end = segments[0].start, segments[-1].end
+        self.size = end - self._start
+        self._coming = (
+            None if is_local(folder) else self._store.begin_read(FileInfo(self._url, end, ""), self._start, end)
+        )
+
+    def batches(self, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+        data = pa.allocate_buffer(self.size)  # which is aligned
+        with _as_work_lost(self._url):
+            is_whole = self._fill(memoryview(data).cast("B"))
+        for segment in self._segments:
+            part = data[segment.start - self._start : segment.end - self._start]
+            if not is_whole or segment.checksum not in ("", checksum_of(part)):
+                raise _lost(self._url)
+            yield _batch_at(part, schema)
+
+    def _fill(self, buffer: memoryview) -> bool:
+        if self._coming is None:
+            return self._store.read_into(self._url, self._start, buffer) == self.size
+        fetched, self._coming = self._coming(), None
+        if fetched is not None:
+            buffer[:] = fetched
+        return fetched is not None
+
+
+def _as_neighbours(segments: Iterable[Segment]) -> Iterator[list[Segment]]:
+    neighbours: list[Segment] = []
+    for segment in segments:
+        if neighbours and (segment.path, segment.start) != (neighbours[-1].path, neighbours[-1].end):
+            yield neighbours
+            neighbours = []
+        neighbours.append(segment)
+    if neighbours:
+        yield neighbours
 
 
 def checksum_of(data: bytes | pa.Buffer) -> str:

@@ -46,19 +46,21 @@ class EngineActor:
         gc.disable()
         # The controller imports this module too, and needs neither Arrow nor the kernels.
         from bulkfence.engines.worker.warm_up import warm_up
+        from bulkfence.formats.io.stored_bytes import forget_kept_files
         from bulkfence.work.scan.scan_split import forget_dropped_scans
 
         warm_up(memory)
         gc.freeze()  # or each full collection would go through all of Numba's objects
         gc.enable()
-        self._tidy = forget_dropped_scans
+        self._chores = (forget_dropped_scans, forget_kept_files)
         # Work has threads of its own, so that the call can return when the work hangs.
         self._workers = ThreadPoolExecutor(THREADS, "request")
         user_code.scratch_folder = os.path.dirname(last_words_path(os.getpid()))
         fence.raise_fence(memory, last_words_path(os.getpid()))
 
     def status(self) -> Status:
-        self._tidy()
+        for chore in self._chores:
+            chore()
         with self._lock:
             asks = tuple(call.ask for call in self._calls.values())
         return Status(os.getpid(), start_time(os.getpid()), fence.private_memory(), asks, self._trouble)

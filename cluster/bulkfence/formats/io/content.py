@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from bulkfence.errors import AccessFailed
 from bulkfence.formats.io.codecs import DAMAGE
 from bulkfence.sizes import KIB, MIB
-from bulkfence.storage import FileInfo, is_local
+from bulkfence.storage import FileInfo
 
 REWIND = MIB
 
@@ -45,8 +45,8 @@ class ContentFile(io.RawIOBase):
 
 
 def buffered(content: Content, file: FileInfo) -> io.BufferedReader:
-    """For a library that reads a little at a time. Each read from a bucket is a request."""
-    return io.BufferedReader(ContentFile(content, file.size), 64 * KIB if is_local(file.url) else 4 * MIB)
+    """For a library that reads a little at a time."""
+    return io.BufferedReader(ContentFile(content, file.size), 64 * KIB)
 
 
 def damaged(url: str, cause: object) -> AccessFailed:

@@ -14,8 +14,8 @@ _Value = TypeVar("_Value")
 class SharedCache(Generic[_Key, _Value]):
     """A cache of a few values that each last so many seconds, with the lock that an engine's threads need."""
 
-    def __init__(self, *, size: int, seconds: float = math.inf) -> None:
-        self._cache: TTLCache[_Key, _Value] = TTLCache(size, seconds)
+    def __init__(self, *, size: int, seconds: float = math.inf, size_of: Callable[[_Value], int] | None = None) -> None:
+        self._cache: TTLCache[_Key, _Value] = TTLCache(size, seconds, getsizeof=size_of)
         self._lock = threading.Lock()
 
     def get(self, key: _Key) -> _Value | None:
@@ -25,6 +25,10 @@ class SharedCache(Generic[_Key, _Value]):
     def put(self, key: _Key, value: _Value) -> None:
         with self._lock:
             self._cache[key] = value
+
+    def pop(self, key: _Key) -> _Value | None:
+        with self._lock:
+            return self._cache.pop(key, None)
 
     def take(self, suits: Callable[[_Key], bool]) -> _Value | None:
         """Removes and returns the newest value whose key suits, for values that only one thread can use at a time."""

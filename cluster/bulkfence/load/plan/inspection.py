@@ -9,6 +9,7 @@ from typing import Self
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.errors import Refused
+from bulkfence.formats.io.stored_bytes import is_worth_keeping
 from bulkfence.formats.names import loosely
 from bulkfence.formats.source import Source
 from bulkfence.ledger.plans import LoadSpec
@@ -84,7 +85,13 @@ def inspect_files(
     )
     size = min(ceil_div(len(files), engines.engine_count), files_per_split(len(files), engines.engine_count))
     requests = (dataclasses.replace(template, files=files[at : at + size]) for at in range(0, len(files), size))
-    return list(itertools.chain.from_iterable(engines.call_all(requests)))
+    findings: list[Finding | Failure] = []
+    with engines.threads() as threads:
+        for answer in threads.map(engines.call, requests):
+            looked_at = (candidate.file for candidate in files[len(findings) : len(findings) + size])
+            engines.kept_by |= {file.url: answer.engine for file in looked_at if is_worth_keeping(file)}
+            findings += answer.value
+    return findings
 
 
 def _unused(table: Table, spec: LoadSpec, needed: Collection[str]) -> set[str]:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.engines.interface import Task, TaskDied, TaskFailed
+from bulkfence.engines.messages import SLOTS
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.work_documents import RecoveryPoint
@@ -68,8 +69,14 @@ class SplitWorkers:
     def _start(self, worker: int, request: LoadSplit) -> None:
         source_number, _, piece = request.pieces[0]
         prefer = None if piece.guess or request.exclusions else self._engine_of_stream.get(source_number)
-        assignment = Assignment(request, worker, prefer)
+        assignment = Assignment(request, worker, prefer or self._keeper_of(request))
         self._running[self._runner.start(self._engines, self._folder, self._generation, assignment)] = assignment
+
+    def _keeper_of(self, request: LoadSplit) -> str | None:
+        """The engine that is likely to have most of the split's small files, unless the split would wait for it."""
+        keepers = Counter(self._engines.kept_by.pop(source.file.url, None) for _, source, _ in request.pieces)
+        [(engine, _)] = keepers.most_common(1)
+        return engine if sum(other.prefer == engine for other in self._running.values()) < SLOTS else None
 
     def _collect(self, task: Task) -> Exception | None:
         """Take in what came of a task that has ended. Returns its failure, if that is final."""

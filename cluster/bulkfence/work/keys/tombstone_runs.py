@@ -6,7 +6,6 @@ has each block's range of places. So finding a few keys reads a few blocks, howe
 
 import itertools
 import secrets
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from bulkfence.ledger.history import HistoryLost
 from bulkfence.ledger.tombstones import TombstoneRun, basis_columns, key_parts
 from bulkfence.ledger.work_documents import Decision
 from bulkfence.storage import FileInfo
+from bulkfence.storage.ahead import drawn_ahead
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import query
@@ -170,10 +170,15 @@ class RunFolder:
 
     def _fetch(self, context: Context, ranges: Iterable[tuple[TombstoneRun, int, int]]) -> Iterator[bytes]:
         """The bytes of each range. Several are asked for at once, since S3 is slow to answer."""
-        store, asked = context.storage.at(self.url), deque[tuple[TombstoneRun, Callable[[], bytes | None]]]()
+        store = context.storage.at(self.url)
 
-        def oldest_answer() -> bytes:
-            run, answer = asked.popleft()
+        def ask(run: TombstoneRun, start: int, end: int) -> tuple[TombstoneRun, int, Callable[[], memoryview | None]]:
+            try:
+                return run, end - start, store.begin_read(FileInfo(f"{self.url}/{run.path}", run.size, ""), start, end)
+            except FileNotFoundError:
+                raise self._lost(run) from None
+
+        for run, _, answer in drawn_ahead(itertools.starmap(ask, ranges), lambda asked: asked[1], context.batch_bytes):
             try:
                 data = answer()
             except FileNotFoundError:
@@ -181,17 +186,7 @@ class RunFolder:
             if data is None:
                 raise self._lost(run)
             liveness.beat()
-            return data
-
-        for run, start, end in ranges:
-            try:
-                asked.append((run, store.begin_read(FileInfo(f"{self.url}/{run.path}", run.size, ""), start, end)))
-            except FileNotFoundError:
-                raise self._lost(run) from None
-            if len(asked) == _READS_AT_ONCE:
-                yield oldest_answer()
-        while asked:
-            yield oldest_answer()
+            yield bytes(data)  # which, unlike a part of a reply, is aligned
 
     def _lost(self, run: TombstoneRun) -> HistoryLost:
         name = self.table.name

@@ -146,7 +146,7 @@ class _SplitReader:
         self._resumed = time.perf_counter()
         pieces, exclusions, storage = self._split.pieces, self._split.exclusions, self._context.storage
         excluded = exclusions.read(storage) if exclusions else None
-        contents = in_turn(storage, (source.file for _, source, _ in pieces), whole=True)
+        contents = in_turn(storage, (source.file for _, source, _ in pieces), self._context.batch_bytes, whole=True)
         for (number, source, piece), stored in zip(pieces, contents, strict=True):
             ahead = excluded.after(self._records_before) if excluded and len(excluded.seqs) else None
             try:

@@ -95,7 +95,8 @@ class InspectSources:
         return f"opening {self.files[0].file.url}{and_later_files(len(self.files))}"
 
     def run(self, context: Context) -> list[Finding | Failure]:
-        contents = in_turn(context.storage, (candidate.file for candidate in self.files), whole=False)
+        files = (candidate.file for candidate in self.files)
+        contents = in_turn(context.storage, files, context.batch_bytes, whole=False)
         return _with_shared_layouts(map(functools.partial(self._inspect, context), self.files, contents))
 
     def _inspect(self, context: Context, candidate: Candidate, stored: StoredContent) -> Finding | Failure:
@@ -112,7 +113,9 @@ class InspectSources:
                     parse_options = replace(parse_options, is_growing=True)
                 encoding = encoding_of(url, parse_options)
                 with open_content(stored, encoding=encoding, is_growing=parse_options.is_growing) as content:
-                    return self._examine(content, candidate, parse_options, has_line_end)
+                    finding = self._examine(content, candidate, parse_options, has_line_end)
+                stored.keep()
+                return finding
         except Error as error:
             if not (error.source == url and (self.goes_on or is_growing)):
                 raise

@@ -70,7 +70,7 @@ class PieceRows:
         source, piece = self.source, self._piece
         if not spec_of(source.layout.format).is_columnar:
             start, end = (0, None) if source.is_stream else (piece.low, piece.high)
-            self._stored.expect(range(start, end or source.file.size), self._read_spec.batch_bytes)
+            self._stored.expect(range(start, end or source.file.size), 2 * self._read_spec.batch_bytes)
         with open_source(self._stored, source, piece.low) as content:
             reader = format_of(source.layout.format).reader(content, source, piece, self._read_spec)
             self.extent = reader.extent

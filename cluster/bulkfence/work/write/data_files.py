@@ -13,6 +13,7 @@ from bulkfence import liveness
 from bulkfence.formats.shapes import recast, value_bytes
 from bulkfence.ledger.work_documents import DataFile, Segment
 from bulkfence.storage import Storage
+from bulkfence.storage.uploads import Uploads
 from bulkfence.tables.arrow import arrow_schema, is_compact
 from bulkfence.tables.definition import Table
 from bulkfence.work.hashing import hashes_of, keys_of
@@ -85,11 +86,12 @@ class Destination:
 
     def _write_files(self, context: Context, contents: Iterator[_FileContents], order: str) -> list[DataFile]:
         attempt, files = secrets.token_hex(6), list[DataFile]()
-        for partition, tables in contents:
-            folders = partition_folders(partition, holds_values=self.table.is_external)
-            path = f"{folders}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
-            files.append(self._write_file(context, path, partition, tables))
-            liveness.beat()
+        with Uploads(2 * context.batch_bytes) as uploads:
+            for partition, tables in contents:
+                folders = partition_folders(partition, holds_values=self.table.is_external)
+                path = f"{folders}part-{order}-{attempt}-{len(files):04}{self.writer.suffix}"
+                files.append(self._write_file(context, uploads, path, partition, tables))
+                liveness.beat()
         return files
 
     def sync(self, storage: Storage, files: Iterable[DataFile]) -> None:
@@ -126,7 +128,9 @@ class Destination:
         for index, (start, end) in enumerate(itertools.pairwise(members.offsets.to_pylist())):
             yield self.writer.partition(distinct, index), [rows.slice(start, end - start)]
 
-    def _write_file(self, context: Context, path: str, partition: Partition, tables: Iterable[pa.Table]) -> DataFile:
+    def _write_file(
+        self, context: Context, uploads: Uploads, path: str, partition: Partition, tables: Iterable[pa.Table]
+    ) -> DataFile:
         rows, url = 0, f"{self.folder}/{path}"
 
         def counted() -> Iterator[pa.Table]:
@@ -135,7 +139,7 @@ class Destination:
                 rows += len(table)
                 yield table
 
-        with context.storage.at(url).writing(url) as temporary:
+        with context.storage.at(url).writing(url, uploads) as temporary:
             statistics = self.writer.write(temporary, counted())
             size = os.path.getsize(temporary)
         return DataFile(path, size, rows, partition, statistics)
