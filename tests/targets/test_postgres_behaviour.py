@@ -193,3 +193,30 @@ def test_a_table_that_was_small_is_not_read_whole_for_each_record(schema, load):
     assert load(" ".join(["id", *map(str, range(1, 4001))]), mode="upsert") == {"inserted": 4000}
     scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relid = to_regclass('t') AND n_tup_ins > 1"
     assert wait_until(lambda: schema.run(scans))[0][0] < 3000
+
+
+@pytest.mark.parametrize(
+    ("lines", "expected", "rows"),
+    [
+        ("3,30 1,10", {"inserted": 1, "updated": 1}, [(1, 10), (2, 2), (3, 30)]),
+        ("1,10 1,11 3,30", {"inserted": 1, "updated": 2}, [(1, 11), (2, 2), (3, 30)]),
+        ("3,30 3,31", {"inserted": 1, "updated": 1}, [(1, 1), (2, 2), (3, 31)]),
+        ("1,10 3,-1 2,-1", {"updated": 1, 2: "CHECK", 3: "CHECK"}, [(1, 10), (2, 2)]),
+    ],
+)
+def test_an_upsert_of_a_whole_chunk_ends_as_one_by_one(schema, load, lines, expected, rows):
+    schema.run("CREATE TABLE t (id int PRIMARY KEY, n int CHECK (n > 0)); INSERT INTO t VALUES (1, 1), (2, 2)")
+    assert load(f"id,n {lines}", mode="upsert") == expected
+    assert schema.run("SELECT * FROM t ORDER BY id") == rows
+
+
+def test_an_upsert_takes_two_statements_for_a_chunk_and_no_serial_value_for_an_old_row(schema, load):
+    schema.run("CREATE TABLE t (id int PRIMARY KEY, n int, s serial); INSERT INTO t VALUES (1, 1), (2, 2)")
+    assert load("id,n 4,4 1,10 2,20 3,3", mode="upsert") == {"inserted": 2, "updated": 2}
+    assert schema.run("SELECT id, s FROM t ORDER BY id") == [(1, 1), (2, 2), (3, 4), (4, 3)]
+    assert schema.run("SELECT count(DISTINCT CAST(cmin AS text)) FROM t") == [(2,)]
+
+
+def test_a_record_cannot_take_a_unique_value_that_only_a_later_one_gives_up(schema, load):
+    schema.run("CREATE TABLE t (id int PRIMARY KEY, n int UNIQUE); INSERT INTO t VALUES (1, 1)")
+    assert load("id,n 2,1 1,5", mode="upsert") == {"updated": 1, 1: "DUPLICATE_KEY"}

@@ -23,7 +23,7 @@ from bulkfence.targets.database import DatabaseLoad, StagedRecords
 from bulkfence.targets.postgres.commits import PostgresTransaction, digest_of_rows_where
 from bulkfence.targets.postgres.copy_staging import CopyStaging
 from bulkfence.targets.postgres.new_columns import add_pending, prepare_to_lock
-from bulkfence.targets.postgres.plpgsql import RECORDS_TABLE, PlpgsqlDml
+from bulkfence.targets.postgres.plpgsql import RECORDS_TABLE, InBulk, PlpgsqlDml
 from bulkfence.targets.postgres.record_loop import (
     BREACHES_SETTING,
     COUNTS_SETTING,
@@ -131,7 +131,7 @@ class _Attempt:
             self._one_by_one(self._chunks())
         else:
             for chunk in self._chunks():
-                if not ((dml.copy_into or dml.all_at_once) and self._in_bulk(chunk)):
+                if not (dml.in_bulk and self._in_bulk(dml.in_bulk, chunk)):
                     self._one_by_one([chunk])
         try:
             execute("SET CONSTRAINTS ALL IMMEDIATE")
@@ -170,28 +170,32 @@ class _Attempt:
         if chunk:
             yield chunk
 
-    def _in_bulk(self, chunk: _Chunk) -> bool:
-        """Try a chunk in one statement, and return whether every record landed.
+    def _in_bulk(self, way: InBulk, chunk: _Chunk) -> bool:
+        """Try a chunk at once, and return whether every record landed.
 
         If not, nothing is left of the try, which has cost no more than the chunk.
         """
-        execute, dml = self._connection.execute, self._dml
-        if not dml.copy_into:
+        execute = self._connection.execute
+        if not way.copy_into:
             self._empty_temporary_tables()
-        count, written = _rows_in(chunk), self._rows_written()
+        count, written, inserted, updated = _rows_in(chunk), self._rows_written(), 0, 0
         execute("SAVEPOINT chunk")
         try:
-            taken = self._copy(dml.copy_into or dml.copy_records, chunk)
-            taken = execute(dml.all_at_once).rowcount if dml.all_at_once else taken
+            copied = self._copy(way.copy_into or self._dml.copy_records, chunk)
+            if way.copy_into:
+                inserted = copied
+            elif not (way.repeated_key and execute(way.repeated_key).rowcount):
+                updated = execute(way.update).rowcount if way.update else 0
+                inserted = execute(way.insert).rowcount if way.insert and updated < count else 0
             # The server does not count the rows that a trigger sends elsewhere.
-            landed = count == (taken or self._rows_written() - written)
+            landed = count == (inserted + updated or self._rows_written() - written)
         except psycopg.Error as error:
             if not is_fault_of_a_record(error):
                 raise
             landed = False
         execute("RELEASE chunk" if landed else "ROLLBACK TO chunk; RELEASE chunk")
         if landed:
-            self.counts += RowCounts(inserted=count)
+            self.counts += RowCounts(inserted=count - updated, updated=updated)
         return landed
 
     def _rows_written(self) -> int:

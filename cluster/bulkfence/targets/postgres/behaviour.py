@@ -17,7 +17,11 @@ _BEHAVIOUR = f"""{REACHED},
         EXISTS (SELECT FROM triggers WHERE tgtype & 64 > 0)
             OR EXISTS (SELECT FROM pg_constraint JOIN reached ON conrelid = relation
                 WHERE contype IN ('p', 'u', 'x') AND condeferrable)
-            OR EXISTS (SELECT FROM triggers, pg_class JOIN reached ON oid = relation WHERE relkind = 'r' AND relhassubclass)"""
+            OR EXISTS (SELECT FROM triggers, pg_class JOIN reached ON oid = relation WHERE relkind = 'r' AND relhassubclass),
+        EXISTS (SELECT FROM pg_index WHERE indrelid = to_regclass(%(table)s) AND indisprimary)
+            AND NOT EXISTS (SELECT FROM pg_class JOIN reached ON oid = relation WHERE relkind = 'r' AND relhassubclass)
+            AND NOT EXISTS (SELECT FROM pg_index JOIN reached ON indrelid = relation
+                WHERE (indisunique OR indisexclusion) AND NOT indisprimary)"""
 _DESTINATIONS = f"""{REACHED},
     columns AS (SELECT attname FROM pg_attribute WHERE attrelid = to_regclass(%(table)s) AND attnum > 0 AND NOT attisdropped)
     SELECT relation FROM reached
@@ -37,6 +41,8 @@ class Behaviour:
     refers_to_itself: bool
     takes_on_conflict: bool
     """Whether ON CONFLICT DO NOTHING is allowed, and finds every duplicate."""
+    has_one_key: bool
+    """Whether the primary key names at most one row, and no other index can set two rows against each other."""
     destinations: tuple[int, ...]
     """If a rule or trigger can take a row out of a statement's count: the OIDs of the tables where it is still loaded.
 
@@ -47,16 +53,29 @@ class Behaviour:
     def of(cls, connection: Connection, qualified: str) -> "Behaviour":
         keys = {"table": qualified, "all_rows": False}
         (facts,) = connection.execute(_BEHAVIOUR, keys)
-        is_table, has_rules, has_triggers, has_policies, refers_to_itself, diverts, hides_conflicts = facts
+        is_table, has_rules, has_triggers, has_policies, refers_to_itself, diverts, hides_conflicts, one_key = facts
         destinations = [oid for (oid,) in connection.execute(_DESTINATIONS, keys)] if diverts or has_rules else []
         takes_on_conflict = not (has_rules or hides_conflicts)
         return cls(
-            is_table, has_rules, has_triggers, has_policies, refers_to_itself, takes_on_conflict, tuple(destinations)
+            is_table,
+            has_rules,
+            has_triggers,
+            has_policies,
+            refers_to_itself,
+            takes_on_conflict,
+            one_key,
+            tuple(destinations),
         )
 
     @property
     def takes_copy(self) -> bool:
         return self.is_table and not self.has_policies
+
+    @property
+    def takes_any_order(self) -> bool:
+        """Whether records with different keys have the same results in whatever order they are applied."""
+        looks_around = self.has_rules or self.has_triggers or self.has_policies or self.refers_to_itself
+        return self.is_table and self.has_one_key and self.takes_on_conflict and not looks_around
 
     @property
     def rows_written(self) -> str:

@@ -36,6 +36,18 @@ _COUNTERS = {"insert": "inserts", "update": "updates", "delete": "deletes"}
 
 
 @dataclass(frozen=True)
+class InBulk:
+    """A way to apply a chunk of records at once. It has worked if it has changed one row for each record."""
+
+    copy_into: str | None = None
+    """For a plain insert whose tuples the table takes as they are: the table and its columns."""
+    repeated_key: str | None = None
+    """A query that has a row if two of the staged records have one key. The statements are then not worth trying."""
+    update: str | None = None
+    insert: str | None = None
+
+
+@dataclass(frozen=True)
 class PlpgsqlDml:
     """The SQL with which the server takes a load's staged records."""
 
@@ -46,10 +58,7 @@ class PlpgsqlDml:
     """What COPY fills with the staged records: that table and its columns."""
     one_by_one: str
     """Applies the staged records in order, and notes those that do not simply land."""
-    copy_into: str | None
-    """For a plain insert whose tuples the table takes as they are: the table and its columns."""
-    all_at_once: str | None
-    """For any other plain insert: one statement for all the staged records."""
+    in_bulk: InBulk | None
     replaced: str
     """The condition on the rows that a replace takes away."""
     json_columns: tuple[str, ...]
@@ -154,7 +163,6 @@ def compile_plpgsql(
         extras[SOURCE] = "integer"
     staged = {field_name(index): _staged_type(field) for index, field in enumerate(scope.used)} | extras
     columns = [f"{quoted(name)} {type_}" for name, type_ in staged.items()]
-    copy_into, all_at_once = _plain_insert(target, groups, spec, list(staged))
     create_records = f"CREATE TABLE {RECORDS_TABLE} ({', '.join([*columns, _PLACE_COLUMN])}) ON COMMIT DROP"
     assigned = {
         target.column(index) for group in groups for statement in group.statements for index in _given(statement)
@@ -166,8 +174,7 @@ def compile_plpgsql(
         create_records=f"{create_records}; {ordering.create_function}" if ordering else create_records,
         copy_records=f"{RECORDS_TABLE} ({', '.join(map(quoted, staged))})",
         one_by_one=f"DO {exp.Literal.string(loop).sql('postgres')}",
-        copy_into=copy_into,
-        all_at_once=all_at_once,
+        in_bulk=_in_bulk(target, groups, spec, list(staged)),
         replaced=scope.replace_where(spec.removed_rows or "true").sql,
         json_columns=scope.json_fields(by_name=not spec.groups),
         tombstones=ordering.tombstones if ordering else None,
@@ -328,21 +335,49 @@ def _has_key(table: Table, statement: Statement) -> str | None:
     return " AND ".join(f"t.{quoted(name)} = {value.sql}" for name, value in parts)
 
 
-def _plain_insert(
-    target: _Destination, groups: list[CompiledGroup], spec: LoadSpec, staged: list[str]
-) -> tuple[str | None, str | None]:
-    """The ways to apply records in bulk, `copy_into` and `all_at_once`, of which a plain insert has one."""
-    statements, behaviour = [statement for group in groups for statement in group.statements], target.behaviour
-    if spec.groups or spec.order_by or [statement.kind for statement in statements] != ["insert"]:
-        return None, None
-    values = {quoted(target.column(index).name): value for index, value in _given(statements[0]).items()}
+def _in_bulk(target: _Destination, groups: list[CompiledGroup], spec: LoadSpec, staged: list[str]) -> InBulk | None:
+    if spec.groups or spec.order_by or len(groups) != 1:
+        return None
+    statements = groups[0].statements
+    if any(target.without_generated(statement)[1] for statement in statements):  # which are compared row by row
+        return None
+    if statements[0].kind == "insert":
+        return _plain_insert(target, statements[0], staged)
+    return _plain_update(target, *statements) if statements[0].kind == "update" else None
+
+
+def _plain_insert(target: _Destination, insert: Statement, staged: list[str]) -> InBulk | None:
+    behaviour = target.behaviour
     # One statement checks references only at its end, and so would let a row refer to a later one.
-    if not values or behaviour.has_rules or behaviour.refers_to_itself:
-        return None, None
-    if target.without_generated(statements[0])[1]:  # which are compared row by row
-        return None, None
-    names_by_field = {value.field: name for name, value in values.items()}
-    if behaviour.takes_copy and len(values) == len(staged) and names_by_field.keys() == set(staged):
-        return f"{target.qualified} ({', '.join(names_by_field[field] for field in staged)})", None
-    into, selected = f"{target.qualified} ({', '.join(values)})", ", ".join(value.sql for value in values.values())
-    return None, f"INSERT INTO {into} OVERRIDING SYSTEM VALUE SELECT {selected} FROM {RECORDS_TABLE} r ORDER BY place"
+    if not _given(insert) or behaviour.has_rules or behaviour.refers_to_itself:
+        return None
+    names_by_field = {value.field: quoted(target.column(index).name) for index, value in _given(insert).items()}
+    if behaviour.takes_copy and len(_given(insert)) == len(staged) and names_by_field.keys() == set(staged):
+        return InBulk(copy_into=f"{target.qualified} ({', '.join(names_by_field[field] for field in staged)})")
+    return InBulk(insert=_insert_all(target, insert, "true"))
+
+
+def _plain_update(target: _Destination, update: Statement, insert: Statement | None = None) -> InBulk | None:
+    """With `insert`, an upsert."""
+    has_key, values = _has_key(target.table, update), target.without_generated(update)[0].values
+    if not (has_key and values and target.behaviour.takes_any_order):
+        return None
+    if any(target.column(index).is_always_identity for index in values):  # which is compared row by row
+        return None
+    keys = (
+        f"SELECT {', '.join(f'{part.sql} AS k{place}' for place, part in enumerate(update.key))} FROM {RECORDS_TABLE} r"
+    )
+    names = ", ".join(f"k{place}" for place in range(len(update.key)))
+    assignments = ", ".join(f"{quoted(target.column(index).name)} = {value.sql}" for index, value in values.items())
+    is_new = f"NOT EXISTS (SELECT FROM {target.qualified} t WHERE {has_key})"
+    return InBulk(
+        repeated_key=f"SELECT FROM ({keys}) AS keys GROUP BY {names} HAVING count(*) > 1 LIMIT 1",
+        update=f"UPDATE {target.qualified} t SET {assignments} FROM {RECORDS_TABLE} r WHERE {has_key}",
+        insert=_insert_all(target, insert, is_new) if insert else None,
+    )
+
+
+def _insert_all(target: _Destination, insert: Statement, condition: str) -> str:
+    values = {quoted(target.column(index).name): value.sql for index, value in _given(insert).items()}
+    rows = f"SELECT {', '.join(values.values())} FROM {RECORDS_TABLE} r WHERE {condition} ORDER BY r.place"
+    return f"INSERT INTO {target.qualified} ({', '.join(values)}) OVERRIDING SYSTEM VALUE {rows}"
