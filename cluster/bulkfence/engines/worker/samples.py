@@ -11,6 +11,7 @@ from bulkfence.formats.convert.columns import ColumnBuilder, dictionary_if_few
 from bulkfence.formats.detect.preamble import Preamble
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
+from bulkfence.kernels import postgres_copy
 from bulkfence.kernels.jsonl import unquote
 from bulkfence.kernels.lines import line_ends_in
 from bulkfence.kernels.machine import PADDING
@@ -49,6 +50,7 @@ def run_all_kernels() -> None:
     line_ends_in(np.zeros(1, np.uint8), 0)
     _check_keys()
     _avro()
+    _postgres_copy()
     dictionary_if_few(pa.array(["a"]))
     as_field(pa.array([1], pa.decimal128(9, 2)), ParseOptions())
 
@@ -79,3 +81,10 @@ def _check_keys() -> None:
     kernels("guesses").link(longs, longs.astype(np.uint8), *[flat] * 6)
     for amounts in (flat, np.empty(0)):
         kernels("guesses").carry_errors(ints, np.empty(0, np.uint8), amounts, amounts)
+
+
+def _postgres_copy() -> None:
+    flags, longs, text = np.empty(0, np.uint8), np.empty(0, np.int64), np.frombuffer(b"", np.uint8)
+    postgres_copy.put_words(flags, longs, flags, longs, 0)
+    postgres_copy.put_bytes(flags, longs, flags, np.empty(0, np.int32), text)
+    postgres_copy.put_numerics(flags, longs, flags, longs, 0, 0, 0)

@@ -10,12 +10,13 @@ import pyarrow.fs
 import pyarrow.parquet as pq
 
 from bulkfence.formats.shapes import recast
-from bulkfence.sizes import MIB
+from bulkfence.sizes import KIB, MIB
 from bulkfence.tables.definition import Column
 
 _SAMPLE_ROWS = 2048
 _ROW_GROUP_ROWS = 1 << 16
 _ROW_GROUP_BYTES = 32 * MIB
+_BYTES_PER_CHUNK = 96 * KIB  # each column of each row group has a fixed cost, for writers and readers
 # Each small table that is held can keep glibc from reusing the large buffer that it was coded from.
 _ROW_GROUP_DECODED_BYTES = 256 * MIB
 _PACKED = "DELTA_BINARY_PACKED"
@@ -25,15 +26,21 @@ _LOCAL = pyarrow.fs.LocalFileSystem()
 
 
 def write_parquet(
-    path: str, tables: Iterable[pa.Table], columns: Sequence[Column], codec: str = "zstd", is_portable: bool = False
+    path: str,
+    tables: Iterable[pa.Table],
+    columns: Sequence[Column],
+    codec: str = "zstd",
+    is_portable: bool = False,
+    room: int = 0,
 ) -> pq.FileMetaData:
     """Writes the tables as one local file, and returns its footer.
 
     There must be at least one table. They may differ in which columns are dictionaries.
 
-    `is_portable` keeps to the encodings and pages that every Iceberg reader takes.
+    `is_portable` keeps to the encodings and pages that every Iceberg reader takes. With `room` for that many bytes, a
+    wide table gets larger row groups.
     """
-    groups = _row_groups(tables)
+    groups = _row_groups(tables, max(_ROW_GROUP_BYTES, min(room, _BYTES_PER_CHUNK * len(columns))))
     first = list(itertools.islice(groups, 1))
     if len(first[0]) <= _SAMPLE_ROWS:
         first += itertools.islice(groups, 1)
@@ -44,7 +51,7 @@ def write_parquet(
     return writer.writer.metadata
 
 
-def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _row_groups(tables: Iterable[pa.Table], most_bytes: int) -> Iterator[pa.Table]:
     """The tables joined into row groups, all with the types of the first."""
     schema, held, rows, size, decoded_size = None, [], 0, 0, 0
     for table in tables:
@@ -52,7 +59,7 @@ def _row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         held.append(table if table.schema == schema else _recode(table, schema))
         rows, size = rows + len(table), size + table.get_total_buffer_size()
         decoded_size += _size_of_decoded_dictionaries(table)
-        if rows >= _ROW_GROUP_ROWS or size >= _ROW_GROUP_BYTES or decoded_size >= _ROW_GROUP_DECODED_BYTES:
+        if rows >= _ROW_GROUP_ROWS or size >= most_bytes or decoded_size >= _ROW_GROUP_DECODED_BYTES:
             yield pa.concat_tables(_emptying(held)).unify_dictionaries()
             rows, size, decoded_size = 0, 0, 0
     if held:

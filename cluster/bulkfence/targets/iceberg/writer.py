@@ -74,7 +74,7 @@ class IcebergWriter:
             for name, value in values.items()
         }
 
-    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
+    def write(self, path: str, tables: Iterable[pa.Table], room: int = 0) -> str:
         columns, with_nan = self.table.columns, set[str]()
         fields = [self._arrow.field(column.name) for column in columns]
 
@@ -86,7 +86,9 @@ class IcebergWriter:
             pairs = zip(fields, rows.schema.types, strict=True)
             return rows.cast(pa.schema(field.with_type(ours) if is_compact(ours) else field for field, ours in pairs))
 
-        metadata = write_parquet(path, noting_nan(map(with_ids, tables), with_nan), columns, is_portable=True)
+        metadata = write_parquet(
+            path, noting_nan(map(with_ids, tables), with_nan), columns, is_portable=True, room=room
+        )
         return self._statistics(metadata, with_nan)
 
     def _statistics(self, metadata: pq.FileMetaData, with_nan: Collection[str]) -> str:

@@ -54,7 +54,7 @@ def tuples_of(columns: list[pa.Array], count: int) -> pa.Array:
 
 def _encoder(values: pa.Array) -> tuple[np.ndarray | int, Callable[..., None]]:
     """The size of each value, and what writes them. columns.py says which type each is sent as."""
-    from bulkfence.targets.postgres import copy_kernels as kernels  # the driver imports this module too
+    from bulkfence.kernels import postgres_copy as kernels  # the driver imports this module too
 
     is_a, type_ = pa.types, values.type
     if is_a.is_nested(type_) or (is_a.is_decimal(type_) and type_.precision > 18):

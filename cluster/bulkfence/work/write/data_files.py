@@ -27,6 +27,7 @@ SMALL_BYTES = 1 << 18
 _SPILL_RANGES = 256
 """Spilled rows are kept by the hash of their partition, in this many ranges."""
 _MOST_PARTITIONS_AT_ONCE = 16
+_BATCHES_PER_ROW_GROUP = 6
 _BATCHES_PER_FILE = 64
 _FileContents = tuple[Partition, Iterable[pa.Table]]
 """The partition and the rows of one data file."""
@@ -140,7 +141,7 @@ class Destination:
                 yield table
 
         with context.storage.at(url).writing(url, uploads) as temporary:
-            statistics = self.writer.write(temporary, counted())
+            statistics = self.writer.write(temporary, counted(), _BATCHES_PER_ROW_GROUP * context.batch_bytes)
             size = os.path.getsize(temporary)
         return DataFile(path, size, rows, partition, statistics)
 

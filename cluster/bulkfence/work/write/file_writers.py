@@ -37,8 +37,8 @@ class FileWriter(Protocol):
 
     def partition(self, keys: pa.Table, row: int) -> Partition: ...
 
-    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
-        """Write one local file from rows with all of the table's columns. Returns its statistics."""
+    def write(self, path: str, tables: Iterable[pa.Table], room: int = 0) -> str:
+        """Write one local file from rows with all of the table's columns, holding about `room` bytes. Returns its statistics."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class HiveStyleWriter:
     def partition(self, keys: pa.Table, row: int) -> Partition:
         return {name: partition_text(keys[name][row]) for name in keys.column_names}
 
-    def write(self, path: str, tables: Iterable[pa.Table]) -> str:
+    def write(self, path: str, tables: Iterable[pa.Table], room: int = 0) -> str:
         columns, with_nan = self.table.stored_columns, set[str]()
         stored = (rows.drop_columns(list(self.table.partitioned_by)) for rows in tables)
         if self.table.is_external:
@@ -77,7 +77,7 @@ class HiveStyleWriter:
         if mapping := self.table.parse_options.column_mapping:
             stored = (as_in_files(rows, mapping.columns) for rows in stored)
             columns = physical_columns(columns, mapping.columns)
-        footer = write_parquet(path, noting_nan(stored, with_nan), columns)
+        footer = write_parquet(path, noting_nan(stored, with_nan), columns, room=room)
         return delta_statistics(footer, columns, with_nan, is_for_all=self.table.demands.all_statistics)
 
 
