@@ -12,7 +12,9 @@ import pyarrow as pa
 import pytest
 
 import bulkfence
-from bulkfence.formats.binary.avro_flat import Block, flat_reader
+from bulkfence.formats.binary.avro_decoder import Decoder
+from bulkfence.formats.binary.avro_flat import Block
+from bulkfence.formats.binary.avro_nodes import tree_of
 
 
 def whole(draw, bits):
@@ -81,7 +83,7 @@ def files_written(report):
 @pytest.mark.parametrize("repeat", range(3))
 def test_we_read_what_fastavro_wrote_however_it_is_split(db, write, repeat, draw):
     schema, records = drawn(draw, 1500)
-    assert flat_reader(schema)
+    assert tree_of(schema)
     path = write("in.avro", saved(schema, records, codec="deflate"))
     db.sql(f"CREATE EXTERNAL TABLE t ({BODY}) STORED AS avro LOCATION '{path}'")
     for split_size in (None, 9000):
@@ -101,7 +103,7 @@ def test_apache_avro_reads_what_we_wrote(db, codec, draw):
 
 def test_spoiled_blocks_fail_or_give_other_values_and_never_read_out_of_bounds(effort, draw):
     schema, records = drawn(draw, 20)
-    reader, failures = flat_reader(schema), 0
+    reader, failures = Decoder(tree_of(schema)), 0
     whole_block = next(fastavro.block_reader(io.BytesIO(saved(schema, records, sync_interval=1 << 30))))
     for _ in range(2000 * effort):
         data = bytearray(whole_block.bytes_.getvalue())
@@ -109,7 +111,7 @@ def test_spoiled_blocks_fail_or_give_other_values_and_never_read_out_of_bounds(e
         data[at : at + draw.randrange(12)] = draw.choice([draw.randbytes(3), b"\xff" * 11, b""])
         try:
             batches = list(reader.batches([Block(io.BytesIO(data), 20)], range(len(FIELDS)), 1 << 20))
-            assert sum(map(len, batches)) == 20
+            assert sum(len(batch.rows) for batch in batches) == 20
         except (ValueError, pa.ArrowIndexError):
             failures += 1
     assert failures > 1000 * effort

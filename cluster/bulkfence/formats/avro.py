@@ -1,9 +1,9 @@
-"""Avro container files. fastavro handles their blocks, and also their records unless those are flat."""
+"""Avro container files. fastavro handles their blocks, and the records that the kernels cannot."""
 
 import functools
 import io
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -14,11 +14,15 @@ from fastavro.write import Writer
 
 from bulkfence.formats.base import FindsColumns, WritesFiles
 from bulkfence.formats.batch import Reader, ReadSpec
-from bulkfence.formats.binary.avro_flat import flat_block, flat_reader
+from bulkfence.formats.binary.avro_decoder import Decoded, Decoder
+from bulkfence.formats.binary.avro_flat import flat_block
+from bulkfence.formats.binary.avro_nodes import suits, tree_of
 from bulkfence.formats.binary.avro_types import arrow_fields, avro_record, for_avro, with_own_names
-from bulkfence.formats.convert.typed import Part, TypedReader, typed_source, wanted_fields
+from bulkfence.formats.convert.nested_values import ArrowValues
+from bulkfence.formats.convert.typed import Part, Recoverable, TypedReader, typed_source, wanted_columns, wanted_fields
 from bulkfence.formats.io.content import ContentFile
 from bulkfence.formats.io.streams import Content, read_at
+from bulkfence.formats.paths import record_members
 from bulkfence.formats.source import Piece, Source
 from bulkfence.formats.text.writer import field_columns
 from bulkfence.sizes import KIB, MIB
@@ -90,11 +94,16 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
             return
         stream.seek(start)
     own = itertools.takewhile(lambda block: piece.high is None or block.offset < piece.high, blocks)
-    columns, places = wanted_fields(source, read_spec)
-    if (flat := flat_reader(blocks.writer_schema)) and all(map(flat.suits, places, columns)):
-        yield from flat.batches(own, places, read_spec.batch_bytes)
+    schema, places = blocks.writer_schema, wanted_fields(source, read_spec)[1]
+    rename = with_own_names(schema)
+    if (tree := tree_of(schema)) and _all_suit([tree.type[place] for place in places], source, read_spec):
+        batches = Decoder(tree).batches(own, places, read_spec.batch_bytes)
+        if all(field.is_plain for field in tree.children):
+            yield from (decoded.rows for decoded in batches)
+        else:
+            parsed = fastavro.parse_schema(schema)
+            yield from (Recoverable(each.rows, functools.partial(_record, parsed, rename, each)) for each in batches)
         return
-    rename = with_own_names(blocks.writer_schema)
     rows, size = list[Any](), 0
     for block in own:
         size += block.bytes_.getbuffer().nbytes
@@ -103,6 +112,23 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
             yield rows
             rows, size = [], 0
     yield rows
+
+
+def _all_suit(fields: list[pa.Field], source: Source, read_spec: ReadSpec) -> bool:
+    """Whether the kernels are to read these fields. The keys of a map that a path goes into are not in the schema."""
+    columns, arrays = wanted_columns(source, read_spec), [pa.nulls(0, field.type) for field in fields]
+    if source.layout.nested_in:
+        members = record_members(source.layout.present, read_spec.parse_options.map)
+        found = ArrowValues(pa.record_batch(arrays, [field.name for field in fields]), members).columns
+    else:
+        found = {column.name: values for column, values in zip(columns, arrays, strict=True)}
+    return all(column.name in found and suits(found[column.name].type, column.type) for column in columns)
+
+
+def _record(schema: Any, rename: Callable[[Any], Any] | None, decoded: Decoded, row: int) -> Any:
+    written = decoded.buffer[decoded.edges[row] : decoded.edges[row + 1]]
+    record = fastavro.schemaless_reader(io.BytesIO(written.data), schema)
+    return rename(record) if rename else record
 
 
 def _after_marker(content: Content, low: int, marker: bytes) -> int | None:

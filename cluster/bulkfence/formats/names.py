@@ -3,7 +3,7 @@
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from bulkfence.errors import Refused
@@ -22,6 +22,15 @@ def loosely(name: str) -> str:
 def _tidied(name: str) -> str:
     """A name without letter case, and with the spaces that `usable_names` leaves."""
     return " ".join(name.split()).lower()
+
+
+def _is_usable(name: str) -> bool:
+    return 0 < len(name) < 100 and name.isprintable()
+
+
+def are_distinct(names: Collection[str]) -> bool:
+    """Whether `NameMatcher` finds the same column for each name, whichever of the others come with it."""
+    return len({loosely(name) for name in names if _is_usable(name)}) == len(names)
 
 
 def is_wildcard(source: str, column: str) -> bool:
@@ -99,7 +108,7 @@ class NameMatcher:
     def match(self, names: Sequence[str], url: str) -> tuple[str | None, ...]:
         """The column that each field fills."""
         columns: list[str | None] = [None] * len(names)
-        if len({name.lower() for name in names if 0 < len(name) < 100 and name.isprintable()}) < len(names):
+        if len({name.lower() for name in names if _is_usable(name)}) < len(names):
             known = self._passes[1][1]
             names = [new if new.lower() in known else old for old, new in zip(names, usable_names(names), strict=True)]
         for spell, known in self._passes:

@@ -1,6 +1,7 @@
-"""Avro's binary encoding, for records whose fields are not nested.
+"""Avro's binary encoding.
 
-`words` has a row for each field and a column for each record. It holds a number's bits, or the span of some bytes.
+A word is a number's bits, the span of some bytes, or how many items an array or a map has. A plan has a step for each
+place in the schema, in the order in which they are written.
 """
 
 from bulkfence.kernels.arrays import Bytes, Int64s
@@ -12,6 +13,7 @@ from bulkfence.kernels.machine import (
     byte_swap,
     copy,
     leading_zeros,
+    multiply,
     shift_right,
     store_1,
     store_8,
@@ -20,37 +22,78 @@ from bulkfence.kernels.machine import (
 )
 from bulkfence.kernels.spans import length_of, span_of, start_of
 
-# A field's row in `plan`. NULL_BRANCH is -1 unless the field is a union with null.
-KIND, WIDTH, NULL_BRANCH = range(3)
+# A step's row in `plan`. NULL_BRANCH is -1 unless it is a union with null. The encoder has only the first three.
+KIND, WIDTH, NULL_BRANCH, LEVEL, JUMP, FIRST = range(6)
 # BITS and FIXED have WIDTH bytes. Only the encoder has DECIMAL, the span of Arrow's 16 bytes.
 LONG, BITS, SIZED, FIXED, DECIMAL = range(5)
+# Only the decoder has these. The steps of a record's fields follow it. Those of an array's item, or of a map's key and
+# value, stand between ITEMS and NEXT_ITEM, whose JUMP leads back to them. Any other JUMP leads past all that is nested.
+RECORD, ITEMS, NEXT_ITEM = range(5, 8)
+# A level's row in `levels`. The records are the rows of level 0, and the items of each ITEMS those of another.
+ROOM, ROWS, _LEFT_IN_BLOCK, _OUTER_ROW = range(4)
+LEVEL_SLOTS = 4
 MOST_OVERHEAD = 11
 """The bytes that a value can take besides those of its span."""
 
 
 @kernel
-def decode_records(buffer: Bytes, at: int, end: int, plan: Int64s, words: Int64s, valid: Bytes) -> int:
-    """Returns where the records end, or -1 if the bytes are not such records."""
-    for row in range(words.shape[1]):
-        for field in range(len(plan)):
-            kind, size, value, is_valid = plan[field, KIND], plan[field, WIDTH], 0, True
-            if plan[field, NULL_BRANCH] >= 0:
-                branch, at = byte_at(buffer, at), at + 1
-                if branch & ~2:
-                    return -1
-                is_valid = branch >> 1 != plan[field, NULL_BRANCH]
-            if is_valid:
-                if kind == LONG or kind == SIZED:
-                    value, at = _read_long(buffer, at)
-                if kind != LONG:
-                    size = value if kind == SIZED else size
-                    if not below(size, end + 1):
+def decode_records(
+    buffer: Bytes, end: int, plan: Int64s, levels: Int64s, words: Int64s, valid: Bytes, edges: Int64s
+) -> int:
+    """Decodes from `edges[0]` until a level is full. Returns how many records are whole, or -1 if they are damaged.
+
+    `words` and `valid` start as zeros. A step has its level's rows in them from its FIRST on.
+    """
+    at = edges[0]
+    for record in range(levels[0, ROOM]):
+        step, row, levels[0, ROWS] = 0, record, record + 1
+        while step < len(plan):
+            kind, size = plan[step, KIND], plan[step, WIDTH]
+            if kind == NEXT_ITEM:
+                level = levels[plan[step, LEVEL]]
+                if not level[_LEFT_IN_BLOCK]:
+                    level[_LEFT_IN_BLOCK], at = _read_count(buffer, at)
+                    if at > end or not below(level[_LEFT_IN_BLOCK], end - at + 1):  # each item takes a byte or more
                         return -1
-                    value, at = word_at(buffer, at) if kind == BITS else span_of(at, at + size), at + size
+                    words[plan[plan[step, JUMP] - 1, FIRST] + level[_OUTER_ROW]] += level[_LEFT_IN_BLOCK]
+                if not level[_LEFT_IN_BLOCK]:
+                    step, row = step + 1, level[_OUTER_ROW]
+                elif level[ROWS] == level[ROOM]:
+                    return record
+                else:
+                    step, row = plan[step, JUMP], level[ROWS]
+                    level[ROWS], level[_LEFT_IN_BLOCK] = row + 1, level[_LEFT_IN_BLOCK] - 1
+                continue
+            if plan[step, NULL_BRANCH] >= 0:
+                branch, at = byte_at(buffer, at), at + 1
+                if branch & ~2 or at > end:
+                    return -1
+                if branch >> 1 == plan[step, NULL_BRANCH]:
+                    step = plan[step, JUMP]
+                    continue
+            place, value = plan[step, FIRST] + row, 0
+            if kind == LONG or kind == SIZED:
+                value, at = _read_long(buffer, at)
+            if kind == ITEMS:
+                step = plan[step, JUMP] - 2
+                levels[plan[step + 1, LEVEL], _OUTER_ROW] = row
+            elif kind != LONG and kind != RECORD:
+                size = value if kind == SIZED else size
+                if not below(size, end + 1):
+                    return -1
+                value, at = word_at(buffer, at) if kind == BITS else span_of(at, at + size), at + size
             if at > end:
                 return -1
-            words[field, row], valid[field, row] = value, is_valid
-    return at
+            words[place], valid[place], step = value, 1, step + 1
+        edges[record + 1] = at
+    return int(levels[0, ROOM])
+
+
+@inlined
+def _read_count(buffer: Bytes, at: int) -> tuple[int, int]:
+    """How many items a block has. If that is written as negative, its size in bytes follows."""
+    count, at = _read_long(buffer, at)
+    return (count, at) if count >= 0 else (multiply(count, -1), _read_long(buffer, at)[1])
 
 
 @inlined
@@ -86,7 +129,7 @@ def decode_decimals(buffer: Bytes, spans: Int64s, target: Int64s) -> bool:
 
 @kernel
 def encode_records(buffer: Bytes, plan: Int64s, words: Int64s, valid: Bytes, target: Bytes) -> int:
-    """Returns their size. A union has null first."""
+    """Returns their size. `words` has a row for each field and a column for each record. A union has null first."""
     at = 0
     for row in range(words.shape[1]):
         for field in range(len(plan)):

@@ -71,6 +71,11 @@ class Type(Struct, frozen=True, omit_defaults=True):
     def levels(self) -> int:
         return LEVELS.get(self.kind, 0) + max((child.levels for _, child in self.children), default=0)
 
+    @property
+    def width(self) -> int:
+        """How many values each row has room for, even if it is NULL."""
+        return sum(child.width for _, child in self.children) if self.kind == "STRUCT" else 1
+
     def __str__(self) -> str:
         if self.kind == "DECIMAL":
             return f"DECIMAL({self.precision},{self.scale})"

@@ -8,6 +8,7 @@ from bulkfence.formats.base import detect_source, format_of
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.binary import decoded, encoded
 from bulkfence.formats.convert.columns import ColumnBuilder, dictionary_if_few
+from bulkfence.formats.convert.nested_json import from_json
 from bulkfence.formats.detect.preamble import Preamble
 from bulkfence.formats.source import Piece, Position
 from bulkfence.formats.text.writer import as_field
@@ -47,6 +48,8 @@ def run_all_kernels() -> None:
     _read("jsonl", b'{"a":1}\n')
     _read("json", b'[{"a":1}]')
     unquote(np.zeros(1, np.uint8), np.zeros(1, np.int64), np.zeros(1, np.int64))
+    struct = Type("STRUCT", children=(("a", Type("VARCHAR")),))
+    from_json(pa.array(['[{"a":[]}]']), Type("ARRAY", children=(("element", struct),)), ReadSpec((), ParseOptions()))
     line_ends_in(np.zeros(1, np.uint8), 0)
     _check_keys()
     _avro()
@@ -64,12 +67,14 @@ def _read(format_: str, text: bytes) -> None:
 
 
 def _avro() -> None:
-    from bulkfence.formats.binary.avro_flat import flat_block, flat_reader
+    from bulkfence.formats.binary.avro_decoder import Decoder
+    from bulkfence.formats.binary.avro_flat import flat_block
+    from bulkfence.formats.binary.avro_nodes import tree_of
 
     money = {"type": "bytes", "logicalType": "decimal", "precision": 9}
-    reader = flat_reader({"fields": [{"name": "a", "type": money}]})
-    assert reader is not None
-    list(reader.batches([flat_block([pa.array([1], pa.decimal128(9))], [False])], [0], 1))
+    tree = tree_of({"type": "record", "fields": [{"name": "a", "type": money}]})
+    assert tree is not None
+    list(Decoder(tree).batches([flat_block([pa.array([1], pa.decimal128(9))], [False])], [0], 1))
 
 
 def _check_keys() -> None:

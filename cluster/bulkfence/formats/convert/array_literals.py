@@ -3,6 +3,15 @@
 import re
 from typing import Any
 
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from bulkfence.tables.types import Type
+
+_START = r"^[\s\v]*(?:\[[-+\d:\[\]]+[\s\v]*=[\s\v]*)?\{"
+_UNFIT = False
+"""As JSON, it fits neither a nested type nor bytes."""
 _SPACE = " \t\n\r\v\f"
 _BOUNDS = re.compile(r"(?:\s*\[[-+]?\d+(?::[-+]?\d+)?\])+\s*=", re.ASCII)
 _FLAT = re.compile(r'\{[^{}"\\\s]+\}')
@@ -15,6 +24,39 @@ _TOKEN = re.compile(
     re.ASCII | re.DOTALL | re.VERBOSE,
 )
 _ESCAPE = re.compile(r"\\(.)", re.DOTALL)
+
+
+def literals_as_json(texts: pa.Array, type_: Type) -> pa.Array:
+    """The texts for a column of this array type, with JSON in place of each literal."""
+    is_literal = pc.match_substring_regex(texts, _START).fill_null(False)
+    if not is_literal.true_count:
+        return texts
+    dimensions, innermost = 0, type_
+    while innermost.kind == "ARRAY":
+        dimensions, innermost = dimensions + 1, innermost.children[0][1]
+
+    def as_json(literal: str) -> bytes:
+        try:
+            array = parse_array(literal, dimensions)
+            is_spelled = innermost.is_nested or innermost.kind == "VARBINARY"
+            return msgspec.json.encode(_unspelled(array, innermost) if is_spelled else array)
+        except ValueError:
+            return msgspec.json.encode(_UNFIT)
+
+    respelled = pa.array(map(as_json, texts.filter(is_literal).to_pylist()), pa.string())
+    return pc.replace_with_mask(texts, is_literal, respelled)
+
+
+def _unspelled(element: Any, innermost: Type) -> Any:
+    """With the JSON or the bytes that its texts stand for."""
+    if not isinstance(element, str):
+        return element and [_unspelled(inner, innermost) for inner in element]
+    if not innermost.is_nested:
+        return bytes.fromhex(element[2:]) if element.startswith("\\x") else _UNFIT
+    try:
+        return msgspec.json.decode(element, type=msgspec.Raw) if element.strip() else None
+    except (msgspec.DecodeError, RecursionError):
+        return _UNFIT
 
 
 def parse_array(text: str, most_dimensions: int) -> list[Any]:

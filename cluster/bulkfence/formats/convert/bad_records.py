@@ -5,7 +5,7 @@ for its column, whichever of the two the source held.
 """
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -88,7 +88,7 @@ def _spelled_for(values: pa.Array, type_: Type | None, names_months: bool) -> pa
     return values
 
 
-def lines_from_objects(records: Sequence[Any], row: Type, *, names_months: bool) -> pa.Array:
+def lines_from_objects(records: Iterable[Any], row: Type, *, names_months: bool) -> pa.Array:
     return pa.array([encode_json(_object_for(record, row, names_months)) for record in records], pa.binary())
 
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from bulkfence.formats.convert.conform import NULL_WORD, Conformed, faults_where, first_faults, without_null_words
 from bulkfence.formats.convert.json_text import to_text
-from bulkfence.formats.shapes import plain, value_bytes
+from bulkfence.formats.shapes import holding, plain, value_bytes
 from bulkfence.kernels import binary as k
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.spelling import BinarySpelling
@@ -28,6 +28,13 @@ def decoded(texts: pa.Array, type_: Type, spelling: BinarySpelling) -> Conformed
     values = pa.Array.from_buffers(pa.binary(), count, [validity, pa.py_buffer(offsets), pa.py_buffer(target)])
     too_long = faults_where(np.diff(offsets) > type_.length, Fault.STRING_TOO_LONG) if type_.length else None
     return values, first_faults([faults_where(is_bad, Fault.BAD_CHARACTER), too_long])
+
+
+def from_nested_base64(texts: pa.Array, type_: Type) -> Conformed:
+    """The bytes inside nested values, which have no spaces, line breaks or words for NULL."""
+    values, faults = decoded(texts, type_, "base64")
+    is_bad = pc.or_(holding(texts, b" ", controls=True), pc.and_(texts.is_valid(), values.is_null()))
+    return values, first_faults([faults_where(np.asarray(is_bad), Fault.BAD_CHARACTER), faults])
 
 
 def encoded(values: pa.Array, spelling: BinarySpelling) -> pa.Array:

@@ -19,7 +19,7 @@ from bulkfence.formats.convert.zones import localise
 from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.shapes import as_lists, list_offsets, plain, relisted, value_bytes
 from bulkfence.kernels import spans as s
-from bulkfence.kernels.arrays import Int64s
+from bulkfence.kernels.arrays import Bytes, Int64s
 from bulkfence.kernels.machine import PADDING
 from bulkfence.kernels.times import FIRST_DAY, LAST_DAY, MICROS_PER_DAY
 from bulkfence.tables.arrow import arrow_type
@@ -34,6 +34,7 @@ Conformed = tuple[pa.Array, Int64s | None]
 
 NULL_WORD = r"^[ \t]*(?i:na|n/a|null|\\n)[ \t]*$"
 """What means NULL outside text columns."""
+_BLOCK_FIELDS = 1 << 14
 _WALL_CLOCK_TYPES = (pa.date32(), *map(pa.timestamp, ("s", "ms", "us", "ns")))
 
 
@@ -81,11 +82,17 @@ def spelling_of_times(source: pa.DataType, type_: Type, read_spec: ReadSpec) -> 
 
 def from_text(text: pa.Array, type_: Type, parse_options: ParseOptions, spelling: Spelling | None = None) -> Conformed:
     """Converts strings or binaries by the rules for a text file's quoted fields."""
-    count, (data, offsets) = len(text), value_bytes(text)
+    data, offsets = value_bytes(text)
     buffer = np.concatenate([data, np.zeros(PADDING, np.uint8)])
     spans = np.where(np.asarray(text.is_valid()), offsets[:-1] | s.QUOTED | np.diff(offsets) << 32, 0)
-    records = np.zeros((s.RECORD_ROWS, count), np.int64)
-    records[s.END] = offsets[1:]
+    return from_spans(buffer, spans, type_, parse_options, spelling)
+
+
+def from_spans(
+    buffer: Bytes, spans: Int64s, type_: Type, parse_options: ParseOptions, spelling: Spelling | None
+) -> Conformed:
+    """The same for fields in a padded buffer."""
+    count = len(spans)
     builder = ColumnBuilder(
         [type_], [0], ParseOptions(round=parse_options.round, timezone=parse_options.timezone), compact=False
     )
@@ -95,8 +102,16 @@ def from_text(text: pa.Array, type_: Type, parse_options: ParseOptions, spelling
     if zone:
         builder.tell_local_times(0)
     builder.begin(count)
-    builder.convert(buffer, spans.reshape(1, count), records, 0, count)
-    (values,), faults = builder.finish(buffer), records[s.FAULT]
+    faults, records = np.empty(count, np.int64), np.zeros((s.RECORD_ROWS, min(count, _BLOCK_FIELDS)), np.int64)
+    for first in range(0, count, _BLOCK_FIELDS):
+        block = spans[first : first + _BLOCK_FIELDS]
+        records[s.FAULT] = 0
+        if type_.is_text and len(present := block[block != 0]):  # the stretch that is checked for UTF-8
+            starts = present & s.QUOTED - 1
+            records[s.START], records[s.END] = starts.min(), (starts + (present >> 32)).max()
+        builder.convert(buffer, block.reshape(1, -1), records, 0, len(block))
+        faults[first : first + len(block)] = records[s.FAULT, : len(block)]
+    (values,) = builder.finish(buffer)
     if len(values) < count:
         values = values.take(pa.array(np.cumsum(faults == 0) - 1, mask=faults != 0))
     values, more = from_local_times(values, zone) if zone else (values, None)
@@ -204,6 +219,8 @@ def _are_repeated(lists: pa.Array, keys: pa.Array) -> NDArray[np.bool_]:
         return repeated
     codes = pc.dictionary_encode(keys, null_encoding="encode").indices.to_numpy()
     pairs = np.repeat(np.arange(len(lists)) << 32, np.diff(list_offsets(lists))) | codes
+    if np.diff(np.sort(pairs)).all():
+        return repeated
     order = np.argsort(pairs, kind="stable")
     repeated[order[1:][np.diff(pairs[order]) == 0]] = True
     return repeated

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -20,8 +20,9 @@ from bulkfence.formats.convert.bad_records import (
 from bulkfence.formats.convert.columns import dictionary_if_few
 from bulkfence.formats.convert.conform import Conformed, Incompatible, conform
 from bulkfence.formats.convert.named_months import needs_named_months
+from bulkfence.formats.convert.nested_json import from_json
 from bulkfence.formats.convert.nested_values import ArrowValues, ObjectValues
-from bulkfence.formats.convert.objects import from_json, from_objects
+from bulkfence.formats.convert.objects import from_objects
 from bulkfence.formats.io.streams import Content, blocks, checksum
 from bulkfence.formats.names import NameMatcher, unmatched
 from bulkfence.formats.paths import Members, SchemaMatch, record_members
@@ -36,8 +37,18 @@ from bulkfence.tables.faults import Fault
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.types import Type
 
-Part: TypeAlias = pa.RecordBatch | list[Any] | int
+
+class Recoverable(NamedTuple):
+    """Records as the columns of `wanted_fields`, whose rejects are to show them whole."""
+
+    rows: pa.RecordBatch
+    record: Callable[[int], Mapping[str, Any]]
+    """Decodes one of them as a mapping."""
+
+
+Part: TypeAlias = pa.RecordBatch | Recoverable | list[Any] | int
 """Records as the columns of `wanted_fields`, or as mappings; or a number of records that were passed over."""
+_SHOWN_AT_ONCE = 1024
 _PARENT = Column("", Type("STRUCT"))
 
 
@@ -106,17 +117,21 @@ class TypedReader:
         for part in self._parts:
             if isinstance(part, int):
                 extent.records += part
-            elif len(part):
-                seqs = np.arange(extent.records, extent.records + len(part))
-                yield self._from_objects(part, seqs) if isinstance(part, list) else self._from_arrow(part, seqs)
-                extent.records += len(part)
+                continue
+            rows, record = part if isinstance(part, Recoverable) else (part, None)
+            if len(rows):
+                seqs = np.arange(extent.records, extent.records + len(rows))
+                yield self._from_objects(rows, seqs) if isinstance(rows, list) else self._from_arrow(rows, seqs, record)
+                extent.records += len(rows)
         if self._read_spec.checksums:
             if self._source.is_stream:
                 extent.end = sum(map(len, blocks(self._content, 0)))
             extent.checksum = checksum(self._content, extent.start, extent.end)
 
-    def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s) -> Batch:
+    def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s, record: Callable[[int], Any] | None) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
+            if record:
+                return self._origin_of_objects(picked, map(record, (picked - seqs[0]).tolist()))
             arrays = [taken(values, pa.array(picked - seqs[0])) for values in raw.columns]
             records = pa.record_batch(arrays, raw.schema.names) if arrays else raw.slice(0, len(picked))
             if self._goes_by_name:
@@ -126,6 +141,8 @@ class TypedReader:
             return _origin(picked, lines_from_arrow(records, types, names_months=self._names_months))
 
         def show(index: int, rows: pa.Array) -> pa.Array:
+            if record:
+                return self._shown_from_objects(self._columns[index], record, rows.to_pylist())
             return shown_values(taken(fields[index], rows), self._columns[index].type)
 
         fields, problems = raw.columns, {}
@@ -140,12 +157,20 @@ class TypedReader:
 
     def _from_objects(self, rows: list[Any], seqs: Int64s) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
-            records = [rows[index] for index in picked - seqs[0]]
-            row = record_type(self._members, self._columns)
-            return _origin(picked, lines_from_objects(records, row, names_months=self._names_months))
+            return self._origin_of_objects(picked, (rows[index] for index in picked - seqs[0]))
 
         batch = Batch(table_of([], [], len(rows)), seqs, origin, [], int(seqs[-1]) + 1)
         return fill_from_objects(batch, rows, self._source, self._read_spec)
+
+    def _origin_of_objects(self, seqs: Int64s, records: Iterable[Any]) -> list[pa.Array]:
+        row = record_type(self._members, self._columns)
+        return _origin(seqs, lines_from_objects(records, row, names_months=self._names_months))
+
+    def _shown_from_objects(self, column: Column, record: Callable[[int], Any], rows: list[int | None]) -> pa.Array:
+        members = record_members((each.name for each in self._columns), self._read_spec.parse_options.map)
+        parts = (rows[first : first + _SHOWN_AT_ONCE] for first in range(0, len(rows), _SHOWN_AT_ONCE))
+        found = (ObjectValues([None if row is None else record(row) for row in part], members) for part in parts)
+        return _shown(value for values in found for value in values.of(column.name))
 
     def _as_dictionary(self, values: pa.Array, column: Column) -> pa.Array | None:
         """A text column as a dictionary, if it has few values and all of them fit."""
@@ -209,12 +234,13 @@ def fill_from_objects(batch: Batch, rows: list[Any], source: Source, read_spec: 
     ]
 
     def show(index: int, picked: pa.Array) -> pa.Array:
-        shown = (None if row is None else values[index][row] for row in picked.to_pylist())
-        return pa.array(
-            [value if value is None else str(value).encode(errors="replace") for value in shown], pa.string()
-        )
+        return _shown(None if row is None else values[index][row] for row in picked.to_pylist())
 
     return _without_problems(fill(batch, columns, converted, show), seqs, found.problems)
+
+
+def _shown(values: Iterable[Any]) -> pa.Array:
+    return pa.array([value if value is None else str(value).encode(errors="replace") for value in values], pa.string())
 
 
 def _without_problems(batch: Batch, seqs: Int64s, problems: Mapping[int, str]) -> Batch:

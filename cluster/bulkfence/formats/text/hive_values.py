@@ -28,7 +28,7 @@ def separator(parse_options: ParseOptions, level: int) -> str:
 def from_hive_text(texts: list[str | None], type_: Type, read_spec: ReadSpec) -> Conformed:
     """Nested values from their fields, which still have their escapes."""
     parse = _parser(type_, read_spec.parse_options, 0)
-    return from_objects([None if text is None else parse(text) for text in texts], type_, read_spec, is_json=True)
+    return from_objects([None if text is None else parse(text) for text in texts], type_, read_spec, in_base64=True)
 
 
 def escaped_fields(fields: pa.Array, records: pa.Array, place: int, delimiter: str, escape: str) -> list[str | None]:

@@ -12,7 +12,7 @@ from bulkfence.formats.convert.binary import decoded
 from bulkfence.formats.convert.columns import ColumnBuilder, gather
 from bulkfence.formats.convert.conform import Conformed, from_local_times
 from bulkfence.formats.convert.json_text import to_text
-from bulkfence.formats.convert.objects import from_json
+from bulkfence.formats.convert.nested_json import from_json
 from bulkfence.formats.convert.typed import fill
 from bulkfence.formats.io.streams import Content, blocks, new_checksum, read_at
 from bulkfence.formats.rejects import make_rejects
@@ -54,6 +54,7 @@ class TextReader:
         fields = {name: index for index, name in enumerate(source.layout.fields)}
         self._columns = columns = [column for column in read_spec.columns if column.name in fields]
         self._read_spec = read_spec
+        self._width = max(sum(column.type.width for column in columns), _FEWEST_FIELDS)
         self._end = _NO_END if source.end is None else source.end
         self._high = min(_NO_END if piece.high is None else piece.high, self._end)
         is_json = scanner.is_json
@@ -153,7 +154,7 @@ class TextReader:
     def _read_batch(self, window: Window, cursor: Int64s) -> Batch | None:
         """Scans and converts records from the cursor on, until the batch is full or the window runs out."""
         stop = min(self._high - window.offset, window.end)
-        fitting = self._read_spec.batch_bytes // _BYTES_PER_FIELD // max(len(self._columns), _FEWEST_FIELDS)
+        fitting = self._read_spec.batch_bytes // _BYTES_PER_FIELD // self._width
         extent, size = self.extent, stop - int(cursor[s.POSITION])
         if extent.records:  # a batch keeps all of its room for as long as it lives
             fitting = min(fitting, size * extent.records // (extent.end - extent.start) * 9 // 8 + self._block)

@@ -11,7 +11,7 @@ from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.convert.binary import decoded
 from bulkfence.formats.convert.conform import Conformed, Incompatible, conform, faults_where, first_faults, from_text
 from bulkfence.formats.convert.json_text import to_text
-from bulkfence.formats.convert.objects import from_json
+from bulkfence.formats.convert.nested_json import from_json
 from bulkfence.formats.detect.spellings import given_spelling
 from bulkfence.formats.shapes import plain
 from bulkfence.formats.source import Layout
