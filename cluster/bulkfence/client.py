@@ -97,6 +97,8 @@ class Database:
     def close(self) -> None:
         """An embedded cluster ends with the last connection that uses it."""
         with self._lock:
+            if self._attached:
+                self._attached.close()
             runtime.release(self)
             self._attached = None
 
@@ -106,6 +108,13 @@ class Database:
         from bulkfence.sql.run import run_script
 
         return run_script(self._home, self._pool, statements, None if output is None else os.fspath(output))
+
+    @_reporting_storage_errors
+    def sql_reader(self, statements: str) -> pa.RecordBatchReader | None:
+        """Run statements, and stream the last one's rows if it has any. Dropping the reader ends its query."""
+        from bulkfence.sql.run import stream_script
+
+        return stream_script(self._home, self._pool, statements)
 
     @_reporting_storage_errors
     def load(

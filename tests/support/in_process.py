@@ -65,6 +65,9 @@ class InProcessCluster:
         request, context = carried((request, replace(context, memory=self.settings.engine_memory)))
         return carried(_ENGINE_THREADS.submit(run_request, request, context, is_shared=lambda: False).result())
 
+    def tell(self, engine, ask, request, context):
+        self.run(None, ask, request, context, fetch=True)
+
     def first_rows(self, reference, count):
         return reference.slice(0, count)
 

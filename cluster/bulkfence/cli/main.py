@@ -123,12 +123,13 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool, o
     if (statements is None) == (file is None) or (csv and (session.as_json or output)):
         raise Refused("Give either statements or -f FILE, and --csv without --json or --output.")
     script = sys.stdin.read() if file == "-" else read_text(file) if file else statements or ""
-    rows = session.db.sql(script, output=output)
+    streams = (csv or session.as_json) and output is None
+    rows = session.db.sql_reader(script) if streams else session.db.sql(script, output=output)
     if rows is None:
         if not csv:
             session.show([], lambda: "Done.")
     elif session.as_json:
-        print_rows_json(rows)
+        print_rows_json(rows if streams else rows.to_reader())
     elif csv:
         print_rows_csv(rows)
     else:

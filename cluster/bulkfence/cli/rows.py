@@ -2,6 +2,7 @@
 
 import csv
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bulkfence.cli.output import columns, counted, visible
@@ -10,20 +11,21 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_CELLS_AT_ONCE = 1 << 18
 
 
-def print_rows_json(rows: "pa.Table") -> None:
+def print_rows_json(rows: "pa.RecordBatchReader") -> None:
     from bulkfence.formats.convert.json_text import json_lines
 
-    separator = "["
-    for batch in rows.rename_columns(_distinct(rows.column_names)).to_batches():
-        for line in json_lines(batch, for_display=True).to_pylist():
-            sys.stdout.write(separator + line)
-            separator = ",\n "
+    separator, names = "[", _distinct(rows.schema.names)
+    for batch in _in_parts(rows):
+        lines = json_lines(batch.rename_columns(names), for_display=True).to_pylist()
+        sys.stdout.write(separator + ",\n ".join(lines))
+        separator = ",\n "
     print("[]" if separator == "[" else "]")
 
 
-def print_rows_csv(rows: "pa.Table") -> None:
+def print_rows_csv(rows: "pa.RecordBatchReader") -> None:
     """Prints rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     import pyarrow as pa
 
@@ -36,8 +38,8 @@ def print_rows_csv(rows: "pa.Table") -> None:
         return [text and _defused(text) for text in texts] if is_text else texts
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(_defused, rows.column_names))
-    for batch in rows.to_batches():
+    writer.writerow(map(_defused, rows.schema.names))
+    for batch in _in_parts(rows):
         writer.writerows(zip(*map(cells, batch.columns), strict=True))
 
 
@@ -70,6 +72,13 @@ def print_rows_table(rows: "pa.Table") -> None:
     body = [row for batch in rows.to_batches() for row in zip(*map(cells, batch.columns), strict=True)]
     print("\n".join(columns([[visible(name) for name in rows.column_names], *body], numeric)))
     print(f"({counted(len(rows), 'row')})")
+
+
+def _in_parts(rows: "pa.RecordBatchReader") -> Iterator["pa.RecordBatch"]:
+    """Few enough rows at a time to be held as Python's objects."""
+    step = max(_CELLS_AT_ONCE // len(rows.schema), 1)
+    for batch in rows:
+        yield from (batch.slice(first, step) for first in range(0, len(batch), step))
 
 
 def _defused(text: str) -> str:

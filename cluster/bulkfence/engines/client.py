@@ -3,7 +3,7 @@
 import math
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -50,6 +50,8 @@ class Answer(Generic[_Result]):
     """Seconds spent waiting for an engine."""
     rows: Any
     """A table, or the reference to one if it was left in the cluster."""
+    loss: EngineLost | None = None
+    """How the last engine before this one was lost under the request, if any was."""
 
 
 class Pool:
@@ -62,6 +64,12 @@ class Pool:
         running = replace(info.settings, engines=engines, max_engines=max_engines)
         settings.require_same_pool(running)
         self.engine_memory = running.engine_memory
+        self.open_queries: set[Callable[[], None]] = set()
+        """For each query that is under way, what ends it."""
+
+    def close(self) -> None:
+        for end in list(self.open_queries):
+            end()
 
     def engines(self) -> list[EngineInfo]:
         return self.cluster.engines()
@@ -125,19 +133,34 @@ class EngineClient:
         finally:
             threads.shutdown(wait=await_calls, cancel_futures=True)
 
-    def call(self, request: Request[_Result], prefer: str | None = None, *, fetch: bool = True) -> Answer[_Result]:
+    def tell(self, engine: str, request: Request[None]) -> None:
+        """Have one engine run a request that takes no time, and so needs no lease. Nothing happens if it is gone."""
+        self.cluster.tell(engine, self._lease_request(engine, alone=False), request, Context(self.home.storage))
+
+    def call(
+        self,
+        request: Request[_Result],
+        prefer: str | None = None,
+        *,
+        fetch: bool = True,
+        rows: Any = None,
+        on_engine: Callable[[str], None] | None = None,
+    ) -> Answer[_Result]:
         """Run a request on an engine, and again on another if that one is lost.
 
         `prefer` names the engine that has the request's file open. Without `fetch`, rows stay in the cluster.
+        `rows` refers to such rows, which the request is to get. `on_engine` is told of each engine before its call.
         """
-        context = Context(self.home.storage, self._code, shrink=self.shrink)
+        context, lost = Context(self.home.storage, self._code, shrink=self.shrink, rows=rows), None
         alone, retries_spent, waited = False, 0, 0.0
         for attempt in range(self.settings.retries + _MOST_FREE_RETRIES + 1):
             ask = self._lease_request(prefer, alone=alone)
             began = time.perf_counter()
             lease = self._acquire(ask, request)
             waited += time.perf_counter() - began
-            outcome, rows = self.cluster.run(lease, ask, request, context, fetch=fetch)
+            if on_engine:
+                on_engine(lease.engine)
+            outcome, returned = self.cluster.run(lease, ask, request, context, fetch=fetch)
             match outcome:
                 case Declined():
                     continue
@@ -156,7 +179,7 @@ class EngineClient:
                         context = replace(context, shrink=context.shrink + 1)
                 case _:
                     self.shrink = max(self.shrink, context.shrink)
-                    return Answer(outcome, lease.engine, waited, rows)
+                    return Answer(outcome, lease.engine, waited, returned, lost)
         raise EngineLost(f"No engine stayed up while {request.describe()}.")
 
     def _lease_request(self, prefer: str | None, *, alone: bool) -> LeaseRequest:

@@ -65,6 +65,9 @@ class Cluster(Protocol):
         Without `fetch`, the rows stay in the cluster and only a reference to them is returned.
         """
 
+    def tell(self, engine: str, ask: LeaseRequest, request: Request[None], context: Context) -> None:
+        """Make a call without a lease, and wait briefly for it. Whether it arrives is not known."""
+
     def first_rows(self, reference: Any, count: int) -> Any:
         """A reference to the first rows of a table that was left in the cluster."""
 

@@ -3,7 +3,8 @@
 import functools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
 import ray
@@ -78,7 +79,8 @@ class RayCluster:
     ) -> tuple[Any, Any]:
         try:
             engine = _engine_handle(ray.get_runtime_context().get_worker_id(), self.controller, lease.engine)
-            outcome, rows = engine.run.remote(ask, request, context)
+            # Ray fetches the value of a reference only if that is an argument by itself.
+            outcome, rows = engine.run.remote(ask, request, replace(context, rows=None), context.rows)
             if fetch:
                 outcome, rows = ray.get([outcome, rows])
                 return outcome, rows
@@ -89,6 +91,12 @@ class RayCluster:
             return EngineFailure("memory" if is_memory else "crash", detail, "culprit", str(error)), None
         except (LookupError, RayActorError, OutOfMemoryError, ObjectLostError):
             return ray.get(self.controller.explain.remote(lease.engine, ask.lease)), None
+
+    def tell(self, engine: str, ask: LeaseRequest, request: Request[None], context: Context) -> None:
+        if ray.is_initialized():  # or Ray would start a cluster for the call
+            with suppress(LookupError, RayError):
+                handle = _engine_handle(ray.get_runtime_context().get_worker_id(), self.controller, engine)
+                _await_delivery(handle.run.remote(ask, request, context, None)[0])
 
     def first_rows(self, reference: Any, count: int) -> Any:
         return ray.put(ray.get(reference).slice(0, count))

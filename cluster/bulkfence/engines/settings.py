@@ -12,6 +12,8 @@ LEAST_ENGINE_MEMORY = 384 * MIB
 ENGINE_ENVIRONMENT = {
     # Arrow's own allocator reserves address space up front, and so gets far past RLIMIT_DATA.
     "ARROW_DEFAULT_MEMORY_POOL": "system",
+    # DuckDB's allocator would keep the address space of a query that has ended, and RLIMIT_DATA would count it.
+    "DUCKDB_JE_MALLOC_CONF": "retain:false",
     # An engine is one core's worth of work.
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",

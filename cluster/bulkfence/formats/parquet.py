@@ -101,9 +101,10 @@ class Parquet(FindsColumns, WritesFiles):
 
 
 @dataclass(frozen=True)
-class _Field:
+class StoredField:
     """One of Arrow's columns of a file."""
 
+    name: str
     type: pa.DataType
     leaves: dict[int, pa.DataType]
     """Parquet's columns for it, by number."""
@@ -115,6 +116,11 @@ class _Field:
 
 def schema_of(content: Content, file: FileInfo) -> pa.Schema:
     return _open(content, file).schema_arrow
+
+
+def footer_and_fields(content: Content, file: FileInfo) -> tuple[pq.FileMetaData, list[StoredField]]:
+    opened = _open(content, file)
+    return opened.metadata, _fields(opened.schema_arrow)
 
 
 def numbered_batches(
@@ -195,7 +201,7 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
 
 
 def _in_utc(
-    batch: pa.RecordBatch, fields: Sequence[_Field], columns: Sequence[Column], instants: set[int]
+    batch: pa.RecordBatch, fields: Sequence[StoredField], columns: Sequence[Column], instants: set[int]
 ) -> pa.RecordBatch:
     """The batch, with a zone on these columns of the file wherever --timezone would otherwise give them its own."""
     marks = (
@@ -206,7 +212,7 @@ def _in_utc(
     return in_utc(batch, marks)
 
 
-def _for_patterns(batch: pa.RecordBatch, fields: Sequence[_Field], columns: Sequence[Column]) -> pa.RecordBatch:
+def _for_patterns(batch: pa.RecordBatch, fields: Sequence[StoredField], columns: Sequence[Column]) -> pa.RecordBatch:
     """The batch, with named months in the times that `with_nanoseconds` has made text."""
     for index, (values, field, column) in enumerate(zip(batch.columns, fields, columns, strict=True)):
         if column.type.is_temporal and pa.types.is_timestamp(field.type) and pa.types.is_string(values.type):
@@ -219,7 +225,7 @@ def _row_groups(
     info: FileInfo,
     file: pq.ParquetFile,
     numbers: Iterable[int],
-    fields: list[_Field],
+    fields: list[StoredField],
     read_spec: ReadSpec,
 ) -> Iterator["_RowGroup"]:
     """From S3, the next ones are fetched while one is read."""
@@ -236,7 +242,7 @@ class _RowGroup:
         info: FileInfo,
         file: pq.ParquetFile,
         number: int,
-        fields: list[_Field],
+        fields: list[StoredField],
         read_spec: ReadSpec,
     ) -> None:
         self._content, self._info, self._file = content, info, file
@@ -378,10 +384,12 @@ def _with_fields_by_id(batch: pa.RecordBatch, columns: Sequence[Column], read_sp
     return batch
 
 
-def _fields(found: pa.Schema) -> list[_Field]:
+def _fields(found: pa.Schema) -> list[StoredField]:
     fields, first_leaf = [], 0
     for field in found:
-        fields.append(_Field(field.type, dict(enumerate((leaf.type for leaf in leaf_fields(field)), first_leaf))))
+        fields.append(
+            StoredField(field.name, field.type, dict(enumerate((leaf.type for leaf in leaf_fields(field)), first_leaf)))
+        )
         first_leaf += len(fields[-1].leaves)
     return fields
 

@@ -51,23 +51,25 @@ class Scan:
         self._bind(table, names, where)
         if relation.database and limit != 0:
             self._bind(relation.database.as_scanned(self._needed, None if where else limit), names, where)
-        self._files = prune(relation, self._filter) if limit != 0 else []
+        self.files = prune(relation, self._filter) if limit != 0 else []
         self._pool, self.relation, self._limit, self._on_error = pool, relation, limit, on_error
         self._split_size = split_size
+        self._shrink = 0
+        """What the last reading needed to fit an engine, so that the next need not kill one too."""
         self._rejects: list[pa.Table] = []
-        self.schema: pa.Schema = arrow_schema(self._columns)
+        self.schema: pa.Schema = arrow_schema(self.columns)
         self.failure: Error | None = None
         """What ended the last reading. Other libraries hand on only its text."""
 
     def _bind(self, table: Table, names: Sequence[str] | None, where: str | None) -> None:
-        self._columns = table.columns if names is None else tuple(dict.fromkeys(map(table.column, names)))
+        self.columns = table.columns if names is None else tuple(dict.fromkeys(map(table.column, names)))
         self._filter = make_filter(table, where, datetime.now(UTC)) if where else None
-        self._needed = list(dict.fromkeys((*self._columns, *(self._filter.columns if self._filter else ()))))
+        self._needed = list(dict.fromkeys((*self.columns, *(self._filter.columns if self._filter else ()))))
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         with closing(self._tables(fetch=True)) as tables:
             for table in tables:
-                yield from (batch if self._columns else batch.select([]) for batch in table.to_batches())
+                yield from (batch if self.columns else batch.select([]) for batch in table.to_batches())
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         return self.to_reader().__arrow_c_stream__(requested_schema)
@@ -91,9 +93,13 @@ class Scan:
         """A Ray Dataset whose blocks never leave the cluster's object store."""
         import ray.data
 
-        blocks = list(self._tables(fetch=False))
+        blocks = list(self.references())
         self._pool()
         return ray.data.from_arrow_refs(blocks or [ray.put(self.schema.empty_table())])
+
+    def references(self) -> Generator[Any, None, None]:
+        """The rows as tables that stay in the cluster."""
+        return self._tables(fetch=False)
 
     @property
     def rejects(self) -> pa.Table:
@@ -105,7 +111,7 @@ class Scan:
         self._rejects, self.failure = [], None
         database = self.relation.database
         if database is None or self._limit == 0:
-            yield from self._read(replace(self.relation, files=self._files), fetch=fetch)
+            yield from self._read(replace(self.relation, files=self.files), fetch=fetch)
             return
         with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".csv") as copy:
             try:
@@ -120,11 +126,12 @@ class Scan:
         if not relation.files:
             return
         engines = self._pool().client((table_file.file.url for table_file in relation.files), relation.parse_options)
+        engines.shrink = self._shrink
         template = ScanSplit(
             token="",
             table=relation.table,
             parse_options=relation.parse_options,
-            output=self._columns,
+            output=self.columns,
             filter=self._filter,
             parts=(),
             trusted=relation.trusted,
@@ -141,6 +148,8 @@ class Scan:
                 engines.count_error(error)
             self.failure = error
             raise
+        finally:
+            self._shrink = engines.shrink
 
     def _up_to_limit(self, stream: ReplyStream, *, fetch: bool) -> Iterator[Any]:
         room = self._limit

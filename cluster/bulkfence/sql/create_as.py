@@ -36,7 +36,8 @@ def create_as(home: Home, pool: Callable[[], Pool], statement: Statement, head: 
             return
         raise Refused(f"There is already a table {parsed.name}.")
     load = StatementLoad(home, pool, "CREATE TABLE")
-    with run_query(home, pool, query) as rows:
+
+    def copied(rows: pa.RecordBatchReader) -> tuple[Table, FileInfo]:
         parsed.columns = _columns(home, parsed, rows.schema, query, renames)
         table = replace(create.new_table(home, parsed), made_by=load.folder.load_id)
         if not open_target(home, table).is_vacant():
@@ -46,7 +47,9 @@ def create_as(home: Home, pool: Callable[[], Pool], statement: Statement, head: 
             )
         names = [column.name for column in (*parsed.columns, *parsed.partition_columns)]
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
-        copy = copy_rows(load, schema, (batch.rename_columns(names) for batch in rows))
+        return table, copy_rows(load, schema, (batch.rename_columns(names) for batch in rows))
+
+    table, copy = run_query(home, pool, query, copied)
     if open_target(home, table).is_vacant() and Catalog(home).add(table):
         _fill(home, table, load, copy)
         return

@@ -101,20 +101,23 @@ def _by_query(
     rest = rest or (f"WHERE {_after(statement, TokenType.WHERE)}" if delete.args.get("where") else "")
     outputs = ", ".join(f"{alias}.{quoted(column.name)}" for column in columns) or "true"
     schema = pa.schema((column.name, arrow_type(column.type)) for column in columns)
-    batches, size = [], 0
-    with run_query(home, pool, f"SELECT DISTINCT {outputs} FROM {quoted(table.name)} AS {alias} {rest}") as rows:
-        for batch in rows:
-            batches.append(batch)
-            if (size := size + batch.nbytes) > _MOST_VALUE_BYTES:
-                raise Refused(
-                    f"The rows that this DELETE picks have over {_MOST_VALUE_BYTES // MIB} MiB of distinct values in "
-                    "the columns that it names. Delete them in parts, or keep the others with INSERT OVERWRITE."
-                )
-        values = pa.Table.from_batches(batches, rows.schema)
+    values = run_query(home, pool, f"SELECT DISTINCT {outputs} FROM {quoted(table.name)} AS {alias} {rest}", _picked)
     if not (columns and len(values)):
         return Selection("true" if len(values) else "false")
     values = values.rename_columns(schema.names)
     return Selection(values=values if table.is_database else values.cast(schema))  # a server's DECIMAL may be NaN
+
+
+def _picked(rows: pa.RecordBatchReader) -> pa.Table:
+    batches, size = [], 0
+    for batch in rows:
+        batches.append(batch)
+        if (size := size + batch.nbytes) > _MOST_VALUE_BYTES:
+            raise Refused(
+                f"The rows that this DELETE picks have over {_MOST_VALUE_BYTES // MIB} MiB of distinct values in "
+                "the columns that it names. Delete them in parts, or keep the others with INSERT OVERWRITE."
+            )
+    return pa.Table.from_batches(batches, rows.schema)
 
 
 def _require_steady(statement: Statement) -> None:

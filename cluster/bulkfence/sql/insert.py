@@ -46,11 +46,14 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
     if others := sorted(clauses - {"this", "expression", "overwrite", "by_name"}):
         ddl.unsupported(f"INSERT with {others[0].upper()}")
     table = current_table(home, ddl.table_name(named))
-    names = [table.column(name.name).name for name in head.this.expressions]
+    listed = [table.column(name.name).name for name in head.this.expressions]
     overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
     reads_itself = overwrite and table.name.lower() in Query(query).names()
     derived_from = open_target(home, table).snapshot().all_rows_digest() if reads_itself else None
-    with run_query(home, pool, query) as rows:
+    load = StatementLoad(home, pool, "INSERT")
+
+    def copied(rows: pa.RecordBatchReader) -> FileInfo:
+        names = listed
         if head.args.get("by_name"):
             names = rows.schema.names
         elif not names:
@@ -59,8 +62,9 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
         if len(names) != len(rows.schema):
             raise Refused(f"INSERT has {len(rows.schema)} values for {len(names)} columns of {table.name}.")
         schema = pa.schema(zip(names, rows.schema.types, strict=True))
-        load = StatementLoad(home, pool, "INSERT")
-        copy = _copy_for(load, table, schema, (batch.rename_columns(names) for batch in rows))
+        return _copy_for(load, table, schema, (batch.rename_columns(names) for batch in rows))
+
+    copy = run_query(home, pool, query, copied)
     report = load.run(table, [copy], insert_spec(overwrite=overwrite, derived_from=derived_from))
     load.require_not_stopped(table)
     return report

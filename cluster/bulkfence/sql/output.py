@@ -41,27 +41,29 @@ class Output:
     def write(self, pool: Callable[[], Pool], query: str) -> int:
         """Returns the number of rows."""
         require_unowned(self._home, self._url)  # the statements before it may have made a table there
+        return run_query(self._home, pool, query, self._write)
+
+    def _write(self, rows: pa.RecordBatchReader) -> int:
         (url,), count = real_paths([self._url]), 0
         store = self._home.storage.at(url)
-        with run_query(self._home, pool, query) as rows:
-            self._create.columns = result_columns(rows.schema)
-            table = ddl.checked_table(table_from(self._create), [])
+        self._create.columns = result_columns(rows.schema)
+        table = ddl.checked_table(table_from(self._create), [])
 
-            def tables() -> Iterator[pa.Table]:
-                nonlocal count
-                for batch, _ in in_slices(rows):
-                    yield _exactly(batch, table, count)
-                    count += len(batch)
-                if not count:
-                    yield arrow_schema(table.columns).empty_table()
+        def tables() -> Iterator[pa.Table]:
+            nonlocal count
+            for batch, _ in in_slices(rows):
+                yield _exactly(batch, table, count)
+                count += len(batch)
+            if not count:
+                yield arrow_schema(table.columns).empty_table()
 
-            with store.writing(url) as temporary:
-                is_replacing = is_local(url) and os.path.exists(url)
-                if is_replacing:  # whoever may not read the old file must not read the new one, even half written
-                    os.close(os.open(temporary, os.O_CREAT | os.O_WRONLY, 0o600))
-                HiveStyleWriter(table).write(temporary, tables())
-                if is_replacing:
-                    _give_rights_of(url, temporary)
+        with store.writing(url) as temporary:
+            is_replacing = is_local(url) and os.path.exists(url)
+            if is_replacing:  # whoever may not read the old file must not read the new one, even half written
+                os.close(os.open(temporary, os.O_CREAT | os.O_WRONLY, 0o600))
+            HiveStyleWriter(table).write(temporary, tables())
+            if is_replacing:
+                _give_rights_of(url, temporary)
         store.sync([url])
         return count
 

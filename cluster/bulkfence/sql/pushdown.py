@@ -31,6 +31,10 @@ class Query:
             return {table.name.lower() for table in self._tree.find_all(exp.Table) if table.name}
         return {token.text.lower() for token in sqlglot.tokenize(self._text, read="duckdb") if token.text}
 
+    def makes_rows(self) -> bool:
+        """Whether it calls a table function, such as range, and so can be large without naming a table."""
+        return bool(self._tree and any(not table.name for table in self._tree.find_all(exp.Table)))
+
     def copied_columns(self, find_table: Callable[[str], Table | None]) -> dict[str, Column]:
         """For a SELECT from one table: by their names in the result, the columns that it gives as they are."""
         tree = self._tree and self._tree.unnest()

@@ -30,14 +30,28 @@ def run_script(home: Home, pool: Callable[[], "Pool"], script: str, output: str 
 
     With `output`, those rows go into that file, and their number is returned.
     """
-    statements = split_statements(script)
-    if not statements:
-        raise Refused("There is no SQL statement to run.")
+    statements = _statements(script)
     if output is not None:
         return _run_into(home, pool, statements, output)
     for statement in statements:
         rows = _run(home, pool, statement)
     return rows
+
+
+@hiding_passwords()
+def stream_script(home: Home, pool: Callable[[], "Pool"], script: str) -> pa.RecordBatchReader | None:
+    """The same, with the last statement's rows as a stream."""
+    *earlier, last = _statements(script)
+    for statement in earlier:
+        _run(home, pool, statement)
+    rows = _run(home, pool, last, streams=True)
+    return rows.to_reader() if isinstance(rows, pa.Table) else rows
+
+
+def _statements(script: str) -> list[Statement]:
+    if not (statements := split_statements(script)):
+        raise Refused("There is no SQL statement to run.")
+    return statements
 
 
 def _run_into(home: Home, pool: Callable[[], "Pool"], statements: list[Statement], name: str) -> pa.Table:
@@ -51,7 +65,9 @@ def _run_into(home: Home, pool: Callable[[], "Pool"], statements: list[Statement
     return pa.table({"written": [output.write(pool, statements[-1].text)]}, metadata={"result": "Wrote"})
 
 
-def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Table | None:
+def _run(
+    home: Home, pool: Callable[[], "Pool"], statement: Statement, *, streams: bool = False
+) -> pa.Table | pa.RecordBatchReader | None:
     match statement.words(5):
         case ["SHOW", "TABLES"]:
             return definitions.show_tables(home)
@@ -81,10 +97,9 @@ def _run(home: Home, pool: Callable[[], "Pool"], statement: Statement) -> pa.Tab
             from bulkfence.sql.delete import run_delete
 
             return run_delete(home, pool, statement)
-    from bulkfence.sql.select import run_query
+    from bulkfence.sql.select import all_rows, run_query, stream_query
 
-    with run_query(home, pool, statement.text) as rows:
-        return rows.read_all()
+    return stream_query(home, pool, statement.text) if streams else run_query(home, pool, statement.text, all_rows)
 
 
 def _head_and_query(statement: Statement) -> tuple[str, str] | None:

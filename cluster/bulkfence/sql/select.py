@@ -1,50 +1,42 @@
-"""SELECT: embedded DuckDB, fed by scans."""
+"""SELECT: plans a query, has an engine run it, and starts it over where that can help."""
 
+import itertools
 import re
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import TypeVar
 
-import duckdb
+import psutil
 import pyarrow as pa
 
-from bulkfence.engines.client import Pool
-from bulkfence.errors import Error, Refused
+from bulkfence.engines.client import EngineClient, Pool
+from bulkfence.errors import EngineLost, Error, Refused
+from bulkfence.formats.registry import spec_of_file
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.scan.plan import find_relation
 from bulkfence.scan.scan import Scan
+from bulkfence.sizes import MIB, format_size
+from bulkfence.sql.exchange import Exchange, QueryFailed, QueryLost
 from bulkfence.sql.pushdown import Query
+from bulkfence.storage import is_local
 from bulkfence.tables.arrow import type_of
 from bulkfence.tables.definition import Column
-from bulkfence.tables.error_tables import owner_of
-from bulkfence.tables.filters import headline, sandbox
-from bulkfence.tables.types import quoted
+from bulkfence.tables.error_tables import SETTLED_BY, owner_of
+from bulkfence.tables.parsing import hiding_passwords
+from bulkfence.work.query.plan import QueryPlan, QueryTable
+from bulkfence.work.read.table_file import TableFile
+from bulkfence.work.rejects.settled_by import PartlySettledFile
 
-_USAGE_ERRORS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException, duckdb.PermissionException)
+_Result = TypeVar("_Result")
 _NO_SUCH_TABLE = re.compile(r"Table with name (.+) does not exist")
-_ROWS_PER_BATCH = 1 << 17
-_STAND_INS = {"BIT": "VARCHAR", "TIME WITH TIME ZONE": "VARCHAR", "UHUGEINT": "DECIMAL(38,0)"}
-"""Arrow would get a bit string's inner bytes, a time without its offset, and a large number wrapped around."""
-_QUOTED_OR_LOSSY = re.compile(rf"""'[^']*'|"[^"]*"|\b(?:{"|".join(_STAND_INS)})\b(?! [A-Z])""")
-
-
-class _Feed:
-    """A scan for DuckDB, which may open it several times and needs at least one column."""
-
-    def __init__(self, scan: Scan) -> None:
-        self.scan = scan
-        self._schema = scan.schema if len(scan.schema) else pa.schema([("_", pa.bool_())])
-
-    def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        batches = (
-            batch if batch.num_columns else pa.record_batch([pa.nulls(len(batch), pa.bool_())], self._schema)
-            for batch in self.scan
-        )
-        return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__(requested_schema)
+_FREE_RESTARTS = 2
+"""For a query that was lost between two calls, which is most likely another request's doing."""
+_LOST = (
+    "The query was lost, because its engine ended or had not heard from this client for too long. "
+    "To see whether engines are being replaced: bulkfence engines"
+)
 
 
 def result_columns(schema: pa.Schema) -> list[Column]:
@@ -66,47 +58,126 @@ def result_columns(schema: pa.Schema) -> list[Column]:
     return columns
 
 
-def _without_loss(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """The result in types that reach Arrow with their values."""
-    types = [str(type_) for type_ in result.types]
-    exact = [_QUOTED_OR_LOSSY.sub(lambda found: _STAND_INS.get(found[0], found[0]), type_) for type_ in types]
-    if exact == types:
-        return result
-    columns = enumerate(zip(result.columns, types, exact, strict=True), 1)
-    return result.project(
-        ", ".join(
-            f"{f'#{number}' if old == new else f'CAST(#{number} AS {new})'} AS {quoted(name)}"
-            for number, (name, old, new) in columns
-        )
-    )
-
-
-@contextmanager
-def run_query(home: Home, pool: Callable[[], Pool], text: str) -> Iterator[pa.RecordBatchReader]:
-    feeds: list[_Feed] = []
-    catalog = Catalog(home)
-    with tempfile.TemporaryDirectory(prefix="bulkfence-") as spill, sandbox(temp_directory=spill) as connection:
+def run_query(
+    home: Home, pool: Callable[[], Pool], text: str, use: Callable[[pa.RecordBatchReader], _Result]
+) -> _Result:
+    """Gives the query's rows to `use`, which must leave nothing behind if they fail, since it may then get them anew."""
+    runs = _Runs(home, pool, text)
+    while True:
         try:
-            for statement in connection.extract_statements(text):
-                if statement.type not in (duckdb.StatementType.SELECT, duckdb.StatementType.MULTI):  # PIVOT is MULTI
-                    raise Refused(
-                        f"{statement.type.name} statements of this form are not supported. "
-                        "Change rows with a load, or with a statement that starts with INSERT or DELETE FROM."
-                    )
-            query = Query(text)
-            for name in query.names():
-                if not catalog.find(owner_of(name)):
-                    continue
+            with runs.next_run() as rows:
+                return use(rows)
+        except (QueryFailed, QueryLost) as setback:
+            runs.prepare_for_another(setback)
+
+
+def stream_query(home: Home, pool: Callable[[], Pool], text: str) -> pa.RecordBatchReader:
+    """The query's rows as they come. It is rerun only until the first are there, and ends when the reader is dropped."""
+    runs = _Runs(home, pool, text)
+
+    def schema_and_batches() -> Iterator[pa.Schema | pa.RecordBatch]:
+        has_begun = False
+        with hiding_passwords():
+            while not has_begun:
+                try:
+                    with runs.next_run() as rows:
+                        has_begun = True
+                        yield rows.schema
+                        yield from rows
+                except (QueryFailed, QueryLost) as setback:
+                    if has_begun:
+                        raise runs.error_of(setback) from None
+                    runs.prepare_for_another(setback)
+
+    batches = schema_and_batches()
+    return pa.RecordBatchReader.from_batches(next(batches), batches)
+
+
+def all_rows(rows: pa.RecordBatchReader) -> pa.Table:
+    """A whole result in this process's own memory, unless it would leave the machine short."""
+    batches, size, room = [], 0, psutil.virtual_memory().available // 2
+    for batch in rows:
+        if (size := size + batch.get_total_buffer_size()) > room:
+            raise Error(
+                f"The query was stopped, because its result had outgrown {format_size(room // MIB * MIB)}, which is half "
+                "of the free memory. Look for a join that lacks its condition, or stream the rows with --output, --csv, "
+                "--json or sql_reader."
+            )
+        batches.append(batch.copy_to(pa.default_cpu_memory_manager()))  # out of the cluster's object store
+    return pa.Table.from_batches(batches, rows.schema)
+
+
+class _Runs:
+    """The runs of one query, all over its tables as they were at first."""
+
+    def __init__(self, home: Home, pool: Callable[[], Pool], text: str) -> None:
+        self._catalog, self._scans = Catalog(home), dict[str, Scan]()
+        query = Query(text)
+        for name in query.names():
+            if self._catalog.find(owner_of(name)):
                 relation = find_relation(home, name)
                 need = query.need(relation.table)
-                feeds.append(_Feed(Scan(pool, relation, columns=need.columns, where=need.where, limit=need.limit)))
-                connection.register(name, feeds[-1])
-            yield _without_loss(connection.sql(text)).to_arrow_reader(_ROWS_PER_BATCH)
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            if failure := next((feed.scan.failure for feed in feeds if feed.scan.failure), None):
-                raise failure from None
-            if isinstance(error, OSError) and error.filename:
-                raise
-            if missing := _NO_SUCH_TABLE.search(str(error)):
-                catalog.get(owner_of(missing[1]))
-            raise (Refused if isinstance(error, _USAGE_ERRORS) else Error)(headline(error)) from None
+                self._scans[name] = Scan(pool, relation, columns=need.columns, where=need.where, limit=need.limit)
+        tables = tuple(
+            QueryTable(name, scan.relation.table, scan.columns, scan.relation.trusted, _files_for_duckdb(scan))
+            for name, scan in self._scans.items()
+        )
+        self._plan = QueryPlan(text, tables, buffer_size=0)
+        self._engines: EngineClient | None = None
+        self._open_queries = set[Callable[[], None]]()
+        self._retries, self._free_restarts = 0, _FREE_RESTARTS
+        if query.makes_rows() or any(table.files != () for table in tables):  # any other is not worth starting Ray for
+            self._engines = engines = pool().client(
+                file.file.url for scan in self._scans.values() for file in scan.files
+            )
+            self._plan = replace(
+                self._plan, buffer_size=engines.settings.buffer_size, most_threads=engines.engine_count
+            )
+            self._retries, self._open_queries = engines.settings.retries, pool().open_queries
+
+    @contextmanager
+    def next_run(self) -> Generator[pa.RecordBatchReader, None, None]:
+        with closing(Exchange(self._engines, self._plan, self._scans).replies(self._open_queries)) as replies:
+            first = next(replies)
+            yield pa.RecordBatchReader.from_batches(
+                first.schema, itertools.chain(first, itertools.chain.from_iterable(replies))
+            )
+
+    def prepare_for_another(self, setback: QueryFailed | QueryLost) -> None:
+        """Raises the query's error, unless another run may fare better."""
+        remedy = setback.failure.remedy if isinstance(setback, QueryFailed) else None
+        if remedy == "scans":
+            self._plan = replace(self._plan, reads_files=False)
+        elif remedy == "frugality" and not self._plan.is_frugal:
+            self._plan = replace(self._plan, reads_files=False, is_frugal=True)
+        elif isinstance(setback, QueryLost) and not setback.loss and self._free_restarts:
+            self._free_restarts -= 1
+        elif isinstance(setback, QueryLost) and self._retries:
+            self._retries -= 1
+        else:
+            raise self.error_of(setback) from None
+
+    def error_of(self, setback: QueryFailed | QueryLost) -> Error:
+        if isinstance(setback, QueryLost):
+            lost = setback.loss or EngineLost(_LOST)
+            return self._engines.count_error(lost) if self._engines else lost
+        if missing := _NO_SUCH_TABLE.search(setback.failure.error.message):
+            try:
+                self._catalog.get(owner_of(missing[1]))
+            except Refused as refused:
+                return refused
+        return setback.failure.error
+
+
+def _files_for_duckdb(scan: Scan) -> tuple[TableFile, ...] | None:
+    """The scan's files, unless it is clear without opening them that only a scan can read them."""
+
+    def may_be_plain(table_file: TableFile) -> bool:
+        file = table_file.file
+        is_parquet = spec_of_file(file.url, scan.relation.parse_options).name == "parquet"
+        is_worked_out = isinstance(table_file, PartlySettledFile) and SETTLED_BY in scan.columns
+        return is_parquet and is_local(file.url) and not (file.member or table_file.marks or is_worked_out)
+
+    if scan.relation.database or not all(map(may_be_plain, scan.files)):
+        return None
+    return tuple(replace(table_file, bounds={}) for table_file in scan.files)

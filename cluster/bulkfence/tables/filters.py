@@ -22,15 +22,24 @@ _thread = threading.local()
 
 def sandbox(zone: str = "UTC", **settings: Any) -> "DuckDBPyConnection":
     """A DuckDB that sees only what it is handed: no files, no network, no extensions, no Python variables."""
+    connection = unlocked_sandbox(zone, **settings)
+    lock(connection)
+    return connection
+
+
+def unlocked_sandbox(zone: str = "UTC", **settings: Any) -> "DuckDBPyConnection":
+    """One whose settings can still be changed. It must be given to `lock` before it runs a user's SQL."""
     import duckdb
 
     off = ("autoinstall_known_extensions", "autoload_known_extensions", "python_enable_replacements")
     connection = duckdb.connect(config={**dict.fromkeys(off, False), **settings})
     connection.execute("SET TimeZone = ?", [zone])
-    connection.execute(
-        "SET enable_progress_bar = false; SET enable_external_access = false; SET lock_configuration = true"
-    )
+    connection.execute("SET enable_progress_bar = false")
     return connection
+
+
+def lock(connection: "DuckDBPyConnection") -> None:
+    connection.execute("SET enable_external_access = false; SET lock_configuration = true")
 
 
 def query(sql: str, zone: str = "UTC", /, **tables: pa.Table) -> pa.Table:
@@ -42,14 +51,14 @@ def query(sql: str, zone: str = "UTC", /, **tables: pa.Table) -> pa.Table:
     connection = getattr(_thread, zone)
     try:
         for name, rows in tables.items():
-            connection.register(name, _Stream(rows))
+            connection.register(name, ArrowStream(rows))
         return connection.sql(sql).to_arrow_table()
     finally:
         for name in tables:
             connection.unregister(name)
 
 
-class _Stream:
+class ArrowStream:
     """Rows as an Arrow stream. Given a table itself, DuckDB would import pyarrow.dataset and read it through that."""
 
     def __init__(self, rows: pa.Table) -> None:
@@ -74,7 +83,7 @@ def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
         raise Error(f"The condition {condition} failed: {headline(error)}") from None
 
 
-def headline(error: Exception) -> str:
+def headline(error: BaseException) -> str:
     """DuckDB's message without its copy of the statement."""
     return " ".join(str(error).partition("\n\nLINE ")[0].split())
 

@@ -21,6 +21,8 @@ class Context:
     """The engine's limit."""
     shrink: int = 0
     """How often this request has run out of memory."""
+    rows: Any = None
+    """A table that came with the request, from wherever in the cluster an earlier one left it."""
 
     @property
     def batch_bytes(self) -> int:

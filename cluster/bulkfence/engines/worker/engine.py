@@ -66,8 +66,9 @@ class EngineActor:
         return Status(os.getpid(), start_time(os.getpid()), fence.private_memory(), asks, self._trouble)
 
     @ray.method(num_returns=2)
-    def run(self, ask: LeaseRequest, request: Request[Any], context: Context) -> tuple[Any, Any]:
+    def run(self, ask: LeaseRequest, request: Request[Any], context: Context, given: Any) -> tuple[Any, Any]:
         """Serve one lease. Returns the outcome and the rows apart, as `Cluster.run` describes them."""
+        context = replace(context, rows=given)
         call, began = _Call(ask), time.monotonic()
         try:
             if not self._admit(call):

@@ -1,13 +1,17 @@
 """What a Parquet footer tells of the column chunks of a row group: how large they may get, and where they are."""
 
+import re
 from collections.abc import Iterable
 
 import pyarrow.parquet as pq
 
+from bulkfence.formats.io.streams import Content
 from bulkfence.sizes import KIB
 
 _SHARING_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _LARGEST_GAP = 64 * KIB
+_HEADER_WITH_CHECKSUM = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){4}")
+"""In Thrift's compact form, a page's header starts with its type and two sizes. A fourth number is its checksum."""
 
 
 def shares_bytes(chunk: pq.ColumnChunkMetaData) -> bool:
@@ -33,6 +37,13 @@ def spans_of(chunks: Iterable[pq.ColumnChunkMetaData]) -> list[range]:
             span = range(runs.pop().start, span.stop)
         runs.append(span)
     return runs
+
+
+def has_checksums(content: Content, chunk: pq.ColumnChunkMetaData) -> bool:
+    """Whether its first page has one, which the footer does not say."""
+    header = bytearray(32)
+    content.read_into(_span(chunk).start, memoryview(header))
+    return bool(_HEADER_WITH_CHECKSUM.match(header))
 
 
 def _span(chunk: pq.ColumnChunkMetaData) -> range:

@@ -44,6 +44,10 @@ class SharedCache(Generic[_Key, _Value]):
             scores = {key: found for key in self._cache if (found := score(key)) is not None}
             return self._cache.pop(max(scores, key=scores.__getitem__), None) if scores else None
 
+    def clear(self) -> None:
+        with self._lock:
+            self._cache.clear()
+
     def expire(self) -> None:
         """Lets go of what has run out of time, which otherwise waits for the cache's next use."""
         with self._lock:

@@ -48,7 +48,7 @@ def table_file_rows(
             raise DataMismatch(f"{file.url} has no field for any column of {table.name}. Its fields are {names}.")
         marked = _marked_records(context, content, file, piece, marks) if marks else None
     lacking = (column for column in read_spec.columns if column.name not in source.layout.fields)
-    constants = {column.name: _constant(column, partition.get(column.name)) for column in lacking}
+    constants = {column.name: lacking_value(column, partition.get(column.name)) for column in lacking}
     return PieceRows(stored, source, piece, read_spec, constants, table.partitioned_by, marked=marked)
 
 
@@ -72,7 +72,8 @@ def _matches_nothing(content: Content, source: Source, table: Table) -> bool:
     return len(lacking.from_all_records) == len(names)
 
 
-def _constant(column: Column, text: str | None) -> pa.Scalar | Fault:
+def lacking_value(column: Column, text: str | None) -> pa.Scalar | Fault:
+    """What a column holds in a file that lacks it: its partition's value, or NULL."""
     try:
         return constant(text, column.type) if text != "" else Fault.EMPTY_PARTITION_VALUE
     except ValueError:

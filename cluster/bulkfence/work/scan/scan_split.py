@@ -1,5 +1,6 @@
 """One call of a scan: read on from where the last call stopped, until there is enough to send."""
 
+import atexit
 from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -186,3 +187,4 @@ def _joined(tables: list[pa.Table], schema: pa.Schema, rows: int) -> pa.Table:
 
 _paused = SharedCache[tuple[str, Bookmark], Generator[_Step, None, None]](size=4, seconds=30)
 forget_dropped_scans = _paused.expire
+atexit.register(_paused.clear)  # later, the readers would end without the modules that they need

@@ -1,0 +1,160 @@
+"""Queries in engines: their fence, their streams, and how they end."""
+
+import os
+import shutil
+import signal
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import duckdb
+import psutil
+import pytest
+
+import bulkfence
+from bulkfence.work.query import running
+from support.servers import wait_until
+
+ENDLESS_ROWS = "SELECT a.id, b.id AS other FROM t a, t b, t c"
+ENDLESS_WORK = "SELECT max(hash(a.id, b.id, c.id)) FROM t a, t b, t c"
+TABLES = """CREATE TABLE t AS SELECT range AS id FROM range(100000);
+    CREATE EXTERNAL TABLE text (id BIGINT) STORED AS csv; INSERT INTO text FROM t"""
+
+
+@pytest.fixture
+def filled(db):
+    db.sql(TABLES)
+    return db
+
+
+def healthy(db):
+    return {engine.pid for engine in db.engines() if engine.state == "healthy"}
+
+
+def spill_folders(folder=None):
+    return set(Path(folder or tempfile.gettempdir()).glob("bulkfence-spill-*"))
+
+
+def is_at_work(pids):
+    def used():
+        return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
+
+    before = used()
+    time.sleep(0.5)
+    return used() - before > 0.08
+
+
+def test_any_result_arrives_as_duckdb_gives_it(filled):
+    query = """SELECT id, id, 'b'::ENUM('a', 'b'), union_value(n := id), INTERVAL 1 MONTH, [id, 2]::INT[2], NULL,
+        MAP {id: [{a: 1.5}]}, TIME '10:00', 1::HUGEINT FROM t ORDER BY 1 DESC"""
+    expected = duckdb.sql(f"WITH t AS (SELECT range AS id FROM range(100000)) {query}").to_arrow_table()
+    assert filled.sql(query).equals(expected)
+    assert filled.sql_reader(query).read_all().equals(expected)
+    assert filled.sql(f"{query} LIMIT 0").schema == expected.schema
+
+
+def test_a_reader_streams_and_its_query_ends_when_it_is_dropped_or_its_connection_closed(filled):
+    reader = filled.sql_reader(ENDLESS_ROWS)
+    assert all(len(reader.read_next_batch()) for _ in range(3)) and len(running.running) == 1
+    del reader
+    assert not running.running
+
+    reader = filled.sql_reader(ENDLESS_ROWS)
+    filled.close()
+    assert not running.running
+    with pytest.raises(bulkfence.Stopped):
+        reader.read_all()
+
+
+def test_a_query_ends_when_its_client_falls_silent_and_no_reader_takes_that_for_the_end(filled, monkeypatch):
+    monkeypatch.setattr(running, "SILENCE_SECONDS", 0.5)
+    reader = filled.sql_reader(ENDLESS_ROWS)
+    wait_until(lambda: not running.running)
+    with pytest.raises(bulkfence.EngineLost, match="had not heard from this client"):
+        reader.read_all()
+
+
+def test_a_reader_that_only_pauses_keeps_its_query(filled, monkeypatch):
+    monkeypatch.setattr(running, "SILENCE_SECONDS", 1)
+    monkeypatch.setattr("bulkfence.sql.exchange.SILENCE_SECONDS", 0.5)
+    reader = filled.sql_reader("SELECT id FROM t, range(50)")
+    time.sleep(1.5)
+    assert len(reader.read_all()) == 5_000_000
+
+
+def test_an_error_after_the_first_rows_reaches_the_reader(filled):
+    reader = filled.sql_reader("SELECT if(range < 9000000, range, error('too far')) FROM range(10000000)")
+    with pytest.raises(bulkfence.Error, match="too far"):
+        reader.read_all()
+
+
+def test_a_result_that_would_fill_the_client_is_stopped(filled, monkeypatch):
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=100 << 20))
+    with pytest.raises(bulkfence.Error, match="result had outgrown 50 MiB"):
+        filled.sql(ENDLESS_ROWS)
+    assert not running.running
+
+
+def test_a_query_spills_only_so_far_and_leaves_no_files(filled, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    (tmp_path / "bulkfence-spill-of-a-dead-engine").mkdir()
+    with bulkfence.connect(filled.home, engine_memory="384MiB") as small:
+        sorted_ids = "SELECT sum(n) FROM (SELECT row_number() OVER (ORDER BY hash(id, range)) AS n FROM t, range(50))"
+        assert small.sql(sorted_ids)[0][0].as_py() == sum(range(5_000_001))
+        monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=20 << 20))
+        with pytest.raises(bulkfence.Error, match="filled half of the free temporary disk"):
+            small.sql("SELECT hash(a.id, b.id) FROM t a, t b ORDER BY 1")
+    assert not spill_folders(tmp_path)
+
+
+@pytest.mark.cluster
+def test_a_long_query_is_not_a_hung_one_and_ctrl_c_frees_its_engine(filled, shell):
+    wait_until(lambda: len(healthy(filled)) == 2)
+    pids = healthy(filled)
+    command = shell.start("sql", ENDLESS_WORK, "--request-timeout", "1", "--retries", "0")
+    wait_until(lambda: is_at_work(pids))
+    time.sleep(2)
+    assert command.poll() is None and filled.sql("SELECT count(*) FROM text")[0][0].as_py() == 100_000
+    command.send_signal(signal.SIGINT)
+    assert "Interrupted" in command.communicate()[1]
+    assert not is_at_work(pids) and healthy(filled) == pids
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("flag", "line"), [("--csv", "7\n"), ("--json", ' {"n":7},\n')])
+def test_the_command_prints_rows_before_the_query_has_ended(filled, shell, flag, line):
+    command = shell.start("sql", "SELECT 7 AS n FROM t a, t b, t c", flag)
+    assert [command.stdout.readline() for _ in range(3)][-1] == line
+    command.stdout.close()
+    assert command.wait(30) == 1
+
+
+@pytest.mark.cluster
+def test_a_query_whose_engine_is_killed_starts_over(filled):
+    wait_until(lambda: len(healthy(filled)) == 2)
+    before = spill_folders()
+    with ThreadPoolExecutor() as threads:
+        insert = threads.submit(
+            filled.sql, "INSERT INTO t SELECT -max(id) FROM text HAVING sleep_ms(1500 + 0 * max(id)) IS NULL"
+        )
+        wait_until(lambda: spill_folders() - before)
+        for pid in healthy(filled):
+            os.kill(pid, signal.SIGKILL)
+        insert.result()
+    assert filled.sql("SELECT count(*) FROM t WHERE id < 0")[0][0].as_py() == 1
+
+
+@pytest.mark.cluster
+def test_one_small_engine_outlives_a_runaway_join_and_serves_many_queries_at_once(lone_shell):
+    lone_shell.run("cluster", "start", "--engines", "1", "--engine-memory", "512MiB")
+    lone_shell.run("sql", TABLES)
+    engines = [engine["pid"] for engine in lone_shell.json("engines")]
+    error = lone_shell.json("sql", "SELECT len(list(a.id)) FROM t a, t b", status=1)["error"]
+    assert "needs more than its 128 MiB of memory" in error["message"]
+
+    query = "SELECT count(*) AS n FROM text a JOIN text b USING (id) JOIN t USING (id)"
+    commands = [lone_shell.start("sql", query, "--csv") for _ in range(4)]
+    assert [command.communicate()[0] for command in commands] == ["n\n100000\n"] * 4
+    assert [engine["pid"] for engine in lone_shell.json("engines")] == engines
