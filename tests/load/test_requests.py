@@ -109,3 +109,22 @@ def test_a_driver_that_has_lost_its_load_by_its_end_deletes_nothing(far, monkeyp
     monkeypatch.setattr(failpoints, "reach", take_over)
     assert not having("POST .*delete", far.load())
     assert far.ids() == [1]
+
+
+@pytest.mark.parametrize("marks", ["false", "true"])
+def test_a_delete_stores_a_decision_only_for_the_small_files_that_it_changes(far, marks):
+    far.db.sql(
+        f"CREATE TABLE parts (id INT, part INT) PARTITIONED BY (part) TBLPROPERTIES ('delta.enableDeletionVectors' = '{marks}');"
+        "INSERT INTO parts SELECT range, range % 20 FROM range(100)"
+    )
+    requests = far.requests(far.db.sql, "DELETE FROM parts WHERE id % 20 = 3 OR id % 50 = 7")
+    assert len(having("/decisions/", requests)) == 2 and len(having(r"GET .*/part=.*parquet", requests)) == 20 + 2
+    assert far.ids("parts") == [id_ for id_ in range(100) if id_ % 20 != 3 and id_ % 50 != 7]
+    assert far.db.status()[0].deleted == 7
+
+
+def test_optimize_reads_each_small_file_twice(far):
+    for _ in range(8):
+        far.load()
+    assert len(having("GET .*/data-.*parquet", far.requests(far.db.optimize, "t"))) <= 2 * 8
+    assert far.ids() == list(range(1, 9))

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, cast
 from urllib.parse import unquote
@@ -63,10 +64,16 @@ class Storage:
 
 
 _LOCAL = LocalStore()
+_making_store = threading.Lock()
+
+
+def _s3_store(settings: S3Settings) -> "S3Store":
+    with _making_store:  # a command's first requests come from several threads
+        return _cached_s3_store(settings)
 
 
 @functools.lru_cache(maxsize=16)
-def _s3_store(settings: S3Settings) -> "S3Store":
+def _cached_s3_store(settings: S3Settings) -> "S3Store":
     from bulkfence.storage.s3 import S3Store  # takes 0.3 s, which local work should not pay
 
     return S3Store(settings)

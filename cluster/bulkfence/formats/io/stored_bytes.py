@@ -15,7 +15,7 @@ from bulkfence.storage.ahead import drawn_ahead
 
 _OPENING, _ENDING = 128 * KIB, 64 * KIB
 """Finding a file's layout reads this much of it, several times."""
-_SMALL_FILE = 256 * KIB
+SMALL_FILE = 256 * KIB
 """A file on S3 up to this size is fetched whole."""
 _REQUEST = 4 * MIB
 _KEPT_BYTES = 32 * MIB
@@ -38,7 +38,7 @@ class StoredContent:
         self.file, self._store, self._is_local = file, storage.at(file.url), is_local(file.url)
         self.storage, self._size = storage, 0 if file.folder_format or file.member else file.size
         self._stored = file.stored
-        self._opening = self._size if self._size <= _SMALL_FILE else _OPENING
+        self._opening = self._size if self._size <= SMALL_FILE else _OPENING
         self._held: list[_Range] = []
         """These stay, since they may be read many times."""
         self._passing: deque[_Range] = deque()
@@ -169,7 +169,7 @@ class StoredContent:
 
 
 def is_worth_keeping(file: FileInfo) -> bool:
-    return file.size <= _SMALL_FILE and not is_local(file.url) and bool(file.stamp)
+    return file.size <= SMALL_FILE and not is_local(file.url) and bool(file.stamp)
 
 
 def in_turn(storage: Storage, files: Iterable[FileInfo], ahead: int, *, whole: bool) -> Iterator[StoredContent]:
@@ -184,7 +184,7 @@ def in_turn(storage: Storage, files: Iterable[FileInfo], ahead: int, *, whole: b
             return content
         if not whole:
             content.hold_ends()
-        elif file.size <= max(ahead // 2, _SMALL_FILE):
+        elif file.size <= max(ahead // 2, SMALL_FILE):
             content.hold_whole()
         return content
 

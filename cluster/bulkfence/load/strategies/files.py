@@ -15,18 +15,19 @@ from bulkfence.ledger.work_documents import DataFile, Decision, MarkedFile, RowC
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.replace import files_matching, foreign_among
 from bulkfence.load.retries import too_many_conflicts, tries
-from bulkfence.load.run.load_run import LoadRun
+from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.strategies.base import PendingChange, Strategy
 from bulkfence.load.strategies.change_feed import FeedMaker
 from bulkfence.load.strategies.row_count import count_rows
 from bulkfence.load.strategies.stored import StoredState, StoredStateReader
+from bulkfence.sizes import MIB, ceil_div
 from bulkfence.tables.definition import Table
 from bulkfence.tables.filters import Check, Filter
 from bulkfence.tables.kept import own_checks
 from bulkfence.tables.row_rules import RowRule
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
 from bulkfence.targets.kept_constraints import text_to_store
-from bulkfence.work.keys.rewrite import RewriteFile
+from bulkfence.work.keys.rewrite import RewriteFile, ScreenRewrites
 from bulkfence.work.keys.take_out import TakeOutRows
 from bulkfence.work.load.load_split import InputSchema
 from bulkfence.work.read.table_file import TableFile
@@ -34,6 +35,9 @@ from bulkfence.work.write.change_feed import ChangeFeed
 from bulkfence.work.write.data_files import Destination
 from bulkfence.work.write.file_writers import FileWriter
 from bulkfence.work.write.partitions import fits_a_folder_name
+
+_SMALL_BYTES = MIB
+_MOST_SCREENED = 128
 
 
 @dataclass
@@ -196,21 +200,49 @@ class FileStrategy(Strategy):
         own, destination, digest = stored.related.own, self._destination(run), stored.related_files_digest
         replaced = files_matching(self.table, own.files, self._replaced) if self._replaced else []
         replaced_urls, feed = {old.file.url for old in replaced}, self._feed(run, stored)
-        urls, requests = [], {}
-        for index, old in enumerate(own.files):
-            if index in removed_rows or old.file.url in replaced_urls:
-                rows = dataclasses.replace(own, files=[old])
-                rewrite = RewriteFile(index, rows, run.staging_folder, removed_rows.get(index, []), destination)
-                urls.append(old.file.url)
-                requests[f"{digest}-rewrite-{index}"] = TakeOutRows(
-                    rewrite, stored.marks_rows, feed, updated_rows.get(index, [])
-                )
-        return dict(zip(urls, run.decide(requests, destination, feed), strict=True))
+        rewrites = [
+            RewriteFile(
+                index,
+                dataclasses.replace(own, files=[old]),
+                run.staging_folder,
+                removed_rows.get(index, []),
+                destination,
+            )
+            for index, old in enumerate(own.files)
+            if index in removed_rows or old.file.url in replaced_urls
+        ]
+        decisions = _settled_together(run, rewrites)
+        left = [rewrite for rewrite in rewrites if rewrite.number not in decisions]
+        requests = {
+            f"{digest}-rewrite-{rewrite.number}": TakeOutRows(
+                rewrite, stored.marks_rows, feed, updated_rows.get(rewrite.number, [])
+            )
+            for rewrite in left
+        }
+        decisions.update(
+            zip((rewrite.number for rewrite in left), run.decide(requests, destination, feed), strict=True)
+        )
+        return {own.files[index].file.url: decisions[index] for index in sorted(decisions)}
 
     def _require_no_orphans(self, run: LoadRun, stored: StoredState, change: FileChange) -> None:
         if not self.spec.dry_run:
             folder = self._destination(run).folder
             stored.require_no_orphans(run.engines, folder, change.added, change.removed, change.marked)
+
+
+def _settled_together(run: LoadRun, rewrites: Sequence[RewriteFile]) -> dict[int, Decision]:
+    """By number, what becomes of the small files that need no rewrite. Nothing is written, so nothing has to be stored."""
+    small = [one for one in rewrites if not one.removed_rows and one.stored.files[0].file.size < _SMALL_BYTES]
+    if len(small) <= run.engines.engine_count + 1:
+        return {}
+    size = min(ceil_div(len(small), max(run.engines.engine_count, 1)), _MOST_SCREENED)
+    settled: dict[int, Decision] = {}
+    requests = [ScreenRewrites(small[at : at + size]) for at in range(0, len(small), size)]
+    for request, decisions in zip(requests, run.engines.call_all(requests), strict=True):
+        settled |= {one.number: found for one, found in zip(request.rewrites, decisions, strict=True) if found}
+        if not run.progress.should_continue():
+            raise LoadStopped
+    return settled
 
 
 def _folder_name_rules(table: Table) -> list[RowRule]:

@@ -30,8 +30,9 @@ class FindBreach:
 
     def run(self, context: Context) -> str | None:
         names = [column.name for column in self.condition.columns] if self.condition else self.required
-        for index, file in enumerate(self.stored.files):
-            for batch in self.stored.read(context, index, names):
+        for index, stored in self.stored.in_turn(context):
+            file = stored.files[index]
+            for batch in stored.read(context, index, names):
                 for name in self.required:
                     for row in np.flatnonzero(batch.rows[name].is_null())[:1]:
                         return f"{name} is NULL in record {batch.seqs[row] + 1} of {file.file.url}"
@@ -77,10 +78,9 @@ class FindDuplicate:
         return hashes[hashes & ((1 << self.bits) - 1) == self.ending] if self.bits else hashes
 
     def _keys(self, context: Context) -> Iterator[tuple[pa.Table, Int64s]]:
-        for index in range(len(self.stored.files)):
-            for batch in self.stored.read(context, index, self.key):
-                if len(rows := batch.rows.drop_null()):
-                    yield rows, hashes_of(keys_of(rows, self.key))
+        for batch in self.stored.read_all(context, self.key):
+            if len(rows := batch.rows.drop_null()):
+                yield rows, hashes_of(keys_of(rows, self.key))
 
     def _duplicate_among(self, context: Context, hashes: Int64s) -> str | None:
         """Two keys may have one hash, so this reads the keys themselves of those that are repeated."""

@@ -118,10 +118,9 @@ class Holders:
         room, everything = BATCHES_KEPT * self._context.batch_bytes, []
         for stored, names in (key.held_in, *key.needed_in):
             everything.append(found := list[Keys]())
-            for index in range(len(stored.files)):
-                for batch in stored.read(self._context, index, names):
-                    found.append(keys_of(batch.rows, names))
-                    room -= 2 * batch.rows.nbytes + _BYTES_TO_KEEP_A_VALUE * len(batch.rows)
-                    if room < 0:
-                        return None
+            for batch in stored.read_all(self._context, names):
+                found.append(keys_of(batch.rows, names))
+                room -= 2 * batch.rows.nbytes + _BYTES_TO_KEEP_A_VALUE * len(batch.rows)
+                if room < 0:
+                    return None
         return everything

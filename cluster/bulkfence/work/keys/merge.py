@@ -26,15 +26,16 @@ class ScreenFiles:
     def run(self, context: Context) -> dict[str, str]:
         """By URL, what is wrong with each."""
         table, obstacles = self.stored.table, {}
-        for index, stored in enumerate(self.stored.files):
+        for index, rows in self.stored.in_turn(context, whole=table.is_external):
+            stored = rows.files[index]
             try:
                 if stored.file.member:
                     raise Refused(f"{stored.file.url} is inside an archive.")
-                require_whole_rows(context, table, stored)
+                require_whole_rows(context, rows, index)
                 if stored.marks and stored.marks.count is None:  # they may be of a kind that cannot be applied
                     stored.marks.positions(context.storage)
                 if table.is_external:  # where any record may be bad, or have a field of its own
-                    for _ in whole_rows(context, self.stored, index, compact=True):
+                    for _ in whole_rows(context, rows, index, compact=True):
                         pass
             except (Refused, DataMismatch) as error:
                 obstacles[stored.file.url] = context.storage.redact(error.message)
@@ -59,8 +60,8 @@ class MergeFiles:
         destination, rows_read = self.destination, [0] * len(self.stored.files)
 
         def rows() -> Iterator[pa.Table]:
-            for index in range(len(rows_read)):
-                for batch in whole_rows(context, self.stored, index, compact=destination.writer.takes_compact):
+            for index, stored in self.stored.in_turn(context, whole=True):
+                for batch in whole_rows(context, stored, index, compact=destination.writer.takes_compact):
                     rows_read[index] += len(batch.rows)
                     yield batch.rows
                 liveness.beat()

@@ -94,8 +94,9 @@ def _with_other_columns(
         positions = dict(zip(files.tolist(), np.split(places["position"].to_numpy(), starts)[1:], strict=True))
         picked = picked_from(
             context,
-            {index: own.files[index].file for index in positions},
-            lambda context, index: own.read(context, index, others.names, only=positions[index]),
+            own,
+            positions,
+            lambda context, rows, index: rows.read(context, index, others.names, only=positions[index]),
             are_few=len(places) <= FEW_ROWS,
         )
         parts = [others.empty_table(), *(batch.rows.cast(others) for _, batch in picked)]

@@ -12,9 +12,9 @@ from bulkfence.kernels.arrays import Int64s
 from bulkfence.ledger.work_documents import Decision, RowCounts, Segment
 from bulkfence.tables.definition import Table
 from bulkfence.work.keys.named_rows import positions_in
-from bulkfence.work.read.stored_rows import StoredRows, table_file_rows
+from bulkfence.work.read.stored_rows import StoredRows, opened_in_turn, table_file_rows
 from bulkfence.work.read.table_file import TableFile
-from bulkfence.work.request import Context
+from bulkfence.work.request import Context, and_later_files
 from bulkfence.work.work_files import WorkFolder
 from bulkfence.work.write.change_feed import CHANGE_TYPE
 from bulkfence.work.write.data_files import Destination
@@ -66,6 +66,14 @@ class RewriteFile:
 
     def without(self, context: Context, replaced: Replaced) -> Decision:
         """Write the file anew, unless it loses all of its rows to the condition, or loses none."""
+        if decision := self.without_writing(replaced):
+            return decision
+        require_whole_rows(context, self.stored, 0)
+        files = self.destination.write(context, self._rows(context), f"{_KEPT}-{self.number:06}")
+        return Decision(data_files=tuple(files), drops_file=True, counts=replaced.counts)
+
+    def without_writing(self, replaced: Replaced) -> Decision | None:
+        """What becomes of the file, if that takes no new one."""
         counts = replaced.counts
         if self.destination.is_dry:
             return Decision(counts=counts)
@@ -73,9 +81,7 @@ class RewriteFile:
             # A file without rows in an external table's folder may be anyone's.
             is_spared = self.stored.table.is_external and not counts.deleted
             return Decision(drops_file=replaced.is_all and not is_spared, counts=counts)
-        require_whole_rows(context, self.stored.table, self.stored.files[0])
-        files = self.destination.write(context, self._rows(context), f"{_KEPT}-{self.number:06}")
-        return Decision(data_files=tuple(files), drops_file=True, counts=counts)
+        return None
 
     def _rows(self, context: Context) -> Iterator[pa.Table]:
         gone = positions_in(context, self.folder, self.removed_rows)
@@ -84,9 +90,28 @@ class RewriteFile:
             yield batch.rows
 
 
-def require_whole_rows(context: Context, table: Table, file: TableFile) -> None:
+@dataclass(frozen=True)
+class ScreenRewrites:
+    """Settles those of many small files that lose all of their rows or none, which saves a request for each."""
+
+    rewrites: list[RewriteFile]
+
+    def describe(self) -> str:
+        return f"looking at {self.rewrites[0].stored.files[0].file.url}{and_later_files(len(self.rewrites))}"
+
+    def run(self, context: Context) -> list[Decision | None]:
+        contents = opened_in_turn(context, (rewrite.stored.files[0].file for rewrite in self.rewrites))
+        opened = (
+            replace(rewrite, stored=replace(rewrite.stored, opened=content))
+            for rewrite, content in zip(self.rewrites, contents, strict=True)
+        )
+        return [rewrite.without_writing(rewrite.find_replaced(context)) for rewrite in opened]
+
+
+def require_whole_rows(context: Context, stored: StoredRows, index: int) -> None:
     """Refuse a file that has more in its rows than the table would write again."""
-    layout = table_file_rows(context, table, file.file, file.partition, ReadSpec((), table.parse_options)).source.layout
+    table, file, content = stored.table, stored.files[index], stored.content(context, index)
+    layout = table_file_rows(context, table, content, file.partition, ReadSpec((), table.parse_options)).source.layout
     _require_nothing_lost(table, file, layout.left_out)
     if layout.nested_in or any(layout.parents.values()):
         raise Refused(f"{table.name} reads {file.file.url} through paths, so rewriting it would lose its nesting.")

@@ -72,20 +72,20 @@ def matching(
         return
     hashes = np.concatenate(wanted.hashes)
     sought, ranges = HashSet(hashes), dict(zip(names, wanted.ranges(), strict=True))
-    files = {
-        index: file.file
+    indexes = [
+        index
         for index, file in enumerate(stored.files)
         if all(may_overlap(file.bounds.get(name, UNBOUNDED), bounds) for name, bounds in ranges.items())
-    }
+    ]
 
-    def pick(context: Context, index: int) -> Iterator[Batch]:
-        for batch in stored.read(context, index, names):
+    def pick(context: Context, rows: StoredRows, index: int) -> Iterator[Batch]:
+        for batch in rows.read(context, index, names):
             batch.remove(~sought.may_have(hashes_of(keys_of(batch.rows, names))))
             if len(batch.rows):
                 yield batch
 
     is_unique = tuple(names) == stored.table.primary_key
-    yield from picked_from(context, files, pick, are_few=is_unique and len(hashes) <= FEW_ROWS)
+    yield from picked_from(context, stored, indexes, pick, are_few=is_unique and len(hashes) <= FEW_ROWS)
 
 
 def _bounds(values: pa.Array) -> Bounds:

@@ -18,7 +18,7 @@ _BATCHES_AT_ONCE = 4
 
 def distinct_keys(context: Context, stored: StoredRows, columns: Sequence[str]) -> Iterator[pa.Table]:
     """The values that these columns have together, without those with a NULL, in portions that fit in memory."""
-    batches = (batch for index in range(len(stored.files)) for batch in stored.read(context, index, columns))
+    batches = stored.read_all(context, columns)
     distinct = (batch.rows.drop_null().group_by(list(columns), use_threads=False).aggregate([]) for batch in batches)
     while held := list(up_to(distinct, _BATCHES_AT_ONCE * context.batch_bytes)):
         yield pa.concat_tables(held)

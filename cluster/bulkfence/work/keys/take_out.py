@@ -31,13 +31,16 @@ class TakeOutRows:
         return f"marking rows of {self._file.file.url}" if self.marks_rows else self.rewrite.describe()
 
     def run(self, context: Context) -> Decision:
-        rewrite = self.rewrite
+        ((_, stored),) = self.rewrite.stored.in_turn(context)  # it is read up to four times
+        rewrite = replace(self.rewrite, stored=stored)
         replaced = rewrite.find_replaced(context)
         loses_some = bool(rewrite.removed_rows) or (len(replaced.positions) > 0 and not replaced.is_all)
         if rewrite.destination.is_dry or not loses_some or not (self.marks_rows or self.feed):
             return rewrite.without(context, replaced)
         gone = _union(positions_in(context, rewrite.folder, rewrite.removed_rows), replaced.positions)
-        decision = self._mark(context, gone, replaced) if self.marks_rows else rewrite.without(context, replaced)
+        decision = (
+            self._mark(context, rewrite, gone, replaced) if self.marks_rows else rewrite.without(context, replaced)
+        )
         if self.feed:
             updated = positions_in(context, rewrite.folder, self.updated_rows)
             batches = whole_rows(context, replace(rewrite.stored, without=None), 0, only=gone)
@@ -51,10 +54,10 @@ class TakeOutRows:
     def _file(self) -> TableFile:
         return self.rewrite.stored.files[0]
 
-    def _mark(self, context: Context, gone: Int64s, replaced: Replaced) -> Decision:
-        rewrite, marks = self.rewrite, self._file.marks
+    def _mark(self, context: Context, rewrite: RewriteFile, gone: Int64s, replaced: Replaced) -> Decision:
+        marks = self._file.marks
         if rewrite.removed_rows or self.feed:  # those rows are written again, as updates or into the feed
-            require_whole_rows(context, rewrite.stored.table, rewrite.stored.files[0])
+            require_whole_rows(context, rewrite.stored, 0)
         marked = _union(marks.positions(context.storage), gone) if marks else gone
         rows = _all_rows(context, rewrite.stored)
         if len(marked) == rows:

@@ -6,7 +6,7 @@ from bulkfence.errors import Error
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.tables.definition import Table
 from bulkfence.work.read.blame import blaming
-from bulkfence.work.read.stored_rows import table_file_rows
+from bulkfence.work.read.stored_rows import opened_in_turn, table_file_rows
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.request import Context, and_later_files
 
@@ -27,11 +27,12 @@ class CountRows:
     def run(self, context: Context) -> int:
         table, count = self.table, 0
         read_spec = ReadSpec((), table.parse_options, batch_bytes=context.batch_bytes)
-        for stored in self.files:
+        contents = opened_in_turn(context, (stored.file for stored in self.files))
+        for stored, content in zip(self.files, contents, strict=True):
             try:
                 with blaming(stored.file.url, "counting the rows of"):
                     for batch in table_file_rows(
-                        context, table, stored.file, stored.partition, read_spec, marks=stored.marks
+                        context, table, content, stored.partition, read_spec, marks=stored.marks
                     ):
                         count += len(batch.seqs)
             except Error as error:

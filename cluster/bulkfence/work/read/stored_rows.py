@@ -1,7 +1,8 @@
 """Reading the files that a table already has."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from bulkfence.errors import DataMismatch, Refused
 from bulkfence.formats.base import HasKeysInRecords, detect_source, format_of
 from bulkfence.formats.batch import Batch, ReadSpec
-from bulkfence.formats.io.stored_bytes import StoredContent
+from bulkfence.formats.io.stored_bytes import StoredContent, in_turn
 from bulkfence.formats.io.streams import Content, open_content
 from bulkfence.formats.registry import encoding_of
 from bulkfence.formats.source import Piece, Source
@@ -27,17 +28,22 @@ from bulkfence.work.request import Context
 _WHOLE = Piece(0)
 
 
+def opened_in_turn(context: Context, files: Iterable[FileInfo], *, whole: bool = False) -> Iterator[StoredContent]:
+    """While one is read, the next small files and the ends of larger ones come from S3. `whole` fetches more of those."""
+    return in_turn(context.storage, files, context.batch_bytes, whole=whole)
+
+
 def table_file_rows(
     context: Context,
     table: Table,
-    file: FileInfo,
+    stored: StoredContent,
     partition: Mapping[str, str | None],
     read_spec: ReadSpec,
     piece: Piece = _WHOLE,
     marks: Marks | None = None,
 ) -> PieceRows:
     """The live rows of one of a table's files, with the values of its partition filled in."""
-    stored = StoredContent(context.storage, file)
+    file = stored.file
     with open_content(stored, encoding=encoding_of(file.url, table.parse_options)) as content:
         try:
             source = detect_source(content, file, table.stored_columns, table.parse_options)
@@ -88,6 +94,23 @@ class StoredRows:
     files: Sequence[TableFile]
     without: Filter | None = None
     """Rows that the load is about to replace."""
+    opened: StoredContent | None = None
+    """Within an engine, one of the files, whose bytes may already be on their way."""
+
+    def in_turn(
+        self, context: Context, indexes: Iterable[int] | None = None, *, whole: bool = False
+    ) -> Iterator[tuple[int, Self]]:
+        """For each of these files or of all, its index and the rows to read it from. That saves waiting for S3."""
+        chosen = range(len(self.files)) if indexes is None else list(indexes)
+        contents = opened_in_turn(context, (self.files[index].file for index in chosen), whole=whole)
+        return ((index, replace(self, opened=content)) for index, content in zip(chosen, contents, strict=True))
+
+    def content(self, context: Context, index: int) -> StoredContent:
+        file = self.files[index].file
+        return self.opened if self.opened and self.opened.file is file else StoredContent(context.storage, file)
+
+    def read_all(self, context: Context, names: Sequence[str]) -> Iterator[Batch]:
+        return (batch for index, rows in self.in_turn(context) for batch in rows.read(context, index, names))
 
     def read(
         self, context: Context, index: int, names: Sequence[str], compact: bool = False, only: Int64s | None = None
@@ -105,7 +128,8 @@ class StoredRows:
             trusted=not table.is_external,
             nested_fields=file.nested_fields,
         )
-        for batch in table_file_rows(context, table, file.file, file.partition, read_spec, marks=file.marks):
+        content = self.content(context, index)
+        for batch in table_file_rows(context, table, content, file.partition, read_spec, marks=file.marks):
             for reject in batch.sorted_rejects().slice(0, 1).to_pylist():
                 raise DataMismatch(f"{file.file.url}, record {reject['seq'] + 1}: {reject['message']}.")
             if self.without:

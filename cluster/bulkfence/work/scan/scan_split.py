@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from bulkfence.errors import Error
 from bulkfence.formats.batch import Batch, ReadSpec
 from bulkfence.formats.io.shared_cache import SharedCache
+from bulkfence.formats.io.stored_bytes import StoredContent
 from bulkfence.formats.nested_fields import TableField
 from bulkfence.formats.source import Extent, Piece, Position
 from bulkfence.ledger import codec
@@ -22,7 +23,7 @@ from bulkfence.tables.error_tables import SETTLED_BY
 from bulkfence.tables.filters import Filter
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.read.marks import Marks
-from bulkfence.work.read.stored_rows import table_file_rows
+from bulkfence.work.read.stored_rows import opened_in_turn, table_file_rows
 from bulkfence.work.rejects.settled_by import SettledBy
 from bulkfence.work.request import Context, WithRows, and_later_files
 from bulkfence.work.scan.far_times import as_exported, with_times
@@ -147,21 +148,27 @@ class ScanSplit:
         read_spec = ReadSpec(
             in_file, self.parse_options, batch_bytes=context.batch_bytes, filter=self.filter, trusted=self.trusted
         )
-        for number, part in list(enumerate(self.parts))[self.bookmark.part :]:
+        left = self.parts[self.bookmark.part :]
+        contents = opened_in_turn(context, (part.file for part in left))
+        for number, (part, content) in enumerate(zip(left, contents, strict=True), self.bookmark.part):
             sent = self.bookmark.records if number == self.bookmark.part else 0
             has_begun = bool(sent)
             try:
-                for step in self._steps_of(context, number, replace(read_spec, nested_fields=part.nested_fields), sent):
+                for step in self._steps_of(
+                    context, number, content, replace(read_spec, nested_fields=part.nested_fields), sent
+                ):
                     has_begun = has_begun or step[1] is not None
                     yield step
             except (Error, OSError):
                 if has_begun or not part.is_cleaned_away(context.storage):
                     raise
 
-    def _steps_of(self, context: Context, number: int, read_spec: ReadSpec, sent: int) -> Iterator[_Step]:
+    def _steps_of(
+        self, context: Context, number: int, content: StoredContent, read_spec: ReadSpec, sent: int
+    ) -> Iterator[_Step]:
         """Those of one part, but for its first records, which have been sent."""
         part, columns = self.parts[number], self._columns
-        rows = table_file_rows(context, self.table, part.file, part.partition, read_spec, part.piece, part.marks)
+        rows = table_file_rows(context, self.table, content, part.partition, read_spec, part.piece, part.marks)
         settled_by = part.settled_by.read(context.storage) if part.settled_by and SETTLED_BY in columns else None
         for batch in rows:
             if read_spec.columns != columns:
