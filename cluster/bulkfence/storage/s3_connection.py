@@ -5,12 +5,13 @@ import errno
 import functools
 import os
 from concurrent.futures import Future
+from datetime import datetime
 from typing import Any
 
 import s3fs
 from aiobotocore.session import AioSession
 from botocore.credentials import ReadOnlyCredentials
-from botocore.utils import determine_content_length
+from botocore.utils import determine_content_length, parse_timestamp
 
 from bulkfence.sizes import MIB, ceil_div
 from bulkfence.storage.s3_settings import S3Settings
@@ -47,6 +48,7 @@ class Connection(s3fs.S3FileSystem):  # type: ignore[misc]
         # obstore cannot be made to trust only the authorities that the user has named.
         names_authorities = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
         self._transfers = Transfers(current_keys, may_use_tls=not names_authorities)
+        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
         session.register("after-call.s3", self._transfers.note_reply)
         session.register("before-call.s3", _send_small_body_at_once)
 
@@ -84,3 +86,12 @@ def _send_small_body_at_once(params: dict[str, Any], **_: Any) -> None:
     size = determine_content_length(params["body"]) if "Expect" in params["headers"] else None
     if size is not None and size <= _MOST_SENT_UNASKED:
         del params["headers"]["Expect"]
+
+
+def _parse_time(text: str) -> datetime:
+    """botocore's own way takes most of a listing's time."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        parsed: datetime = parse_timestamp(text)
+        return parsed

@@ -5,7 +5,6 @@ from typing import Protocol
 
 from bulkfence.engines.client import EngineClient
 from bulkfence.engines.interface import Task, TaskDied, TaskFailed
-from bulkfence.engines.messages import SLOTS
 from bulkfence.errors import Error
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.work_documents import RecoveryPoint
@@ -73,10 +72,11 @@ class SplitWorkers:
         self._running[self._runner.start(self._engines, self._folder, self._generation, assignment)] = assignment
 
     def _keeper_of(self, request: LoadSplit) -> str | None:
-        """The engine that is likely to have most of the split's small files, unless the split would wait for it."""
+        """The engine that is likely to have most of the split's small files. Only the spare worker may wait for one."""
         keepers = Counter(self._engines.kept_by.pop(source.file.url, None) for _, source, _ in request.pieces)
         [(engine, _)] = keepers.most_common(1)
-        return engine if sum(other.prefer == engine for other in self._running.values()) < SLOTS else None
+        awaited = [other.prefer for other in self._running.values() if other.prefer]
+        return engine if engine not in awaited or len(set(awaited)) == len(awaited) else None
 
     def _collect(self, task: Task) -> Exception | None:
         """Take in what came of a task that has ended. Returns its failure, if that is final."""
