@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import sqlglot
 from sqlglot import exp
 
 from bulkfence.tables.conditions import conjuncts, is_simple
 from bulkfence.tables.definition import Column, Table
+
+_Node = TypeVar("_Node", bound=exp.Expr)
 
 
 @dataclass(frozen=True)
@@ -24,16 +27,17 @@ class Query:
         except (sqlglot.errors.SqlglotError, RecursionError):
             self._tree = None
         self._text = text
+        self._nodes = list(self._tree.walk()) if self._tree else []
 
     def names(self) -> set[str]:
         """All that may be tables. If only DuckDB can parse the query, that is every word of it."""
         if isinstance(self._tree, exp.Query):
-            return {table.name.lower() for table in self._tree.find_all(exp.Table) if table.name}
+            return {table.name.lower() for table in self._all(exp.Table) if table.name}
         return {token.text.lower() for token in sqlglot.tokenize(self._text, read="duckdb") if token.text}
 
     def makes_rows(self) -> bool:
         """Whether it calls a table function, such as range, and so can be large without naming a table."""
-        return bool(self._tree and any(not table.name for table in self._tree.find_all(exp.Table)))
+        return any(not table.name for table in self._all(exp.Table))
 
     def copied_columns(self, find_table: Callable[[str], Table | None]) -> dict[str, Column]:
         """For a SELECT from one table: by their names in the result, the columns that it gives as they are."""
@@ -56,30 +60,33 @@ class Query:
 
     def need(self, table: Table) -> Need:
         tree, name = self._tree, table.name.lower()
-        uses = [node for node in tree.find_all(exp.Table) if node.name.lower() == name] if tree else []
+        uses = [node for node in self._all(exp.Table) if node.name.lower() == name]
         if not tree or not uses or any(use.alias_column_names or use.args.get("pivots") for use in uses):
             return Need()
         columns = self._columns(tree, table, uses)
         select = uses[0].parent.parent if uses[0].parent else None
-        is_shadowed = any(cte.alias.lower() == name for cte in tree.find_all(exp.CTE))
-        if len(uses) > 1 or is_shadowed or not isinstance(select, exp.Select) or tree.find(exp.TableSample, exp.Pivot):
+        is_shadowed = any(cte.alias.lower() == name for cte in self._all(exp.CTE))
+        if len(uses) > 1 or is_shadowed or not isinstance(select, exp.Select) or self._all(exp.TableSample, exp.Pivot):
             return Need(columns)
         return Need(columns, _where(select, uses[0], table), _limit(select))
 
     def _columns(self, tree: exp.Expr, table: Table, uses: list[exp.Table]) -> list[str] | None:
-        stars = (star for star in tree.find_all(exp.Star) if not isinstance(star.parent, exp.Count))
-        is_natural = any(join.method == "NATURAL" for join in tree.find_all(exp.Join))
+        stars = (star for star in self._all(exp.Star) if not isinstance(star.parent, exp.Count))
+        is_natural = any(join.method == "NATURAL" for join in self._all(exp.Join))
         whole_rows = {use.alias_or_name.lower() for use in uses}
         if (
             not isinstance(tree, exp.Query)
             or any(stars)
             or is_natural
-            or tree.find(exp.Columns, exp.PositionalColumn, exp.Pivot, exp.Summarize)
-            or any(column.name.lower() in whole_rows for column in tree.find_all(exp.Column))
+            or self._all(exp.Columns, exp.PositionalColumn, exp.Pivot, exp.Summarize)
+            or any(column.name.lower() in whole_rows for column in self._all(exp.Column))
         ):
             return None
-        names = {node.name.lower() for node in tree.find_all(exp.Identifier)}
+        names = {node.name.lower() for node in self._all(exp.Identifier)}
         return [column.name for column in table.columns if column.name.lower() in names]
+
+    def _all(self, *kinds: type[_Node]) -> list[_Node]:
+        return [node for node in self._nodes if isinstance(node, kinds)]
 
 
 def _where(select: exp.Select, use: exp.Table, table: Table) -> str | None:
