@@ -139,6 +139,7 @@ class Database:
         if not job and not {"sources", "into"} <= given.keys():
             raise Refused("Give sources and a table to load them into, or a job file.")
         checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
+        runtime.prepare(self._address)
         if checked.every is not None:
             return self._feed(checked, watch or Watch())
         if data:
@@ -149,7 +150,6 @@ class Database:
 
     def _for_data(self, job: Job, data: Sequence[Any]) -> Job:
         """Finds what is wrong with the options before a stream is used up, and notes a replace by the table's own rows."""
-        runtime.prepare(self._address)
         from bulkfence.load.job.streams import rows_read_by
 
         table = Catalog(self._home).find(job.into) if job.spec().mode == "replace" else None
@@ -172,8 +172,6 @@ class Database:
             return Report("", job.into, "skipped", "", datetime.now(UTC))
         if ddl and job.dry_run:
             return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl, text_columns=obstacles)
-        if stored:
-            runtime.prepare(self._address)
         markers = Markers(home)
         from bulkfence.targets.announcements import up_to_date
 
@@ -198,8 +196,6 @@ class Database:
         """Create a load's table, if its options say how. Returns it if it was inferred."""
         if job.ddl and job.infer:
             raise Refused("Give --ddl or --infer, not both.")
-        if job.ddl or job.infer:
-            runtime.prepare(self._address)
         if job.ddl:
             from bulkfence.sql.run import create_from_file
 

@@ -1,7 +1,6 @@
 """The `bulkfence` command. Each subcommand converts its arguments and calls the client's method."""
 
 import functools
-import gc
 import io
 import os
 import sys
@@ -358,7 +357,6 @@ def _run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    gc.set_threshold(100_000)  # most of a short command is imports, which leave no garbage
     for stream in (sys.stdout, sys.stderr):
         cast(io.TextIOWrapper, stream).reconfigure(errors="backslashreplace")
     status_ = _run(sys.argv[1:])

@@ -70,6 +70,9 @@ class _Runtime:
 
     def _default_address(self) -> str:
         if self._host:
+            from bulkfence.engines.cluster.ray_internals import import_ahead
+
+            import_ahead()  # while the node starts
             return self._host.address()
         warm = find_warm()
         return warm.address if warm else "auto"

@@ -53,7 +53,7 @@ def _preload() -> None:
     from bulkfence.engines.cluster import ray_internals
 
     with suppress(Exception):  # an engine will meet the same failure, and has a way to report it
-        ray_internals.import_for_workers()
+        ray_internals.import_ahead()
         for module in _WORKERS_MODULES:
             importlib.import_module(module)
         importlib.import_module("bulkfence.engines.worker.warm_up").preload()

@@ -45,6 +45,7 @@ class Host:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         environment = {**os.environ, **_ENVIRONMENT}
         environment.pop("RAY_ADDRESS", None)
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # cli/start.py says why
         # In a session of its own, or Ctrl-C would end the engines before the load could stop.
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-m", "bulkfence.engines.cluster.host", "embedded" if embedded else "warm"],

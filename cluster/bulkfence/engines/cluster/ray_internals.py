@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +35,10 @@ HEAD_RESOURCE = "node:__internal_head__"
 _START_SECONDS = 5
 _STAND_IN = (sys.executable, "-S", "-I", str(Path(__file__).with_name("stand_in.py")))
 _UNUSED_PORTS = ("METRICS_AGENT_PORT_NAME", "METRICS_EXPORT_PORT_NAME", "DASHBOARD_AGENT_LISTEN_PORT_NAME")
+_LATE_IMPORTS = (
+    "ray._common.usage.usage_lib", "ray._common.pydantic_compat", "pydantic.v1.fields",
+    "ray._private.arrow_serialization", "ray.dag.compiled_dag_node",
+)  # fmt: skip
 _UV_SETTING = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
 
 
@@ -85,11 +89,11 @@ class _LeanNode(_QuietNode):
             super().start_raylet(*arguments, **options)
 
 
-def import_for_workers() -> None:
-    """Import what each worker would, as it starts or takes its first call."""
-    for module in ("ray._common.usage.usage_lib", "ray._common.pydantic_compat", "ray.dag.compiled_dag_node"):
-        importlib.import_module(module)
-    importlib.import_module("pydantic.v1.fields")
+def import_ahead() -> None:
+    """Import what Ray would in any driver or worker, as it connects, makes its first call or ends."""
+    for module in _LATE_IMPORTS:
+        with suppress(ImportError):
+            importlib.import_module(module)
 
 
 def run_worker(flags: list[str]) -> None:
