@@ -4,13 +4,15 @@ import itertools
 import os
 import signal
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psutil
 import ray
 
 from benchmarks.harness import Bench, seconds_of
 from bulkfence.engines.messages import LeaseRequest
-from bulkfence.engines.pool import rules
+from support.simulated_pool import SimulatedPool
 
 
 def controller(bench: Bench) -> None:
@@ -36,24 +38,31 @@ def controller(bench: Bench) -> None:
             while not {each.pid for each in db.engines() if each.state == "healthy"} - lost:
                 time.sleep(0.02)
 
-        bench.note("Controller", f"{1000 / seconds_of(lease_each, 3):,.0f} leases a second, taken and given back")
+        process = psutil.Process(ray.get(pool.cluster.controller.__ray_call__.remote(lambda _: os.getpid())))
+        before, seconds = sum(process.cpu_times()[:2]), seconds_of(lease_each, 3)
+        cost = (sum(process.cpu_times()[:2]) - before) / 3000
+        bench.note("Controller", f"{1000 / seconds:,.0f} leases a second, and {cost * 1e3:.2f} ms of its CPU for each")
         bench.note("Sink", f"{500 / seconds_of(keep_each, 3):,.0f} acknowledged batches of 64 KiB a second")
         bench.note("From an engine's SIGKILL until its successor is healthy", f"{seconds_of(serve_again, 2):.1f} s")
-    for nodes, each in ((1, 2), (10, 8), (100, 8)):
-        bench.note(
-            f"The pool's rules for {nodes * each} engines", f"{_lease_seconds(nodes, each) * 1e3:.2f} ms a lease"
-        )
+    for engines in (8, 200, 2000):
+        _simulate(bench, engines, seconds=max(20, 8000 // engines))
 
 
-def _lease_seconds(nodes: int, each: int) -> float:
-    """With every other engine busy."""
-    limits = rules.Nodes({f"node {number}": (each, each) for number in range(nodes)})
-    pool, _ = rules.step(rules.Pool(30, 120), limits, 0)
-    for event in [*map(rules.Seen, pool.engines), *(LeaseRequest(name, "load") for name in list(pool.engines)[1:])]:
-        pool, _ = rules.step(pool, event, 0)
-    return seconds_of(
-        lambda: rules.step(rules.step(pool, LeaseRequest("one", "load"), 0)[0], rules.Release("one"), 0), 21
-    )
+def _simulate(bench: Bench, engines: int, seconds: int) -> None:
+    """The time includes that of the simulated engines and loads, and leaves out Ray's for carrying the calls."""
+    spent = 0.0
+
+    @contextmanager
+    def timing() -> Iterator[None]:
+        nonlocal spent
+        before = time.process_time()
+        yield
+        spent = time.process_time() - before
+
+    counts = SimulatedPool(engines, seed=1).run(seconds, timing)
+    rates = ", ".join(f"{counts[name] / seconds:,.1f} {name}" for name in ("leases", "polls", "deaths"))
+    cost = f"{spent / counts['leases'] * 1e3:.2f} ms a lease, or {spent / seconds:.0%} of a core"
+    bench.note(f"The controller of {engines:,} simulated engines", f"{cost}, for {rates} a second")
 
 
 def splits(bench: Bench) -> None:

@@ -4,14 +4,14 @@ from collections import Counter
 
 import pytest
 
+from bulkfence.engines.messages import LeaseRequest
 from bulkfence.engines.pool import rules
-from bulkfence.engines.pool.rules import (
+from bulkfence.engines.pool.events import (
     Died,
+    Forget,
     Gone,
     Grant,
-    LeaseRequest,
     Nodes,
-    Pool,
     Refuse,
     Release,
     Seen,
@@ -19,6 +19,7 @@ from bulkfence.engines.pool.rules import (
     Terminate,
     Troubled,
 )
+from bulkfence.engines.pool.rules import Pool
 
 MOVES = {
     None: {"starting"},
@@ -42,18 +43,22 @@ class World:
         self.send(Nodes(self.limits))
 
     def send(self, event):
-        before, copy = self.pool, repr(self.pool)
+        before = {name: engine.state for name, engine in self.pool.engines.items()}
         if isinstance(event, LeaseRequest):
             self.asks[event.lease] = event
         if isinstance(event, Gone):
             self.processes.pop(event.engine, None)
-        self.pool, actions = rules.step(before, event, self.now)
-        assert repr(before) == copy, "the old state is left as it was"
+        actions = self.pool.step(event, self.now)
         for action in actions:
             self.check(action, before, event)
-        for name in before.engines.keys() | self.pool.engines.keys():
-            old, new = (pool.engines[name].state if name in pool.engines else None for pool in (before, self.pool))
-            assert new in MOVES[old]
+        after = {name: engine.state for name, engine in self.pool.engines.items()}
+        for name in before.keys() | after.keys():
+            assert after.get(name) in MOVES[before.get(name)]
+        assert before.keys() - after.keys() == {action.engine for action in actions if isinstance(action, Forget)}
+        assert self.pool.waiting.keys() == self.asks.keys() - self.answers.keys()
+        for lease in self.pool.waiting:
+            self.check_must_wait(self.asks[lease])
+        assert self.pool.holders == {lease: engine for engine in self.pool.engines.values() for lease in engine.leases}
         for engine in self.pool.engines.values():
             held = [ask for ask, _ in engine.leases.values()]
             assert (
@@ -61,11 +66,22 @@ class World:
             )
         return actions
 
+    def check_must_wait(self, ask):
+        """Goes through all engines, as the rules do not."""
+        choices = [self.pool.engines[name] for name in self.named("healthy")]
+        choices = [engine for engine in choices if ask.node in (None, engine.node)]
+        for engine in [engine for engine in choices if engine.name == ask.prefer] or choices:
+            held = [other for other, _ in engine.leases.values()]
+            assert held, "an engine is idle"
+            if engine.kept_for is None and not ask.alone:
+                assert len(held) == rules.SLOTS or any(other.alone or other.owner == ask.owner for other in held)
+            assert engine.kept_for is None or self.pool.waiting[engine.kept_for].ask.alone
+
     def check(self, action, before, event):
         match action:
             case Start(name, node):
                 self.processes[name] = node
-                wanted, most = self.limits[node]
+                wanted, most = self.pool.nodes[node]
                 cooling = {
                     other
                     for other, (place, at) in self.ended.items()
@@ -75,15 +91,16 @@ class World:
                 assert len(alive) <= wanted, "a replacement waits until the old process is gone"
                 assert len(alive | cooling) <= most
             case Terminate(name, why):
-                self.ended[name] = before.engines[name].node, self.now
-                assert why == "died" or before.engines[name].state == "unstable" or event == Troubled(name)
+                self.ended[name] = self.pool.engines[name].node, self.now
+                assert why == "died" or before[name] == "unstable" or event == Troubled(name)
             case Grant(lease, name):
                 engine = self.pool.engines[name]
                 assert engine.state == "healthy" and self.asks[lease].node in (None, engine.node)
                 assert self.answers.setdefault(lease, action) is action
             case Refuse(lease):
                 ask = self.asks[lease]
-                assert ask.new or self.pool.failed_starts >= rules.MOST_FAILED_STARTS
+                is_gone = ask.node not in (None, *self.pool.nodes)
+                assert ask.new or is_gone or self.pool.failed_starts >= rules.MOST_FAILED_STARTS
                 assert not [
                     engine
                     for engine in self.pool.engines.values()
@@ -120,17 +137,19 @@ def test_invariants_hold_and_the_pool_recovers_by_itself(repeat, effort, draw):
                 draw.choice([None, None, name]),
             )
             events = [ask, ask, ask, Seen(name, held), Seen(name, held), Seen(name), Troubled(name), Died(name)]
+            events += [Nodes({node: limits for node, limits in world.limits.items() if draw.random() < 0.9})]
             events += [Gone(gone) for gone in world.named("terminated")]
             events += [Release(open_ask.lease) for open_ask in held]
             happened.update(type(action) for action in world.send(draw.choice(events)))
         for _ in range(200):  # nothing more goes wrong, and every client dies
             world.now += 11
+            world.send(Nodes(world.limits))
             world.settle()
             for name in world.named("healthy", "unstable"):
                 world.send(Seen(name))
         assert world.answers.keys() == world.asks.keys()
         assert len(world.named("healthy")) == len(world.pool.engines) == engines * len(world.limits)
-    assert happened.keys() == {Grant, Refuse, Start, Terminate}
+    assert happened.keys() == {Grant, Refuse, Start, Terminate, Forget}
 
 
 def test_two_losses_within_the_cool_down_leave_no_room():
@@ -164,3 +183,38 @@ def test_a_small_scan_does_not_queue_behind_a_load():
     for split in range(10):
         world.send(LeaseRequest(f"split {split}", "load"))
     assert [type(action) for action in world.send(LeaseRequest("scan", "scan", new=True))] == [Grant]
+
+
+def test_a_request_that_must_be_alone_is_not_overtaken_and_takes_the_first_engine_to_fall_idle():
+    world = World(engines=2, max_engines=4)
+    world.settle()
+    for lease in ("one", "two"):
+        world.send(LeaseRequest(lease, "load"))
+    assert world.send(LeaseRequest("alone", "rogue", alone=True)) == []
+    (other,) = world.send(LeaseRequest("scan 1", "scan 1"))
+    assert world.send(LeaseRequest("scan 2", "scan 2")) == [], "the engine with room is kept"
+    assert world.send(Release("scan 1")) == [Grant("scan 2", other.engine)]
+    world.send(Release("scan 2"))
+    (last,) = world.pool.engines[other.engine].leases
+    assert world.send(Release(last)) == [Grant("alone", other.engine)]
+    assert [type(action) for action in world.send(LeaseRequest("scan 3", "scan 3"))] == [Grant]
+
+
+def test_loads_that_wait_take_turns_and_each_keeps_its_order():
+    world = World(engines=1, max_engines=4)
+    world.settle()
+    for lease in ("long", "short", "a1", "a2", "a3", "b1", "b2"):
+        world.send(LeaseRequest(lease, lease[0]))
+    served = ["short"]
+    while world.pool.waiting:
+        served += [grant.lease for grant in world.send(Release(served[-1]))]
+    assert served == ["short", "a1", "b1", "a2", "b2", "a3"]
+
+
+def test_a_request_waits_for_the_engine_that_it_prefers_while_that_is_healthy():
+    world = World(engines=2, max_engines=4)
+    world.settle()
+    (first,) = world.send(LeaseRequest("first", "load"))
+    assert world.send(LeaseRequest("second", "load", prefer=first.engine)) == []
+    (second,) = world.send(Troubled(first.engine))
+    assert second.lease == "second" and second.engine != first.engine

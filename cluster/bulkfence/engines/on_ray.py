@@ -57,7 +57,7 @@ class RayCluster:
             raise Refused(trouble)
 
     def describe(self) -> PoolInfo:
-        info: PoolInfo = ray.get(self.controller.describe.remote())
+        info: PoolInfo = ray.get(self.controller.describe.remote(self.node))
         return info
 
     def engines(self) -> list[EngineInfo]:

@@ -177,6 +177,14 @@ def get_value(namespace: str, key: bytes) -> bytes | None:
     return value
 
 
+def delete_value(namespace: str, key: bytes) -> None:
+    internal_kv._internal_kv_del(key, namespace=namespace)
+
+
+def list_keys(namespace: str, prefix: bytes) -> list[bytes]:
+    return list(internal_kv._internal_kv_list(prefix, namespace=namespace))
+
+
 @contextmanager
 def _patched(module: object, name: str, value: object) -> Iterator[None]:
     before = getattr(module, name)

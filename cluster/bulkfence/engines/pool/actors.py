@@ -12,11 +12,12 @@ import ray
 from bulkfence.engines.cluster import ray_internals
 from bulkfence.engines.cluster.nodes import on_node, this_node
 from bulkfence.engines.messages import NAMESPACE, Status
+from bulkfence.engines.pool.rules import Engine
 from bulkfence.engines.settings import ENGINE_ENVIRONMENT
 from bulkfence.engines.worker import fence
 from bulkfence.engines.worker.engine import THREADS, EngineActor, last_words_path
 
-_CHECKPOINT = b"pool"
+_COUNT_KEY, _ENGINE_PREFIX = b"started", b"engine/"
 
 
 def start_engine(name: str, node: str, memory: int) -> Any:
@@ -64,14 +65,24 @@ def _bury(pid: int, born: float) -> str:
     return fence.bury(pid, born, last_words_path(pid))
 
 
-def save_checkpoint(state: object) -> None:
-    ray_internals.put_value(NAMESPACE, _CHECKPOINT, pickle.dumps(state))
+def save_count(started: int) -> None:
+    """How many engines have ever been started, so that no name is given twice."""
+    ray_internals.put_value(NAMESPACE, _COUNT_KEY, str(started).encode())
 
 
-def restore_checkpoint() -> Any:
-    """What the controller saved before it was restarted, or None."""
-    saved = ray_internals.get_value(NAMESPACE, _CHECKPOINT)
-    return pickle.loads(saved) if saved else None
+def save_engine(engine: Engine, status: Status | None) -> None:
+    ray_internals.put_value(NAMESPACE, _ENGINE_PREFIX + engine.name.encode(), pickle.dumps((engine, status)))
+
+
+def forget_engine(name: str) -> None:
+    ray_internals.delete_value(NAMESPACE, _ENGINE_PREFIX + name.encode())
+
+
+def restore_checkpoint() -> tuple[int, list[tuple[Engine, Status | None]]]:
+    """The count and the engines that the controller saved before it was restarted, the oldest first."""
+    keys = sorted(ray_internals.list_keys(NAMESPACE, _ENGINE_PREFIX), key=lambda key: (len(key), key))
+    saved = [pickle.loads(value) for key in keys if (value := ray_internals.get_value(NAMESPACE, key))]
+    return int(ray_internals.get_value(NAMESPACE, _COUNT_KEY) or 0), saved
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -23,13 +23,15 @@ from bulkfence.engines.messages import (
     PoolInfo,
     Status,
 )
-from bulkfence.engines.pool import actors, rules
+from bulkfence.engines.pool import actors, events, rules
 from bulkfence.engines.pool.demand import Backlog, Demand
 from bulkfence.engines.settings import Settings
 from bulkfence.engines.worker import fence
 from bulkfence.metrics import Metrics
 
 _POLL_SECONDS = 0.5
+_MOST_POLLS_A_SECOND = 200
+"""A large pool's engines are each polled less often."""
 _IDLE_PATIENCE = 30.0
 _LOSSES_KEPT = 1000
 _MEMORY_WORDS = (fence.OUT_OF_MEMORY, "bad_alloc", "MemoryError")
@@ -81,7 +83,9 @@ class Controller:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._pool = rules.Pool(settings.engine_cool_down, settings.request_timeout)
-        self._processes: OrderedDict[str, _Process] = OrderedDict()
+        self._processes: dict[str, _Process] = {}
+        self._forgotten: deque[str] = deque()
+        """Engines that have left the pool, but of whose end a client may yet ask."""
         self._waiting: dict[str, asyncio.Future[Lease | NoLease]] = {}
         self._tasks: set[asyncio.Task[Any]] = set()
         self._last_failed_start = ""
@@ -101,10 +105,12 @@ class Controller:
             return f"Cannot serve metrics on {self._settings.metrics_host}:{self._settings.metrics_port}: {error}."
         return None
 
-    async def describe(self) -> PoolInfo:
+    async def describe(self, node: str) -> PoolInfo:
+        """For a client on this node, which may have joined just now."""
         self._begin()
-        self._demand.last_work = time.time()
-        self._apply(self._nodes())
+        was_idle, self._demand.last_work = self._demand.is_idle(time.time()), time.time()
+        if was_idle or node not in self._pool.nodes:
+            self._apply(self._nodes())
         return PoolInfo(self._settings, dict(self._pool.nodes))
 
     async def acquire(self, ask: LeaseRequest) -> Lease | NoLease:
@@ -126,8 +132,8 @@ class Controller:
         self._metrics.requests.labels(kind).observe(seconds)
         if trouble and engine in self._processes:
             self._processes[engine].trouble = trouble
-            self._apply(rules.Troubled(engine))
-        self._apply(rules.Release(lease))
+            self._apply(events.Troubled(engine))
+        self._apply(events.Release(lease))
 
     async def explain(self, engine: str, lease: str) -> EngineFailure:
         """Why an engine went down under a lease."""
@@ -135,7 +141,7 @@ class Controller:
         process = self._processes.get(engine)
         if process is None:
             return EngineFailure("crash", "died", "suspect")
-        self._apply(rules.Died(engine))
+        self._apply(events.Died(engine))
         ending = await process.ending
         loss = await ending.loss
         if ending.why != "died" or lease not in ending.lost:
@@ -187,61 +193,62 @@ class Controller:
         if self._settings.metrics_port:
             self._metrics.serve(self._settings.metrics_host, self._settings.metrics_port)
         self._begun = True
-        if saved := actors.restore_checkpoint():
-            pool, statuses = saved
-            engines = dict(pool.engines)
-            for name, engine in engines.items():
-                self._processes[name] = _Process(actors.find_engine(name), statuses.get(name))
-                if engine.state == "terminated":
-                    self._terminate(rules.Terminate(name, "died", ()), engine.node)
-                else:  # its first answer tells what it is doing
-                    engines[name] = rules.Engine(engine.node)
-                    self._spawn(self._watch(name))
-            self._pool = replace(self._pool, engines=engines, started=pool.started)
+        self._pool.started, saved = actors.restore_checkpoint()
+        for engine, status in saved:
+            self._processes[engine.name] = _Process(actors.find_engine(engine.name), status)
+            if engine.state == "terminated":
+                self._pool.add(engine)
+                self._terminate(events.Terminate(engine.name, "died", ()), engine.node)
+            else:  # its first answer tells what it is doing
+                self._pool.add(rules.Engine(engine.name, engine.node))
+                self._spawn(self._watch(engine.name))
         self._apply(self._nodes())
         self._spawn(self._tick())
 
-    def _apply(self, event: rules.Event) -> None:
+    def _apply(self, event: events.Event) -> None:
         """Tell the rules of an event, and carry out their actions."""
-        self._pool, decided = rules.step(self._pool, event, time.time())
-        if any(isinstance(action, rules.Start | rules.Terminate) for action in decided):
-            self._checkpoint()
-        for action in decided:
+        for action in self._pool.step(event, time.time()):
             match action:
-                case rules.Grant(lease, name):
+                case events.Grant(lease, name):
                     process = self._processes[name]
                     assert process.status is not None
                     granted = Lease(name, self._pool.engines[name].node, process.status.pid)
                     self._waiting.pop(lease).set_result(granted)
-                case rules.Refuse(lease):
+                case events.Refuse(lease):
                     failing = self._pool.failed_starts >= rules.MOST_FAILED_STARTS
                     self._waiting.pop(lease).set_result(NoLease(self._last_failed_start if failing else ""))
-                case rules.Start(name, node):
+                case events.Start(name, node):
+                    actors.save_count(self._pool.started)
+                    actors.save_engine(self._pool.engines[name], None)
                     self._processes[name] = _Process(actors.start_engine(name, node, self._settings.engine_memory))
                     self._spawn(self._watch(name))
-                case rules.Terminate(name):
+                case events.Terminate(name):
+                    self._checkpoint(name)
                     self._terminate(action, self._pool.engines[name].node)
+                case events.Forget(name):
+                    actors.forget_engine(name)
+                    self._forgotten.append(name)
+                    if len(self._forgotten) > _LOSSES_KEPT:
+                        del self._processes[self._forgotten.popleft()]
 
-    def _terminate(self, action: rules.Terminate, node: str) -> None:
+    def _terminate(self, action: events.Terminate, node: str) -> None:
         name, process = action.engine, self._processes[action.engine]
 
         async def end() -> EngineFailure:
             loss = _post_mortem(process, await actors.end_engine(process.handle, node, process.status))
             cause = (process.trouble or loss).cause if node in self._pool.nodes else "node"
             self._metrics.replacements.labels(cause).inc()
-            self._apply(rules.Gone(name))
+            self._apply(events.Gone(name))
             return loss
 
         process.ending.set_result(_Ending(action.why, action.lost, self._spawn(end())))
-        for old in [known for known in self._processes if known not in self._pool.engines][:-_LOSSES_KEPT]:
-            del self._processes[old]
 
     async def _watch(self, name: str) -> None:
-        """Poll an engine for as long as it lives."""
-        process = self._processes[name]
+        """Poll an engine for as long as it lives. It holds each call until the next is due, so its death shows at once."""
+        process, delay = self._processes[name], 0.0
         while process.handle is not None and not process.ending.done():
             try:
-                status = await self._ask_status(name, process)
+                status = await self._ask_status(name, process, delay)
             except ray.exceptions.RayError as error:
                 process.death = str(error)
                 break
@@ -249,25 +256,25 @@ class Controller:
                 process.silent = True
                 break
             is_first, process.status = process.status is None, status
-            if is_first:
-                self._checkpoint()
             process.trouble = status.trouble
             engine = self._pool.engines.get(name)
+            if engine and is_first:
+                self._checkpoint(name)
             if engine and _has_news(status, engine):  # most answers have none, and a large pool has many
-                self._apply(rules.Seen(name, status.open, troubled=bool(status.trouble)))
-            await asyncio.sleep(_POLL_SECONDS)
+                self._apply(events.Seen(name, status.open, troubled=bool(status.trouble)))
+            delay = max(_POLL_SECONDS, len(self._pool.engines) / _MOST_POLLS_A_SECOND)
         if self._state(name) == "starting":
             self._last_failed_start = process.death
-        self._apply(rules.Died(name))
+        self._apply(events.Died(name))
 
-    async def _ask_status(self, name: str, process: _Process) -> Status | None:
+    async def _ask_status(self, name: str, process: _Process, delay: float) -> Status | None:
         """An engine's status, or None if it stays silent, as it does when a request hangs and holds the interpreter."""
-        answer, asked = asyncio.ensure_future(process.handle.status.remote()), time.monotonic()
-        while not (await asyncio.wait([answer], timeout=_POLL_SECONDS))[0]:
+        answer, due = asyncio.ensure_future(process.handle.status.remote(delay)), time.monotonic() + delay
+        while not (await asyncio.wait([answer], timeout=max(due - time.monotonic(), 0) + _POLL_SECONDS))[0]:
             engine = self._pool.engines.get(name)
             if engine and engine.state != "starting":
                 patience = min((ask.timeout for ask, _ in engine.leases.values()), default=_IDLE_PATIENCE)
-                if time.monotonic() - asked > patience:
+                if time.monotonic() - due > patience:
                     answer.cancel()
                     return None
         status: Status = answer.result()
@@ -283,7 +290,7 @@ class Controller:
     def _observe(self) -> None:
         """Bring the autoscaler and the metrics up to date."""
         now, pool = time.time(), self._pool
-        if any(engine.leases for engine in pool.engines.values()):
+        if pool.holders:
             self._demand.last_work = now
         if (cores := self._demand.cores(now)) != self._cores_asked:
             nodes.ask_for_cores(cores)
@@ -294,24 +301,23 @@ class Controller:
             most=sum(most for _, most in pool.nodes.values()),
             memory=[engine.memory_bytes for engine in engines],
             limit=self._settings.engine_memory,
-            queue=len(pool.queue),
+            queue=len(pool.waiting),
             backlog=self._demand.splits(now),
         )
 
-    def _nodes(self) -> rules.Nodes:
+    def _nodes(self) -> events.Nodes:
         """The nodes that should have engines: all of them, or only this one while the pool is idle."""
         only = nodes.this_node() if self._demand.is_idle(time.time()) else None
         cores_by_node = nodes.cores_by_node().items()
-        return rules.Nodes(
+        return events.Nodes(
             {node: self._settings.limits(cores) for node, cores in cores_by_node if only in (None, node)}
         )
 
     def _state(self, name: str) -> rules.State:
         return self._pool.engines[name].state if name in self._pool.engines else "terminated"
 
-    def _checkpoint(self) -> None:
-        statuses = {name: self._processes[name].status for name in self._pool.engines if name in self._processes}
-        actors.save_checkpoint((self._pool, statuses))
+    def _checkpoint(self, name: str) -> None:
+        actors.save_engine(self._pool.engines[name], self._processes[name].status)
 
     def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
         task = asyncio.create_task(work)

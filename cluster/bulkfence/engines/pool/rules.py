@@ -1,18 +1,37 @@
-"""The pool's rules, as a pure function from (pool, event) to (pool, actions).
+"""The pool's rules: given an event and the time, they change the pool and return actions. They do no I/O.
 
     starting ──> healthy ──> unstable ──> terminated
         └───────────┴─────── died ────────────^
 
-An event only records what happened. One pass then compares the pool with what it should be, so the
-first start, a replacement and a restarted controller are all the same case.
+An event only records what happened. What it touched is then compared with what it should be, so the first start, a
+replacement and a restarted controller are all the same case. A lease touches one engine, and an engine's news one node.
+Only `Nodes` touches the whole pool, or a request that finds no engine healthy.
 """
 
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+import itertools
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 from bulkfence.engines.messages import SLOTS, LeaseRequest
+from bulkfence.engines.pool.events import (
+    Action,
+    Died,
+    Event,
+    Forget,
+    Gone,
+    Grant,
+    Nodes,
+    Refuse,
+    Release,
+    Seen,
+    Start,
+    Terminate,
+    Troubled,
+    Why,
+)
+from bulkfence.engines.pool.lines import Lines, Owners, Place
 
 CLAIM_SECONDS = 5.0
 """A lease that its engine has not heard of after this long is taken back."""
@@ -21,244 +40,276 @@ MOST_FAILED_STARTS = 3
 State = Literal["starting", "healthy", "unstable", "terminated"]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Engine:
+    name: str
     node: str
     state: State = "starting"
     since: float = 0
-    leases: Mapping[str, tuple[LeaseRequest, float]] = field(default_factory=dict)
+    leases: dict[str, tuple[LeaseRequest, float]] = field(default_factory=dict)
     """Each with its request, and the time when it was granted."""
+    kept_for: str | None = None
+    """The lease that is to have it alone. It takes no other meanwhile, or they would overtake that one for ever."""
     gone: bool = False
     """Whether its process no longer exists."""
 
+    def places(self) -> tuple[Place, ...]:
+        return self.name, self.node, None
 
-@dataclass(frozen=True)
+    def owners(self) -> Owners:
+        return frozenset(ask.owner for ask, _ in self.leases.values())
+
+    def has_vacancy(self) -> bool:
+        is_taken = self.kept_for is not None or any(ask.alone for ask, _ in self.leases.values())
+        return self.state == "healthy" and len(self.leases) < SLOTS and not is_taken
+
+
+@dataclass
+class Waiting:
+    ask: LeaseRequest
+    ticket: int
+    keeps: Engine | None = None
+
+
 class Pool:
-    cool_down: float
-    drain_seconds: float
-    nodes: Mapping[str, tuple[int, int]] = field(default_factory=dict)
-    """(engines, max_engines) by node."""
-    engines: Mapping[str, Engine] = field(default_factory=dict)
-    queue: tuple[LeaseRequest, ...] = ()
-    started: int = 0
-    failed_starts: int = 0
+    def __init__(self, cool_down: float, drain_seconds: float) -> None:
+        self.cool_down, self.drain_seconds = cool_down, drain_seconds
+        self.nodes: Mapping[str, tuple[int, int]] = {}
+        """(engines, max_engines) by node."""
+        self.engines: dict[str, Engine] = {}
+        self.waiting: dict[str, Waiting] = {}
+        self.holders: dict[str, Engine] = {}
+        """The engine of each lease that is out."""
+        self.started = self.failed_starts = 0
+        self._on_node: dict[str, dict[str, Engine]] = {}
+        self._states = Counter[State]()
+        self._tickets = itertools.count()
+        self._vacancies = Lines()
+        self._queue = Lines()
+        self._keepers = Lines()
+        """The requests that keep an engine. Each will take any other that falls idle sooner."""
+        # What the step under way has still to look at, and what it has decided.
+        self._touched_nodes: dict[str, None] = {}
+        self._touched_engines: deque[Engine] = deque()
+        self._unplaced: deque[LeaseRequest] = deque()
+        self._actions: list[Action] = []
+        self._now = 0.0
 
+    def add(self, engine: Engine) -> None:
+        """Take in an engine that is starting or terminated."""
+        self.engines[engine.name] = self._on_node.setdefault(engine.node, {})[engine.name] = engine
+        self._states[engine.state] += 1
 
-@dataclass(frozen=True)
-class Release:
-    lease: str
+    def step(self, event: Event, now: float) -> list[Action]:
+        """Take an event into account. Returns what the controller has to do about it."""
+        self._now, self._actions, self._touched_nodes = now, [], {}
+        self._record(event)
+        for node in self._touched_nodes:
+            self._retire(node)
+            self._replenish(node)
+        while self._touched_engines or self._unplaced:
+            if self._touched_engines:
+                self._fill(self._touched_engines.popleft())
+            else:
+                self._place(self._unplaced.popleft())
+        for place in (*self._touched_nodes, None) if self._touched_nodes else ():
+            if not self._has(place, "healthy"):
+                for lease in list(self._queue.at(place)):
+                    self._do_without(self.waiting[lease].ask)
+        return self._actions
 
-
-@dataclass(frozen=True)
-class Seen:
-    """An engine has answered, with the requests it has open."""
-
-    engine: str
-    open: tuple[LeaseRequest, ...] = ()
-    troubled: bool = False
-
-
-@dataclass(frozen=True)
-class Troubled:
-    engine: str
-
-
-@dataclass(frozen=True)
-class Died:
-    engine: str
-
-
-@dataclass(frozen=True)
-class Gone:
-    """A terminated engine's process no longer exists."""
-
-    engine: str
-
-
-@dataclass(frozen=True)
-class Nodes:
-    limits: Mapping[str, tuple[int, int]]
-
-
-Event = LeaseRequest | Release | Seen | Troubled | Died | Gone | Nodes
-
-
-@dataclass(frozen=True)
-class Grant:
-    lease: str
-    engine: str
-
-
-@dataclass(frozen=True)
-class Refuse:
-    lease: str
-
-
-@dataclass(frozen=True)
-class Start:
-    engine: str
-    node: str
-
-
-@dataclass(frozen=True)
-class Terminate:
-    engine: str
-    why: Literal["died", "drained", "overdue", "needed"]
-    lost: tuple[str, ...]
-    """The leases that it still had."""
-
-
-Action = Grant | Refuse | Start | Terminate
-
-
-def step(pool: Pool, event: Event, now: float) -> tuple[Pool, list[Action]]:
-    """The pool after an event, and what the controller has to do about it."""
-    this_pass = _Pass(pool, now)
-    this_pass.record(event)
-    this_pass.retire()
-    this_pass.replenish()
-    this_pass.serve()
-    return replace(this_pass.pool, engines=this_pass.engines, queue=tuple(this_pass.queue)), this_pass.actions
-
-
-class _Pass:
-    """The pool while one step changes it, and the actions that the step has decided on."""
-
-    def __init__(self, pool: Pool, now: float) -> None:
-        self.pool, self.now = pool, now
-        self.engines, self.queue = dict(pool.engines), list(pool.queue)
-        self.actions: list[Action] = []
-
-    def record(self, event: Event) -> None:
+    def _record(self, event: Event) -> None:
         match event:
             case LeaseRequest():
                 self._release(event.lease)  # asked again, after a lost reply
-                self.queue.append(event)
+                self._unplaced.append(event)
+                if event.new and not self._has(event.node, "healthy"):  # an engine may have cooled down just now
+                    self._touched_nodes |= dict.fromkeys([event.node] if event.node else self.nodes)
             case Release(lease):
                 self._release(lease)
             case Nodes(limits):
-                self.pool = replace(self.pool, nodes=limits)
-            case _ if event.engine in self.engines:
-                self._record_engine(event, self.engines[event.engine])
+                self._touched_nodes = dict.fromkeys([*self.nodes, *self._on_node, *limits])
+                self.nodes = limits
+            case _ if engine := self.engines.get(event.engine):
+                self._touched_nodes[engine.node] = None
+                self._record_engine(event, engine)
                 if isinstance(event, Seen) and event.troubled:
-                    self.record(Troubled(event.engine))
+                    self._record_engine(Troubled(event.engine), engine)
 
     def _record_engine(self, event: Seen | Troubled | Died | Gone, engine: Engine) -> None:
-        name = event.engine
         match event, engine.state:
             case Seen(_, open_), "starting":
-                leases = {ask.lease: (ask, self.now) for ask in open_}
-                self.engines[name] = Engine(engine.node, "healthy", self.now, leases)
-                self.pool = replace(self.pool, failed_starts=0)
+                self._move(engine, "healthy")
+                self.failed_starts = 0
+                for ask in open_:
+                    self._lend(engine, ask)
             case Seen(_, open_), "healthy" | "unstable":
                 running = {ask.lease for ask in open_}
-                leases = {
-                    lease: (ask, granted)
-                    for lease, (ask, granted) in engine.leases.items()
-                    if lease in running or self.now - granted < CLAIM_SECONDS
-                }
-                self.engines[name] = replace(engine, leases=leases)
+                for lease, (_, granted) in list(engine.leases.items()):
+                    if lease not in running and self._now - granted >= CLAIM_SECONDS:
+                        self._take_back(engine, lease)
             case Troubled(), "starting" | "healthy":
-                self.engines[name] = replace(engine, state="unstable", since=self.now)
+                self._move(engine, "unstable")
             case Died(), "starting" | "healthy" | "unstable":
-                if engine.state == "starting":
-                    self.pool = replace(self.pool, failed_starts=self.pool.failed_starts + 1)
-                self._terminate(name, "died")
+                self.failed_starts += engine.state == "starting"
+                self._terminate(engine, "died")
             case Gone(), "terminated":
-                self.engines[name] = replace(engine, gone=True)
+                engine.gone = True
 
-    def retire(self) -> None:
+    def _retire(self, node: str) -> None:
         """End the engines that should go, and forget those that have cooled down."""
-        for name, engine in list(self.engines.items()):
+        for engine in list(self._within_reach(node)):
             if engine.state == "terminated":
-                if engine.gone and self.now - engine.since >= self.pool.cool_down:
-                    del self.engines[name]
-            elif engine.node not in self.pool.nodes:
-                self._terminate(name, "died")
+                if engine.gone and self._now - engine.since >= self.cool_down:
+                    self._forget(engine)
+            elif node not in self.nodes:
+                self._terminate(engine, "died")
             elif engine.state == "unstable" and not engine.leases:
-                self._terminate(name, "drained")
-            elif engine.state == "unstable" and self.now - engine.since >= self.pool.drain_seconds:
-                self._terminate(name, "overdue")
-        for ask in self.queue:
-            if ask.new and not self._has_prospect(ask):
-                for name, engine in self._within_reach(ask):
-                    if engine.state == "unstable" and self._has_room(engine.node):
-                        self._terminate(name, "needed")
-                        break
+                self._terminate(engine, "drained")
+            elif engine.state == "unstable" and self._now - engine.since >= self.drain_seconds:
+                self._terminate(engine, "overdue")
 
-    def replenish(self) -> None:
+    def _replenish(self, node: str) -> None:
         """Start the engines that are missing. Each waits for its forerunner's process to go, or two could spike."""
-        living = Counter(engine.node for engine in self.engines.values() if not engine.gone)
-        for node, (wanted, _) in self.pool.nodes.items():
-            present = living[node]
-            while present < wanted and self._has_room(node):
-                self.pool = replace(self.pool, started=self.pool.started + 1)
-                name = f"fmp-{self.pool.started}"
-                self.engines[name] = Engine(node, "starting", self.now)
-                self.actions.append(Start(name, node))
-                present += 1
+        wanted, _ = self.nodes.get(node, (0, 0))
+        for _ in range(wanted - sum(not engine.gone for engine in self._within_reach(node))):
+            if self._has_room(node):
+                self.started += 1
+                engine = Engine(f"fmp-{self.started}", node, since=self._now)
+                self.add(engine)
+                self._actions.append(Start(engine.name, node))
 
-    def serve(self) -> None:
-        """Grant or refuse what can be, in the order of the queue."""
-        waiting, reserved = [], set[str]()
-        for ask in self.queue:
-            choices = self._choices(ask)
-            free = [name for name in choices if name not in reserved and _admits(self.engines[name], ask)]
-            if free:
-                name = min(free, key=lambda choice: len(self.engines[choice].leases))
-                leases = {**self.engines[name].leases, ask.lease: (ask, self.now)}
-                self.engines[name] = replace(self.engines[name], leases=leases)
-                self.actions.append(Grant(ask.lease, name))
-            elif not choices and self._is_hopeless(ask):
-                self.actions.append(Refuse(ask.lease))
-            else:
-                waiting.append(ask)
-                if ask.alone:  # let one engine drain, or later requests would overtake it for ever
-                    reserved.update([name for name in choices if name not in reserved][:1])
-        self.queue = waiting
+    def _fill(self, engine: Engine) -> None:
+        """Give an engine the waiting requests that it can take, and offer what room it has left."""
+        self._vacancies.discard(engine.name)
+        while engine.state == "healthy" and (waiting := self._next_for(engine)):
+            self._assign(engine, waiting.ask)
+        if engine.has_vacancy():
+            self._vacancies.add(engine.name, engine.places(), engine.owners())
 
-    def _choices(self, ask: LeaseRequest) -> list[str]:
-        healthy = [name for name, engine in self._within_reach(ask) if engine.state == "healthy"]
-        return [ask.prefer] if ask.prefer in healthy else healthy
+    def _next_for(self, engine: Engine) -> Waiting | None:
+        if engine.kept_for is not None and not engine.leases:
+            return self.waiting[engine.kept_for]
+        if not engine.has_vacancy():
+            return None
+        owners = engine.owners()
+        for queue in (self._queue,) if owners else (self._keepers, self._queue):
+            lines = [line for place in engine.places() if (line := queue.next_line(place, owners))]
+            if lines:
+                return min((self.waiting[next(iter(line))] for line in lines), key=lambda waiting: waiting.ticket)
+        return None
+
+    def _place(self, ask: LeaseRequest) -> None:
+        """Give a request an engine, an idle one if there is any, or else put it in line."""
+        place, owners = self._place_of(ask), frozenset(() if ask.alone else [ask.owner])
+        if line := self._vacancies.next_line(place, owners):
+            engine = self.engines[next(reversed(line))]  # the one that worked last has the warmest caches
+            self._assign(engine, ask)
+            self._touched_engines.append(engine)
+            return
+        self.waiting[ask.lease] = Waiting(ask, next(self._tickets))
+        self._queue.add(ask.lease, (place,), owners)
+        if not self._has(ask.node, "healthy"):
+            self._do_without(ask)
+
+    def _place_of(self, ask: LeaseRequest) -> Place:
+        preferred = self.engines.get(ask.prefer or "")
+        if preferred and preferred.state == "healthy" and ask.node in (None, preferred.node):
+            return preferred.name
+        return ask.node
+
+    def _assign(self, engine: Engine, ask: LeaseRequest) -> None:
+        self._withdraw(ask.lease)
+        if ask.alone and engine.leases:
+            engine.kept_for = ask.lease
+            self.waiting[ask.lease] = Waiting(ask, next(self._tickets), keeps=engine)
+            self._keepers.add(ask.lease, (self._place_of(ask),), frozenset())
+        else:
+            self._lend(engine, ask)
+            self._actions.append(Grant(ask.lease, engine.name))
+
+    def _do_without(self, ask: LeaseRequest) -> None:
+        """For a request with no healthy engine within reach: make room for one, refuse it, or let it wait."""
+        if ask.new and not self._has_prospect(ask.node):
+            for engine in self._within_reach(ask.node):
+                if engine.state == "unstable" and self._has_room(engine.node):
+                    self._terminate(engine, "needed")
+                    break
+        if self._is_hopeless(ask):
+            self._withdraw(ask.lease)
+            self._actions.append(Refuse(ask.lease))
 
     def _is_hopeless(self, ask: LeaseRequest) -> bool:
-        if self.pool.failed_starts >= MOST_FAILED_STARTS or (ask.node and ask.node not in self.pool.nodes):
-            return ask.new or not self._has_prospect(ask)
-        return ask.new and not self._has_prospect(ask)
+        if self.failed_starts >= MOST_FAILED_STARTS or (ask.node and ask.node not in self.nodes):
+            return ask.new or not self._has_prospect(ask.node)
+        return ask.new and not self._has_prospect(ask.node)
 
-    def _has_prospect(self, ask: LeaseRequest) -> bool:
-        """Whether an engine is healthy, starting, or about to be replaced."""
-        return any(
-            engine.state in ("healthy", "starting")
-            or (engine.state == "terminated" and not engine.gone and self._has_room(engine.node, leaving=engine))
-            for _, engine in self._within_reach(ask)
+    def _has_prospect(self, node: str | None) -> bool:
+        """Whether an engine is starting, or about to be replaced."""
+        return self._has(node, "starting") or any(
+            engine.state == "terminated" and not engine.gone and self._has_room(engine.node, leaving=engine)
+            for engine in self._within_reach(node)
         )
 
-    def _has_room(self, node: str, leaving: Engine | None = None) -> bool:
-        counted = sum(engine.node == node for engine in self.engines.values())
-        if leaving is not None and self.now - leaving.since >= self.pool.cool_down:
-            counted -= 1
-        return node in self.pool.nodes and counted < self.pool.nodes[node][1]
+    def _has(self, node: str | None, state: State) -> bool:
+        if node is None:
+            return self._states[state] > 0
+        return any(engine.state == state for engine in self._within_reach(node))
 
-    def _within_reach(self, ask: LeaseRequest) -> Iterator[tuple[str, Engine]]:
-        return ((name, engine) for name, engine in list(self.engines.items()) if ask.node in (None, engine.node))
+    def _has_room(self, node: str, leaving: Engine | None = None) -> bool:
+        counted = len(self._on_node.get(node, ()))
+        if leaving is not None and self._now - leaving.since >= self.cool_down:
+            counted -= 1
+        return node in self.nodes and counted < self.nodes[node][1]
+
+    def _within_reach(self, node: str | None) -> Iterable[Engine]:
+        return (self.engines if node is None else self._on_node.get(node, {})).values()
+
+    def _lend(self, engine: Engine, ask: LeaseRequest) -> None:
+        engine.leases[ask.lease], self.holders[ask.lease] = (ask, self._now), engine
+
+    def _take_back(self, engine: Engine, lease: str) -> None:
+        del engine.leases[lease]
+        self.holders.pop(lease, None)
+        self._touched_engines.append(engine)
+        if engine.state == "unstable":
+            self._touched_nodes[engine.node] = None
 
     def _release(self, lease: str) -> None:
-        self.queue = [ask for ask in self.queue if ask.lease != lease]
-        for name, engine in self.engines.items():
-            if lease in engine.leases:
-                leases = {other: held for other, held in engine.leases.items() if other != lease}
-                self.engines[name] = replace(engine, leases=leases)
+        self._withdraw(lease)
+        if engine := self.holders.get(lease):
+            self._take_back(engine, lease)
 
-    def _terminate(self, name: str, why: Literal["died", "drained", "overdue", "needed"]) -> None:
-        engine = self.engines[name]
-        self.actions.append(Terminate(name, why, tuple(engine.leases)))
-        self.engines[name] = Engine(engine.node, "terminated", self.now)
+    def _withdraw(self, lease: str) -> None:
+        if waiting := self.waiting.pop(lease, None):
+            self._queue.discard(lease)
+            self._keepers.discard(lease)
+            if waiting.keeps:
+                waiting.keeps.kept_for = None
+                self._touched_engines.append(waiting.keeps)
 
+    def _move(self, engine: Engine, state: State) -> None:
+        """Change an engine's state. The requests that waited for just this engine look for another."""
+        self._states[engine.state] -= 1
+        self._states[state] += 1
+        engine.state, engine.since = state, self._now
+        self._vacancies.discard(engine.name)
+        if state == "healthy":
+            self._touched_engines.append(engine)
+        for lease in [*([] if engine.kept_for is None else [engine.kept_for]), *self._queue.at(engine.name)]:
+            self._unplaced.append(self.waiting[lease].ask)
+            self._withdraw(lease)
 
-def _admits(engine: Engine, ask: LeaseRequest) -> bool:
-    """Whether an engine can serve this request beside those that it has."""
-    others = [other for other, _ in engine.leases.values()]
-    if ask.alone:
-        return not others
-    return len(others) < SLOTS and not any(other.alone or other.owner == ask.owner for other in others)
+    def _terminate(self, engine: Engine, why: Why) -> None:
+        self._actions.append(Terminate(engine.name, why, tuple(engine.leases)))
+        self._move(engine, "terminated")
+        for lease in engine.leases:
+            self.holders.pop(lease, None)
+        engine.leases = {}
+
+    def _forget(self, engine: Engine) -> None:
+        del self.engines[engine.name], self._on_node[engine.node][engine.name]
+        if not self._on_node[engine.node]:
+            del self._on_node[engine.node]
+        self._states[engine.state] -= 1
+        self._actions.append(Forget(engine.name))

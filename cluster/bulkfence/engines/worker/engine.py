@@ -58,7 +58,9 @@ class EngineActor:
         user_code.scratch_folder = os.path.dirname(last_words_path(os.getpid()))
         fence.raise_fence(memory, last_words_path(os.getpid()))
 
-    def status(self) -> Status:
+    def status(self, delay: float) -> Status:
+        """As it is after `delay` seconds."""
+        time.sleep(delay)
         for chore in self._chores:
             chore()
         with self._lock:
