@@ -27,6 +27,7 @@ from bulkfence.storage import FileInfo, Store
 from bulkfence.storage.at_once import at_once, begin, map_at_once
 from bulkfence.storage.paths import is_within
 from bulkfence.targets import open_file_target, open_target
+from bulkfence.targets.base import Target
 from bulkfence.targets.files import FileSnapshot, FileTarget
 from bulkfence.targets.ownership import is_ours
 
@@ -105,8 +106,13 @@ def _has_table(home: Home, plan: Plan) -> bool:
     return bool(plan.table.location) or is_same_table(Catalog(home), plan)
 
 
-def end(journal: Journal, plan: Plan, report: Report, manifest: Manifest | None = None) -> None:
-    """Close the journal for good, and delete what the load no longer needs. `manifest` saves reading the report's."""
+def end(
+    journal: Journal, plan: Plan, report: Report, manifest: Manifest | None = None, target: Target | None = None
+) -> None:
+    """Close the journal for good, and delete what the load no longer needs.
+
+    A caller that has the report's manifest or the table's target saves their being read again.
+    """
     folder, home = journal.folder, journal.folder.home
     entry = replace(journal.entry, state=report.state, report=report)
     committed = begin(home.url, lambda: manifest or folder.committed_manifest(entry))
@@ -114,7 +120,8 @@ def end(journal: Journal, plan: Plan, report: Report, manifest: Manifest | None 
     def in_table() -> list[Litter]:
         if plan.table.is_database:
             return []
-        return litter_in_table(home, entry, plan, committed(), open_file_target(home, plan.table))
+        files = target if isinstance(target, FileTarget) else open_file_target(home, plan.table)
+        return litter_in_table(home, entry, plan, committed(), files)
 
     def sweep(find: Callable[[], list[Litter]]) -> None:
         with suppress(Error, OSError):  # `clean` tries again, and says what is wrong

@@ -225,7 +225,7 @@ class Driver:
     def _end(self, report: Report) -> None:
         publish(self._engines, report)
         with suppress(OSError):  # the commit stands even if the journal cannot say so
-            end(self._journal, self._load_run.plan, report, self._load_run.manifest)
+            end(self._journal, self._load_run.plan, report, self._load_run.manifest, self._strategy.target)
 
     def _follow_new_owner(self) -> Report:
         """Another driver has the load now, so this one ends as that one does."""

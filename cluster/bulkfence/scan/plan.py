@@ -1,5 +1,6 @@
 """Which files a scan reads, and in which splits."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -49,11 +50,12 @@ def find_relation(home: Home, name: str) -> Relation:
     catalog = Catalog(home)
     if named := error_table_of(name):
         return _error_table(home, catalog.get(named[0]), named[1])
+    began = time.monotonic()
     table = current_table(home, name)
     target = open_target(home, table)
     if isinstance(target, DatabaseTarget):
         return Relation(table, table.parse_options, [], trusted=False, database=target)
-    files = target.snapshot().files()
+    files = target.snapshot_since(began).files()
     return Relation(table, table.parse_options, files, trusted=not table.is_external)
 
 

@@ -89,6 +89,9 @@ class FileTarget(Target):
     @abstractmethod
     def snapshot(self) -> FileSnapshot: ...
 
+    def snapshot_since(self, moment: float) -> FileSnapshot:
+        return self.snapshot()
+
     def history_at(self, head: int | None) -> History:
         """For a version that names this head. A head never changes, so successive snapshots share what was read."""
         history = self._last_history

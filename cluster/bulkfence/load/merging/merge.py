@@ -232,7 +232,7 @@ class _Merger:
             report = commit(run, change, run.progress.report("committed"), {})
         if report:
             with suppress(OSError, Superseded):  # the commit stands even if the journal cannot say so
-                end(run.journal, self._plan, report, run.manifest)
+                end(run.journal, self._plan, report, run.manifest, self._target)
         return report is not None
 
     def _has_committed_after_all(self) -> bool:

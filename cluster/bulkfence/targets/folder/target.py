@@ -19,6 +19,7 @@ from bulkfence.ledger.history import History
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.work_documents import DataFile
 from bulkfence.storage import FileInfo, natural_order, require_lasting
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.widening import Additions
@@ -136,16 +137,18 @@ class FolderTarget(FileTarget):
 
     def publish(self, version: int, entry: _Entry) -> None:
         """Move a commit's files into sight. Any number of processes may do this at once, and any may die midway."""
-        moved = []
-        for path in entry.added:
+
+        def move(path: str) -> str | None:
             try:
                 self.store.move(f"{self.data_folder(entry.generation)}/{path}", f"{self.location}/{path}")
             except FileNotFoundError:
                 if not self.store.stat(f"{self.location}/{path}") and not self.store.stat(self._done_url(version)):
                     raise
-                continue
-            moved.append(f"{self.location}/{path}")
+                return None
             failpoints.reach("while-publishing")
+            return f"{self.location}/{path}"
+
+        moved = list(filter(None, map_at_once(self.location, move, entry.added)))
         with suppress(FileNotFoundError):  # only a later entry deletes them, after someone else has finished this one
             self.store.sync(moved)
         self.store.delete(f"{self.location}/{path}" for path in entry.removed)

@@ -21,6 +21,7 @@ from pyiceberg.table.update import AssertRefSnapshotId, AssertTableUUID
 
 from bulkfence.errors import Error
 from bulkfence.storage import Store
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.targets.expiry import OldVersions, Retention
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.storage import url_of
@@ -99,9 +100,11 @@ class IcebergVersions(OldVersions):
     def _needed_by(self, table: IcebergTable, snapshots: Collection[Snapshot]) -> set[str]:
         needed = _own_files(table.metadata, snapshots)
         needed |= {url_of(table.metadata_location), *(url_of(old.metadata_file) for old in table.metadata.metadata_log)}
-        for url in set(self._manifests_of(table, snapshots)):
-            if url not in self._live_in:
-                self._live_in[url] = _files_in(table, url, with_deleted=False)
+        manifests = set(self._manifests_of(table, snapshots))
+        unread = list(manifests - self._live_in.keys())
+        read = map_at_once(url_of(table.location()), lambda url: _files_in(table, url, with_deleted=False), unread)
+        self._live_in.update(zip(unread, read, strict=True))
+        for url in manifests:
             needed.update((url_of(url), *self._live_in[url]))
         return needed
 
@@ -109,10 +112,13 @@ class IcebergVersions(OldVersions):
         """A file's own time is not worked out. It is as old as the last of these snapshots, or older."""
         expiring = [snapshot for snapshot in table.snapshots() if snapshot.snapshot_id in self._expiring]
         urls = _own_files(table.metadata, expiring)
-        for url in set(self._manifests_of(table, expiring, may_be_gone=True)):
-            if url_of(url) not in self.needed:
+
+        def add_files(manifest: str) -> None:
+            if url_of(manifest) not in self.needed:
                 with suppress(FileNotFoundError):  # another clean has just been here
-                    urls.update((url_of(url), *_files_in(table, url, with_deleted=True)))
+                    urls.update((url_of(manifest), *_files_in(table, manifest, with_deleted=True)))
+
+        map_at_once(url_of(table.location()), add_files, set(self._manifests_of(table, expiring, may_be_gone=True)))
         return dict.fromkeys(urls, max(self._expiring.values(), default=0))
 
     def _manifests_of(

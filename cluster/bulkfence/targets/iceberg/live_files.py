@@ -14,6 +14,7 @@ from pyiceberg.transforms import IdentityTransform, VoidTransform
 from bulkfence.errors import Refused
 from bulkfence.formats.nested_fields import TableField
 from bulkfence.storage import FileInfo
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.targets.iceberg.bounds import python_value, trusted_bounds
 from bulkfence.targets.iceberg.marks import DeleteFiles
 from bulkfence.targets.iceberg.schema import columns_with_structs
@@ -30,11 +31,9 @@ class LiveFiles:
     def __init__(self, table: IcebergTable, snapshot: Snapshot | None, name: str) -> None:
         """`name` is what messages call the table."""
         self._table, self._name = table, name
-        listed = [
-            (entry, manifest.manifest_path)
-            for manifest in (snapshot.manifests(table.io) if snapshot else ())
-            for entry in manifest.fetch_manifest_entry(table.io)
-        ]
+        manifests = snapshot.manifests(table.io) if snapshot else []
+        read = map_at_once(url_of(table.location()), lambda one: one.fetch_manifest_entry(table.io), manifests)
+        listed = [(entry, one.manifest_path) for one, entries in zip(manifests, read, strict=True) for entry in entries]
         listed.sort(key=lambda pair: (pair[0].sequence_number or 0, pair[0].data_file.file_path))
         self._manifests: dict[str, set[str]] = defaultdict(set)
         """By a file's path, those that list it."""

@@ -50,6 +50,7 @@ class IcebergTarget(FileTarget):
     def __init__(self, home: Home, table: Table) -> None:
         self.home, self.table, self._folder = home, table, Catalog(home).location(table)
         self._last_loaded: IcebergTable | None = None
+        self._last_live: tuple[str, LiveFiles] | None = None
         catalog_name, _, self._name = (table.location or "").partition(":")
         if table.location is None:
             self._name = f"bulkfence.{self._folder.rpartition('/')[2]}"
@@ -163,6 +164,13 @@ class IcebergTarget(FileTarget):
         self._require_understood(table)
         return IcebergSnapshot(self, table)
 
+    def live_files(self, table: IcebergTable) -> LiveFiles:
+        """Of its current snapshot. A metadata file never changes, so a commit reads no manifest again unless it must."""
+        last, metadata_file = self._last_live, table.metadata_location
+        if last is None or not metadata_file or last[0] != metadata_file:
+            last = self._last_live = metadata_file, LiveFiles(table, table.current_snapshot(), self.table.name)
+        return last[1]
+
     def files_before(self, version: int) -> list[TableFile] | None:
         return self.snapshot().files_before(version)
 
@@ -270,7 +278,8 @@ class IcebergSnapshot(FileSnapshot):
             return None
         if written.parent_snapshot_id is not None:
             parent = self._table.snapshot_by_id(written.parent_snapshot_id)
-            return self._reachable(self._live_in(parent).table_files()) if parent else None
+            live = LiveFiles(self._table, parent, self._target.table.name) if parent else None
+            return self._reachable(live.table_files()) if live else None
         # pyiceberg erases the id of a parent that expires. The snapshot's own manifests tell whether it had files.
         manifests = written.manifests(self._table.io)
         had_files = any(
@@ -283,10 +292,7 @@ class IcebergSnapshot(FileSnapshot):
 
     @functools.cached_property
     def _live(self) -> LiveFiles:
-        return self._live_in(self._table.current_snapshot())
-
-    def _live_in(self, snapshot: TableSnapshot | None) -> LiveFiles:
-        return LiveFiles(self._table, snapshot, self._target.table.name)
+        return self._target.live_files(self._table)
 
     def _reachable(self, files: list[TableFile]) -> list[TableFile]:
         self._target.entry.reach(url for stored in files for url in stored.urls)
