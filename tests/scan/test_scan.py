@@ -82,6 +82,22 @@ def test_a_scan_whose_client_dies_frees_its_engines(db, long_file):
     wait_until(lambda: open_requests(db) == 0, seconds=15)
 
 
+@pytest.mark.parametrize("format_", ["parquet", "csv"])
+def test_pieces_that_take_many_replies_or_none_keep_their_order(db, tmp_path, monkeypatch, format_):
+    monkeypatch.setattr("bulkfence.work.request.BATCH_BYTES", 1 << 14)
+    ids, path = list(range(60_000)), tmp_path / f"rows.{format_}"
+    texts = ["x" if number % 9000 == 1 else str(number) for number in ids]
+    rows = pa.table({"id": texts, "note": ['a\n7,""\n8,' * 3] * len(ids)})
+    if format_ == "parquet":
+        pq.write_table(rows, path, row_group_size=15_000)
+    else:
+        duckdb.from_arrow(rows).write_csv(str(path))
+    external(db, path, format_, "id INT, note VARCHAR")
+    scan = db.scan("t", on_error="reject", split_size=path.stat().st_size // 11)
+    assert scan.to_arrow()["id"].to_pylist() == [number for number in ids if number % 9000 != 1]
+    assert scan.rejects["SourceSeq"].to_pylist() == list(range(2, 60_000, 9000))
+
+
 def test_a_limit_ends_early(db, tmp_path, write):
     write("lake/1.csv", "id\n1\n2\n3\n")
     write("lake/2.csv.gz", "not gzip, and never opened")

@@ -11,12 +11,14 @@ from typing import Any, Literal
 import pyarrow as pa
 
 from bulkfence.engines.client import Pool
+from bulkfence.engines.messages import SLOTS
 from bulkfence.errors import DataMismatch, Error, Refused
+from bulkfence.formats.registry import spec_of_file
 from bulkfence.formats.rejects import REJECTS
 from bulkfence.ledger.log import storage_failure
 from bulkfence.scan.plan import Relation, prune, splits
 from bulkfence.scan.stream import ReplyStream, row_too_large
-from bulkfence.storage import FileInfo
+from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.conditions import make_filter
 from bulkfence.tables.definition import Table
@@ -125,8 +127,13 @@ class Scan:
     def _read(self, relation: Relation, *, fetch: bool) -> Generator[Any, None, None]:
         if not relation.files:
             return
-        engines = self._pool().client((table_file.file.url for table_file in relation.files), relation.parse_options)
-        engines.shrink = self._shrink
+        urls, options = [table_file.file.url for table_file in relation.files], relation.parse_options
+        # A piece of a columnar file begins with a wait for S3, during which its engine can decode another.
+        is_distant = not is_local(urls[0]) and spec_of_file(urls[0], options).is_columnar
+        clients = [self._pool().client(urls, options) for _ in range(SLOTS if is_distant else 1)]
+        for client in clients:
+            client.shrink = self._shrink
+        engines = clients[0]
         template = ScanSplit(
             token="",
             table=relation.table,
@@ -140,16 +147,15 @@ class Scan:
         )
         parts = splits(relation.files, relation.parse_options, self._split_size)
         try:
-            with engines.threads() as threads:
-                stream = ReplyStream(engines, threads, template, parts, on_rejects=self._take_rejects, fetch=fetch)
-                yield from self._up_to_limit(stream, fetch=fetch)
+            stream = ReplyStream(clients, template, parts, on_rejects=self._take_rejects, fetch=fetch)
+            yield from self._up_to_limit(stream, fetch=fetch)
         except Error as error:
             if error.log_id is None:  # found here, and not in an engine
                 engines.count_error(error)
             self.failure = error
             raise
         finally:
-            self._shrink = engines.shrink
+            self._shrink = max(client.shrink for client in clients)
 
     def _up_to_limit(self, stream: ReplyStream, *, fetch: bool) -> Iterator[Any]:
         room = self._limit
