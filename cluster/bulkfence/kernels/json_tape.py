@@ -24,10 +24,12 @@ VALUES, KEYS, _OBJECTS, SCRATCH = range(4)
 COUNT_SLOTS = 4
 
 _FULL = -2
-_LAST_OBJECT = AFTER  # of a key: the last object that had it
+# The links of a key: the last object that had it, and the key that came next the last time, or 0.
+_LAST_OBJECT, _NEXT_KEY = AFTER, KEY
 _ODD_MULTIPLIER = 0x2545F4914F6CDD1D
 _END_OF_NAN, _END_OF_INFINITY, _LOWER_U = b"Nyu"
 _SHORT_ESCAPES = tuple(zip(b'"\\\b\f\n\r\t', b'"\\bfnrt', strict=True))
+_END_OF_KEY = int.from_bytes(b'":', "little")
 _LONG_ESCAPE = int.from_bytes(rb"\u00", "little")
 _HEX_DIGITS = tuple(b"0123456789abcdef")
 
@@ -47,7 +49,7 @@ def fill_tape(
 
     `slots` is a hash table for the keys. It starts as zeros, and its size is a power of two above that of the tape.
     """
-    kinds[0], spans[0], counts[VALUES], done = NULL, 0, 1, 0
+    kinds[0], spans[0], links[_NEXT_KEY, 0], counts[VALUES], done = NULL, 0, 0, 1, 0
     while done < len(edges) - 1:
         end = edges[done + 1]
         following = byte_at(buffer, end)
@@ -68,15 +70,13 @@ def _add_text(
 ) -> int:
     """Until an array or an object is closed, its AFTER is the one that it is in. So any depth takes no stack."""
     root = value = counts[VALUES]
-    parent = 0
+    parent = key = 0
     while value + 1 < len(kinds) - counts[KEYS]:
         if kinds[parent] == OBJECT:
-            start = at + 1
-            at, key_end, escaped = j.after_key(buffer, at, end)
-            key = _unescaped(buffer, start, key_end, counts) if escaped else span_of(start, key_end) | QUOTED
-            if at < 0 or key < 0:
+            key, at = _key(buffer, at, end, key, kinds, spans, links, slots, counts)
+            if at < 0:
                 return MALFORMED
-            links[KEY, value] = _number_of(buffer, key, kinds, spans, links, slots, counts)
+            links[KEY, value] = len(spans) - 1 - key
         links[SIZE, parent] += 1
         links[SIZE, value], byte = 0, byte_at(buffer, at)
         is_open = byte == j.OPEN_OBJECT or byte == j.OPEN_ARRAY
@@ -106,6 +106,26 @@ def _add_text(
 
 
 @inlined
+def _key(
+    buffer: Bytes, at: int, end: int, last: int, kinds: Bytes, spans: Int64s, links: Int32s, slots: Int32s, counts: Int64s
+) -> tuple[int, int]:
+    """(the key's place on the tape, where its value starts or -1). Keys tend to keep their order, so try that first."""
+    likely = links[_NEXT_KEY, last]
+    length = length_of(spans[likely])
+    is_framed = likely and length < end - at and byte_at(buffer, at) == j.QUOTE
+    if is_framed and word_at(buffer, at + 1 + length) & 0xFFFF == _END_OF_KEY:
+        if same_bytes(buffer, start_of(spans[likely]), at + 1, length):
+            return int(likely), j.skip_spaces(buffer, at + length + 3, end)
+    after, key_end, escaped = j.after_key(buffer, at, end)
+    key = _unescaped(buffer, at + 1, key_end, counts) if escaped else span_of(at + 1, key_end) | QUOTED
+    if after < 0 or key < 0:
+        return 0, -1
+    place = _place_of(buffer, key, kinds, spans, links, slots, counts)
+    links[_NEXT_KEY, last] = 0 if escaped else place
+    return place, after
+
+
+@inlined
 def _scalar(buffer: Bytes, start: int, counts: Int64s) -> tuple[int, int, int]:
     """(its kind, its span or -1, where it ends). Converters are to take any of them as a quoted field."""
     if byte_at(buffer, start) == j.QUOTE:
@@ -132,10 +152,10 @@ def _unescaped(buffer: Bytes, start: int, end: int, counts: Int64s) -> int:
 
 
 @inlined
-def _number_of(
+def _place_of(
     buffer: Bytes, key: int, kinds: Bytes, spans: Int64s, links: Int32s, slots: Int32s, counts: Int64s
 ) -> int:
-    """A key's number. A new key is put on the tape."""
+    """A key's place on the tape, where a new one is put."""
     start, length = start_of(key), length_of(key)
     mixed, at = length, start
     while at + 8 < start + length:
@@ -147,12 +167,12 @@ def _number_of(
     while slots[slot]:
         known = spans[len(spans) - slots[slot]]
         if length_of(known) == length and same_bytes(buffer, start_of(known), start, length):
-            return int(slots[slot] - 1)
+            return int(len(spans) - slots[slot])
         slot = slot + 1 & len(slots) - 1
     counts[KEYS] += 1
     slots[slot], place = counts[KEYS], len(spans) - counts[KEYS]
-    kinds[place], spans[place], links[_LAST_OBJECT, place] = STRING, key, 0
-    return int(counts[KEYS] - 1)
+    kinds[place], spans[place], links[_LAST_OBJECT, place], links[_NEXT_KEY, place] = STRING, key, 0, 0
+    return int(place)
 
 
 @inlined
