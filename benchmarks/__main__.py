@@ -66,6 +66,7 @@ SUITES = {
         sources.sources,
         queries.error_table,
         s3.s3,
+        s3.s3_memory,
         round_trips.round_trips,
         interfaces.commands,
         interfaces.job,

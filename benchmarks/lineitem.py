@@ -56,6 +56,14 @@ def clean(folder: Path, scale: float) -> Path:
     return cached(folder / f"lineitem-{scale:g}.csv", generate)
 
 
+def gzipped(folder: Path, scale: float) -> Path:
+    def compress(path: Path) -> None:
+        with path.open("wb") as output:
+            subprocess.run(["gzip", "-1c", clean(folder, scale)], stdout=output, check=True)
+
+    return cached(folder / f"lineitem-{scale:g}.csv.gz", compress)
+
+
 def rewritten(folder: Path, scale: float, name: str, change: Callable[[int, bytes], bytes]) -> Path:
     """`change` gets each line with its number. The header's is 0."""
 

@@ -1,6 +1,5 @@
 """Text that does not look like lineitem."""
 
-import subprocess
 from pathlib import Path
 
 import duckdb
@@ -64,19 +63,12 @@ def shapes(bench: Bench) -> None:
     """Wide rows, long text, doubles and timestamps, non-ASCII text, 20% bad rows, gzip."""
     scale = bench.scale / 4
 
-    def compress(path: Path) -> None:
-        with path.open("wb") as output:
-            subprocess.run(["gzip", "-1c", lineitem.clean(bench.folder, scale)], stdout=output, check=True)
-
     inputs = {
         name: (_generated(bench, name), {column: type_ for column, (type_, _) in columns.items()})
         for name, (_, columns) in _GENERATED.items()
     }
     inputs[f"lineitem at scale {scale:g}, 20% bad rows"] = lineitem.dirty(bench.folder, scale, 20), COLUMNS
-    inputs[f"lineitem at scale {scale:g}, one gzip"] = (
-        lineitem.cached(bench.folder / f"lineitem-{scale:g}.csv.gz", compress),
-        COLUMNS,
-    )
+    inputs[f"lineitem at scale {scale:g}, one gzip"] = lineitem.gzipped(bench.folder, scale), COLUMNS
     with bench.connect() as db:
         for name, (source, columns) in inputs.items():
             bench.compare(
@@ -103,7 +95,12 @@ def small_files(bench: Bench) -> None:
     """10,000 files of 60 records."""
     files = many_files(bench) / "*.csv"
     with bench.connect() as db:
-        bench.compare("Load 10,000 files of 60 records", peers.our_load(db, files), peers.duckdb_load(bench, files))
+        bench.compare(
+            "Load 10,000 files of 60 records",
+            peers.our_load(db, files),
+            peers.duckdb_load(bench, files),
+            peers.polars_load(bench, files, has_bad_rows=False),
+        )
 
 
 def partitions(bench: Bench) -> None:
