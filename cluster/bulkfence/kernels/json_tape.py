@@ -107,15 +107,23 @@ def _add_text(
 
 @inlined
 def _key(
-    buffer: Bytes, at: int, end: int, last: int, kinds: Bytes, spans: Int64s, links: Int32s, slots: Int32s, counts: Int64s
+    buffer: Bytes,
+    at: int,
+    end: int,
+    last: int,
+    kinds: Bytes,
+    spans: Int64s,
+    links: Int32s,
+    slots: Int32s,
+    counts: Int64s,
 ) -> tuple[int, int]:
     """(the key's place on the tape, where its value starts or -1). Keys tend to keep their order, so try that first."""
     likely = links[_NEXT_KEY, last]
     length = length_of(spans[likely])
     is_framed = likely and length < end - at and byte_at(buffer, at) == j.QUOTE
-    if is_framed and word_at(buffer, at + 1 + length) & 0xFFFF == _END_OF_KEY:
-        if same_bytes(buffer, start_of(spans[likely]), at + 1, length):
-            return int(likely), j.skip_spaces(buffer, at + length + 3, end)
+    is_as_long = is_framed and word_at(buffer, at + 1 + length) & 0xFFFF == _END_OF_KEY
+    if is_as_long and same_bytes(buffer, start_of(spans[likely]), at + 1, length):
+        return int(likely), j.skip_spaces(buffer, at + length + 3, end)
     after, key_end, escaped = j.after_key(buffer, at, end)
     key = _unescaped(buffer, at + 1, key_end, counts) if escaped else span_of(at + 1, key_end) | QUOTED
     if after < 0 or key < 0:

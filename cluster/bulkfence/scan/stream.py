@@ -18,7 +18,6 @@ from bulkfence.work.rejects.publish_rejects import rebased
 from bulkfence.work.scan.scan_split import PartNews, ScanPart, ScanReply, ScanSplit
 from bulkfence.work.splitting import from_known_start, position_after, starts_at
 
-
 _Call = Future[Answer[ScanReply]]
 _MOST_OPEN_FOR_A_CALL = 16
 
