@@ -237,6 +237,32 @@ def test_avro_items_may_come_in_blocks_that_give_their_size(draw):
     assert batch.rows.to_pylist() == [fastavro.schemaless_reader(io.BytesIO(data), schema)] == [{"v": [1, 2, 3]}]
 
 
+@pytest.mark.parametrize("batch_bytes", [40, 9999])
+def test_an_avro_record_that_runs_into_the_next_block_is_damage(draw, batch_bytes):
+    schema = avro_record(draw, {"v": {"type": "array", "items": "int"}})
+    blocks = [Block(io.BytesIO(bytes([4, 2])), 1), Block(io.BytesIO(bytes([10, 0, 2, 14, 0])), 1)]
+    with pytest.raises(ValueError, match="does not hold the records"):
+        list(Decoder(tree_of(schema)).batches(blocks, [0], batch_bytes))
+
+
+@pytest.mark.parametrize(
+    ("written", "type_", "value", "fault", "record"),
+    [
+        ("string", "VARCHAR", "@@", "BAD_ENCODING", b'{"v":[{"k1":"\xff\xff"}]}'),
+        (LEAVES["DATE"][0], "DATE", 3_000_000, "BAD_DATETIME", b'{"v":[{"k1":"10183-09-21"}]}'),
+        ("int", "INT", None, "BAD_CHARACTER", b'{"v":[{"k1":1,"k1":2}]}'),
+    ],
+)
+def test_nested_avro_that_python_cannot_hold_is_a_reject_as_it_was_written(
+    write, draw, written, type_, value, fault, record
+):
+    schema = avro_record(draw, {"v": {"type": "array", "items": {"type": "map", "values": written}}})
+    records = [{"v": [{"k1": value} if value else {"k1": 1, "k2": 2}]}, {"v": []}]
+    content = avro_file(schema, records, sync_marker=bytes(16)).replace(b"@@", b"\xff\xff").replace(b"k2", b"k1")
+    result = read(write("in.avro", content), f"v ARRAY<MAP<VARCHAR, {type_}>>")
+    assert (result.rows, result.faults, result.rejects[0]["record"]) == ([([],)], [(1, fault)], record)
+
+
 def test_named_and_logical_types_of_avro_and_paths_into_them(write, draw):
     kinds = {"id": ("string", "uuid"), "at": ("int", "time-millis"), "code": ("string", "varchar")}
     value = avro_record(draw, {name: {"type": base, "logicalType": kind} for name, (base, kind) in kinds.items()})

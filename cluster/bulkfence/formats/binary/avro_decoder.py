@@ -59,16 +59,17 @@ class Decoder:
         """Decodes the fields at these places."""
         most_values = batch_bytes // _BYTES_PER_VALUE
         rooms = least = np.full(self._level_count, max(most_values // len(self._steps), 1))
-        for buffer, count in _joined(blocks, batch_bytes // 2):
-            at, end = 0, len(buffer) - PADDING
-            while count:
+        for buffer, block_edges in _joined(blocks, batch_bytes // 2):
+            (counts, ends), at, done = block_edges.T, 0, 0
+            while done < counts[-1]:
                 levels = np.zeros((self._level_count, k.LEVEL_SLOTS), np.int64)
-                levels[:, k.ROOM] = np.minimum(rooms, end - at + 1)
-                levels[0, k.ROOM] = min(rooms[0], count)
+                levels[:, k.ROOM] = np.minimum(rooms, ends[-1] - at + 1)
+                levels[0, k.ROOM] = min(rooms[0], counts[-1] - done)
                 decoded = self._decode(buffer, at, levels, places)
-                at, count = int(decoded.edges[-1]), count - len(decoded.rows)
-                if not count and at != end:
+                has_ended = (done < counts) & (counts <= done + len(decoded.rows))
+                if (decoded.edges[counts[has_ended] - done] != ends[has_ended]).any():
                     raise ValueError(_DAMAGED)
+                at, done = int(decoded.edges[-1]), done + len(decoded.rows)
                 if len(decoded.rows):
                     yield decoded
                 # The next batch shares out its room as this one used it. It gets more if not even one record fitted.
@@ -107,20 +108,20 @@ class Decoder:
         return Decoded(rows, buffer, edges[: count + 1])
 
 
-def _joined(blocks: Iterable[Block], size: int) -> Iterator[tuple[Bytes, int]]:
-    """The bytes of some blocks, padded, and how many records they have."""
-    held, count = bytearray(), 0
+def _joined(blocks: Iterable[Block], size: int) -> Iterator[tuple[Bytes, Int64s]]:
+    """The bytes of some blocks, padded, and for each edge of a block how many records and bytes precede it."""
+    held, edges = bytearray(), [(0, 0)]
     for block in blocks:
         data = block.bytes_.getvalue()
         if block.num_records < 0 or (data and block.num_records == 0):
             raise ValueError(_DAMAGED)
         held += data
-        count += block.num_records
+        edges.append((edges[-1][0] + block.num_records, len(held)))
         if len(held) >= size:
             held += bytes(PADDING)
-            yield np.frombuffer(held, np.uint8), count
-            held, count = bytearray(), 0
-    yield np.frombuffer(held + bytes(PADDING), np.uint8), count
+            yield np.frombuffer(held, np.uint8), np.array(edges, np.int64)
+            held, edges = bytearray(), [(0, 0)]
+    yield np.frombuffer(held + bytes(PADDING), np.uint8), np.array(edges, np.int64)
 
 
 def _leaves(node: Node, name: str, buffer: Bytes, words: Int64s, validity: pa.Buffer | None) -> pa.Array:

@@ -212,6 +212,17 @@ def make_map(lists: pa.Array, keys: Conformed, items: Conformed, type_: Type) ->
     return pa.MapArray.from_arrays(offsets, key_values, item_values, arrow_type(type_), mask=lists.is_null()), faults
 
 
+def has_repeated_keys(values: pa.Array) -> bool:
+    """Whether any map among the values, at any depth, has a key twice."""
+    if pa.types.is_struct(values.type):
+        return any(map(has_repeated_keys, values.flatten()))
+    if pa.types.is_map(values.type):
+        lists = as_lists(values)
+        keys, items = lists.flatten().flatten()
+        return bool(_are_repeated(lists, keys).any()) or has_repeated_keys(items)
+    return pa.types.is_list(values.type) and has_repeated_keys(values.flatten())
+
+
 def _are_repeated(lists: pa.Array, keys: pa.Array) -> NDArray[np.bool_]:
     """For each key, whether its map has it earlier. Keys that are spelled apart, such as 1 and 01, can be one value."""
     repeated = np.zeros(len(keys), bool)

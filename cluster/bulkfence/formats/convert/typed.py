@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ from bulkfence.formats.convert.bad_records import (
     shown_values,
 )
 from bulkfence.formats.convert.columns import dictionary_if_few
-from bulkfence.formats.convert.conform import Conformed, Incompatible, conform
+from bulkfence.formats.convert.conform import Conformed, Incompatible, conform, has_repeated_keys
 from bulkfence.formats.convert.named_months import needs_named_months
 from bulkfence.formats.convert.nested_json import from_json
 from bulkfence.formats.convert.nested_values import ArrowValues, ObjectValues
@@ -39,7 +40,10 @@ from bulkfence.tables.types import Type
 
 
 class Recoverable(NamedTuple):
-    """Records as the columns of `wanted_fields`, whose rejects are to show them whole."""
+    """Records as the columns of `wanted_fields`, whose rejects are to show them whole.
+
+    Rejects that Python's objects cannot hold, as with a repeated key or a year past 9999, show only those columns.
+    """
 
     rows: pa.RecordBatch
     record: Callable[[int], Mapping[str, Any]]
@@ -130,9 +134,10 @@ class TypedReader:
 
     def _from_arrow(self, raw: pa.RecordBatch, seqs: Int64s, record: Callable[[int], Any] | None) -> Batch:
         def origin(picked: Int64s) -> list[pa.Array]:
-            if record:
-                return self._origin_of_objects(picked, map(record, (picked - seqs[0]).tolist()))
             arrays = [taken(values, pa.array(picked - seqs[0])) for values in raw.columns]
+            if record and not any(map(has_repeated_keys, arrays)):
+                with suppress(ValueError, OverflowError):
+                    return self._origin_of_objects(picked, map(record, (picked - seqs[0]).tolist()))
             records = pa.record_batch(arrays, raw.schema.names) if arrays else raw.slice(0, len(picked))
             if self._goes_by_name:
                 types = member_types(raw.schema.names, record_type(self._members, self._columns))
@@ -141,9 +146,11 @@ class TypedReader:
             return _origin(picked, lines_from_arrow(records, types, names_months=self._names_months))
 
         def show(index: int, rows: pa.Array) -> pa.Array:
-            if record:
-                return self._shown_from_objects(self._columns[index], record, rows.to_pylist())
-            return shown_values(taken(fields[index], rows), self._columns[index].type)
+            values = taken(fields[index], rows)
+            if record and not has_repeated_keys(values):
+                with suppress(ValueError, OverflowError):
+                    return self._shown_from_objects(self._columns[index], record, rows.to_pylist())
+            return shown_values(values, self._columns[index].type)
 
         fields, problems = raw.columns, {}
         if self._goes_by_name:
