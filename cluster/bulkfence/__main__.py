@@ -1,3 +1,3 @@
-from bulkfence.cli.main import main
+from bulkfence.cli.start import start
 
-main()
+start()

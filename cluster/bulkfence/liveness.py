@@ -6,20 +6,26 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 
+class _Excuses:
+    def __init__(self) -> None:
+        self.open: set[object] = set()
+        self.last_end = float("-inf")
+
+
+_excuses = _Excuses()
+_thread = threading.local()
+
+
 class Pulse:
     def __init__(self) -> None:
         self.last_beat = time.monotonic()
-        self.excuses = 0
 
     def attach(self) -> None:
         """Take the beats of the calling thread from now on."""
         _thread.pulse = self
 
     def silence(self) -> float:
-        return 0 if self.excuses else time.monotonic() - self.last_beat
-
-
-_thread = threading.local()
+        return 0 if _excuses.open else time.monotonic() - max(self.last_beat, _excuses.last_end)
 
 
 def beat() -> None:
@@ -29,11 +35,10 @@ def beat() -> None:
 
 @contextmanager
 def excused() -> Iterator[None]:
-    """For a step that cannot beat, and whose length does not depend on the request."""
-    pulse = getattr(_thread, "pulse", None) or Pulse()
-    pulse.excuses += 1
+    """For a step that cannot beat and is sure to end. It excuses the whole process, since any thread may wait for it."""
+    _excuses.open.add(step := object())
     try:
         yield
     finally:
-        beat()
-        pulse.excuses -= 1
+        _excuses.last_end = time.monotonic()
+        _excuses.open.remove(step)

@@ -4,11 +4,13 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
 import bulkfence
+from bulkfence import liveness
 from support.commands import EXAMPLES
 
 PACKAGE = Path(bulkfence.__file__).parent
@@ -24,7 +26,7 @@ def python(program, *arguments, **variables):
 
 @pytest.mark.cluster
 def test_the_samples_run_every_kernel():
-    """An engine that is too small to hold a compiler depends on it."""
+    """An image depends on it to have them all."""
     program = """
 import importlib, pkgutil, numba, bulkfence.kernels as package
 from bulkfence.engines.worker.samples import run_all_kernels
@@ -62,10 +64,56 @@ for name in ("delimited", "convert"):
 @pytest.mark.cluster
 def test_a_first_load_compiles_only_what_it_needs_and_is_not_taken_for_hung(lone_shell, tmp_path):
     lone_shell.variables |= {"NUMBA_CACHE_DIR": str(tmp_path / "kernels"), "BULKFENCE_REQUEST_TIMEOUT": "3"}
-    lone_shell.variables |= {"BULKFENCE_RETRIES": "0"}
+    lone_shell.variables |= {"BULKFENCE_RETRIES": "0", "BULKFENCE_ENGINE_MEMORY": "384MiB"}
     done = lone_shell.run(
         "load", EXAMPLES / "orders.csv", "--into", "orders", "--ddl", EXAMPLES / "orders.sql", status=0
     )
     assert "Loaded 9 of 12" in done.stdout and "Compiling" in done.stderr
     modules = {path.name.split(".")[0] for path in (tmp_path / "kernels").rglob("*.nbc")}
     assert {"delimited", "convert"} <= modules and not modules & {"jsonl", "avro", "keys"}
+
+    (tmp_path / "more.jsonl").write_text('{"a": 1}\n')
+    done = lone_shell.run("load", "more.jsonl", "--into", "more", "--infer", "--request-timeout", "1")
+    assert "Loaded 1 " in done.stdout and "Compiling" not in done.stderr
+
+
+COUNT_LINES = """
+import sys, numpy
+from bulkfence.kernels import lines, numba_cache
+numba_cache.compiles_apart = sys.argv[1] == "apart"
+print(lines.line_ends_in(numpy.frombuffer(bytearray(b"a\\nb\\n".ljust(200)), numpy.uint8), 4))
+print("here" if lines.line_ends_in.stats.cache_misses else "not-here")
+"""
+
+
+def test_a_damaged_entry_is_compiled_again_and_mended(tmp_path):
+    def run(where):
+        return python(COUNT_LINES, where, NUMBA_CACHE_DIR=str(tmp_path))
+
+    assert run("apart") == ["2", "not-here"]
+    (entry,) = tmp_path.rglob("*.nbc")
+    whole = entry.read_bytes()
+    for damaged in (b"", whole[:500] + bytes([whole[500] ^ 1]) + whole[501:]):
+        entry.write_bytes(damaged)
+        assert run("here") == ["2", "here"]
+    assert run("here") == ["2", "not-here"]
+
+
+@pytest.mark.parametrize(("where", "compiled"), [("here", "here"), ("apart", "not-here")])
+def test_kernels_run_where_no_cache_can_be_kept(tmp_path, where, compiled):
+    (tmp_path / "file").touch()
+    assert python(COUNT_LINES, where, NUMBA_CACHE_DIR=str(tmp_path / "file" / "kernels")) == ["2", compiled]
+
+
+def test_compiling_in_one_thread_excuses_the_requests_of_all():
+    pulse, silences = liveness.Pulse(), []
+    pulse.last_beat -= 10_000
+
+    def compile_():
+        with liveness.excused():
+            silences.append(pulse.silence())
+
+    thread = threading.Thread(target=compile_)
+    thread.start()
+    thread.join()
+    assert silences == [0] and pulse.silence() < 10_000

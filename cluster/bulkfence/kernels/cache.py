@@ -4,14 +4,15 @@ import functools
 import hashlib
 import os
 import re
+import sys
+from contextlib import suppress
 from pathlib import Path
-from typing import Literal
-
-KernelSet = Literal["usual", "all"]
 
 _PACKAGE = Path(__file__).parent.parent
 _IMPORT = re.compile(r"^from bulkfence\.([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 _NO_MACHINE_CODE = ("cache.py", "numba_cache.py")
+_LAYOUT = 2
+"""Of the files in a folder."""
 
 
 def cache_folder(source: Path) -> Path:
@@ -19,22 +20,24 @@ def cache_folder(source: Path) -> Path:
     return _folder_for(_with_imports(source))
 
 
-def shared_folder() -> Path:
-    """For notes on the kernels as a whole."""
-    return _folder_for({each for source in _PACKAGE.glob("kernels/*.py") for each in _with_imports(source)})
+def is_compiled() -> bool:
+    """Whether the usual kernels are likely to be in the cache. Nothing but speed and a message depends on it."""
+    return os.path.exists(_note())
 
 
-def is_compiled(kernels: KernelSet = "usual") -> bool:
-    return (shared_folder() / f"compiled-{kernels}").exists()
+def note_compiled() -> None:
+    with suppress(OSError):
+        _note().parent.mkdir(parents=True, exist_ok=True)
+        _note().touch()
 
 
-def note_compiled(kernels: KernelSet) -> None:
-    shared_folder().mkdir(parents=True, exist_ok=True)
-    (shared_folder() / f"compiled-{kernels}").touch()
+def _note() -> Path:
+    sources = {each for source in _PACKAGE.glob("kernels/*.py") for each in _with_imports(source)}
+    return _folder_for(sources) / f"compiled-{sys.implementation.cache_tag}"
 
 
 def _folder_for(sources: set[Path]) -> Path:
-    digest = hashlib.sha256(os.environ.get("NUMBA_BOUNDSCHECK", "").encode())
+    digest = hashlib.sha256(f"{_LAYOUT}:{os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     for source in sorted(sources):
         digest.update(_text_of(source).encode())
     default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "bulkfence", "kernels")

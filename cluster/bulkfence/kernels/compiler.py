@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from bulkfence.kernels.numba_cache import keep_compiled
+from bulkfence.kernels.numba_cache import KernelCache
 from bulkfence.kernels.routines import as_routine
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -19,7 +19,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 def kernel(function: _Function) -> _Function:
     """An entry point that Python calls."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    keep_compiled(dispatcher)
+    KernelCache(dispatcher)
     return cast(_Function, dispatcher)
 
 

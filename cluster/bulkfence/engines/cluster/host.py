@@ -10,6 +10,7 @@ import logging
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -20,10 +21,12 @@ from typing import NoReturn
 import psutil
 
 from bulkfence.engines.cluster.fork_server import ForkServer
+from bulkfence.kernels.cache import is_compiled
 from bulkfence.processes import is_alive
 
 _ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _WORKERS_MODULES = ("bulkfence.engines.on_ray", "bulkfence.load.run.split_worker")
+_WARM_UP = "bulkfence.engines.worker.warm_up"
 
 
 def _end(*, failed: bool) -> NoReturn:
@@ -49,6 +52,13 @@ def _end_with_input() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
+def _start_compilers() -> list["subprocess.Popen[bytes]"]:
+    """After an install, the engines will wait for the usual kernels. Two cores can be at them while Ray starts."""
+    command = [sys.executable, "-P", "-m", _WARM_UP]
+    parts = () if is_compiled() else ("converters", "usual")
+    return [subprocess.Popen([*command, part], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) for part in parts]
+
+
 def _preload() -> None:
     from bulkfence.engines.cluster import ray_internals
 
@@ -56,7 +66,7 @@ def _preload() -> None:
         ray_internals.import_ahead()
         for module in _WORKERS_MODULES:
             importlib.import_module(module)
-        importlib.import_module("bulkfence.engines.worker.warm_up").preload()
+        importlib.import_module(_WARM_UP).preload()
 
 
 def _start_fork_server() -> ForkServer:
@@ -77,6 +87,7 @@ def _start_fork_server() -> ForkServer:
 
 def main() -> None:
     gc.disable()  # imports leave no garbage
+    compilers = _start_compilers()
     forks = _start_fork_server() if sys.platform == "linux" else None  # macOS's libraries do not survive a fork
     from bulkfence.engines.cluster import ray_internals
 
@@ -91,6 +102,7 @@ def main() -> None:
         address, servers = ray_internals.start_head_node(forks.name if forks else None)
         os.write(1, f"{address}\n".encode())
         while all(server.poll() is None for server in [*servers, forks] if server):
+            compilers = [compiler for compiler in compilers if compiler.poll() is None]
             time.sleep(0.2)
     except Exception:
         traceback.print_exc()

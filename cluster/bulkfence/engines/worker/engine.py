@@ -49,7 +49,7 @@ class EngineActor:
         from bulkfence.formats.io.stored_bytes import forget_kept_files
         from bulkfence.work.scan.scan_split import forget_dropped_scans
 
-        warm_up(memory)
+        warm_up()
         gc.freeze()  # or each full collection would go through all of Numba's objects
         gc.enable()
         self._chores = (forget_dropped_scans, forget_kept_files)

@@ -31,12 +31,16 @@ _COLUMNS = (Column("a", Type("VARCHAR")), Column("b", Type("BIGINT")))
 
 
 def run_usual_kernels() -> None:
-    """Those of a plain CSV file. The converters come first: the engines begin with the others, and need them last."""
+    """Those of a plain CSV file."""
+    _read("csv", b"a,b\nx,1\n")
+
+
+def run_converters() -> None:
+    """The one of those that takes longest to compile, and that a load needs after the others."""
     spans, records = np.zeros((1, 1), np.int64), np.zeros((RECORD_ROWS, 1), np.int64)
     builder = ColumnBuilder([Type("BIGINT")], [0], ParseOptions(), compact=True)
     builder.begin(1)
     builder.convert(np.zeros(PADDING, np.uint8), spans, records, 0, 1)
-    _read("csv", b"a,b\nx,1\n")
 
 
 def run_all_kernels() -> None:

@@ -1,54 +1,38 @@
-"""Gets an engine ready for requests. Run as a module, it compiles all kernels, or with `usual` those of most loads."""
+"""Gets an engine ready for requests. Run as a module, it compiles all kernels, or the part that its argument names."""
 
-import fcntl
 import importlib
-import subprocess
 import sys
-import threading
 
 from bulkfence.engines.worker import samples
-from bulkfence.kernels.cache import KernelSet, is_compiled, note_compiled, shared_folder
-from bulkfence.sizes import GIB
+from bulkfence.kernels import numba_cache
+from bulkfence.kernels.cache import is_compiled, note_compiled
 
-_ROOM_FOR_A_COMPILER = GIB
-"""It takes some 300 MiB."""
 _REQUESTS = ("write.regroup", "load.load_split", "read.inspect_sources", "rejects.publish_rejects", "scan.scan_split")
 
 
 def preload() -> None:
-    """Imports the requests, and loads the usual kernels if it can. The fork server runs this, so it starts no thread."""
+    """What the fork server can do for its engines. It starts no thread, and does not expect to wait for a compiler."""
+    numba_cache.compiles_apart = True
     for module in _REQUESTS:
         importlib.import_module(f"bulkfence.work.{module}")
-    if is_compiled("usual"):
+    if is_compiled():
         samples.run_usual_kernels()
 
 
-def warm_up(memory: int) -> None:
-    """A kernel that is not in the cache is compiled when a request first calls it."""
-    if memory < _ROOM_FOR_A_COMPILER and not is_compiled("all"):
-        _compile_apart("all")
+def warm_up() -> None:
+    """Any other kernel is loaded, or compiled, when a request first calls it."""
     preload()
-    if not is_compiled("usual"):
-        threading.Thread(target=_compile_apart, args=("usual",), name="compile", daemon=True).start()
-
-
-def _compile_apart(kernels: KernelSet) -> None:
-    """In another process, so on another core and outside the fence. One engine of a machine does it."""
-    shared_folder().mkdir(parents=True, exist_ok=True)
-    with open(shared_folder() / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not is_compiled(kernels):
-            # If it fails, so will the request that needs the kernel, and say why.
-            subprocess.run([sys.executable, "-P", "-m", __name__, kernels], check=False)
-
-
-def compile_kernels(kernels: KernelSet) -> None:
-    samples.run_usual_kernels()
-    note_compiled("usual")
-    if kernels == "all":
-        samples.run_all_kernels()
-        note_compiled("all")
+    if not is_compiled():
+        samples.run_usual_kernels()
+        note_compiled()
 
 
 if __name__ == "__main__":
-    compile_kernels("usual" if sys.argv[1:] == ["usual"] else "all")
+    match sys.argv[1:]:
+        case ["converters"]:
+            samples.run_converters()
+        case ["usual"]:
+            samples.run_usual_kernels()
+        case _:
+            samples.run_all_kernels()
+            note_compiled()
