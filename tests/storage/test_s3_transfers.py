@@ -2,7 +2,10 @@
 
 import gzip
 import io
+import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +19,7 @@ from bulkfence.formats.io.streams import read_at
 from bulkfence.sizes import KIB, MIB
 from bulkfence.storage import Storage
 from bulkfence.storage.ahead import drawn_ahead
+from bulkfence.storage.at_once import map_at_once
 from bulkfence.storage.uploads import Uploads
 from support.flaky_s3 import flaky_s3
 from support.servers import s3_client
@@ -62,7 +66,9 @@ def test_both_libraries_mean_the_same_object_by_a_name(bucket, monkeypatch):
     names = ["a b+c", "x=1%2F2/100%", "[1]*?#&~", "é\\日本", '{^`|<">}', "tab\there"]
     with watched(bucket, monkeypatch) as seen:
         upload(f"{bucket}/first", b"first")
-        assert by_obstore(seen) == [True]
+        upload(f"{bucket}/empty", b"")
+        assert by_obstore(seen) == [True, True]
+        Storage().at(bucket).delete([f"{bucket}/empty"])
         for name in names:
             upload(f"{bucket}/{name}", name.encode())
         files = Storage().at(bucket).walk(bucket, hidden=True)
@@ -97,6 +103,63 @@ def test_transfers_use_the_callers_settings_and_not_those_of_the_process(bucket,
         assert by_obstore(seen) == [False, True, False, True]
         assert all(key in headers["Authorization"] and "X-Amz-Security-Token" not in headers for headers in seen)
         monkeypatch.undo()
+
+
+@pytest.mark.parametrize(
+    "name", ["AWS_SERVER_SIDE_ENCRYPTION", "AWS_SSE_KMS_KEY_ID", "AWS_PROXY_URL", "ALL_PROXY", "https_proxy"]
+)
+def test_variables_that_only_obstore_would_obey_leave_all_to_s3fs(bucket, monkeypatch, name):
+    monkeypatch.setenv(name, "aws:kms" if "ENCRYPTION" in name else os.environ["AWS_ENDPOINT_URL"])
+    with watched(bucket, monkeypatch) as seen:
+        upload(f"{bucket}/file", b"data")
+        assert fetched(Storage().at(bucket).stat(f"{bucket}/file")) == b"data"
+    assert by_obstore(seen) == [False] * 3
+    assert not any("encryption" in str(headers).lower() for headers in seen)
+
+
+def test_first_requests_from_several_threads_search_for_keys_once(bucket, monkeypatch, write, tmp_path):
+    keys = {"Version": 1, "AccessKeyId": os.environ["AWS_ACCESS_KEY_ID"]}
+    keys["SecretAccessKey"] = os.environ["AWS_SECRET_ACCESS_KEY"]
+    script = write("keys.sh", f"echo asked >> {tmp_path}/asked; sleep 0.1; echo '{json.dumps(keys)}'")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(write("config", f"[profile asks]\ncredential_process = sh {script}\n")))
+    store = Storage({"AWS_PROFILE": "asks", "AWS_ENDPOINT_URL": os.environ["AWS_ENDPOINT_URL"]}).at(bucket)
+    assert map_at_once(bucket, store.names, [bucket] * 4) == [[]] * 4
+    assert (tmp_path / "asked").read_text() == "asked\n"
+
+
+def in_another_process(url, code):
+    """Runs code that has `store`, and `file` for the URL. Returns its exit code and all that it prints."""
+    start = f"from bulkfence.storage import Storage\nstore = Storage().at({url!r})\nfile = store.stat({url!r})\n"
+    done = subprocess.run([sys.executable, "-c", start + code], capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_a_process_may_exit_while_reads_are_under_way(bucket, effort):
+    upload(f"{bucket}/file", b"data")
+    for _ in range(3 * effort):
+        assert in_another_process(f"{bucket}/file", "[store.begin_read(file, 0, 4) for _ in range(200)][0]()") == (
+            0,
+            "",
+        )
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits an engine's allocations")
+def test_reads_that_outgrow_the_memory_limit_raise_an_error(bucket):
+    upload(f"{bucket}/file", bytes(48 * MIB))
+    code = """
+import os, psutil, resource
+from bulkfence.errors import is_out_of_memory
+store.begin_read(file, 0, 1)()
+resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (20 << 20), -1))
+try:
+    store.begin_read(file, 0, file.size)()
+except Exception as error:
+    if not is_out_of_memory(error):
+        raise
+    os._exit(7)
+"""
+    exit_code, printed = in_another_process(f"{bucket}/file", code)
+    assert exit_code == 7, printed
 
 
 @pytest.mark.parametrize("trouble", ["throttle", "lose"])
@@ -210,3 +273,22 @@ def test_reads_run_only_so_far_ahead(draw):
             assert len(coming) <= 64
             assert not coming or sum(coming[:-1]) < most
         assert number == len(sizes) - 1
+
+
+def test_any_order_of_reads_gives_the_files_bytes(bucket, monkeypatch, draw, effort):
+    for name, size in {"_REQUEST": 4096, "_OPENING": 1024, "_ENDING": 512, "SMALL_FILE": 2048}.items():
+        monkeypatch.setattr(f"bulkfence.formats.io.stored_bytes.{name}", size)
+    for _ in range(10 * effort):
+        data, offset = draw.randbytes(draw.choice([1, 2048, 2049, 9000, 40_000])), 0
+        upload(f"{bucket}/file", data)
+        file = Storage().at(bucket).stat(f"{bucket}/file")
+        content = next(in_turn(Storage(), [file], draw.choice([0, 20_000]), whole=draw.random() < 0.5))
+        for _ in range(30):
+            span = range(*sorted(draw.randrange(len(data) + 1) for _ in range(2)))
+            if (chance := draw.random()) < 0.1:
+                content.expect(span, draw.choice([0, 9000]))
+            elif chance < 0.2:
+                content = content.holding([span])
+            offset, size = draw.choice([offset, offset, span.start]), draw.choice([1, 700, 4096, 10_000])
+            assert read_at(content, offset, size) == data[offset : offset + size]
+            offset += size

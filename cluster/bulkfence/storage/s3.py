@@ -6,6 +6,7 @@ import os
 import random
 import re
 import tempfile
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -32,13 +33,15 @@ _Reply = TypeVar("_Reply")
 class S3Store:
     def __init__(self, settings: S3Settings) -> None:
         self._settings = settings
+        self._connecting = threading.Lock()
 
     def is_signed(self, url: str) -> bool:
         with _naming(url):
             return not self._fs(url).anon
 
     def _fs(self, url: str) -> Connection:
-        return self._unsigned if self._settings.is_public(url) else self._usual
+        with self._connecting:  # a command's first requests come from several threads, and one search for keys will do
+            return self._unsigned if self._settings.is_public(url) else self._usual
 
     @functools.cached_property
     def _usual(self) -> Connection:
@@ -333,8 +336,14 @@ def _split(url: str) -> tuple[str, str]:
 def _naming(url: str) -> Iterator[None]:
     try:
         yield
-    except OSError as error:
+    except (OSError, BotoCoreError, ClientError) as error:
+        if _began_as_memory_error(error):  # which botocore takes for a fault of the connection
+            raise MemoryError from error
         code = errno.ENOENT if isinstance(error, FileNotFoundError) else errno.EIO
-        raise OSError(code, error.strerror or str(error), url) from error
-    except (BotoCoreError, ClientError) as error:
-        raise OSError(errno.EIO, str(error), url) from error
+        raise OSError(code, getattr(error, "strerror", None) or str(error), url) from error
+
+
+def _began_as_memory_error(error: BaseException | None) -> bool:
+    if isinstance(error, BotoCoreError) and isinstance(inner := error.kwargs.get("error"), BaseException):
+        return _began_as_memory_error(inner)
+    return error is not None and (isinstance(error, MemoryError) or _began_as_memory_error(error.__cause__))

@@ -73,7 +73,14 @@ class Connection(s3fs.S3FileSystem):  # type: ignore[misc]
         for _ in range(_TRIES):
             reply = await self._call_s3("get_object", Bucket=bucket, Key=key, Range=f"bytes={start}-{end - 1}")
             try:
-                return memoryview(await reply["Body"].read()), reply["ETag"]
+                # The room is taken first, since aiohttp would report a lack of memory as a reply that was cut short.
+                data, filled = memoryview(bytearray(end - start)), 0
+                while filled < len(data) and (chunk := await reply["Body"].read(min(len(data) - filled, MIB))):
+                    data[filled : filled + len(chunk)] = chunk
+                    filled += len(chunk)
+                if await reply["Body"].read(1):
+                    raise OSError(errno.EIO, "The store has sent more than the range that was asked for")
+                return data[:filled], reply["ETag"]
             except s3fs.core.S3_RETRYABLE_ERRORS as error:
                 cause = error
             finally:

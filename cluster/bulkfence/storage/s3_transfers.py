@@ -4,19 +4,30 @@ It decides nothing. It goes where s3fs's last good request for the bucket went, 
 that fails, s3fs makes the request, so retries, redirects and error messages are all its own.
 """
 
+import atexit
+import math
+import mmap
+import os
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
 from datetime import timedelta
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
+from urllib.request import getproxies
 
 from botocore.credentials import ReadOnlyCredentials
 from obstore.store import S3Store as Client
 
+from bulkfence.sizes import MIB
+
 _READ_SECONDS, _UPLOAD_SECONDS = 15, 60
 _REST_SECONDS = 5
+_EXIT_SECONDS, _HANDOVER_SECONDS = 5, 0.02
+_BUFFER_BYTES = MIB // 2
+"""About what one request needs besides its reply."""
+_OWN_VARIABLES = ("AWS_SERVER_SIDE_ENCRYPTION", "AWS_SSE_", "AWS_PROXY_")
+"""obstore obeys these, s3fs does not, and no option overrules them."""
 _Reply = TypeVar("_Reply")
 
 
@@ -26,11 +37,42 @@ class _Route(NamedTuple):
     region: str
 
 
+class _Traffic:
+    """All of this process's requests through obstore, whose threads abort it where Python would raise an error."""
+
+    def __init__(self) -> None:
+        self._bytes, self._last_end, self._is_exiting = 0, -math.inf, False
+
+    @contextmanager
+    def admitting(self, size: int) -> Iterator[None]:
+        """Raises OSError unless the process may still allocate all that is under way, with a reply of this size."""
+        self._bytes += size + _BUFFER_BYTES
+        try:
+            if self._is_exiting:
+                raise InterruptedError
+            mmap.mmap(-1, self._bytes + 8 * MIB, flags=mmap.MAP_PRIVATE).close()
+            yield
+        finally:
+            self._last_end = time.monotonic()
+            self._bytes -= size + _BUFFER_BYTES
+
+    def drain(self) -> None:
+        """A reply must not arrive while the interpreter shuts down, and one that was read ahead may be on its way."""
+        self._is_exiting, deadline = True, time.monotonic() + _EXIT_SECONDS
+        while (self._bytes or time.monotonic() < self._last_end + _HANDOVER_SECONDS) and time.monotonic() < deadline:
+            time.sleep(_HANDOVER_SECONDS)
+
+
+_traffic = _Traffic()
+atexit.register(_traffic.drain)
+
+
 class Transfers:
     """The transfers of one s3fs client. All of it runs on that client's event loop."""
 
     def __init__(self, current_keys: Callable[[], Awaitable[ReadOnlyCredentials | None]], *, may_use_tls: bool) -> None:
         self._current_keys, self._may_use_tls = current_keys, may_use_tls
+        self._may_stand_in = _would_do_as_s3fs()
         self._routes: dict[str, _Route] = {}
         self._clients: dict[tuple[str, bool], tuple[_Route, ReadOnlyCredentials | None, Client]] = {}
         self._resting_until: dict[tuple[str, bool], float] = {}
@@ -41,7 +83,7 @@ class Transfers:
         if http_response.status_code >= 300 or "Bucket" not in asked or signing.get("signing_name", "s3") != "s3":
             return
         url, key = str(http_response.url).partition("?")[0], quote(asked.get("Key", ""), safe="/~")
-        is_open_to_it = self._may_use_tls or url.startswith("http:")
+        is_open_to_it = self._may_stand_in and (self._may_use_tls or url.startswith("http:"))
         if is_open_to_it and url.endswith(key) and (region := signing.get("region") or context.get("client_region")):
             self._routes[asked["Bucket"]] = _Route(url.removesuffix(key).rstrip("/"), region)
 
@@ -51,17 +93,19 @@ class Transfers:
         """A range of bytes, and the ETag of the object that they are from."""
 
         async def get(client: Client) -> tuple[memoryview, str]:
-            reply = await client.get_async(key, options={"range": (start, end)})
-            etag = reply.meta["e_tag"] or ""
-            return memoryview(await reply.bytes_async()), etag
+            with _traffic.admitting(end - start):
+                reply = await client.get_async(key, options={"range": (start, end)})
+                etag = reply.meta["e_tag"] or ""
+                return memoryview(await reply.bytes_async()), etag
 
         return await self._try(bucket, key, get, otherwise, is_upload=False)
 
     async def upload(self, bucket: str, key: str, path: str, otherwise: Callable[[], Awaitable[None]]) -> None:
-        """In one request, for which all of the file is in memory."""
+        """In one request."""
 
         async def put(client: Client) -> None:
-            await client.put_async(key, Path(path), use_multipart=False)
+            with _traffic.admitting(0):
+                await client.put_async(key, _mapped(path), use_multipart=False)
 
         await self._try(bucket, key, put, otherwise, is_upload=True)
 
@@ -90,6 +134,18 @@ class Transfers:
         if known is None or known[:2] != (route, keys):
             known = self._clients[bucket, is_upload] = route, keys, _connect(bucket, route, keys, is_upload)
         return known[2]
+
+
+def _would_do_as_s3fs() -> bool:
+    """The two also differ in which variables name a proxy, and in how they read NO_PROXY."""
+    has_proxy = not getproxies().keys().isdisjoint(("http", "https", "all"))
+    return not (has_proxy or any(name.upper().startswith(_OWN_VARIABLES) for name in os.environ))
+
+
+def _mapped(path: str) -> memoryview:
+    """A file's bytes, without a copy that would count against an engine's memory."""
+    with open(path, "rb") as file:
+        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if os.path.getsize(path) else b"")
 
 
 def _is_plain(key: str) -> bool:
