@@ -1,5 +1,6 @@
 """Queries in engines: their fence, their streams, and how they end."""
 
+import json
 import os
 import shutil
 import signal
@@ -11,9 +12,11 @@ from types import SimpleNamespace
 
 import duckdb
 import psutil
+import pyarrow as pa
 import pytest
 
 import bulkfence
+from bulkfence.sql.delivered import Delivered, OtherRows
 from bulkfence.work.query import running
 from support.servers import wait_until
 
@@ -69,11 +72,63 @@ def test_a_reader_streams_and_its_query_ends_when_it_is_dropped_or_its_connectio
 
 
 def test_a_query_ends_when_its_client_falls_silent_and_no_reader_takes_that_for_the_end(filled, monkeypatch):
-    monkeypatch.setattr(running, "SILENCE_SECONDS", 0.5)
-    reader = filled.sql_reader(ENDLESS_ROWS)
-    wait_until(lambda: not running.running)
+    with monkeypatch.context() as patch:
+        patch.setattr(running, "SILENCE_SECONDS", 0.5)
+        reader = filled.sql_reader("SELECT random() FROM t a, t b, t c")
+        first = reader.read_next_batch()
+        wait_until(lambda: not running.running)
     with pytest.raises(bulkfence.EngineLost, match="had not heard from this client"):
         reader.read_all()
+    assert len(first) and not running.running
+
+
+def test_a_lost_stream_goes_on_after_the_rows_that_it_gave(filled):
+    query = "SELECT id, nullif(id % 3, 0), if(id % 2, NULL, {a: [id::VARCHAR]}) FROM t, range(12) ORDER BY range, id"
+    reader = filled.sql_reader(query)
+    first = reader.read_next_batch()
+    (lost,) = running.running.values()
+    lost.end()
+    assert pa.Table.from_batches([first, *reader]).equals(filled.sql(query))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "range",
+        "range = 5",
+        "range::DECIMAL(30,2)",
+        "repeat('a', range)",
+        "to_days(range)",
+        "(if(range = 5, 'a', 'b'))::ENUM('a', 'b')",
+        "range(range)",
+        "[range, NULL]::INT[2]",
+        "MAP {range: {a: NULL, b: [range]}}",
+    ],
+)
+def test_another_run_counts_only_if_it_begins_with_the_same_rows(value):
+    rows = duckdb.sql(f"SELECT if(range % 4 = 0, [][1], [{value}][1]) FROM range(10)").to_arrow_table()
+    delivered = Delivered()
+    assert sum(map(len, delivered.rest_of(rows[:7].to_batches(2)))) == 7
+    for other in (rows[:6], rows.take([0, 1, 2, 3, 4, 6, 5, 7]), rows.take([1, 0, 2, 3, 4, 5, 6, 7])):
+        with pytest.raises(OtherRows):
+            next(delivered.rest_of(other.to_batches()))
+    assert pa.Table.from_batches(delivered.rest_of(rows.to_batches(3))).equals(rows[7:])
+
+
+def test_closing_a_connection_stops_a_query_that_another_thread_waits_for(filled):
+    with ThreadPoolExecutor() as threads:
+        query = threads.submit(filled.sql, ENDLESS_WORK)
+        wait_until(lambda: any(each.calls > 1 for each in list(running.running.values())))
+        filled.close()
+        with pytest.raises(bulkfence.Stopped):
+            query.result(30)
+
+
+def test_json_that_an_error_cuts_short_does_not_parse(filled, shell):
+    query = "SELECT if(range < 400000, repeat('a', 100), error('too far')) AS v FROM range(500000)"
+    printed = shell.run("sql", query, "--json", status=1).stdout
+    rows, _, error = printed.partition("\n{")
+    assert rows.startswith('[{"v":') and rows.endswith("}") and "too far" in json.loads("{" + error)["error"]["message"]
 
 
 def test_a_reader_that_only_pauses_keeps_its_query(filled, monkeypatch):

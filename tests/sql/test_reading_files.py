@@ -162,6 +162,38 @@ def test_an_old_calendar_and_a_name_like_a_glob_are_left_to_scans(db, both, tmp_
     assert both.require_same("FROM old UNION ALL FROM odd") == set()
 
 
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_the_least_and_greatest_floats_are_values_and_not_a_footers_bounds(db, both, kind):
+    db.sql(f"CREATE TABLE t (x DOUBLE, r REAL, s STRUCT(x DOUBLE)) USING {kind}")
+    db.sql("INSERT INTO t VALUES (0, 0, {x: 0}), (5, 5, {x: 5})")
+    for value in ("x", "r", "s.x"):
+        query = f"SELECT min({value}), max({value}) FROM t"
+        assert both.require_same(query) == {"t"} or kind == "iceberg"
+        assert both.outcome(query)[1] == "[[0.0], [5.0]]"
+
+
+def test_the_statistics_of_an_early_writer_hide_no_row(db, corpus):
+    file = corpus / "parquet-testing/fixed_length_decimal.parquet"  # has 1 to 24, and says that 2 is the least
+    db.sql(f"CREATE EXTERNAL TABLE t (value DECIMAL(25,2)) STORED AS parquet LOCATION '{file}'")
+    assert db.sql("SELECT count(*) FROM t WHERE value < 2")[0].to_pylist() == [1]
+    assert len(db.scan("t", where="value < 2").to_arrow()) == 1
+
+
+def test_a_few_rows_of_many_files_come_from_a_scan(db, both):
+    db.sql("CREATE TABLE t PARTITIONED BY (part) AS SELECT range AS id, range AS part FROM range(20)")
+    assert both.require_same("FROM t LIMIT 2") == set()
+    assert both.require_same("FROM t ORDER BY id LIMIT 2") == {"t"}
+
+
+def test_a_stream_goes_on_through_scans_where_duckdb_cannot_read_a_later_file(db, tmp_path):
+    (folder := tmp_path / "files").mkdir()
+    rows = pa.table({"v": pa.array(range(1_500_000)).cast(pa.decimal128(30))})
+    pq.write_table(rows, folder / "a.parquet")
+    pq.write_table(rows[:9], folder / "b.parquet", use_dictionary=False, column_encoding="BYTE_STREAM_SPLIT")
+    db.sql(f"CREATE EXTERNAL TABLE t (v DECIMAL(30,0)) STORED AS parquet LOCATION '{folder}'")
+    assert db.sql_reader("FROM t").read_all().equals(pa.concat_tables([rows, rows[:9]]))
+
+
 def test_a_damaged_file_is_named_by_a_scan(db, both, tmp_path):
     deltalake.write_deltalake(tmp_path / "t", pa.table({"v": [f"text {number}" for number in range(5000)]}))
     db.sql(f"CREATE TABLE t USING delta LOCATION '{tmp_path / 't'}'")
@@ -193,3 +225,11 @@ def test_a_query_opens_no_file_by_itself(db, write, tmp_path, query):
     with pytest.raises(bulkfence.Refused):
         db.sql(query.format(own=own, other=write("other.csv", "a\n1\n")))
     assert own.read_bytes() == before
+
+
+def test_a_statement_opens_no_file_while_it_is_parsed(db, write, tmp_path):
+    write("schema.sql", "private words")
+    write("load.sql", "")
+    with pytest.raises(bulkfence.Refused) as refused:
+        db.sql(f"IMPORT DATABASE '{tmp_path}'")
+    assert "private" not in refused.value.message and "words" not in refused.value.message

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bulkfence.cli.output import columns, counted, visible
+from bulkfence.errors import Error
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,10 +19,15 @@ def print_rows_json(rows: "pa.RecordBatchReader") -> None:
     from bulkfence.formats.convert.json_text import json_lines
 
     separator, names = "[", _distinct(rows.schema.names)
-    for batch in _in_parts(rows):
-        lines = json_lines(batch.rename_columns(names), for_display=True).to_pylist()
-        sys.stdout.write(separator + ",\n ".join(lines))
-        separator = ",\n "
+    try:
+        for batch in _in_parts(rows):
+            lines = json_lines(batch.rename_columns(names), for_display=True).to_pylist()
+            sys.stdout.write(separator + ",\n ".join(lines))
+            separator = ",\n "
+    except Error:
+        if separator != "[":  # the array stays open, so that no parser takes it for whole
+            print()
+        raise
     print("[]" if separator == "[" else "]")
 
 

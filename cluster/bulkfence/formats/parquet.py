@@ -17,7 +17,13 @@ from bulkfence.formats.binary.decoded_size import LEEWAY, row_sizes, sliced_to_f
 from bulkfence.formats.binary.int96 import in_microseconds, in_utc, instant_leaves, meant_schema, with_nanoseconds
 from bulkfence.formats.binary.julian import as_gregorian, julian_leaves
 from bulkfence.formats.binary.leaves import leaf_fields, leaf_kinds, with_leaves
-from bulkfence.formats.binary.parquet_chunks import has_dictionary, is_small_dictionary, shares_bytes, spans_of
+from bulkfence.formats.binary.parquet_chunks import (
+    has_dictionary,
+    has_misordered_statistics,
+    is_small_dictionary,
+    shares_bytes,
+    spans_of,
+)
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.binary.steps import FIRST_STEP_ROWS, step_rows, with_stepped_columns
 from bulkfence.formats.convert.named_months import needs_named_months, with_named_months
@@ -173,6 +179,7 @@ def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) 
             if column in read_spec.filter.bounded
             and field.type == arrow_type(column.type)
             and not julian_leaves(metadata, field.leaves)
+            and not has_misordered_statistics(metadata, field.first_leaf)
         }
         kept = read_spec.filter.may_match([_bounds(group, bounded) for group in groups.values()])
 

@@ -54,7 +54,7 @@ class Scan:
         if relation.database and limit != 0:
             self._bind(relation.database.as_scanned(self._needed, None if where else limit), names, where)
         self.files = prune(relation, self._filter) if limit != 0 else []
-        self._pool, self.relation, self._limit, self._on_error = pool, relation, limit, on_error
+        self._pool, self.relation, self.limit, self._on_error = pool, relation, limit, on_error
         self._split_size = split_size
         self._shrink = 0
         """What the last reading needed to fit an engine, so that the next need not kill one too."""
@@ -112,12 +112,12 @@ class Scan:
         """Read the rows anew. Without `fetch` they stay in the cluster, and these are references to them."""
         self._rejects, self.failure = [], None
         database = self.relation.database
-        if database is None or self._limit == 0:
+        if database is None or self.limit == 0:
             yield from self._read(replace(self.relation, files=self.files), fetch=fetch)
             return
         with tempfile.NamedTemporaryFile(prefix="bulkfence-", suffix=".csv") as copy:
             try:
-                table = database.export(copy.name, self._needed, None if self._filter else self._limit)
+                table = database.export(copy.name, self._needed, None if self._filter else self.limit)
             except OSError as error:
                 self.failure = storage_failure(self._pool().home, error, f"scanning {self.relation.table.name}")
                 raise self.failure from None
@@ -143,7 +143,7 @@ class Scan:
             parts=(),
             trusted=relation.trusted,
             buffer_size=engines.settings.buffer_size,
-            limit=self._limit,
+            limit=self.limit,
         )
         parts = splits(relation.files, relation.parse_options, self._split_size)
         try:
@@ -158,7 +158,7 @@ class Scan:
             self._shrink = max(client.shrink for client in clients)
 
     def _up_to_limit(self, stream: ReplyStream, *, fetch: bool) -> Iterator[Any]:
-        room = self._limit
+        room = self.limit
         with closing(stream.replies()) as replies:
             for count, rows in replies:
                 if room is not None and count > room:

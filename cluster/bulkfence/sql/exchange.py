@@ -70,18 +70,22 @@ class Exchange:
         step, given = StepQuery(self._token, 0, self._plan), None
         for number in itertools.count(1):
             answer = self._call(step, given)
+            self._require_open()  # or its end would be taken for a setback, and it would start over
             if (progress := answer.value) is None:
                 raise QueryLost(answer.loss)
             yield progress, answer.rows
             if progress.is_done:
                 return
-            if self._is_over.is_set():
-                raise Stopped("The query was stopped, because its connection was closed.")
+            self._require_open()
             step, given = StepQuery(self._token, number, inlet=next(iter(progress.waiting), None)), None
             if inlet := step.inlet:
                 if inlet not in readings:
                     readings[inlet] = open_scans.enter_context(closing(self._scans[inlet.table].references()))
                 given = next(readings[inlet], None)
+
+    def _require_open(self) -> None:
+        if self._is_over.is_set():
+            raise Stopped("The query was stopped, because its connection was closed.")
 
     def _call(self, step: StepQuery, given: Any) -> Answer[Progress | None]:
         if self._engines is None:

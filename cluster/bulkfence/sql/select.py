@@ -18,6 +18,7 @@ from bulkfence.ledger.home import Home
 from bulkfence.scan.plan import find_relation
 from bulkfence.scan.scan import Scan
 from bulkfence.sizes import MIB, format_size
+from bulkfence.sql.delivered import Delivered, OtherRows
 from bulkfence.sql.exchange import Exchange, QueryFailed, QueryLost
 from bulkfence.sql.pushdown import Query
 from bulkfence.storage import is_local
@@ -31,6 +32,7 @@ from bulkfence.work.rejects.settled_by import PartlySettledFile
 
 _Result = TypeVar("_Result")
 _NO_SUCH_TABLE = re.compile(r"Table with name (.+) does not exist")
+_FEW_ROWS, _FEW_FILES = 100_000, 8
 _FREE_RESTARTS = 2
 """For a query that was lost between two calls, which is most likely another request's doing."""
 _LOST = (
@@ -72,22 +74,26 @@ def run_query(
 
 
 def stream_query(home: Home, pool: Callable[[], Pool], text: str) -> pa.RecordBatchReader:
-    """The query's rows as they come. It is rerun only until the first are there, and ends when the reader is dropped."""
-    runs = _Runs(home, pool, text)
+    """The query's rows as they come. It ends when the reader is dropped."""
+    runs, delivered = _Runs(home, pool, text), Delivered()
 
     def schema_and_batches() -> Iterator[pa.Schema | pa.RecordBatch]:
-        has_begun = False
+        schema, setbacks = None, list[QueryFailed | QueryLost]()
         with hiding_passwords():
-            while not has_begun:
+            while True:
                 try:
                     with runs.next_run() as rows:
-                        has_begun = True
-                        yield rows.schema
-                        yield from rows
+                        if schema is None:
+                            yield (schema := rows.schema)
+                        elif rows.schema != schema:
+                            raise OtherRows
+                        yield from delivered.rest_of(rows)
+                        return
                 except (QueryFailed, QueryLost) as setback:
-                    if has_begun:
-                        raise runs.error_of(setback) from None
                     runs.prepare_for_another(setback)
+                    setbacks.append(setback.with_traceback(None))
+                except OtherRows:
+                    raise runs.error_of(setbacks[-1]) from None
 
     batches = schema_and_batches()
     return pa.RecordBatchReader.from_batches(next(batches), batches)
@@ -170,7 +176,7 @@ class _Runs:
 
 
 def _files_for_duckdb(scan: Scan) -> tuple[TableFile, ...] | None:
-    """The scan's files, unless it is clear without opening them that only a scan can read them."""
+    """The scan's files, unless it is clear without opening them that a scan has to read them, or does it sooner."""
 
     def may_be_plain(table_file: TableFile) -> bool:
         file = table_file.file
@@ -178,6 +184,8 @@ def _files_for_duckdb(scan: Scan) -> tuple[TableFile, ...] | None:
         is_worked_out = isinstance(table_file, PartlySettledFile) and SETTLED_BY in scan.columns
         return is_parquet and is_local(file.url) and not (file.member or table_file.marks or is_worked_out)
 
-    if scan.relation.database or not all(map(may_be_plain, scan.files)):
+    # DuckDB has to be told of all files, which takes a look at each. A scan with a limit opens only those that it needs.
+    is_short = scan.limit is not None and scan.limit <= _FEW_ROWS and len(scan.files) > _FEW_FILES
+    if scan.relation.database or is_short or not all(map(may_be_plain, scan.files)):
         return None
     return tuple(replace(table_file, bounds={}) for table_file in scan.files)

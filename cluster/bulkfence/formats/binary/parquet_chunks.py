@@ -12,6 +12,14 @@ _SHARING_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY", "DELTA_BYTE_ARRAY"}
 _LARGEST_GAP = 64 * KIB
 _HEADER_WITH_CHECKSUM = re.compile(rb"(?:\x15[\x80-\xff]*[\x00-\x7f]){4}")
 """In Thrift's compact form, a page's header starts with its type and two sizes. A fourth number is its checksum."""
+_EARLY_WRITER = re.compile(r"parquet-cpp version|parquet-mr(?! version (1\.\d\d|[2-9]))")
+
+
+def has_misordered_statistics(footer: pq.FileMetaData, leaf: int) -> bool:
+    """Early writers compared texts and decimals as signed bytes, so their least and greatest values may be neither."""
+    return (
+        bool(_EARLY_WRITER.match(footer.created_by or "")) and "BYTE_ARRAY" in footer.schema.column(leaf).physical_type
+    )
 
 
 def shares_bytes(chunk: pq.ColumnChunkMetaData) -> bool:

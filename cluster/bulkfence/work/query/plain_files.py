@@ -12,7 +12,7 @@ from bulkfence.errors import Error
 from bulkfence.formats.base import detect_source
 from bulkfence.formats.batch import ReadSpec
 from bulkfence.formats.binary.julian import julian_leaves
-from bulkfence.formats.binary.parquet_chunks import has_checksums
+from bulkfence.formats.binary.parquet_chunks import has_checksums, has_misordered_statistics
 from bulkfence.formats.convert.conform import conform
 from bulkfence.formats.io.shared_cache import SharedCache
 from bulkfence.formats.io.stored_bytes import StoredContent
@@ -79,7 +79,7 @@ def _plain_fields(content: StoredContent, table: QueryTable, buffer_size: int) -
             return None
         if column.type.is_nested and (options.column_mapping or not (table.trusted and column.nullable)):
             return None
-        if julian_leaves(footer, field.leaves) or not all(_is_plain(footer.schema.column(n)) for n in field.leaves):
+        if julian_leaves(footer, field.leaves) or not all(_is_plain(footer, leaf) for leaf in field.leaves):
             return None
         chunks = (group.column(field.first_leaf) for group in groups)
         may_have_nulls = not column.nullable and footer.schema.column(field.first_leaf).max_definition_level
@@ -95,8 +95,10 @@ def _plain_fields(content: StoredContent, table: QueryTable, buffer_size: int) -
     return tuple(filling[column.name].name if column.name in filling else None for column in table.columns)
 
 
-def _is_plain(leaf: pq.ColumnSchema) -> bool:
-    return leaf.physical_type != "INT96" and leaf.logical_type.type in _PLAIN_LOGICAL_TYPES
+def _is_plain(footer: pq.FileMetaData, leaf: int) -> bool:
+    stored = footer.schema.column(leaf)
+    is_plain_type = stored.physical_type != "INT96" and stored.logical_type.type in _PLAIN_LOGICAL_TYPES
+    return is_plain_type and not has_misordered_statistics(footer, leaf)
 
 
 def _has_no_nulls(chunk: pq.ColumnChunkMetaData) -> bool:

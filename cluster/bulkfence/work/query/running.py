@@ -133,11 +133,14 @@ class RunningQuery:
 
     def _run(self, connection: duckdb.DuckDBPyConnection, spill: str) -> None:
         plan, storage = self._plan, self._context.storage
-        require_query(connection, plan.text)
         views = file_views(connection, storage, plan)
         self._has_read_files = bool(views)
+        if any(view.has_floats for view in views.values()):
+            # It would answer min and max from statistics, which for floats are only bounds, such as -0.0 and NaN.
+            connection.execute("SET disabled_optimizers = 'statistics_propagation'")
         paths = (table_file.file.url for view in views.values() for table_file in view.files)
         confine(connection, paths, spill, self._memory, 1 if plan.is_frugal else plan.most_threads)
+        require_query(connection, plan.text)  # only now, since even parsing IMPORT DATABASE opens files
         for table in plan.tables:
             if table.name in views:
                 views[table.name].create(connection)

@@ -14,7 +14,7 @@ from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.filters import ArrowStream
-from bulkfence.tables.types import quoted, string_literal
+from bulkfence.tables.types import Type, quoted, string_literal
 from bulkfence.work.query.plain_files import FieldNames, common_fields
 from bulkfence.work.query.plan import QueryPlan, QueryTable
 from bulkfence.work.read.stored_rows import lacking_value
@@ -42,6 +42,10 @@ class FileView:
             f"CREATE TEMP VIEW {quoted(self.table.name)} AS SELECT {', '.join(outputs) or 'NULL::BOOLEAN AS _'} "
             f"FROM read_parquet([{paths}], hive_partitioning = false, can_have_nan = true) AS files"
         )
+
+    @property
+    def has_floats(self) -> bool:
+        return any(_has_floats(column.type) for column in self.table.columns)
 
     def _by_file(self, connection: DuckDBPyConnection, column: Column) -> str:
         name, values = f"{self.table.name} {column.name}", self.lacking[column.name]
@@ -75,6 +79,10 @@ def _file_view(storage: Storage, table: QueryTable, buffer_size: int) -> FileVie
             return None
         lacking[column.name] = pa.array([values[text] for text in texts], arrow_type(column.type))
     return FileView(table, table.files, fields, lacking)
+
+
+def _has_floats(type_: Type) -> bool:
+    return type_.is_float or any(_has_floats(child) for _, child in type_.children)
 
 
 def _only_reads(connection: DuckDBPyConnection, text: str) -> bool:
