@@ -220,3 +220,69 @@ def test_an_upsert_takes_two_statements_for_a_chunk_and_no_serial_value_for_an_o
 def test_a_record_cannot_take_a_unique_value_that_only_a_later_one_gives_up(schema, load):
     schema.run("CREATE TABLE t (id int PRIMARY KEY, n int UNIQUE); INSERT INTO t VALUES (1, 1)")
     assert load("id,n 2,1 1,5", mode="upsert") == {"updated": 1, 1: "DUPLICATE_KEY"}
+
+
+_FEW = "CREATE FUNCTION few(int) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS 'SELECT count(*) < 1 FROM t WHERE n = $1'"
+_NEXT = (
+    "CREATE FUNCTION next() RETURNS int STABLE LANGUAGE sql SET search_path FROM CURRENT AS 'SELECT max(s) + 1 FROM t'"
+)
+_NO_CASE = "CREATE COLLATION no_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false)"
+
+
+@pytest.mark.parametrize(
+    ("ddl", "lines", "expected", "rows"),
+    [
+        (
+            f"CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1); {_FEW}; ALTER TABLE t ADD CHECK (few(n)) NOT VALID",
+            "id,n 2,1 1,5",
+            {"updated": 1, 1: "CHECK"},
+            [(1, 5)],
+        ),
+        (
+            f"CREATE TABLE t (id int PRIMARY KEY, n int, s int); INSERT INTO t VALUES (1, 1, 1); {_NEXT}; ALTER TABLE t ALTER s SET DEFAULT next()",
+            "id,n 2,2 3,3",
+            {"inserted": 2},
+            [(1, 1, 1), (2, 2, 2), (3, 3, 3)],
+        ),
+        (
+            "CREATE TABLE whole (id int PRIMARY KEY, n int REFERENCES whole) PARTITION BY RANGE (id); CREATE TABLE t PARTITION OF whole DEFAULT",
+            "id,n 1,2 2,2",
+            {"inserted": 1, 1: "FOREIGN_KEY"},
+            [(2, 2)],
+        ),
+        (
+            f"{_NO_CASE}; CREATE TABLE t (id text COLLATE no_case PRIMARY KEY, n int); INSERT INTO t VALUES ('a', 1)",
+            "id,n A,2 a,3 b,4 B,5",
+            {"inserted": 1, "updated": 3},
+            [("a", 3), ("b", 5)],
+        ),
+        (
+            "CREATE TABLE t (id numeric PRIMARY KEY, n int GENERATED ALWAYS AS IDENTITY, m int); INSERT INTO t (id) VALUES (1)",
+            "id,m 1.0,2 1.00,3 2,4",
+            {"inserted": 1, "updated": 2},
+            [(1, 1, 3), (2, 2, 4)],
+        ),
+    ],
+    ids=["check", "default", "partition", "collation", "identity"],
+)
+def test_each_record_of_an_upsert_sees_just_those_before_it(schema, load, ddl, lines, expected, rows):
+    schema.run(ddl)
+    assert load(lines, mode="upsert") == expected
+    assert schema.run("SELECT * FROM t ORDER BY id") == rows
+
+
+@pytest.mark.parametrize(
+    "ddl",
+    [
+        "CREATE TABLE t (id int PRIMARY KEY, n int); ANALYZE t",
+        """CREATE TABLE t (id int PRIMARY KEY, n int) WITH (autovacuum_enabled = off);
+        INSERT INTO t VALUES (0); DELETE FROM t; ANALYZE t; INSERT INTO t SELECT -generate_series(1, 1000)""",
+    ],
+    ids=["still empty", "filled since"],
+)
+def test_an_upsert_into_a_table_that_was_analysed_empty_compares_no_row_with_each_record(schema, load, ddl):
+    schema.run(f"{ddl}; ALTER TABLE t ADD loops text DEFAULT current_setting('enable_nestloop')")
+    assert load(" ".join(["id,n", *(f"{key},1" for key in range(4000))]), mode="upsert") == {"inserted": 4000}
+    assert schema.run("SELECT DISTINCT loops FROM t WHERE id >= 0") == [("off",)]
+    scans = "SELECT seq_scan FROM pg_stat_user_tables WHERE relid = to_regclass('t') AND n_tup_ins >= 4000"
+    assert wait_until(lambda: schema.run(scans))[0][0] < 100

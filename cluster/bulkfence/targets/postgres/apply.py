@@ -42,6 +42,7 @@ from bulkfence.work.work_files import WorkFolder
 _HEADER, _TRAILER = b"PGCOPY\n\xff\r\n\0" + bytes(8), b"\xff\xff"
 _ROWS_PER_TRY = 1 << 17
 _MOST_DEADLOCKS = 10
+_FEW_ROWS = 100
 # A type's operators are found only on the search path. Without its own, citext would be compared as plain text.
 _FIND_OPERATORS = """SELECT set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
         string_agg(CAST(CAST(typnamespace AS regnamespace) AS text), ', ')), true)
@@ -178,6 +179,8 @@ class _Attempt:
         execute = self._connection.execute
         if not way.copy_into:
             self._empty_temporary_tables()
+        if way.update:
+            self._guard_joins()
         count, written, inserted, updated = _rows_in(chunk), self._rows_written(), 0, 0
         execute("SAVEPOINT chunk")
         try:
@@ -197,6 +200,12 @@ class _Attempt:
         if landed:
             self.counts += RowCounts(inserted=count - updated, updated=updated)
         return landed
+
+    def _guard_joins(self) -> None:
+        """A planner whose statistics say that the table is next to empty would compare each row with each record."""
+        execute = self._connection.execute
+        (((explained,),),) = execute(f"EXPLAIN (FORMAT JSON) SELECT FROM {self._on_server.qualified}")
+        execute(f"SET LOCAL enable_nestloop TO {'off' if explained['Plan']['Plan Rows'] < _FEW_ROWS else 'DEFAULT'}")
 
     def _rows_written(self) -> int:
         if not self._dml.behaviour.destinations:

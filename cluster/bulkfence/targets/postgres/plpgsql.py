@@ -354,7 +354,7 @@ def _plain_insert(target: _Destination, insert: Statement, staged: list[str]) ->
     names_by_field = {value.field: quoted(target.column(index).name) for index, value in _given(insert).items()}
     if behaviour.takes_copy and len(_given(insert)) == len(staged) and names_by_field.keys() == set(staged):
         return InBulk(copy_into=f"{target.qualified} ({', '.join(names_by_field[field] for field in staged)})")
-    return InBulk(insert=_insert_all(target, insert, "true"))
+    return InBulk(insert=_insert_all(target, insert, RECORDS_TABLE))
 
 
 def _plain_update(target: _Destination, update: Statement, insert: Statement | None = None) -> InBulk | None:
@@ -369,15 +369,16 @@ def _plain_update(target: _Destination, update: Statement, insert: Statement | N
     )
     names = ", ".join(f"k{place}" for place in range(len(update.key)))
     assignments = ", ".join(f"{quoted(target.column(index).name)} = {value.sql}" for index, value in values.items())
-    is_new = f"NOT EXISTS (SELECT FROM {target.qualified} t WHERE {has_key})"
+    # OFFSET has all new records found before the first is inserted, or each search might read the rows inserted so far.
+    new = f"(SELECT * FROM {RECORDS_TABLE} r WHERE NOT EXISTS (SELECT FROM {target.qualified} t WHERE {has_key}) OFFSET 0)"
     return InBulk(
         repeated_key=f"SELECT FROM ({keys}) AS keys GROUP BY {names} HAVING count(*) > 1 LIMIT 1",
         update=f"UPDATE {target.qualified} t SET {assignments} FROM {RECORDS_TABLE} r WHERE {has_key}",
-        insert=_insert_all(target, insert, is_new) if insert else None,
+        insert=_insert_all(target, insert, new) if insert else None,
     )
 
 
-def _insert_all(target: _Destination, insert: Statement, condition: str) -> str:
+def _insert_all(target: _Destination, insert: Statement, records: str) -> str:
     values = {quoted(target.column(index).name): value.sql for index, value in _given(insert).items()}
-    rows = f"SELECT {', '.join(values.values())} FROM {RECORDS_TABLE} r WHERE {condition} ORDER BY r.place"
+    rows = f"SELECT {', '.join(values.values())} FROM {records} r ORDER BY r.place"
     return f"INSERT INTO {target.qualified} ({', '.join(values)}) OVERRIDING SYSTEM VALUE {rows}"
