@@ -92,7 +92,7 @@ class PathValues:
         return any(now and now != then and (then or not is_renamed) for now, then in pairs)
 
     def _values(self, url: str) -> tuple[str | None, ...]:
-        if url not in self._worked_out:
+        if self._expressions and url not in self._worked_out:
             self.expect([url])
         return self._worked_out.get(url, ())
 

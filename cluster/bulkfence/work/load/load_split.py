@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -11,7 +11,7 @@ import pyarrow as pa
 from bulkfence import failpoints
 from bulkfence.errors import AccessFailed, Error
 from bulkfence.formats.batch import Batch, ReadSpec
-from bulkfence.formats.io.stored_bytes import StoredContent, in_turn
+from bulkfence.formats.io.stored_bytes import in_turn
 from bulkfence.formats.registry import spec_of
 from bulkfence.formats.source import Extent, Piece, Source
 from bulkfence.ledger.work_documents import DataFile, PieceResult, Segment
@@ -25,6 +25,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.work.load.exclusions import ExcludedRecords, SplitExclusions
 from bulkfence.work.load.piece_counts import PieceCounts
 from bulkfence.work.load.reject_files import RejectFiles, RejectSink
+from bulkfence.work.load.small_files import OpenPiece, ReadFiles, read_small_files
 from bulkfence.work.read.blame import blaming
 from bulkfence.work.read.piece_rows import PieceRows
 from bulkfence.work.read.stamps import Stamps
@@ -33,6 +34,8 @@ from bulkfence.work.shape.formulas import Formulas
 from bulkfence.work.shape.shaper import Shaper
 from bulkfence.work.staging import Staging
 from bulkfence.work.write.data_files import SMALL_BYTES, Destination
+
+_RUNS_PER_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -147,16 +150,15 @@ class _SplitReader:
         pieces, exclusions, storage = self._split.pieces, self._split.exclusions, self._context.storage
         excluded = exclusions.read(storage) if exclusions else None
         contents = in_turn(storage, (source.file for _, source, _ in pieces), self._context.batch_bytes, whole=True)
-        for (number, source, piece), stored in zip(pieces, contents, strict=True):
-            ahead = excluded.after(self._records_before) if excluded and len(excluded.seqs) else None
-            try:
-                yield from self._read_piece(number, source, piece, stored, ahead)
-            except Error as error:
-                if not (self._split.goes_on and error.source == source.file.url):
-                    raise
-                cause = storage.redact(error.message)
-                self.results.append(PieceResult(number, Extent(piece.low, piece.low, is_last=True), fault=cause))
-            self._records_before += self.results[-1].extent.records
+        opened = (OpenPiece(*piece, stored) for piece, stored in zip(pieces, contents, strict=True))
+        for part in self._joining_small_files(opened):
+            if isinstance(part, ReadFiles):
+                yield from self._handing_over(part.rows)
+                self.results += part.results
+            else:
+                ahead = excluded.after(self._records_before) if excluded and len(excluded.seqs) else None
+                yield from self._read_or_blame(part, ahead)
+                self._records_before += self.results[-1].extent.records
         if exclusions:
             for (_, source, _), first, again in zip(pieces, exclusions.extents, self.results, strict=True):
                 if (first.records, first.checksum) != (again.extent.records, again.extent.checksum):
@@ -164,15 +166,39 @@ class _SplitReader:
                     raise AccessFailed(f"{url} gave other records on its second reading.", source=url)
         self.seconds += time.perf_counter() - self._resumed
 
-    def _read_piece(
-        self, number: int, source: Source, piece: Piece, stored: StoredContent, excluded: ExcludedRecords | None
-    ) -> Iterator[pa.Table]:
-        output, stamps = self._split.output, self._stamps(source)
-        read_spec, formulas = self._read_spec(source, excluded), self._schema.formulas
-        batches = PieceRows(
-            stored,
+    def _joining_small_files(self, opened: Iterable[OpenPiece]) -> Iterable[OpenPiece | ReadFiles]:
+        """Only where a row does not have to say which file or record it came from."""
+        split = self._split
+        is_stamped = any(map(lineage_name, self._schema.fields(split.pieces[0][1])))
+        is_plain = isinstance(split.output, Destination) and not (split.exclusions or self._key_fields or is_stamped)
+        if len(split.pieces) < 2 or not is_plain:
+            return opened
+        return read_small_files(
+            opened,
+            lambda run: self._rows_of(run, replace(self._read_spec(run.source, None), compact=False)),
+            self._context.batch_bytes // _RUNS_PER_BATCH,
+        )
+
+    def _handing_over(self, rows: pa.Table) -> Iterator[pa.Table]:
+        self.seconds += time.perf_counter() - self._resumed
+        yield rows
+        self._resumed = time.perf_counter()
+
+    def _read_or_blame(self, opened: OpenPiece, excluded: ExcludedRecords | None) -> Iterator[pa.Table]:
+        try:
+            yield from self._read_piece(opened, excluded)
+        except Error as error:
+            if not (self._split.goes_on and error.source == opened.source.file.url):
+                raise
+            cause, low = self._context.storage.redact(error.message), opened.piece.low
+            self.results.append(PieceResult(opened.number, Extent(low, low, is_last=True), fault=cause))
+
+    def _rows_of(self, opened: OpenPiece, read_spec: ReadSpec) -> PieceRows:
+        source, formulas, stamps = opened.source, self._schema.formulas, self._stamps(opened.source)
+        return PieceRows(
+            opened.stored,
             source,
-            piece,
+            opened.piece,
             read_spec,
             constants=self._constants(source) | stamps,
             partitioned_by=self._schema.partitioned_by,
@@ -181,6 +207,10 @@ class _SplitReader:
             lines_before=self._lines_before(source),
             shaper=Shaper(formulas, source, read_spec) if formulas else None,
         )
+
+    def _read_piece(self, opened: OpenPiece, excluded: ExcludedRecords | None) -> Iterator[pa.Table]:
+        number, source, output = opened.number, opened.source, self._split.output
+        batches = self._rows_of(opened, self._read_spec(source, excluded))
         counts = PieceCounts(number, source, counts_keys=bool(self._key_fields))
         for batch in _blamed_on(source, batches):
             counts.ignored += batch.ignored
@@ -193,13 +223,12 @@ class _SplitReader:
                 rejects = batch.sorted_rejects()
                 counts.add_rejects(rejects)
                 self._rejects.add(rejects, number)
-
-            self.seconds += time.perf_counter() - self._resumed
             if isinstance(output, Staging):
-                yield output.rows_to_stage(batch, self._records_before, number, source.known_as)
+                yield from self._handing_over(
+                    output.rows_to_stage(batch, self._records_before, number, source.known_as)
+                )
             else:
-                yield batch.rows
-            self._resumed = time.perf_counter()
+                yield from self._handing_over(batch.rows)
         self.results.append(counts.result(batches.extent, batches.lines_before))
 
     def _stamps(self, source: Source) -> dict[str, pa.Scalar]:
