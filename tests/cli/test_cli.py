@@ -4,6 +4,7 @@ import pty
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 
 import psutil
@@ -167,3 +168,12 @@ def test_help_status_and_ddl_do_not_import_ray(tmp_path):
         assert not {"ray", "numba"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True)
+
+
+@pytest.mark.cluster
+def test_a_cold_load_does_not_import_pandas_and_leaves_no_files(lone_shell):
+    with tempfile.TemporaryDirectory() as folder:  # the test's own has too long a path for Ray's sockets
+        lone_shell.variables |= {"PYTHONVERBOSE": "1", "RAY_TMPDIR": folder}
+        done = lone_shell.run("load", EXAMPLES / "orders.csv", "--into", "orders", "--ddl", EXAMPLES / "orders.sql")
+        assert [files for _, _, files in os.walk(folder) if set(files) - {"session_latest"}] == []
+    assert "import 'pyarrow'" in done.stderr and "import 'pandas'" not in done.stderr
