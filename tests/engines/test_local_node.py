@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from bulkfence.engines.cluster.local_cluster import Host
 from bulkfence.processes import is_alive
 from support.servers import wait_until
 
@@ -52,3 +53,13 @@ def test_the_fork_server_holds_nothing_to_inherit_and_no_process_outlives_a_kill
     assert (server.num_threads(), server.num_fds()) == (1, 4), "its standard streams and its socket"
     (host if victim == "host" else server).kill()
     wait_until(lambda: not any(map(is_alive, family)), seconds=10)
+
+
+def test_no_compiler_outlives_a_node_that_is_stopped_as_it_starts(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    host = Host(embedded=True)
+    process = psutil.Process(host.process.pid)
+    wait_until(lambda: len(process.children()) >= 2)
+    family = process.children()
+    host.stop()
+    wait_until(lambda: not any(map(is_alive, family)), seconds=2)

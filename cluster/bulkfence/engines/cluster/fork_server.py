@@ -40,13 +40,17 @@ class ForkServer:
         return status if ended else None
 
 
+def end_with(parent: int) -> None:
+    """Have the kernel kill this process when its parent ends, however that happens."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
 def _fork() -> int:
-    """As `os.fork`, but the kernel kills the child when its parent ends, however that happens."""
     parent, child = os.getpid(), os.fork()
     if child == 0:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
-        if os.getppid() != parent:
-            os._exit(1)
+        end_with(parent)
     return child
 
 

@@ -4,6 +4,7 @@ It prints the node's address, and takes the node down when told to end. An embed
 its standard input closes, which happens however the process that started it dies.
 """
 
+import functools
 import gc
 import importlib
 import logging
@@ -20,7 +21,7 @@ from typing import NoReturn
 
 import psutil
 
-from bulkfence.engines.cluster.fork_server import ForkServer
+from bulkfence.engines.cluster.fork_server import ForkServer, end_with
 from bulkfence.kernels.cache import is_compiled
 from bulkfence.processes import is_alive
 
@@ -56,7 +57,11 @@ def _start_compilers() -> list["subprocess.Popen[bytes]"]:
     """After an install, the engines will wait for the usual kernels. Two cores can be at them while Ray starts."""
     command = [sys.executable, "-P", "-m", _WARM_UP]
     parts = () if is_compiled() else ("converters", "usual")
-    return [subprocess.Popen([*command, part], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) for part in parts]
+    tie = functools.partial(end_with, os.getpid()) if sys.platform == "linux" else None
+    return [
+        subprocess.Popen([*command, part], stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, preexec_fn=tie)
+        for part in parts
+    ]
 
 
 def _preload() -> None:
