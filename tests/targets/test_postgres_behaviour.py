@@ -222,7 +222,10 @@ def test_a_record_cannot_take_a_unique_value_that_only_a_later_one_gives_up(sche
     assert load("id,n 2,1 1,5", mode="upsert") == {"updated": 1, 1: "DUPLICATE_KEY"}
 
 
-_FEW = "CREATE FUNCTION few(int) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS 'SELECT count(*) < 1 FROM t WHERE n = $1'"
+_FEW = (
+    "CREATE FUNCTION few(int) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT "
+    "AS 'SELECT count(*) < 1 FROM t WHERE n = $1'"
+)
 _NEXT = (
     "CREATE FUNCTION next() RETURNS int STABLE LANGUAGE sql SET search_path FROM CURRENT AS 'SELECT max(s) + 1 FROM t'"
 )
@@ -233,19 +236,22 @@ _NO_CASE = "CREATE COLLATION no_case (provider = icu, locale = 'und-u-ks-level2'
     ("ddl", "lines", "expected", "rows"),
     [
         (
-            f"CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1); {_FEW}; ALTER TABLE t ADD CHECK (few(n)) NOT VALID",
+            f"CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t VALUES (1, 1); {_FEW}; "
+            "ALTER TABLE t ADD CHECK (few(n)) NOT VALID",
             "id,n 2,1 1,5",
             {"updated": 1, 1: "CHECK"},
             [(1, 5)],
         ),
         (
-            f"CREATE TABLE t (id int PRIMARY KEY, n int, s int); INSERT INTO t VALUES (1, 1, 1); {_NEXT}; ALTER TABLE t ALTER s SET DEFAULT next()",
+            f"CREATE TABLE t (id int PRIMARY KEY, n int, s int); INSERT INTO t VALUES (1, 1, 1); {_NEXT}; "
+            "ALTER TABLE t ALTER s SET DEFAULT next()",
             "id,n 2,2 3,3",
             {"inserted": 2},
             [(1, 1, 1), (2, 2, 2), (3, 3, 3)],
         ),
         (
-            "CREATE TABLE whole (id int PRIMARY KEY, n int REFERENCES whole) PARTITION BY RANGE (id); CREATE TABLE t PARTITION OF whole DEFAULT",
+            "CREATE TABLE whole (id int PRIMARY KEY, n int REFERENCES whole) PARTITION BY RANGE (id); "
+            "CREATE TABLE t PARTITION OF whole DEFAULT",
             "id,n 1,2 2,2",
             {"inserted": 1, 1: "FOREIGN_KEY"},
             [(2, 2)],
