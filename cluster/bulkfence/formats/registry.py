@@ -5,6 +5,7 @@ The driver reads these declarations, so they import no format. Engines do that, 
 """
 
 import dataclasses
+import functools
 from dataclasses import KW_ONLY, dataclass
 
 from msgspec.structs import replace
@@ -166,6 +167,7 @@ def format_called(word: str) -> str | None:
     return next((spec.name for spec in FORMATS if word in (spec.name, *spec.aliases) and not spec.is_internal), None)
 
 
+@functools.lru_cache(maxsize=16)  # each step of reading a file asks again
 def named_format(url: str) -> str | None:
     """The format that a file's suffix stands for, if any."""
     outer, _, sheet = url.rpartition(INSIDE)

@@ -69,6 +69,8 @@ class StoredContent:
     def _covering(self, start: int, end: int) -> list[_Range]:
         if end <= self._opening:
             self._hold(0, self._opening)
+        if whole := self._holder_of(0, self._size):
+            return [whole]
         goes_on = self._run.start <= start <= self._run.stop + _ENDING
         self._run = range(self._run.start, max(end, self._run.stop)) if goes_on else range(start, end)
         parts = []

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from bulkfence.errors import Refused
 from bulkfence.formats.io.shared_cache import SharedCache
-from bulkfence.formats.io.streams import Content
+from bulkfence.formats.io.streams import Content, read_at
 from bulkfence.formats.source import Source
-from bulkfence.formats.text.lookahead import scan_ahead
+from bulkfence.formats.text.lookahead import FIRST_WINDOW, scan_ahead
 from bulkfence.formats.text.scanner import Scanner
 from bulkfence.formats.text.window import Window
 from bulkfence.kernels import backslashes as k
@@ -67,6 +67,7 @@ class BackslashWatch:
 def with_doubts(content: Content, source: Source, scanner: Scanner, columns: Sequence[Column]) -> Source:
     r"""The source, marked for its readers to watch, unless its first records have \N and so settle it at once."""
     watch = BackslashWatch(content, source, scanner, columns)
-    if not watch.is_cleared and (block := next(scan_ahead(content, source.begin.offset, scanner), None)):
+    may_show_null = not watch.is_cleared and b"\\" in read_at(content, source.begin.offset, FIRST_WINDOW)
+    if may_show_null and (block := next(scan_ahead(content, source.begin.offset, scanner), None)):
         watch.look(block.window, block.spans, block.records, 0, block.size)
     return source if watch.is_cleared else replace(source, layout=replace(source.layout, doubts_backslashes=True))

@@ -12,7 +12,7 @@ from bulkfence.kernels import spans as s
 from bulkfence.kernels.arrays import Int64s
 from bulkfence.sizes import KIB, MIB
 
-_FIRST_WINDOW, _USUAL_WINDOW = 64 * KIB, 4 * MIB
+FIRST_WINDOW, _USUAL_WINDOW = 64 * KIB, 4 * MIB
 _BLOCK_FIELDS = 1 << 14
 
 
@@ -36,7 +36,7 @@ def scan_ahead(content: Content, offset: int, scanner: Scanner) -> Iterator[Bloc
     """
     room = max(_BLOCK_FIELDS // scanner.fields, 16)
     spans, records = np.empty((scanner.fields, room), np.int64), np.empty((s.RECORD_ROWS, room), np.int64)
-    window, position, size = Window(content, offset), 0, _FIRST_WINDOW
+    window, position, size = Window(content, offset), 0, FIRST_WINDOW
     while not window.is_exhausted:
         window.slide(position, size)
         cursor, ends_window = new_cursor(window), window.end == 0

@@ -142,13 +142,17 @@ def _without_aliases(files: list[FileInfo], identities: Mapping[str, object]) ->
     return {identities[file.url]: file for file in least_wanted_first}.values()
 
 
-def _is_passed_over(match: str, pattern: str) -> bool:
-    """Whether a wildcard has led to a hidden name. One that the pattern itself starts as hidden was asked for."""
+def _passed_over(matches: Iterable[str], pattern: str) -> set[str]:
+    """Where a wildcard has led to a hidden name. One that the pattern itself starts as hidden was asked for."""
     parts = pattern.split("/")
     fixed = next((index for index, part in enumerate(parts) if glob.has_magic(part)), len(parts))
     asked_for = [part for part in parts[fixed:] if part.startswith((".", "_"))]
-    names = match.rstrip("/").split("/")[fixed:]
-    return any(is_hidden(name) and not any(fnmatchcase(name, part) for part in asked_for) for name in names)
+    return {
+        match
+        for match in matches
+        for name in match.rstrip("/").split("/")[fixed:]
+        if is_hidden(name) and not any(fnmatchcase(name, part) for part in asked_for)
+    }
 
 
 def _expand(storage: Storage, url: str, typed: str, *, may_be_empty: bool) -> list[FileInfo]:
@@ -171,8 +175,9 @@ def _expand(storage: Storage, url: str, typed: str, *, may_be_empty: bool) -> li
         url = os.path.normpath(f"{glob.escape(here)}/{typed}")
         pattern = os.path.normpath(f"{'/x' * here.rstrip('/').count('/')}/{typed}")  # as deep, with no wildcard
     files, matches = [], store.glob(url)
+    passed_over = _passed_over(matches, pattern)
     for match, file in matches.items():
-        if not _is_passed_over(match, pattern):
+        if match not in passed_over:
             files += [file] if file else store.walk(match.rstrip("/"), shown=LOG_FOLDER)
     if not (matches or may_be_empty or any(_is_temporary(match, url) for match in store.glob(f"{url}.*"))):
         raise Refused(f"No file matches {typed}.")

@@ -125,7 +125,7 @@ def require_columns(
     _require_room_for_stamps(needs, spec, stamps, finding.source)
     present = set(layout.fields) - {None, *finding.unmentioned}
     enough = {*(layout.fields if _may_lack_keys(spec) else present), *finding.source.folder_fields}
-    order = next(filter(spec.orders_by, needed), None)
+    order = next(filter(spec.orders_by, needed), None) if spec.order_by else None
     if order and not spec.resubmits:  # it has a rule of its own
         enough.add(order.name)
     missing = [
