@@ -2,10 +2,13 @@
 
 import itertools
 import os
+import shutil
 import sys
+import sysconfig
 from pathlib import Path
 from unittest import mock
 
+import bulkfence
 from benchmarks import lineitem, peers
 from benchmarks.harness import Bench, Contender, seconds_of
 from benchmarks.lineitem import column_list
@@ -48,11 +51,25 @@ def small(bench: Bench) -> None:
 
 
 def first_load(bench: Bench) -> None:
-    """The whole command for 100 records, with no kernel compiled yet."""
-    ours, cache = peers.our_command(bench, _hundred_rows(bench)), bench.scratch("kernels")
-    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(cache)):
-        seconds = seconds_of(ours.run, bench.rounds, lambda: (ours.prepare(), bench.scratch(cache.name)))
-    bench.note("The first load after installing", f"{seconds:.1f} s")
+    """The whole command for 100 records, with no kernel compiled yet, and then with no library's bytecode either."""
+    ours = peers.our_command(bench, _hundred_rows(bench))
+    kernels, bytecode = bench.scratch("kernels"), bench.scratch("bytecode")
+
+    def forget_kernels() -> None:
+        ours.prepare()
+        bench.scratch(kernels.name)
+
+    def forget_bytecode_too() -> None:
+        forget_kernels()
+        for installed in (sysconfig.get_path("purelib"), *bulkfence.__path__):
+            shutil.rmtree(bytecode / installed.lstrip("/"), ignore_errors=True)
+
+    with mock.patch.dict(os.environ, NUMBA_CACHE_DIR=str(kernels), PYTHONPYCACHEPREFIX=str(bytecode)):
+        ours.run()  # leaves the bytecode of Python's own modules, which every install has
+        for title, prepare in (("with bytecode", forget_kernels), ("without bytecode", forget_bytecode_too)):
+            bench.note(
+                f"The first load after installing {title}", f"{seconds_of(ours.run, bench.rounds, prepare):.1f} s"
+            )
 
 
 def history(bench: Bench) -> None:
