@@ -51,7 +51,8 @@ def far_bucket(bench: Bench, **settings: Any) -> Iterator[FarBucket]:
 
 
 def delta_fingerprint(location: str) -> tuple[int, int]:
-    return fingerprint(pl.read_delta(location).select(*lineitem.COLUMNS).to_arrow())
+    rows = pl.read_delta(location)
+    return fingerprint(rows.select(sorted(rows.columns)).to_arrow())  # a writer may move its partition columns
 
 
 def _polars_load(source: str, partition_by: str | None = None) -> Contender:
