@@ -179,8 +179,10 @@ def test_a_read_shows_that_its_file_was_replaced_or_deleted(bucket, monkeypatch)
     with watched(bucket, monkeypatch):
         upload(f"{bucket}/file", b"old")
         file = Storage().at(bucket).stat(f"{bucket}/file")
-        upload(file.url, b"new")
-        assert fetched(file) is None
+        for data in (b"new", b"n", b""):
+            upload(file.url, data)
+            assert fetched(file) is None
+            assert Storage().at(bucket).read_into(file.url, 3, memoryview(bytearray(1))) == 0
         Storage().at(bucket).delete([file.url])
         with pytest.raises(FileNotFoundError) as raised:
             fetched(file)

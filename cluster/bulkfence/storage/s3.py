@@ -154,9 +154,16 @@ class S3Store:
     def _begin_range(self, url: str, start: int, end: int) -> Callable[[], tuple[memoryview, str]]:
         with _naming(url):
             begun = [self._fs(url).begin_read(*_split(url), start, end)]
-        return lambda: self._on_object(
-            url, lambda fs: (begun.pop() if begun else fs.begin_read(*_split(url), start, end)).result()
-        )
+
+        def reply(fs: Connection) -> tuple[memoryview, str]:
+            try:
+                return (begun.pop() if begun else fs.begin_read(*_split(url), start, end)).result()
+            except OSError as error:
+                if _status_of(error) != HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+                    raise
+                return memoryview(b""), ""  # the object ends before the range
+
+        return lambda: self._on_object(url, reply)
 
     def create(self, url: str, data: bytes) -> bool:
         try:

@@ -36,6 +36,7 @@ def blaming(url: str, doing: str) -> Iterator[None]:
         if is_storage or is_out_of_memory(error) or isinstance(error, KeysDiffer):
             raise
         if not isinstance(error, Error):
-            raise AccessFailed(f"Failed while {doing} {url}: {describe(error)}.", source=url) from error
+            cause = describe(error).removeprefix(f"{url}: ")
+            raise AccessFailed(f"Failed while {doing} {url}: {cause}.", source=url) from error
         error.source = url
         raise
