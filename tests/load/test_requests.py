@@ -7,6 +7,8 @@ import pytest
 
 import bulkfence
 from bulkfence import failpoints
+from bulkfence.load.job.sources import list_sources
+from bulkfence.storage import Storage
 from support import servers
 
 _SIGNALS = re.compile(r"HEAD .*/journal/|.*/(stop|alive)-")
@@ -128,3 +130,21 @@ def test_optimize_reads_each_small_file_twice(far):
         far.load()
     assert len(having("GET .*/data-.*parquet", far.requests(far.db.optimize, "t"))) <= 2 * 8
     assert far.ids() == list(range(1, 9))
+
+
+def test_a_glob_is_listed_while_its_name_is_tried_as_a_file_and_a_folder(bucket, s3_server):
+    client, names = servers.s3_client(s3_server), ["*.csv/1", "a +%41\r.csv", "b&<\xe9.csv", "c*.csv"]
+    for name in names:
+        client.put_object(Bucket=bucket.removeprefix("s3://"), Key=f"in/{name}", Body=name.encode())
+    with servers.relay(s3_server, 0.5) as relay:
+
+        def listed(pattern):
+            files = list_sources(Storage(relay.variables), [f"{bucket}/in/{pattern}"]).files
+            return [(file.url.removeprefix(f"{bucket}/in/"), file.size) for file in files]
+
+        Storage(relay.variables).at(bucket).names(bucket)  # the first request also makes the client
+        relay.take_requests()
+        assert listed("[ab]*.csv") == [(name, len(name.encode())) for name in names[1:3]]
+        first, _, last = (request.time for request in relay.take_requests())
+        assert last - first < 0.5
+        assert (listed("*.csv"), listed("c*.csv")) == ([("*.csv/1", 7)], [("c*.csv", 6)])

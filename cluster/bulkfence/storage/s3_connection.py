@@ -5,13 +5,13 @@ import errno
 import functools
 import os
 from concurrent.futures import Future
-from datetime import datetime
 from typing import Any
+from xml.etree import ElementTree
 
 import s3fs
 from aiobotocore.session import AioSession
 from botocore.credentials import ReadOnlyCredentials
-from botocore.utils import determine_content_length, parse_timestamp
+from botocore.utils import determine_content_length
 
 from bulkfence.sizes import MIB, ceil_div
 from bulkfence.storage.s3_settings import S3Settings
@@ -48,7 +48,7 @@ class Connection(s3fs.S3FileSystem):  # type: ignore[misc]
         # obstore cannot be made to trust only the authorities that the user has named.
         names_authorities = session.get_config_variable("ca_bundle") or os.environ.get("REQUESTS_CA_BUNDLE")
         self._transfers = Transfers(current_keys, may_use_tls=not names_authorities)
-        session.get_component("response_parser_factory").set_parser_defaults(timestamp_parser=_parse_time)
+        session.register("before-parse.s3.ListObjectsV2", _take_listed_objects)
         session.register("after-call.s3", self._transfers.note_reply)
         session.register("before-call.s3", _send_small_body_at_once)
 
@@ -95,10 +95,20 @@ def _send_small_body_at_once(params: dict[str, Any], **_: Any) -> None:
         del params["headers"]["Expect"]
 
 
-def _parse_time(text: str) -> datetime:
-    """botocore's own way takes most of a listing's time."""
+def _take_listed_objects(response_dict: dict[str, Any], customized_response_dict: dict[str, Any], **_: Any) -> None:
+    """botocore's parser takes most of a listing's time, so it gets only the rest of the page. It still decodes the keys."""
     try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        parsed: datetime = parse_timestamp(text)
-        return parsed
+        page = ElementTree.fromstring(response_dict["body"])
+        tag, key, size, etag = (
+            page.tag.removesuffix("ListBucketResult") + name for name in ("Contents", "Key", "Size", "ETag")
+        )
+        objects = [
+            {"Key": entry.findtext(key), "Size": int(entry.findtext(size, "")), "ETag": entry.findtext(etag)}
+            for entry in page.findall(tag)
+        ]
+    except (ElementTree.ParseError, ValueError):
+        return  # botocore says what is wrong
+    if objects and all(entry["Key"] and entry["ETag"] for entry in objects):
+        page[:] = [child for child in page if child.tag != tag]
+        response_dict["body"] = ElementTree.tostring(page).replace(b"\r", b"&#13;")  # or it would be read as \n
+        customized_response_dict["Contents"] = objects

@@ -6,9 +6,10 @@ import hashlib
 import itertools
 import operator
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 import msgspec
 
@@ -25,6 +26,7 @@ IN_MEMORY = "arrow://memory"
 """Among a job's sources, this stands for a DataFrame or an Arrow stream."""
 _BACKUP_ENDS = (".bak", ".orig", "~")
 _TEMPORARY_ENDS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "._copying_")
+_Found = TypeVar("_Found")
 
 
 class Unlistable(Refused):
@@ -70,11 +72,11 @@ def list_sources(
             continue
         url = normalise(pattern)
         try:
+            expand = _ahead_for_glob(url, functools.partial(_expand, storage, url, os.fspath(pattern), may_be_empty))
             if file := far[url]() if url in far else storage.at(url).stat(url):
                 found = [file]
             else:
-                found = with_tables_whole(_expand(storage, url, os.fspath(pattern), may_be_empty=may_be_empty), url)
-                found = without_litter(found, url, exclude)
+                found = without_litter(with_tables_whole(expand(), url), url, exclude)
             guard.check(found, source=url)
             found = [with_version(storage, other) for other in found]
             identities = {other.url: identity for other in found if (identity := _identity(other))}
@@ -155,9 +157,15 @@ def _passed_over(matches: Iterable[str], pattern: str) -> set[str]:
     }
 
 
-def _expand(storage: Storage, url: str, typed: str, *, may_be_empty: bool) -> list[FileInfo]:
+def _ahead_for_glob(url: str, look: Callable[[], _Found]) -> Callable[[], _Found]:
+    """A name with a star is hardly ever a file's or a folder's own, so a bucket is listed while that is being asked."""
+    return begin(url, look) if "*" in url else look
+
+
+def _expand(storage: Storage, url: str, typed: str, may_be_empty: bool) -> list[FileInfo]:
     """The files of a folder or glob. One that has none, not even hidden ones, is more likely to be a typing error."""
     store = storage.at(url)
+    find_matches = _ahead_for_glob(url, functools.partial(store.glob, url))
     if store.is_folder(url):
         files = store.walk(url, shown=LOG_FOLDER)
         if not (files or may_be_empty or store.walk(url, hidden=True)):
@@ -174,7 +182,8 @@ def _expand(storage: Storage, url: str, typed: str, *, may_be_empty: bool) -> li
         here = as_url(os.getcwd())
         url = os.path.normpath(f"{glob.escape(here)}/{typed}")
         pattern = os.path.normpath(f"{'/x' * here.rstrip('/').count('/')}/{typed}")  # as deep, with no wildcard
-    files, matches = [], store.glob(url)
+        find_matches = functools.partial(store.glob, url)
+    files, matches = [], find_matches()
     passed_over = _passed_over(matches, pattern)
     for match, file in matches.items():
         if match not in passed_over:
