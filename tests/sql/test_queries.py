@@ -209,6 +209,10 @@ def test_one_small_engine_outlives_a_runaway_join_and_serves_many_queries_at_onc
     error = lone_shell.json("sql", "SELECT len(list(a.id)) FROM t a, t b", status=1)["error"]
     assert "needs more than its 128 MiB of memory" in error["message"]
 
+    (lone_shell.folder / "wide.csv").write_text("v\n" + f"{'x' * 3_000_000}\n" * 100)
+    lone_shell.run("sql", "CREATE EXTERNAL TABLE wide (v VARCHAR) STORED AS csv LOCATION 'wide.csv'")
+    assert lone_shell.json("sql", "FROM wide", "--output", "wide.parquet") == [{"written": 100}]
+
     query = "SELECT count(*) AS n FROM text a JOIN text b USING (id) JOIN t USING (id)"
     commands = [lone_shell.start("sql", query, "--csv") for _ in range(4)]
     assert [command.communicate()[0] for command in commands] == ["n\n100000\n"] * 4

@@ -151,11 +151,11 @@ class _Runs:
 
     def prepare_for_another(self, setback: QueryFailed | QueryLost) -> None:
         """Raises the query's error, unless another run may fare better."""
-        remedy = setback.failure.remedy if isinstance(setback, QueryFailed) else None
-        if remedy == "scans":
+        failure = setback.failure if isinstance(setback, QueryFailed) else None
+        if failure and failure.remedy == "scans":
             self._plan = replace(self._plan, reads_files=False)
-        elif remedy == "frugality" and not self._plan.is_frugal:
-            self._plan = replace(self._plan, reads_files=False, is_frugal=True)
+        elif failure and failure.remedy == "frugality" and not self._plan.frugal_rows:
+            self._plan = replace(self._plan, reads_files=False, frugal_rows=failure.frugal_rows)
         elif isinstance(setback, QueryLost) and not setback.loss and self._free_restarts:
             self._free_restarts -= 1
         elif isinstance(setback, QueryLost) and self._retries:

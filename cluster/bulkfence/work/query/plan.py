@@ -27,5 +27,5 @@ class QueryPlan:
     most_threads: int = 1
     reads_files: bool = True
     """Without it, scans feed all tables."""
-    is_frugal: bool = False
-    """For a query that has run out of memory once."""
+    frugal_rows: int = 0
+    """For a query that has run out of memory once, the rows in a batch of its result. It then has one thread."""

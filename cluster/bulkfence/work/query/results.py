@@ -23,6 +23,8 @@ class Failure:
     error: Error
     remedy: Literal["scans", "frugality"] | None = None
     """What another try could do better with. Scans also say exactly what is wrong with a file."""
+    frugal_rows: int = 1
+    """For a frugal try, how many of the query's rows are likely to fit a batch."""
 
 
 def require_query(connection: duckdb.DuckDBPyConnection, text: str) -> None:

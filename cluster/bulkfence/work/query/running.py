@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import duckdb
@@ -56,6 +56,8 @@ class RunningQuery:
         self._schema: pa.Schema | None = None
         self._batches: list[pa.RecordBatch] = []
         self._held_bytes = 0
+        self._row_bytes = 1
+        """The mean size of a row, in the batch from a scan where that was largest."""
         self._outcome: Progress | None = None
         self._unwanted = threading.Event()
         self.calls, self.heard_at = 0, time.monotonic()
@@ -123,7 +125,9 @@ class RunningQuery:
                         self._connection = None
             outcome = Progress(is_done=True)
         except BaseException as error:
-            outcome = Progress(failure=failure_of(error, self._memory, has_read_files=self._has_read_files))
+            failure = failure_of(error, self._memory, has_read_files=self._has_read_files)
+            fitting_rows = min(max(self._context.batch_bytes // self._row_bytes, 1), _FRUGAL_BATCH_ROWS)
+            outcome = Progress(failure=replace(failure, frugal_rows=fitting_rows))
         with self._changed:
             self._outcome = outcome
             self._given.clear()
@@ -139,7 +143,7 @@ class RunningQuery:
             # It would answer min and max from statistics, which for floats are only bounds, such as -0.0 and NaN.
             connection.execute("SET disabled_optimizers = 'statistics_propagation'")
         paths = (table_file.file.url for view in views.values() for table_file in view.files)
-        confine(connection, paths, spill, self._memory, 1 if plan.is_frugal else plan.most_threads)
+        confine(connection, paths, spill, self._memory, 1 if plan.frugal_rows else plan.most_threads)
         require_query(connection, plan.text)  # only now, since even parsing IMPORT DATABASE opens files
         for table in plan.tables:
             if table.name in views:
@@ -147,24 +151,25 @@ class RunningQuery:
             else:
                 connection.register(table.name, _Feed(self, table))
         result = without_loss(connection.sql(plan.text))
-        with result.to_arrow_reader(_FRUGAL_BATCH_ROWS if plan.is_frugal else _BATCH_ROWS) as rows:
+        with result.to_arrow_reader(plan.frugal_rows or _BATCH_ROWS) as rows:
             self._schema = rows.schema
             for batch in rows:
-                self._hold(batch)
+                for part, size in _in_parts(batch, batch.get_total_buffer_size(), self._context.batch_bytes):
+                    self._hold(part, size)
         for view in views.values():
             view.require_unchanged(storage)
 
-    def _hold(self, batch: pa.RecordBatch) -> None:
+    def _hold(self, batch: pa.RecordBatch, size: int) -> None:
         with self._changed:
             self._batches.append(batch)
-            self._held_bytes += batch.get_total_buffer_size()
+            self._held_bytes += size
             if self._is_full():
                 self._changed.notify_all()
             self._changed.wait_for(lambda: self._unwanted.is_set() or not self._is_full())
         if self._unwanted.is_set():
             raise _Ended
 
-    def fed(self, table: str) -> Iterator[pa.Table]:
+    def fed(self, table: str) -> Iterator[pa.RecordBatch]:
         """The rows of one reading of a table. They are asked for only as DuckDB needs them."""
         inlet = Inlet(table, next(self._numbers))
         while True:
@@ -178,8 +183,19 @@ class RunningQuery:
                 rows = self._given.pop(inlet)
             if rows is None:
                 return
-            yield rows
-            del rows  # before the next are asked for
+            for batch in rows.to_batches():
+                self._row_bytes = max(self._row_bytes, batch.get_total_buffer_size() // max(len(batch), 1))
+                yield batch
+            rows = batch = None  # before the next are asked for
+
+
+def _in_parts(batch: pa.RecordBatch, size: int, most_bytes: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Each with its size. A reply is copied twice on its way, which only a small one has room for."""
+    if size <= most_bytes or len(batch) < 2:
+        yield batch, size
+        return
+    for half in (batch[: len(batch) // 2], batch[len(batch) // 2 :]):
+        yield from _in_parts(half, half.nbytes, most_bytes)
 
 
 class _Feed:
@@ -195,8 +211,7 @@ class _Feed:
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
         batches = (
             batch if self._table.columns else pa.record_batch([pa.nulls(len(batch), pa.bool_())], self._schema)
-            for rows in (() if self._table.files == () else self._query.fed(self._table.name))
-            for batch in rows.to_batches()
+            for batch in (() if self._table.files == () else self._query.fed(self._table.name))
         )
         return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__(requested_schema)
 
