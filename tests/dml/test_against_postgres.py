@@ -195,6 +195,7 @@ def pytest_generate_tests(metafunc):
 def shrink_limits(monkeypatch, draw):
     """So that a few records cross many windows' edges, and every way of guessing and of looking up gets its turn."""
     monkeypatch.setattr(statements, "LEAST_WINDOW", draw.choice([1, 5, 20]))
+    monkeypatch.setattr(statements, "FIRST_GROWTH", draw.choice([2, 8]))
     monkeypatch.setattr(statements, "MOST_STEPS", draw.choice([3, 10, 1000]))
     monkeypatch.setattr(statements, "ROUND_IN_STEPS", draw.choice([2, 10, 1000]))
     monkeypatch.setattr(holders, "SEARCHES", draw.choice([0, 1, 1000]))

@@ -38,6 +38,8 @@ from bulkfence.work.keys.window import OldRows, Round, Window
 from bulkfence.work.request import Context
 
 LEAST_WINDOW = 128
+FIRST_GROWTH, _GROWTH = 8, 2
+"""Of a window, before and after any has failed to settle. DuckDB plans a query in the time that it runs 50,000 rows."""
 MOST_STEPS = 1 << 15
 """Of one recursive query. It cannot send a heartbeat, so it has to end soon."""
 ROUND_IN_STEPS = 500
@@ -101,7 +103,7 @@ def run_statements(
         _announce_values(bucket)
     unapplied, counts, start, size = [], RowCounts(), 0, LEAST_WINDOW
     deletes: list[pa.Table] = []
-    explained = 0
+    explained, growth = 0, FIRST_GROWTH
     while start < len(records):
         last = _settle(Window(bucket, start, bucket.records_within_room(start, size)))
         bucket.checker.take_back(last.ruling, last.settled)
@@ -110,7 +112,8 @@ def run_statements(
         explained += len(unapplied[-1].messages) - unapplied[-1].messages.null_count
         counts += _row_counts(last)
         deletes += _deletes(last) if tombstones else []
-        wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else 2 * len(last.window)
+        growth = _GROWTH if last.wrong else growth
+        wanted = max(len(last.window) // 2, LEAST_WINDOW) if last.wrong else growth * len(last.window)
         start, size = start + last.settled, min(wanted, _most_records(last.window, last.new_rows))
     verdicts = _verdicts(bucket, checks, unapplied)
     routes = pa.concat_tables(deletes) if deletes else None
@@ -124,7 +127,7 @@ def _announce_values(bucket: Bucket) -> None:
     while start < len(bucket.records):
         window = Window(bucket, start, bucket.records_within_room(start, size))
         _, new_rows = window.propose(window.starting)
-        start, size = start + len(window), min(2 * size, _most_records(window, new_rows))
+        start, size = start + len(window), min(FIRST_GROWTH * size, _most_records(window, new_rows))
 
 
 def _most_records(window: Window, new_rows: pa.Table) -> int:
