@@ -28,4 +28,4 @@ class QueryPlan:
     reads_files: bool = True
     """Without it, scans feed all tables."""
     frugal_rows: int = 0
-    """For a query that has run out of memory once, the rows in a batch of its result. It then has one thread."""
+    """For a query that has run short of memory once, the rows in a batch of its result. It then has one thread."""

@@ -15,6 +15,7 @@ _USAGE_ERRORS = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogE
 _STAND_INS = {"BIT": "VARCHAR", "TIME WITH TIME ZONE": "VARCHAR", "UHUGEINT": "DECIMAL(38,0)"}
 """Arrow would get a bit string's inner bytes, a time without its offset, and a large number wrapped around."""
 _QUOTED_OR_LOSSY = re.compile(rf"""'[^']*'|"[^"]*"|\b(?:{"|".join(_STAND_INS)})\b(?! [A-Z])""")
+_UNSIZED = {"varchar", "blob", "list", "array", "struct", "map", "union"}
 _LIKELY_CAUSE = "Look for a join that lacks its condition"
 
 
@@ -49,6 +50,11 @@ def without_loss(result: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
             for number, (name, old, new) in columns
         )
     )
+
+
+def can_be_wide(result: duckdb.DuckDBPyRelation) -> bool:
+    """Whether the types of its columns set no limit to the size of a row."""
+    return any(type_.id in _UNSIZED for type_ in result.types)
 
 
 def failure_of(error: BaseException, memory: int, *, has_read_files: bool) -> Failure:

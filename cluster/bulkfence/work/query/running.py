@@ -14,7 +14,7 @@ import pyarrow as pa
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.work.query.connection import confine, memory_share, new_connection, prepare_connection, spill_folder
 from bulkfence.work.query.plan import QueryPlan, QueryTable
-from bulkfence.work.query.results import Failure, failure_of, require_query, without_loss
+from bulkfence.work.query.results import Failure, can_be_wide, failure_of, require_query, without_loss
 from bulkfence.work.query.views import file_views
 from bulkfence.work.request import Context
 
@@ -41,7 +41,7 @@ class Progress:
 
 
 class _Ended(Exception):
-    """The client no longer wants the result."""
+    """The query is not to go on."""
 
 
 class RunningQuery:
@@ -58,6 +58,7 @@ class RunningQuery:
         self._held_bytes = 0
         self._row_bytes = 1
         """The mean size of a row, in the batch from a scan where that was largest."""
+        self._may_gather_wide_rows = self._is_too_wide = False
         self._outcome: Progress | None = None
         self._unwanted = threading.Event()
         self.calls, self.heard_at = 0, time.monotonic()
@@ -125,7 +126,8 @@ class RunningQuery:
                         self._connection = None
             outcome = Progress(is_done=True)
         except BaseException as error:
-            failure = failure_of(error, self._memory, has_read_files=self._has_read_files)
+            cause = MemoryError() if self._is_too_wide else error
+            failure = failure_of(cause, self._memory, has_read_files=self._has_read_files)
             fitting_rows = min(max(self._context.batch_bytes // self._row_bytes, 1), _FRUGAL_BATCH_ROWS)
             outcome = Progress(failure=replace(failure, frugal_rows=fitting_rows))
         with self._changed:
@@ -151,6 +153,7 @@ class RunningQuery:
             else:
                 connection.register(table.name, _Feed(self, table))
         result = without_loss(connection.sql(plan.text))
+        self._may_gather_wide_rows = not plan.frugal_rows and can_be_wide(result)
         with result.to_arrow_reader(plan.frugal_rows or _BATCH_ROWS) as rows:
             self._schema = rows.schema
             for batch in rows:
@@ -171,7 +174,7 @@ class RunningQuery:
 
     def fed(self, table: str) -> Iterator[pa.RecordBatch]:
         """The rows of one reading of a table. They are asked for only as DuckDB needs them."""
-        inlet = Inlet(table, next(self._numbers))
+        inlet, count, size = Inlet(table, next(self._numbers)), 0, 0
         while True:
             with self._changed:
                 self._waiting.append(inlet)
@@ -184,7 +187,15 @@ class RunningQuery:
             if rows is None:
                 return
             for batch in rows.to_batches():
-                self._row_bytes = max(self._row_bytes, batch.get_total_buffer_size() // max(len(batch), 1))
+                self._row_bytes = max(self._row_bytes, batch.nbytes // max(len(batch), 1))
+                count, size = count + len(batch), size + batch.nbytes
+                if count >= _BATCH_ROWS:
+                    count = size = 0
+                elif self._may_gather_wide_rows and size > self._memory // 4:
+                    self._is_too_wide = (
+                        True  # DuckDB's limit leaves out a batch of the result, which would end the engine
+                    )
+                    raise _Ended
                 yield batch
             rows = batch = None  # before the next are asked for
 
