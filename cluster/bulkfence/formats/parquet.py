@@ -63,15 +63,17 @@ _footers = SharedCache[FileInfo, pq.FileMetaData](size=4)
 
 def _open(content: Content, file: FileInfo, int96_unit: str = "us", **options: Any) -> pq.ParquetFile:
     """Each split of a file opens it again, so the last footers are kept."""
+    footer = _footers.get(file)
     opened = pq.ParquetFile(
         seekable(content, file),
-        metadata=_footers.get(file),
+        metadata=footer,
         coerce_int96_timestamp_unit=int96_unit,
         page_checksum_verification=True,
         pre_buffer=False,
         **options,
     )
-    _footers.put(file, opened.metadata)
+    if footer is None:
+        _footers.put(file, opened.metadata)
     return opened
 
 
@@ -160,8 +162,11 @@ def rows_before(content: Content, file: FileInfo, piece: Piece) -> int:
 
 def _groups_of(metadata: pq.FileMetaData, file: FileInfo, piece: Piece) -> dict[int, pq.RowGroupMetaData]:
     """By number, the row groups of a piece. They go by size and not by offset, since some writers get offsets wrong."""
-    sizes = [metadata.row_group(number).total_byte_size + 1 for number in range(metadata.num_row_groups)]
-    return {number: metadata.row_group(number) for number in places_in(piece, file, sizes)}
+    groups = {number: metadata.row_group(number) for number in range(metadata.num_row_groups)}
+    if not piece.low and piece.high is None:
+        return groups
+    sizes = [group.total_byte_size + 1 for group in groups.values()]
+    return {number: groups[number] for number in places_in(piece, file, sizes)}
 
 
 def _parts(content: Content, source: Source, piece: Piece, read_spec: ReadSpec) -> Iterator[Part]:

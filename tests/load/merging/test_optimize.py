@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 from pyiceberg.table.snapshots import Operation
@@ -57,6 +58,15 @@ def test_every_type_keeps_its_values(db, write, kind):
     db.load(write("c.csv", SOURCE), into="t", duplicates="load")
     assert db.optimize("t").files_after == 1
     assert sorted(tuple(row.values()) for row in db.scan("t").to_arrow().to_pylist()) == sorted(ROWS * 3002)
+
+
+def test_small_files_of_distinct_texts_do_not_make_a_file_of_dictionaries(db, write):
+    db.sql("CREATE TABLE t (note VARCHAR)")
+    for number in range(3):
+        db.load(write(f"{number}.csv", "note\n" + "".join(f"{number}-{row}\n" for row in range(500))), into="t")
+    db.optimize("t")
+    (url,) = data_files(db)
+    assert not pq.read_metadata(url).row_group(0).column(0).has_dictionary_page
 
 
 def test_delta_readers_see_no_change(db, write, shell, tmp_path):

@@ -61,7 +61,8 @@ def typed_source(
 ) -> Source:
     """The layout of a file that has these fields."""
     names, renames = [column.name for column in columns], parse_options.map
-    filled = NameMatcher(columns, renames).match(schema.names, file.url)
+    is_as_named = not renames and schema.names == names
+    filled = tuple(names) if is_as_named else NameMatcher(columns, renames).match(schema.names, file.url)
     left_out, nested_in = unmatched(schema.names, filled), {}
     if renames:
         found = SchemaMatch(list(schema), record_members(names, renames), file.url)

@@ -11,7 +11,7 @@ from bulkfence.ledger.work_documents import Decision
 from bulkfence.work.keys.rewrite import require_whole_rows, whole_rows
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.request import Context, and_later_files
-from bulkfence.work.write.data_files import Destination
+from bulkfence.work.write.data_files import SMALL_BYTES, Destination
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,9 @@ class MergeFiles:
 
         def rows() -> Iterator[pa.Table]:
             for index, stored in self.stored.in_turn(context, whole=True):
-                for batch in whole_rows(context, stored, index, compact=destination.writer.takes_compact):
+                # A dictionary for each small file costs more than it saves the writer.
+                compact = destination.writer.takes_compact and stored.files[index].file.size > SMALL_BYTES
+                for batch in whole_rows(context, stored, index, compact=compact):
                     rows_read[index] += len(batch.rows)
                     yield batch.rows
                 liveness.beat()
