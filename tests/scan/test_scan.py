@@ -192,6 +192,7 @@ def test_pushing_down_never_changes_an_answer(db, tmp_path, effort, draw):
     [
         ("SELECT count(*) FROM t", Need([])),
         ("SELECT a FROM t WHERE b = 1 AND random() < 0.5", Need(["a", "b"], "(b = 1)")),
+        ("SELECT a FROM t WHERE b = 1", Need(["a", "b"], "(b = 1)", filters_first=True)),
         ("SELECT * FROM t LIMIT 5", Need(None, None, 5)),
         ("SELECT DISTINCT a FROM t LIMIT 5", Need(["a"])),
         ("SELECT t FROM t", Need()),

@@ -58,6 +58,18 @@ def test_any_result_arrives_as_duckdb_gives_it(filled):
     assert filled.sql(f"{query} LIMIT 0").schema == expected.schema
 
 
+def test_rows_that_a_condition_drops_do_no_harm_when_it_keeps_most(db, write):
+    lines = "".join(f"{number},n,7\n" for number in range(5000))
+    source = write("a.csv", f"id,kind,v\n{lines}-1,s,x\n")
+    db.sql(f"CREATE EXTERNAL TABLE e (id INT, kind VARCHAR, v VARCHAR) STORED AS csv LOCATION '{source}'")
+    for query in (
+        "SELECT sum(v::INT) FROM e WHERE kind ILIKE 'N'",
+        "SELECT sum(7) FROM e WHERE v::INT > id - 5000 AND kind ILIKE 'N'",
+        "SELECT sum(7) FROM (SELECT id, v FROM e WHERE kind ILIKE 'N') WHERE v::INT > id - 5000",
+    ):
+        assert db.sql(query)[0][0].as_py() == 35_000
+
+
 def test_a_reader_streams_and_its_query_ends_when_it_is_dropped_or_its_connection_closed(filled):
     reader = filled.sql_reader(ENDLESS_ROWS)
     assert all(len(reader.read_next_batch()) for _ in range(3)) and len(running.running) == 1
@@ -209,9 +221,9 @@ def test_one_small_engine_outlives_a_runaway_join_and_serves_many_queries_at_onc
     error = lone_shell.json("sql", "SELECT len(list(a.id)) FROM t a, t b", status=1)["error"]
     assert "needs more than its 128 MiB of memory" in error["message"]
 
-    (lone_shell.folder / "wide.csv").write_text("v\n" + f"{'x' * 3_000_000}\n" * 100)
+    (lone_shell.folder / "wide.csv").write_text("v\n" + f"{'x' * 100_000}\n" * 3000)
     lone_shell.run("sql", "CREATE EXTERNAL TABLE wide (v VARCHAR) STORED AS csv LOCATION 'wide.csv'")
-    assert lone_shell.json("sql", "FROM wide", "--output", "wide.parquet") == [{"written": 100}]
+    assert lone_shell.json("sql", "FROM wide", "--output", "wide.parquet") == [{"written": 3000}]
 
     query = "SELECT count(*) AS n FROM text a JOIN text b USING (id) JOIN t USING (id)"
     commands = [lone_shell.start("sql", query, "--csv") for _ in range(4)]

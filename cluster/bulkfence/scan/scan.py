@@ -43,6 +43,7 @@ class Scan:
         limit: int | None = None,
         on_error: OnError = "raise",
         split_size: int | None = None,
+        where_is_hint: bool = False,
     ) -> None:
         table = relation.table
         if on_error not in ("raise", "reject"):
@@ -55,7 +56,7 @@ class Scan:
             self._bind(relation.database.as_scanned(self._needed, None if where else limit), names, where)
         self.files = prune(relation, self._filter) if limit != 0 else []
         self._pool, self.relation, self.limit, self._on_error = pool, relation, limit, on_error
-        self._split_size = split_size
+        self._split_size, self._where_is_hint = split_size, where_is_hint
         self._shrink = 0
         """What the last reading needed to fit an engine, so that the next need not kill one too."""
         self._rejects: list[pa.Table] = []
@@ -144,6 +145,7 @@ class Scan:
             trusted=relation.trusted,
             buffer_size=engines.settings.buffer_size,
             limit=self.limit,
+            filter_is_hint=self._where_is_hint,
         )
         parts = splits(relation.files, relation.parse_options, self._split_size)
         try:

@@ -18,6 +18,8 @@ class Need:
     columns: list[str] | None = None
     where: str | None = None
     limit: int | None = None
+    filters_first: bool = False
+    """Whether the query works nothing else out for a row that fails `where`, so that it is harmless to get one."""
 
 
 class Query:
@@ -68,7 +70,9 @@ class Query:
         is_shadowed = any(cte.alias.lower() == name for cte in self._all(exp.CTE))
         if len(uses) > 1 or is_shadowed or not isinstance(select, exp.Select) or self._all(exp.TableSample, exp.Pivot):
             return Need(columns)
-        return Need(columns, _where(select, uses[0], table), _limit(select))
+        where = select.args.get("where")
+        filters_first = bool(select is tree and where and not select.args.get("joins") and is_simple(where.this))
+        return Need(columns, _where(select, uses[0], table), _limit(select), filters_first)
 
     def _columns(self, tree: exp.Expr, table: Table, uses: list[exp.Table]) -> list[str] | None:
         stars = (star for star in self._all(exp.Star) if not isinstance(star.parent, exp.Count))

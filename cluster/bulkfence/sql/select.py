@@ -123,7 +123,14 @@ class _Runs:
             if self._catalog.find(owner_of(name)):
                 relation = find_relation(home, name)
                 need = query.need(relation.table)
-                self._scans[name] = Scan(pool, relation, columns=need.columns, where=need.where, limit=need.limit)
+                self._scans[name] = Scan(
+                    pool,
+                    relation,
+                    columns=need.columns,
+                    where=need.where,
+                    limit=need.limit,
+                    where_is_hint=need.filters_first,
+                )
         tables = tuple(
             QueryTable(name, scan.relation.table, scan.columns, scan.relation.trusted, _files_for_duckdb(scan))
             for name, scan in self._scans.items()

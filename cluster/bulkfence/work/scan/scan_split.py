@@ -30,6 +30,7 @@ from bulkfence.work.scan.far_times import as_exported, with_times
 from bulkfence.work.scan.row_size import oversized_row
 
 _BATCHES_PER_REPLY = 8
+_SAMPLE_ROWS, _MOST_ROWS = 1024, 0.75
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,8 @@ class ScanSplit:
     buffer_size: int
     limit: int | None = None
     bookmark: Bookmark = Bookmark()
+    filter_is_hint: bool = False
+    """For a reader that filters the rows again. A filter that keeps most of them then costs more than it saves."""
 
     def describe(self) -> str:
         return f"scanning {self.parts[self.bookmark.part].file.url}{and_later_files(len(self.parts))}"
@@ -109,12 +112,15 @@ class ScanSplit:
         schema, tables, news = arrow_schema(self.output), [], dict[int, PartNews]()
         bookmark: Bookmark | None = None
         size = rows = 0
+        spares_filter: bool | None = None
         for latest, batch in steps:
             entry = news.setdefault(latest.part, PartNews(latest.part, latest.begin, latest.extent))
             entry.is_done = batch is None
             if batch is None:
                 continue
-            table = self._finish(batch, entry)
+            if spares_filter is None and len(batch.rows) > _SAMPLE_ROWS:
+                spares_filter = self.filter_is_hint and self._keeps_most(batch.rows.slice(0, _SAMPLE_ROWS))
+            table = self._finish(batch, entry, spares_filter=bool(spares_filter))
             if len(table):
                 tables.append(table)
             rows += len(table)
@@ -127,9 +133,14 @@ class ScanSplit:
         table = _joined(tables, schema, rows).slice(0, self.limit)
         return WithRows(ScanReply(min(rows, self.limit or rows), list(news.values()), bookmark), table)
 
-    def _finish(self, batch: Batch, news: PartNews) -> pa.Table:
+    def _keeps_most(self, rows: pa.Table) -> bool:
+        return bool(self.filter and np.asarray(self.filter.keeps(rows)).mean() >= _MOST_ROWS)
+
+    def _finish(self, batch: Batch, news: PartNews, *, spares_filter: bool) -> pa.Table:
         if batch.rejects:
             news.rejects.append(batch.sorted_rejects())
+        if spares_filter and not oversized_row(batch.rows, self.buffer_size):  # the filter may drop such a row
+            return batch.rows.select(range(len(self.output)))
         if self.filter and len(batch.rows):
             keeps = np.asarray(self.filter.keeps(batch.rows))
             batch.rows = batch.rows.select(range(len(self.output)))
