@@ -4,6 +4,7 @@ import os
 import random
 import secrets
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,8 @@ os.environ.update(
     RAY_USAGE_STATS_ENABLED="0",
 )
 os.mkdir(os.environ["BULKFENCE_FAILPOINTS"])
+# A run in the background ignores Ctrl-C, and the commands that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 import hypothesis  # noqa: E402
 import pytest  # noqa: E402

@@ -74,6 +74,8 @@ def _file_view(storage: Storage, table: QueryTable, buffer_size: int) -> FileVie
     lacking = {}
     for column in (column for column, field in zip(table.columns, fields, strict=True) if field is None):
         texts = [table_file.partition.get(column.name) for table_file in table.files]
+        if column.type.is_float and any(texts):  # DuckDB's constants lose the sign of -0.0
+            return None
         values = {text: lacking_value(column, text) for text in set(texts)}
         if any(isinstance(value, Fault) or not (column.nullable or value.is_valid) for value in values.values()):
             return None
