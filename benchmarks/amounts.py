@@ -11,12 +11,21 @@ def _as_debit(number: int, line: bytes) -> bytes:
     return b",".join(fields)
 
 
+def _as_negative(number: int, line: bytes) -> bytes:
+    fields = line.split(b",", 6)
+    if number:
+        fields[5] = b"-" + fields[5]
+    return b",".join(fields)
+
+
 def accounting(bench: Bench) -> None:
-    """lineitem with prices such as ($1,200.50), beside the plain file."""
+    """lineitem with prices such as ($1,200.50), beside the same as -1200.50."""
     scale = bench.scale / 2
     with bench.connect() as db:
         bench.compare(
             f"Load lineitem at scale {scale:g} with prices as accountants write them",
             peers.our_load(db, lineitem.rewritten(bench.folder, scale, "debits", _as_debit)),
-            peers.our_load(db, lineitem.clean(bench.folder, scale), name="bulkfence, the plain file"),
+            peers.our_load(
+                db, lineitem.rewritten(bench.folder, scale, "negative", _as_negative), name="bulkfence, the plain file"
+            ),
         )
