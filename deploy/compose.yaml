@@ -32,7 +32,7 @@ services:
     depends_on: [head]
 
   minio:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
     # A folder at the top of its data is a bucket.
     entrypoint: [sh, -c, "mkdir -p /data/lake && exec minio server /data"]
     restart: unless-stopped
@@ -46,8 +46,14 @@ services:
   prometheus:
     image: prom/prometheus:v3.5.0
     restart: unless-stopped
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.external-url=http://127.0.0.1:9090
+      - --web.user-assets=/etc/prometheus/user # which is where the alerts' links lead
     ports: ["127.0.0.1:9090:9090"]
     volumes:
+      - ../docs/runbook.md:/etc/prometheus/user/runbook.txt:ro
       - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - ../dashboards/alerts.yaml:/etc/prometheus/alerts.yaml:ro
 

@@ -43,7 +43,7 @@ def test_compose_publishes_on_loopback_only_and_has_no_password_of_its_own():
         for volume in service.get("volumes", ())
         if volume["type"] == "bind"
     ]
-    assert len(mounts) == 4 and all(map(os.path.exists, mounts))
+    assert len(mounts) == 5 and all(map(os.path.exists, mounts))
     for missing in SECRETS:
         assert subprocess.run(command, env={**os.environ, **SECRETS, missing: ""}, capture_output=True).returncode != 0
 
@@ -91,8 +91,8 @@ def test_each_alert_fires_and_has_a_runbook_entry():
     tested = set(re.findall(r"alertname: (\w+)", (ROOT / "dashboards/alerts-test.yaml").read_text()))
     headings = re.findall(r"^## (.*)", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
     assert {rule["alert"] for rule in rules} == tested
-    assert [rule["annotations"]["runbook_url"] for rule in rules] == [
-        f"docs/runbook.md#{heading.lower().replace(' ', '-')}" for heading in headings
+    assert [rule["annotations"]["runbook_url"].partition("#")[2] for rule in rules] == [
+        heading.lower().replace(" ", "-") for heading in headings
     ]
 
 
