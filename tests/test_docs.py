@@ -1,23 +1,27 @@
 """The manual against the product."""
 
-import json
 import re
 import runpy
 from pathlib import Path
 
 import pytest
 
-from bulkfence.load.job.job_file import Job
+from bulkfence.cli.main import bulkfence
 from bulkfence.metrics import Metrics
 from bulkfence.tables.faults import Fault
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def test_the_job_schema_is_the_models():
-    written = json.loads((ROOT / "docs" / "job.schema.json").read_text())
-    assert written == Job.model_json_schema(), "Run this file with Python, to write it anew."
+def test_what_is_derived_from_the_options_is_current():
+    for path, text in runpy.run_path(str(ROOT / "docs/generate.py"))["files"]().items():
+        assert path.read_text() == text, "Run docs/generate.py"
+
+
+def test_every_command_is_in_the_manual():
+    manual = "\n".join(page.read_text() for page in PAGES)
+    assert [name for name in bulkfence.commands if f"bulkfence {name}" not in manual] == []
 
 
 def test_the_chart_is_the_tables():
@@ -39,7 +43,3 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-").lower() for heading in headings]
-
-
-if __name__ == "__main__":
-    (ROOT / "docs" / "job.schema.json").write_text(json.dumps(Job.model_json_schema(), indent=1) + "\n")

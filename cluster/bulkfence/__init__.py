@@ -18,16 +18,26 @@ from bulkfence.serde import SerDe
 
 if TYPE_CHECKING:
     from bulkfence.client import Database, connect
+    from bulkfence.keywords import LoadKeywords, SettingKeywords
     from bulkfence.ledger.reports import Report
     from bulkfence.load.run.watch import Watch
+    from bulkfence.scan.scan import Scan
 
 __all__ = [
-    "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "NoEngine", "Refused", "Report",
-    "RowTooLarge", "SerDe", "Stopped", "TooManyRejects", "Watch", "connect",
+    "AccessFailed", "DataMismatch", "Database", "EngineLost", "Error", "LoadKeywords", "NoEngine", "Refused", "Report",
+    "RowTooLarge", "Scan", "SerDe", "SettingKeywords", "Stopped", "TooManyRejects", "Watch", "connect",
 ]  # fmt: skip
 
 # Every Ray worker imports this package, and most need none of these.
-_ON_FIRST_USE = {"Database": "client", "connect": "client", "Report": "ledger.reports", "Watch": "load.run.watch"}
+_ON_FIRST_USE = {
+    "Database": "client",
+    "connect": "client",
+    "Report": "ledger.reports",
+    "Watch": "load.run.watch",
+    "Scan": "scan.scan",
+    "LoadKeywords": "keywords",
+    "SettingKeywords": "keywords",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,10 +9,10 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
 
 from msgspec.structs import replace
 
@@ -21,18 +21,20 @@ from bulkfence.engines.runtime import runtime
 from bulkfence.engines.settings import Settings
 from bulkfence.errors import AccessFailed, Refused
 from bulkfence.kernels.cache import is_compiled
+from bulkfence.keywords import LoadKeywords, SettingKeywords
 from bulkfence.ledger.catalog import Catalog
-from bulkfence.ledger.home import Home
+from bulkfence.ledger.home import Home, home_url
 from bulkfence.ledger.loads import LoadFolder
-from bulkfence.ledger.log import LogEntry, read_log, storage_failure
+from bulkfence.ledger.log import LogEntry, latest_log_entries, read_log, storage_failure
 from bulkfence.ledger.plans import Setbacks
 from bulkfence.ledger.reports import Cause, OpenRejects, Optimized, Report
+from bulkfence.ledger.states import State
 from bulkfence.load.job.given import given_files, split_sources
 from bulkfence.load.job.sources import Listing, list_sources
 from bulkfence.load.report import status
 from bulkfence.load.run.watch import Watch
 from bulkfence.load.unfinished import Markers
-from bulkfence.storage import Storage, describe, normalise, require_lasting
+from bulkfence.storage import Storage, describe
 from bulkfence.storage.at_once import begin
 from bulkfence.storage.paths import as_path
 from bulkfence.tables.lineage import require_lineage
@@ -50,19 +52,22 @@ if TYPE_CHECKING:
     from bulkfence.tables.definition import Table
 
 Location = str | os.PathLike[str]
+Parameters = Sequence[object] | Mapping[str, object]
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
 
 
-def connect(home: Location | None = None, *, address: str | None = None, **settings: Any) -> Database:
-    """Open a home. Ray is found or started when something first needs it.
+def connect(
+    home: Location | None = None, *, address: str | None = None, **settings: Unpack[SettingKeywords]
+) -> Database:
+    """Open a home, which is the folder or s3:// URL that keeps tables and loads.
 
-    `settings` are the engine settings: engines, max_engines, engine_memory, engine_cool_down,
-    request_timeout, retries, buffer_size, metrics_port and metrics_host.
+    The default is `BULKFENCE_HOME`, or else ./warehouse. Ray is found or started when a call first needs it, and
+    `address` names a Ray head to use. `bulkfence.SettingKeywords` describes the other keywords.
     """
-    url = normalise(home or os.environ.get("BULKFENCE_HOME") or "warehouse")
-    require_lasting(url, "The home (--home)")
-    return Database(Home(url, Storage()), address or os.environ.get("RAY_ADDRESS"), Settings.resolve(settings))
+    return Database(
+        Home(home_url(home), Storage()), address or os.environ.get("RAY_ADDRESS"), Settings.resolve(settings)
+    )
 
 
 def _reporting_storage_errors(method: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
@@ -88,6 +93,9 @@ class Database:
     def home(self) -> str:
         return self._home.url
 
+    def __repr__(self) -> str:
+        return f"<Database {self.home}>"
+
     def __enter__(self) -> Self:
         return self
 
@@ -103,45 +111,42 @@ class Database:
             self._attached = None
 
     @_reporting_storage_errors
-    def sql(self, statements: str, *, output: Location | None = None) -> pa.Table | None:
-        """Run statements, and return the last one's rows if it has any. With `output`, write them to that file."""
+    def sql(
+        self, statements: str, parameters: Parameters | None = None, *, output: Location | None = None
+    ) -> pa.Table | None:
+        """Run statements, and return the last one's rows if it has any. With `output`, write them to that file.
+
+        `parameters` is a list of values for `?` or `$1`, or a dict of values for `$name`.
+        """
+        from bulkfence.sql.parameters import with_parameters
         from bulkfence.sql.run import run_script
 
-        return run_script(self._home, self._pool, statements, None if output is None else os.fspath(output))
+        script = with_parameters(statements, parameters)
+        return run_script(self._home, self._pool, script, None if output is None else os.fspath(output))
 
     @_reporting_storage_errors
-    def sql_reader(self, statements: str) -> pa.RecordBatchReader | None:
+    def sql_reader(self, statements: str, parameters: Parameters | None = None) -> pa.RecordBatchReader | None:
         """Run statements, and stream the last one's rows if it has any. Dropping the reader ends its query."""
+        from bulkfence.sql.parameters import with_parameters
         from bulkfence.sql.run import stream_script
 
-        return stream_script(self._home, self._pool, statements)
+        return stream_script(self._home, self._pool, with_parameters(statements, parameters))
 
     @_reporting_storage_errors
-    def load(
-        self,
-        *sources: Any,
-        into: str | None = None,
-        job: Location | None = None,
-        watch: Watch | None = None,
-        **options: Any,
-    ) -> Report:
-        """Load files, folders, globs, DataFrames or Arrow streams.
+    def load(self, *sources: Any, watch: Watch | None = None, **options: Unpack[LoadKeywords]) -> Report:
+        """Load files, folders, globs, DataFrames or Arrow streams into the table `into`, and return the report.
 
-        The keywords are the load options, and override a job file's keys.
+        `bulkfence.LoadKeywords` describes the options, which override those of a `job` file. `watch` follows the load
+        and can stop it. A load that fails raises a `bulkfence.Error`, whose `report` says how far it came.
         """
-        from bulkfence.load.job.job_file import Job, read_job
-        from bulkfence.load.job.options import validated
+        from bulkfence.load.job.job_file import job_of
 
         typed, data = split_sources(sources)
-        given = {"sources": typed or None, "into": into, **options}
-        from_file = read_job(read_text(job), os.fspath(job)) if job else {}
-        given = from_file | {name: value for name, value in given.items() if value is not None}
-        if not job and not {"sources", "into"} <= given.keys():
-            raise Refused("Give sources and a table to load them into, or a job file.")
-        checked = validated(Job, given, f"{os.fspath(job)}: " if job else "")
+        checked = job_of({"sources": typed or None, **options}, read_text)
+        watch = watch or Watch()
         runtime.prepare(self._address)
         if checked.every is not None:
-            return self._feed(checked, watch or Watch())
+            return self._feed(checked, watch)
         if data:
             checked = self._for_data(checked, data)
         stored = begin(self.home, functools.partial(Catalog(self._home).find, checked.into))
@@ -159,7 +164,7 @@ class Database:
         self,
         job: Job,
         files: Callable[[], Listing],
-        watch: Watch | None,
+        watch: Watch,
         *,
         setbacks: Setbacks | None = None,
         stored: Table | None = None,
@@ -167,7 +172,7 @@ class Database:
         """`stored` is the table's definition, if it was found while the sources were listed."""
         home = Home(self._home.url, self._home.storage, drafts=[]) if job.dry_run else self._home
         stored = stored or Catalog(home).find(job.into)
-        ddl, obstacles = (None if stored else self._create_for(home, job, files)) or (None, {})
+        ddl, obstacles = (None if stored else self._create_for(home, job, files, watch)) or (None, {})
         if job.infer and not (stored or ddl):  # the table has to wait for a file to go by
             return Report("", job.into, "skipped", "", datetime.now(UTC))
         if ddl and job.dry_run:
@@ -192,7 +197,7 @@ class Database:
 
         return Feed(self._home, job, watch, load).run(self._pool())
 
-    def _create_for(self, home: Home, job: Job, files: Callable[[], Listing]) -> InferredTable | None:
+    def _create_for(self, home: Home, job: Job, files: Callable[[], Listing], watch: Watch) -> InferredTable | None:
         """Create a load's table, if its options say how. Returns it if it was inferred."""
         if job.ddl and job.infer:
             raise Refused("Give --ddl or --infer, not both.")
@@ -203,6 +208,7 @@ class Database:
         if job.infer:
             from bulkfence.sql.infer import infer_table
 
+            watch.phase = "inferring the table"
             return infer_table(home, self._pool, job, files())
         return None
 
@@ -212,7 +218,7 @@ class Database:
         load_id: str,
         *files: Location | Iterable[Location],
         max_rejects: int | str | None = None,
-        absent: str | None = None,
+        absent: Literal["keep", "null"] | None = None,
         dry_run: bool = False,
         force: bool = False,
         watch: Watch | None = None,
@@ -270,14 +276,28 @@ class Database:
         reset_files(self._home, current_table(self._home, table), keep=keep)
 
     @overload
-    def status(self) -> list[Report]: ...
+    def status(
+        self, *, table: str | None = None, state: State | None = None, limit: int | None = None
+    ) -> list[Report]: ...
     @overload
     def status(self, load_id: str, *, wait: bool = False) -> Report: ...
     @_reporting_storage_errors
-    def status(self, load_id: str | None = None, *, wait: bool = False) -> Report | list[Report]:
-        """One load's report, or all of them, newest first."""
+    def status(
+        self,
+        load_id: str | None = None,
+        *,
+        wait: bool = False,
+        table: str | None = None,
+        state: State | None = None,
+        limit: int | None = None,
+    ) -> Report | list[Report]:
+        """One load's report. Or those of all loads, newest first, which `table`, `state` and `limit` narrow down."""
         if load_id is None:
-            return status.all_reports(self._home)
+            return status.all_reports(self._home, table, state, limit)
+        if (table, state, limit) != (None, None, None):
+            raise Refused(
+                "A table, a state and a limit narrow down the list of loads. Leave them out, or the load's id."
+            )
         return status.status(LoadFolder(self._home, load_id), wait=wait)
 
     @overload
@@ -323,10 +343,14 @@ class Database:
 
         return clean(self._home, self._pool, table, older_than, force=force, dry_run=dry_run)
 
+    @overload
+    def log(self, *, limit: int | None = None) -> list[LogEntry]: ...
+    @overload
+    def log(self, log_id: str) -> LogEntry: ...
     @_reporting_storage_errors
-    def log(self, log_id: str) -> LogEntry:
-        """The entry that an error message points to."""
-        return read_log(self._home, log_id)
+    def log(self, log_id: str | None = None, *, limit: int | None = None) -> LogEntry | list[LogEntry]:
+        """The entry that an error message points to, or all entries, newest first."""
+        return latest_log_entries(self._home, limit) if log_id is None else read_log(self._home, log_id)
 
     @_reporting_storage_errors
     def scan(
@@ -371,7 +395,8 @@ class Database:
         """Start a local cluster that outlives this process, with this connection's engine settings."""
         if self._address:
             raise Refused(
-                f"--address or RAY_ADDRESS names the cluster at {self._address}, so a local one would go unused."
+                f"--address or RAY_ADDRESS names the cluster at {self._address}, so a local one would go unused. "
+                "Use that cluster, or leave its address out."
             )
         cluster = local_cluster.start_warm()
         self.engines()

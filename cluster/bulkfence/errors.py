@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -56,6 +57,10 @@ class DataMismatch(Error):
     """A scan or INSERT met data that does not match the table's definition."""
 
     code = "SQL5104N"
+
+
+class RowsInUse(DataMismatch):
+    """Rows cannot be taken out of a table, because others refer to them."""
 
 
 class AccessFailed(Error):
@@ -122,5 +127,10 @@ def is_out_of_memory(error: BaseException | None) -> bool:
     return is_named or is_memory or is_out_of_memory(error.__cause__)
 
 
-class RowsInUse(DataMismatch):
-    """Rows cannot be taken out of a table, because others refer to them."""
+def did_you_mean(typed: str, names: Iterable[str]) -> str:
+    """A question that offers the name which is closest to a misspelt one, or nothing if none is close."""
+    import difflib
+
+    by_lower_case = {name.lower(): name for name in names}
+    close = difflib.get_close_matches(typed.lower(), by_lower_case, 1)
+    return f"Did you mean {by_lower_case[close[0]]}?" if close else ""

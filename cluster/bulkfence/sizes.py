@@ -31,3 +31,8 @@ def format_size(size: float) -> str:
         if size >= scale:
             return f"{size / scale:.1f}".removesuffix(".0") + f" {unit}"
     return f"{size:.0f} bytes"
+
+
+def require_count(value: int | None, name: str) -> None:
+    if value is not None and (not isinstance(value, int) or value < 0):
+        raise Refused(f"{name} must be a whole number from 0 up, not {value!r}.")

@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from support.commands import EXAMPLES
+from support.crashes import Failpoint
 from support.servers import free_port, wait_until
 
 EXAMPLE = ("load", EXAMPLES / "orders.csv", "--into", "orders", "--ddl", EXAMPLES / "orders.sql")
@@ -20,10 +21,9 @@ def test_the_summary_answers_what_happened_and_what_to_do_next(shell):
     text = shell.run(*EXAMPLE).stdout
     assert "Loaded 9 of 12 records into orders" in text
     assert '1  BAD_DATETIME   shipped_on  first at orders.csv:9   "2026-02-30"' in text
-    assert ["Ctot", "10", "10", "1", "9"] in [line.split()[:5] for line in text.splitlines()]
     (report,) = shell.json("status")
     assert f"Correct the files in warehouse/loads/{report['load_id']}/" in text
-    assert shell.run("status", report["load_id"]).stdout == text
+    assert set(shell.run("status", report["load_id"]).stdout.splitlines()) > set(text.splitlines())
     assert 'orders.csv:6  quantity is not a valid INTEGER: "ten"' in shell.run("rejects", report["load_id"]).stdout
     assert "Nothing to load" in shell.run(*EXAMPLE).stdout
 
@@ -105,14 +105,17 @@ def test_an_address_where_no_cluster_answers_is_refused(lone_shell):
 def test_a_terminal_gets_a_progress_bar(shell):
     ours, theirs = pty.openpty()
     shell.variables["TERM"] = "xterm"
+    failpoint = Failpoint("before-bad-files")
     process = shell.start(*EXAMPLE, stderr=theirs)
     os.close(theirs)
     screen = b""
     with suppress(OSError):  # how a terminal says that its program has ended
         while chunk := os.read(ours, 4096):
             screen += chunk
+            if b"Writing rejects: 12 records, 3 rejected" in screen:
+                failpoint.release()
     assert process.wait() == 0
-    assert all(part in screen.decode() for part in ("━", "100%", "12 records, 3 rejected", "/s", "left"))
+    assert "━" in screen.decode() and "100%" not in screen.decode()
 
 
 @pytest.mark.cluster

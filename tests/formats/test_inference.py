@@ -13,8 +13,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from bulkfence.cli.summary import summary
-
 NULL_WORDS = ("", "NA", "NULL", "n/a")
 KINDS = [
     lambda r: str(r.randint(-(10 ** r.randint(1, 17)), 10**17)),
@@ -126,7 +124,7 @@ def test_the_report_says_what_stood_in_the_way_and_what_would_type_a_column(db, 
     report = db.load(source, into="t", infer=True)
     obstacle = report.text_columns["v"]
     assert ([row["v"] for row in rows(db)], len(obstacle.options)) == (values, count)
-    assert shown in obstacle.reason and f"Kept as text: v, because {obstacle.reason}" in summary(report, [])
+    assert shown in obstacle.reason and f"Kept as text: v, because {obstacle.reason}" in str(report)
     for number, option in enumerate(obstacle.options):
         flag, value = shlex.split(option.replace("--null=", "--null ").replace("ZONE", "UTC"))
         db.load(source, into=f"u{number}", infer=True, **{flag[2:].replace("-", "_"): value})

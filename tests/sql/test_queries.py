@@ -185,7 +185,7 @@ def test_a_long_query_is_not_a_hung_one_and_ctrl_c_frees_its_engine(filled, shel
     time.sleep(2)
     assert command.poll() is None and filled.sql("SELECT count(*) FROM text")[0][0].as_py() == 100_000
     command.send_signal(signal.SIGINT)
-    assert "Interrupted" in command.communicate()[1]
+    assert "was interrupted" in command.communicate()[1]
     assert not is_at_work(pids) and healthy(filled) == pids
 
 

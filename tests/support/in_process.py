@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from bulkfence.engines.interface import TaskFailed
 from bulkfence.engines.messages import Lease, PoolInfo
 from bulkfence.engines.runtime import runtime
-from bulkfence.engines.settings import Settings
+from bulkfence.engines.settings import NodeSize, Settings
 from bulkfence.engines.worker.serve import run_request, store_rejects
 
 CORES = 2
@@ -53,7 +53,7 @@ class InProcessCluster:
         _warm_up()
 
     def describe(self):
-        return PoolInfo(self.settings, {self.node: self.settings.limits(CORES)})
+        return PoolInfo(self.settings, {self.node: self.settings.limits(NodeSize(CORES, 1 << 40))})
 
     def engines(self):
         raise AssertionError("There are engines only in tests that are marked `cluster`.")

@@ -16,7 +16,7 @@ from ray.exceptions import RayActorError
 from bulkfence import metrics
 from bulkfence.engines.messages import Lease, LeaseRequest, LoadNews, Status
 from bulkfence.engines.pool import controller
-from bulkfence.engines.settings import Settings
+from bulkfence.engines.settings import NodeSize, Settings
 
 ENGINES_PER_NODE = 8
 _LOADS = 3
@@ -59,7 +59,9 @@ class SimulatedPool:
     def __init__(self, engines, seed):
         self.counts, self.last_scrape = Counter(), ""
         self._draw, self._clock, self._engines = random.Random(seed), _Clock(), {}
-        self._cores = {f"node {number}": ENGINES_PER_NODE for number in range(engines // ENGINES_PER_NODE)}
+        self._sizes = {
+            f"node {number}": NodeSize(ENGINES_PER_NODE, 1 << 40) for number in range(engines // ENGINES_PER_NODE)
+        }
         self._size, self._numbers = engines, itertools.count()
 
     def run(self, seconds, measuring=nullcontext):
@@ -67,7 +69,7 @@ class SimulatedPool:
         loop = asyncio.SelectorEventLoop(self._clock)
         loop.time = lambda: self._clock.now
         time = SimpleNamespace(time=loop.time, monotonic=loop.time)
-        nodes = SimpleNamespace(cores_by_node=self._cores.copy, ask_for_cores=lambda cores: None)
+        nodes = SimpleNamespace(node_sizes=self._sizes.copy, ask_for_cores=lambda cores: None)
         actors = SimpleNamespace(
             start_engine=self._start_engine,
             end_engine=lambda *_: asyncio.sleep(0.1, ""),
@@ -96,7 +98,7 @@ class SimulatedPool:
             if task.done():
                 task.result()
 
-    def _start_engine(self, name, node, memory):
+    def _start_engine(self, name, node, memory, claimed_memory):
         self.counts["starts"] += 1
         self._engines[name] = _Engine(self.counts)
         return self._engines[name]

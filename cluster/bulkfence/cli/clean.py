@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from bulkfence.cli.output import counted, visible
+from bulkfence.display.text import counted, visible
 from bulkfence.load.retention.bin import Cleaned, NotAllCleaned
 from bulkfence.sizes import format_size
 

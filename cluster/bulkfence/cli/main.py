@@ -4,27 +4,31 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from datetime import UTC, datetime
+from typing import Any, TypeVar, cast, get_args
 
 import click
 
-from bulkfence.cli import output
-from bulkfence.cli.files import file_listing
-from bulkfence.cli.flags import SETTINGS, LazyCommand, common_flags, engine_flags, load_flags
+from bulkfence.cli import completion, listings
+from bulkfence.cli.flags import SETTINGS, Commands, LazyCommand, common_flags, engine_flags, load_flags, report_flags
 from bulkfence.cli.optimize import optimize_summary
-from bulkfence.cli.output import columns, visible
 from bulkfence.cli.progress import watching
-from bulkfence.cli.rows import print_result, print_rows_csv, print_rows_json
-from bulkfence.cli.summary import load_listing, open_reject_listing, reject_listing, round_summary, summary
+from bulkfence.cli.rows import print_json, print_result, print_rows_csv, print_rows_json
 from bulkfence.client import Database, connect, read_text
+from bulkfence.display.next_steps import InShell
+from bulkfence.display.summary import summary
+from bulkfence.display.text import visible
 from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.reports import Report
-from bulkfence.sizes import format_size
+from bulkfence.ledger.states import State
 
+_LISTED = 20
+_LIMIT_HELP = f"List only the newest N. The default is {_LISTED}, or all with --json."
 _EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
 _FILES_SET_ASIDE = 4
+_Item = TypeVar("_Item")
 
 
 @dataclass
@@ -33,25 +37,49 @@ class Session:
 
     db: Database
     as_json: bool
-    home_words: list[str]
+    caller: InShell
+    is_verbose: bool
 
     def show(self, value: object, for_people: Callable[[], str]) -> None:
         if self.as_json:
-            output.print_json(value)
+            print_json(value)
         else:
             print(for_people())
 
+    def show_newest(
+        self,
+        fetch: Callable[[int | None], Sequence[_Item]],
+        limit: int | None,
+        listing: Callable[[Sequence[_Item]], str],
+        what: str,
+    ) -> None:
+        """People get a screenful unless they ask for more."""
+        is_cut = limit is None and not self.as_json
+        items = fetch(_LISTED + 1 if is_cut else limit)
+        more = "\nThere are older ones. To see them, pass --limit with a larger number." * (
+            is_cut and len(items) > _LISTED
+        )
+        self.show(
+            items, lambda: listing(items[:_LISTED] if is_cut else items) + more if items else f"There are no {what}."
+        )
+
+    def summary(self, report: Report, *, with_error: bool = True) -> str:
+        return summary(report, self.caller, with_error=with_error, with_stats=self.is_verbose)
+
     def show_report(self, report: Report) -> int:
         """Prints a load's report, and returns the exit status that the load had."""
-        self.show(report, lambda: summary(report, self.home_words))
+        self.show(report, lambda: self.summary(report))
         has_set_aside = any(file.state == "set_aside" for file in report.files)
         return _EXIT_STATUS.get(report.state, _FILES_SET_ASIDE if has_set_aside else 0)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="bulkfence")
 def bulkfence() -> None:
-    """Load files into tables. Every record lands exactly once, in the table or in the rejects."""
+    """Load files into tables. Every record lands exactly once, in the table or in the rejects.
+
+    To begin: bulkfence load orders.csv --into orders --infer
+    """
 
 
 def _command(
@@ -64,10 +92,10 @@ def _command(
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
         @functools.wraps(function)
-        def run(home: str | None, json: bool, address: str | None = None, **values: Any) -> int:
-            settings = {setting.name: values.pop(setting.name, None) for setting in SETTINGS}
+        def run(home: str | None, json: bool, address: str | None = None, verbose: bool = False, **values: Any) -> int:
+            settings: dict[str, Any] = {setting.name: values.pop(setting.name, None) for setting in SETTINGS}
             with connect(home, address=address, **settings) as db:
-                session = Session(db, json, ["--home", home] if home else [])
+                session = Session(db, json, InShell(["--home", home] if home else []), verbose)
                 try:
                     return function(session, **values) or 0
                 except Error as error:
@@ -75,7 +103,7 @@ def _command(
                     if report is None:
                         raise
                     _complain(str(error))
-                    session.show(report, lambda: summary(report, session.home_words, with_error=False))
+                    session.show(report, lambda: session.summary(report, with_error=False))
                     return error.exit_status
 
         command: click.Command = group.command(name, cls=LazyCommand, more_flags=more_flags)(run)
@@ -84,14 +112,16 @@ def _command(
     return decorate
 
 
-@_command(bulkfence, load_flags, engine_flags)
-@click.argument("sources", nargs=-1)
-@click.option("--into", metavar="TABLE", help="The table to load.")
-@click.option("--job", metavar="FILE", help="A job file. Flags override its keys.")
-def load(session: Session, sources: tuple[str, ...], into: str | None, **options: Any) -> int:
-    """Load files, folders or globs, local or on S3.
+@_command(bulkfence, load_flags, report_flags, engine_flags)
+@click.argument("sources", nargs=-1, shell_complete=completion.paths)
+def load(session: Session, sources: tuple[str, ...], **options: Any) -> int:
+    """Load files, folders or globs, local or on S3. A source of - is standard input.
 
-    Example: bulkfence load 'feeds/*.csv.gz' --into orders --ddl orders.sql
+    \b
+    Examples:
+      bulkfence load orders.csv --into orders --infer
+      bulkfence load 'drop/*.csv.gz' --into orders --ddl orders.sql
+      bulkfence load changes.jsonl --into orders --mode upsert
     """
     given = {name: value for name, value in options.items() if value != ()}
     rounds = 0
@@ -99,11 +129,11 @@ def load(session: Session, sources: tuple[str, ...], into: str | None, **options
     def show_round(report: Report) -> None:
         nonlocal rounds
         rounds += 1
-        session.show(report, lambda: round_summary(report, session.home_words))
+        session.show(report, lambda: f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {session.summary(report)}\n")
         sys.stdout.flush()
 
     with watching(show_round) as watch:
-        report = session.db.load(*sources, into=into, watch=watch, **given)
+        report = session.db.load(*sources, watch=watch, **given)
     if rounds:  # a feed, which has shown its reports
         return _EXIT_STATUS["stopped"] if report.state == "stopped" else 0
     return session.show_report(report)
@@ -111,16 +141,30 @@ def load(session: Session, sources: tuple[str, ...], into: str | None, **options
 
 @_command(bulkfence, engine_flags)
 @click.argument("statements", required=False)
-@click.option("-f", "--file", metavar="FILE", help="Read the statements from a file, or from standard input with -.")
+@click.option(
+    "-f",
+    "--file",
+    metavar="FILE",
+    shell_complete=completion.paths,
+    help="Read the statements from a file, or from standard input with -.",
+)
 @click.option("--csv", is_flag=True, help="Print the rows as CSV.")
-@click.option("-o", "--output", metavar="FILE", help="Write the rows to one file, in the format of its suffix.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    shell_complete=completion.paths,
+    help="Write the rows to one file, in the format of its suffix.",
+)
 def sql(session: Session, statements: str | None, file: str | None, csv: bool, output: str | None) -> None:
     """Run SQL, and print the last statement's rows.
 
     Example: bulkfence sql "SELECT errorname, count(*) FROM orders_e1 GROUP BY 1"
     """
-    if (statements is None) == (file is None) or (csv and (session.as_json or output)):
-        raise Refused("Give either statements or -f FILE, and --csv without --json or --output.")
+    if (statements is None) == (file is None):
+        raise Refused("Give the SQL either as one argument in quotes, or with -f FILE.")
+    if csv and (session.as_json or output):
+        raise Refused("--csv does not go with --json or --output. To write a CSV file, pass only --output NAME.csv.")
     script = sys.stdin.read() if file == "-" else read_text(file) if file else statements or ""
     streams = (csv or session.as_json) and output is None
     rows = session.db.sql_reader(script) if streams else session.db.sql(script, output=output)
@@ -136,46 +180,63 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool, o
 
 
 @_command()
-@click.argument("load_id", required=False)
+@click.argument("load_id", shell_complete=completion.load_ids, required=False)
 @click.option("--wait", is_flag=True, help="Wait for the load to end, and exit as it did.")
-def status(session: Session, load_id: str | None, wait: bool) -> int:
-    """List loads, newest first, or show one with its STATS."""
+@click.option("--table", metavar="TABLE", shell_complete=completion.tables, help="List only this table's loads.")
+@click.option(
+    "--state",
+    metavar="STATE",
+    shell_complete=completion.among(get_args(State)),
+    help=f"List only the loads in one state: {', '.join(get_args(State))}.",
+)
+@click.option("--limit", metavar="N", type=int, help=_LIMIT_HELP)
+def status(session: Session, load_id: str | None, wait: bool, limit: int | None, **filters: Any) -> int:
+    """List loads, newest first, or show one in full."""
     if load_id:
-        exit_status = session.show_report(session.db.status(load_id, wait=wait))
+        session.is_verbose = True
+        filters["limit"] = limit
+        exit_status = session.show_report(session.db.status(load_id, wait=wait, **filters))
         return exit_status if wait else 0
     if wait:
-        raise Refused("--wait needs a LOAD_ID.")
-    reports = session.db.status()
-    session.show(reports, lambda: load_listing(reports))
+        raise Refused("--wait needs the id of a load. To list the running ones: bulkfence status --state running")
+    what = "such loads" if any(filters.values()) else "loads yet"
+    session.show_newest(lambda most: session.db.status(limit=most, **filters), limit, listings.load_listing, what)
     return 0
 
 
 @_command(bulkfence, engine_flags)
-@click.argument("load_id", required=False)
-@click.option("--table", metavar="TABLE", help="Show the open rejects of all of this table's loads.")
+@click.argument("load_id", shell_complete=completion.load_ids, required=False)
+@click.option(
+    "--table",
+    metavar="TABLE",
+    shell_complete=completion.tables,
+    help="Show the open rejects of all of this table's loads.",
+)
 def rejects(session: Session, load_id: str | None, table: str | None) -> None:
     """Show a load's or a table's rejects by cause and column, with examples and the bad files' paths."""
     if table and not load_id:
         found = session.db.rejects(table=table)
-        session.show(found, lambda: open_reject_listing(found, session.home_words))
+        session.show(found, lambda: listings.open_reject_listing(found, session.caller))
         return
     if table or not load_id:
-        raise Refused("Give either a LOAD_ID or --table TABLE.")
+        raise Refused("Give either the id of a load, which bulkfence status lists, or --table TABLE.")
     report = session.db.status(load_id)
     keys = ("load_id", "table", "state", "input_rejected", "rejected", "causes", "bad_files", "log")
-    session.show({key: getattr(report, key) for key in keys}, lambda: reject_listing(report))
+    session.show({key: getattr(report, key) for key in keys}, lambda: listings.reject_listing(report))
 
 
 @_command()
-@click.argument("load_id")
+@click.argument("load_id", shell_complete=completion.load_ids)
 def stop(session: Session, load_id: str) -> None:
     """Stop a load at its next recovery point."""
     session.show_report(session.db.stop(load_id))
 
 
-@_command(bulkfence, engine_flags)
-@click.argument("load_id")
-@click.option("--max-rejects", metavar="VALUE", help="A new reject limit: N, P% or unlimited.")
+@_command(bulkfence, report_flags, engine_flags)
+@click.argument("load_id", shell_complete=completion.load_ids)
+@click.option(
+    "--max-rejects", metavar="LIMIT", help="Set a new reject limit: a number, a share such as 2%, or unlimited."
+)
 @click.option("--force", is_flag=True, help="Let a replace remove rows that were loaded after it began.")
 def resume(session: Session, load_id: str, max_rejects: str | None, force: bool) -> int:
     """Go on with a load from its recovery points."""
@@ -184,12 +245,14 @@ def resume(session: Session, load_id: str, max_rejects: str | None, force: bool)
     return session.show_report(report)
 
 
-@_command(bulkfence, engine_flags)
-@click.argument("load_id")
-@click.argument("files", nargs=-1, required=True)
-@click.option("--max-rejects", metavar="VALUE", help="N, P% or unlimited.")
+@_command(bulkfence, report_flags, engine_flags)
+@click.argument("load_id", shell_complete=completion.load_ids)
+@click.argument("files", nargs=-1, shell_complete=completion.paths, required=True)
+@click.option(
+    "--max-rejects", metavar="LIMIT", help="Allow this many rejects: a number, a share such as 2%, or unlimited."
+)
 @click.option("--dry-run", is_flag=True, help="Do everything but the commit.")
-@click.option("--absent", metavar="VALUE", help="For JSON records that differ in their keys: keep or null.")
+@click.option("--absent", metavar="keep|null", help="Say what becomes of a column whose key a JSON record lacks.")
 @click.option("--force", is_flag=True, help="Also take records edited after landing, or those of a replaced load.")
 def resubmit(session: Session, load_id: str, files: tuple[str, ...], **options: Any) -> int:
     """Load corrected bad files as their load did, but for the records that an earlier resubmit has landed."""
@@ -198,8 +261,8 @@ def resubmit(session: Session, load_id: str, files: tuple[str, ...], **options: 
     return session.show_report(report)
 
 
-@_command(bulkfence, engine_flags)
-@click.argument("load_id")
+@_command(bulkfence, report_flags, engine_flags)
+@click.argument("load_id", shell_complete=completion.load_ids)
 @click.option("--dry-run", is_flag=True, help="Only say how many rows would go.")
 def undo(session: Session, load_id: str, dry_run: bool) -> int:
     """Take back the rows of a committed load and of its resubmits, in one commit."""
@@ -209,7 +272,7 @@ def undo(session: Session, load_id: str, dry_run: bool) -> int:
 
 
 @_command()
-@click.argument("table")
+@click.argument("table", shell_complete=completion.tables)
 @click.argument("glob", required=False)
 def files(session: Session, table: str, glob: str | None) -> None:
     """List the files that a table was given, and what became of each.
@@ -217,11 +280,11 @@ def files(session: Session, table: str, glob: str | None) -> None:
     Example: bulkfence files orders '2026-01-*.csv'
     """
     found = session.db.files(table, glob).to_pylist()
-    session.show(found, lambda: file_listing(found))
+    session.show(found, lambda: listings.file_listing(found))
 
 
 @_command(bulkfence, engine_flags)
-@click.argument("table")
+@click.argument("table", shell_complete=completion.tables)
 @click.option("--dry-run", is_flag=True, help="Only say how many files would be left.")
 def optimize(session: Session, table: str, dry_run: bool) -> None:
     """Merge a table's small files, in one commit that is safe beside running loads."""
@@ -231,7 +294,7 @@ def optimize(session: Session, table: str, dry_run: bool) -> None:
 
 
 @_command(name="reset-files")
-@click.argument("table")
+@click.argument("table", shell_complete=completion.tables)
 @click.option("--keep", is_flag=True, help="Forget nothing: the table has the rows of all that it remembers.")
 def reset_files(session: Session, table: str, keep: bool) -> None:
     """Make a table forget which files it has loaded. Its rows and rejects stay."""
@@ -245,14 +308,14 @@ def reset_files(session: Session, table: str, keep: bool) -> None:
 
 
 @_command()
-@click.argument("load_id")
+@click.argument("load_id", shell_complete=completion.load_ids)
 def abort(session: Session, load_id: str) -> None:
     """Give up a load that has not committed, and delete its files."""
     session.show_report(session.db.abort(load_id))
 
 
 @_command(bulkfence, engine_flags)
-@click.argument("table", required=False)
+@click.argument("table", shell_complete=completion.tables, required=False)
 @click.option("--older-than", metavar="AGE", help="Also delete old versions' files, rejects and logs, as in 30d.")
 @click.option("--force", is_flag=True, help="Allow an age under 7 days, or under a table's own retention.")
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
@@ -268,38 +331,37 @@ def clean(session: Session, table: str | None, **options: Any) -> int:
 
 
 @_command()
-@click.argument("log_id")
-def log(session: Session, log_id: str) -> None:
-    """Show the log entry that an error message points to."""
+@click.argument("log_id", required=False, shell_complete=completion.log_ids)
+@click.option("--limit", metavar="N", type=int, help=_LIMIT_HELP)
+def log(session: Session, log_id: str | None, limit: int | None) -> None:
+    """List the failures of engines and storage, newest first, or show one with its traceback."""
+    if log_id is None:
+        session.show_newest(lambda most: session.db.log(limit=most), limit, listings.log_listing, "log entries")
+        return
     entry = session.db.log(log_id)
-    facts = {
-        name: getattr(entry, name) for name in ("log_id", "at", "code", "cause", "request", "engine", "node", "pid")
-    }
-    lines = columns([[name, visible(str(value))] for name, value in facts.items() if value is not None])
-    session.show(entry, lambda: "\n".join([*lines, "", *map(visible, entry.traceback.splitlines())]).rstrip())
+    session.show(entry, lambda: listings.log_entry(entry))
 
 
 @_command(bulkfence, engine_flags)
 def engines(session: Session) -> None:
     """Show each engine's id, node, pid, state, memory and open requests."""
     found = session.db.engines()
-    rows = [
-        [
-            engine.id,
-            engine.node[:8],
-            str(engine.pid or ""),
-            engine.state,
-            f"{format_size(engine.memory_bytes)} of {format_size(engine.memory_limit_bytes)}",
-            str(engine.open_requests),
-        ]
-        for engine in found
-    ]
-    session.show(
-        found, lambda: "\n".join(columns([["Engine", "Node", "Pid", "State", "Memory", "Requests"], *rows], [2, 4, 5]))
-    )
+    session.show(found, lambda: listings.engine_listing(found))
 
 
-@bulkfence.group()
+@bulkfence.command(name="completion")
+@click.argument("shell", type=click.Choice(completion.SHELLS))
+def completion_script(shell: str) -> None:
+    """Print the script that makes a shell complete commands, options, tables and load ids.
+
+    \b
+    In ~/.bashrc or ~/.zshrc:    eval "$(bulkfence completion bash)"   # or zsh
+    In fish's config.fish:       bulkfence completion fish | source
+    """
+    print(completion.script(bulkfence, shell))
+
+
+@bulkfence.group(cls=Commands)
 def cluster() -> None:
     """Keep a local cluster warm between commands."""
 
@@ -347,12 +409,12 @@ def _run(arguments: list[str]) -> int:
     except click.ClickException as error:
         failure: Error = Refused(error.format_message())
     except click.Abort:
-        failure = Stopped("Interrupted.")
+        failure = Stopped("The command was interrupted. To see whether it left a load to resume: bulkfence status")
     except Error as error:
         failure = error
     _complain(str(failure))
     if "--json" in arguments:
-        output.print_json({"error": failure.to_json()})
+        print_json({"error": failure.to_json()})
     return failure.exit_status
 
 

@@ -1,6 +1,6 @@
 """What `optimize` tells people."""
 
-from bulkfence.cli.output import counted, visible
+from bulkfence.display.text import counted, visible
 from bulkfence.ledger.reports import Optimized
 from bulkfence.sizes import format_size
 

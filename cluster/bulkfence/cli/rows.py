@@ -1,11 +1,14 @@
-"""Prints a query's rows: as a table, as CSV or as JSON."""
+"""Prints results: as a table, as CSV or as JSON."""
 
 import csv
+import json
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from bulkfence.cli.output import columns, counted, visible
+import msgspec
+
+from bulkfence.display.text import columns, counted, visible
 from bulkfence.errors import Error
 
 if TYPE_CHECKING:
@@ -13,6 +16,10 @@ if TYPE_CHECKING:
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _CELLS_AT_ONCE = 1 << 18
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(msgspec.to_builtins(value)))
 
 
 def print_rows_json(rows: "pa.RecordBatchReader") -> None:

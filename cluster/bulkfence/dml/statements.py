@@ -70,4 +70,7 @@ def key_places(table: Table) -> list[int]:
 
 def require_primary_key(table: Table, where: str) -> None:
     if not table.primary_key:
-        raise Refused(f"{where} finds rows by their primary key, and table {table.name} has none.")
+        raise Refused(
+            f"{where} finds rows by their primary key, and table {table.name} has none. "
+            f"Add one with: ALTER TABLE {table.name} ADD PRIMARY KEY (column)"
+        )

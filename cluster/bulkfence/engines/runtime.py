@@ -102,7 +102,9 @@ def _require_answer(address: str) -> None:
         try:
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         except OSError as error:
-            raise Refused(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None
+            raise Refused(
+                f"No Ray cluster answers at {address}: {error.strerror or error}. Check --address and RAY_ADDRESS."
+            ) from None
 
 
 runtime = _Runtime()

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Refused, did_you_mean
 from bulkfence.sizes import GIB, MIB, format_size, parse_size
 
 LEAST_ENGINE_MEMORY = 384 * MIB
@@ -37,28 +37,61 @@ def _number(kind: type, least: float) -> Callable[[Any, str], Any]:
     return parse
 
 
-def _setting(default: Any, parse: Callable[[Any, str], Any], meaning: str) -> Any:
-    return field(default=default, metadata={"parse": parse, "meaning": meaning})
+def _setting(default: Any, parse: Callable[[Any, str], Any], value_name: str, meaning: str) -> Any:
+    return field(default=default, metadata={"parse": parse, "value_name": value_name, "meaning": meaning})
+
+
+@dataclass(frozen=True)
+class NodeSize:
+    """What a node offers to Ray's tasks and actors."""
+
+    cores: int
+    memory: int
 
 
 @dataclass(frozen=True)
 class Settings:
-    engines: int | None = _setting(None, _number(int, 1), "Engines on each node. Default: its cores.")
-    max_engines: int | None = _setting(
-        None, _number(int, 1), "The most engines on a node, lately lost ones included. Default: engines + retries + 1."
+    engines: int | None = _setting(
+        None,
+        _number(int, 1),
+        "N",
+        "Run this many engines on each node. The default is one for each core, as far as its memory goes.",
     )
-    engine_memory: int = _setting(2 * GIB, parse_size, "Each engine's memory limit. Default: 2GiB.")
+    max_engines: int | None = _setting(
+        None,
+        _number(int, 1),
+        "N",
+        "Allow this many on a node, counting those lost lately. The default is engines + retries + 1.",
+    )
+    engine_memory: int = _setting(
+        2 * GIB,
+        parse_size,
+        "SIZE",
+        "Limit each engine to this much memory, from 384MiB up. The default is 2GiB, or all that a smaller node has.",
+    )
     engine_cool_down: float = _setting(
-        10.0, _number(float, 0), "Seconds for which a lost engine counts toward max_engines. Default: 10."
+        10.0, _number(float, 0), "SECONDS", "Count a lost engine toward the most for this long. The default is 10."
     )
     request_timeout: float = _setting(
-        120.0, _number(float, 0.1), "Seconds without progress after which a request has hung. Default: 120."
+        120.0,
+        _number(float, 0.1),
+        "SECONDS",
+        "Take a request for hung after this long without progress. The default is 120.",
     )
-    retries: int = _setting(2, _number(int, 0), "Further tries for a request that lost its engine. Default: 2.")
-    buffer_size: int = _setting(16 * MIB, parse_size, "The largest row that a scan or INSERT takes. Default: 16MiB.")
-    metrics_port: int | None = _setting(None, _number(int, 1), "Serve Prometheus metrics at /metrics on this port.")
+    retries: int = _setting(
+        2, _number(int, 0), "N", "Try a request that lost its engine this many more times. The default is 2."
+    )
+    buffer_size: int = _setting(
+        16 * MIB, parse_size, "SIZE", "Allow rows of up to this size in a scan or an INSERT. The default is 16MiB."
+    )
+    metrics_port: int | None = _setting(
+        None, _number(int, 1), "PORT", "Serve Prometheus metrics at /metrics on this port."
+    )
     metrics_host: str = _setting(
-        "127.0.0.1", lambda value, _: str(value), "The address to serve them on. Default: loopback."
+        "127.0.0.1",
+        lambda value, _: str(value),
+        "ADDRESS",
+        "Serve the metrics on this address. The default is 127.0.0.1.",
     )
     given: frozenset[str] = frozenset()
     """The names of those that are not just defaults."""
@@ -68,7 +101,8 @@ class Settings:
         """Check the settings among the arguments, and take the others from the environment."""
         parsers = {setting.name: setting.metadata["parse"] for setting in fields(cls) if setting.metadata}
         if unknown := sorted(arguments.keys() - parsers.keys()):
-            raise Refused(f"There is no setting {unknown[0]}. The settings are {', '.join(parsers)}.")
+            advice = did_you_mean(unknown[0], parsers) or f"The settings are {', '.join(parsers)}."
+            raise Refused(f"There is no setting {unknown[0]}. {advice}")
         values = {}
         for name, parse in parsers.items():
             value = arguments.get(name)
@@ -95,7 +129,18 @@ class Settings:
                     "Leave the setting out, or restart the cluster with it."
                 )
 
-    def limits(self, cores: int) -> tuple[int, int]:
-        """(engines, max_engines) on a node with this many cores."""
-        engines = self.engines or min(max(cores, 1), self.max_engines or cores or 1)
+    def limits(self, node: NodeSize) -> tuple[int, int]:
+        """(engines, max_engines) on a node."""
+        fitting = max(min(node.cores, node.memory // self.engine_memory), 1)
+        engines = self.engines or min(fitting, self.max_engines or fitting)
         return engines, self.max_engines or engines + self.retries + 1
+
+    def memory_limit(self, node: NodeSize) -> int:
+        """An engine's fence has to act before its node runs out, or Ray would kill a process of its own choice."""
+        if "engine_memory" in self.given:
+            return self.engine_memory
+        return max(min(self.engine_memory, node.memory // MIB * MIB), LEAST_ENGINE_MEMORY)
+
+    def memory_claim(self, node: NodeSize) -> int:
+        """What an engine reserves with Ray. It is less than its limit where a node was given more engines than fit."""
+        return min(self.memory_limit(node), node.memory // self.limits(node)[0] // MIB * MIB)

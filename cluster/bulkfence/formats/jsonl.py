@@ -142,7 +142,7 @@ class JsonLines(TextFormat, HasKeysInRecords, FindsColumns, WritesFiles):
             if len(nested) > MAX_COLUMNS:
                 raise Refused(f"{file.url} has over {MAX_COLUMNS:,} keys, more than a table has columns.")
         if not nested:
-            raise Refused(f"{file.url} has no records to infer a table from.")
+            raise Refused(f"{file.url} has no records to infer a table from. Use a file that has some, or pass --ddl.")
         paths = list({".".join(path).lower(): path for path in reversed(nested)}.values())[::-1]
         names = inferred_names(paths, parse_options.map)
         if not names:

@@ -1,10 +1,9 @@
 """Table definitions."""
 
-import difflib
 from collections.abc import Callable
 from contextlib import suppress
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Refused, did_you_mean
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home, slug
 from bulkfence.storage import FileInfo, Store, is_local
@@ -25,9 +24,9 @@ class Catalog:
     def get(self, name: str) -> Table:
         if table := self.find(name):
             return table
-        close = difflib.get_close_matches(name.lower(), [table.name.lower() for table in self.tables()], 1)
-        hint = f"; did you mean {close[0]}?" if close else "."
-        raise Refused(f"There is no table {name} in {self._home.url}{hint}")
+        advice = did_you_mean(name, (table.name for table in self.tables()))
+        advice = advice or "To make it, load with --infer or --ddl FILE. If it is in another home, pass --home."
+        raise Refused(f"There is no table {name} in {self._home.url}. {advice}")
 
     def tables(self) -> list[Table]:
         store = self._home.store

@@ -1,13 +1,14 @@
 """The home: where definitions, loads and the log are kept."""
 
 import hashlib
+import os
 import re
 import secrets
 from collections.abc import Callable, Iterable
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from bulkfence.storage import Storage, Store
+from bulkfence.storage import Storage, Store, normalise, require_lasting
 from bulkfence.storage.at_once import map_at_once
 from bulkfence.tables.definition import Table
 
@@ -28,6 +29,12 @@ class Home:
     def read_all(self, read: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
         """Make one small read for each item. On S3 they overlap."""
         return map_at_once(self.url, read, items)
+
+
+def home_url(given: str | os.PathLike[str] | None) -> str:
+    url = normalise(given or os.environ.get("BULKFENCE_HOME") or "warehouse")
+    require_lasting(url, "The home (--home)")
+    return url
 
 
 def new_id() -> str:

@@ -1,6 +1,7 @@
 """The log entries that error messages point to."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from traceback import format_exception
 
@@ -9,6 +10,7 @@ from msgspec import Struct
 from bulkfence.errors import AccessFailed, Refused
 from bulkfence.ledger import codec
 from bulkfence.ledger.home import Home, new_id
+from bulkfence.sizes import require_count
 from bulkfence.storage import describe
 
 
@@ -57,5 +59,24 @@ def log_url(home: Home, log_id: str) -> str:
 def read_log(home: Home, log_id: str) -> LogEntry:
     url = log_url(home, log_id)
     if not re.fullmatch(r"[\w-]+", log_id) or not home.store.stat(url):
-        raise Refused(f"There is no log entry {log_id} in {home.url}.")
+        raise Refused(f"There is no log entry {log_id} in {home.url}. To list the entries, run: bulkfence log")
     return codec.load(home.store, url, LogEntry)
+
+
+def latest_log_entries(home: Home, limit: int | None) -> list[LogEntry]:
+    """Newest first. One that is damaged, or is cleaned away meanwhile, is left out."""
+    require_count(limit, "limit")
+
+    def read(url: str) -> LogEntry | None:
+        with suppress(FileNotFoundError, codec.Damaged):
+            return codec.load(home.store, url, LogEntry)
+        return None
+
+    ids = sorted(
+        (name.removesuffix(".json") for name in home.store.names(f"{home.url}/log") if name.endswith(".json")),
+        reverse=True,
+    )
+    if limit and len(ids) > limit:  # ids tell only the second, so all of the last one's entries are read
+        ids = [log_id for log_id in ids if log_id >= ids[limit - 1].rpartition("-")[0]]
+    entries = filter(None, home.read_all(read, (log_url(home, log_id) for log_id in ids)))
+    return sorted(entries, key=lambda entry: entry.at, reverse=True)[:limit]

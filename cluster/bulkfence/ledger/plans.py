@@ -1,5 +1,6 @@
 """What a load is asked to do, and its plan for doing it. docs/storage.md says where each document lives."""
 
+import itertools
 from datetime import datetime
 from typing import ClassVar, Literal
 
@@ -17,6 +18,7 @@ from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.shaping import UNSHAPED, Shaping
 
 Mode = Literal["insert", "upsert", "update", "delete", "replace"]
+_SOURCES_NAMED = 20
 
 
 class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -72,6 +74,12 @@ class LoadSpec(Struct, frozen=True, omit_defaults=True, kw_only=True):
         if self.groups:
             return "groups"
         return "insert" if self.mode == "replace" else self.mode
+
+    @property
+    def mode_in_words(self) -> str:
+        if self.undoes or self.deletes:
+            return "undo" if self.undoes else "delete"
+        return "replace" if self.mode == "replace" else self.way
 
     @property
     def removed_rows(self) -> str | None:
@@ -273,6 +281,12 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def has_work(self) -> bool:
         return bool(self.sources or self.spec.deletes or self.undo)
+
+    @property
+    def first_sources(self) -> list[str]:
+        """As they were typed, or else as they were found. An INSERT has none."""
+        found = (file.url for file in self.files if file.folder_format != "arrow")
+        return list(itertools.islice(self.typed or found, _SOURCES_NAMED))
 
     @property
     def never_began(self) -> bool:

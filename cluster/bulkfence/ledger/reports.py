@@ -1,11 +1,15 @@
 """What users are told of a load and of a table's rejects."""
 
+import html
 from datetime import datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
+from bulkfence.display.next_steps import InPython
+from bulkfence.display.summary import summary
 from bulkfence.ledger.file_records import FileReport
 from bulkfence.ledger.states import State
 from bulkfence.tables.obstacles import Obstacle
@@ -87,12 +91,17 @@ class Report(Struct):
     state: State
     location: str
     started_at: datetime
+    mode: str | None = None
+    """That of the load, or `groups`, `undo`, or `delete` for a DELETE statement."""
+    sources: list[str] = []
+    """The first few files, folders and globs that the load was given."""
     read: int = 0
     input_rejected: int = 0
     requested: int = 0
     applied: int = 0
     rejected: int = 0
     affected: int = 0
+    """0 once a load has ceased without a commit."""
     ignored: int = 0
     inserted: int = 0
     """This and the next two count rows."""
@@ -146,6 +155,29 @@ class Report(Struct):
     def to_json(self) -> dict[str, Any]:
         plain: dict[str, Any] = msgspec.to_builtins(self)
         return plain
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether its records have changed the table, are on their way to, or in a dry run would."""
+        return self.state in ("committed", "running", "checked")
+
+    def in_state(self, state: State) -> "Report":
+        """A copy that claims no effect which a load in that state has not had."""
+        report = replace(self, state=state)
+        if not report.has_effect:
+            report.affected = report.inserted = report.updated = report.deleted = 0
+            report.partitions = [replace(worker, affected=0) for worker in self.partitions]
+        return report
+
+    def __repr__(self) -> str:
+        counts = f"{self.read:,} read, {self.affected:,} affected, {self.input_rejected + self.rejected:,} rejected"
+        return f"<Report {self.load_id or '(no id)'}: {self.state}, table {self.table!r}, {counts}>"
+
+    def __str__(self) -> str:
+        return summary(self, InPython())
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(str(self))}</pre>"
 
 
 class Optimized(Struct):

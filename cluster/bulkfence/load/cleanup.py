@@ -59,7 +59,8 @@ def abort(folder: LoadFolder) -> Report:
             report = give_up(folder, last, report)
             break
     if not is_id_free(report.state):
-        raise Refused(f"Load {folder.load_id} is {report.state}, so there is nothing to abort.")
+        advice = f" To take its rows back: bulkfence undo {folder.load_id}" if report.state == "committed" else ""
+        raise Refused(f"Load {folder.load_id} is {report.state}, so there is nothing to abort.{advice}")
     return report
 
 
@@ -96,7 +97,7 @@ def give_up(folder: LoadFolder, last: LastEntry, report: Report) -> Report:
         committed = resolve_announcement(journal, target, plan)
         with suppress(Error, OSError):  # if the table cannot be asked, the sweep leaves its files alone
             committed = committed or committed_report(folder, target.snapshot().history(), plan)
-    report = committed or replace(report, state="aborted", bad_files=[], log=None, error=None, in_doubt=False)
+    report = committed or replace(report.in_state("aborted"), bad_files=[], log=None, error=None, in_doubt=False)
     end(journal, plan, report)
     return report
 

@@ -87,6 +87,7 @@ class Driver:
                 report.hint = report.hint or rows_left_hint(plan, report.deleted)
                 if plan.spec.dry_run:
                     return report
+                self._watch.phase = "committing"
                 if committed := commit(run, change, report, error_files):
                     return committed
         raise too_many_conflicts(plan.table)
@@ -128,7 +129,8 @@ class Driver:
                 else:
                     raise
         raise Error(
-            f"Load {self._folder.load_id} had to start over too often: other work undid it, or its files were lost."
+            f"Load {self._folder.load_id} had to start over too often: other work undid it, or its files were lost. "
+            "Resume it once the other writers of its table have finished."
         )
 
     def _load_with_heartbeat(self) -> Report:
@@ -152,10 +154,11 @@ class Driver:
         max_rejects = "unlimited" if plan.spec.assume_loaded else self._journal.entry.max_rejects
         limit = RejectLimit(max_rejects, wants_a_good_record=not plan.spec.is_round)
         progress = Progress(plan, points, limit, self._on_progress)
-        return LoadRun(plan, self._journal, self._engines, progress)
+        return LoadRun(plan, self._journal, self._engines, progress, self._watch)
 
     def _start_over(self, old: Plan) -> None:
         """Go on under a new plan, which allows for all that the old one says."""
+        self._watch.phase = "planning"
         if old.table.pending or self._has_table_grown():
             old = replace(old, table=self._current_table())
         plan = plan_again(strategy_of(self._home, replace(old, removes=None)), old, self._folder, self._engines)
@@ -210,8 +213,8 @@ class Driver:
                 return committed
         doing = f"running load {self._folder.load_id}"
         error = cause if isinstance(cause, Error) else storage_failure(self._home, cause, doing)
-        report = error.report = error.report or self._load_run.progress.report("failed")
-        report.state, report.error = "failed", error.to_json()
+        report = error.report = (error.report or self._load_run.progress.report("failed")).in_state("failed")
+        report.error = error.to_json()
         self._pause(report)
         raise error from None
 

@@ -37,7 +37,7 @@ def interval_of(job: Job) -> float:
         )
     seconds = parse_duration(job.every or "", "every")
     if seconds <= 0:
-        raise Refused("every must be longer than no time at all, such as 30s.")
+        raise Refused("every cannot be 0. Give the time between two looks, such as 30s.")
     return seconds
 
 
@@ -66,6 +66,7 @@ class Feed:
         while True:
             began = time.monotonic()
             report = self._look()
+            self._watch.phase = "waiting"
             publish_look(pool, report.table, self._seconds, report)
             if self._is_news(report):
                 self._watch.on_round(report)

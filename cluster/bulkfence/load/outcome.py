@@ -30,7 +30,10 @@ def fence(target: Target, version: int, plan: Plan) -> Snapshot:
         if snapshot.version >= version:
             return snapshot
         snapshot.fence()
-    raise Error(f"Table {plan.table.name} is behind the version that load {plan.load_id} last read.")
+    raise Error(
+        f"Table {plan.table.name} is behind the version that load {plan.load_id} last read, "
+        "as if it had been put back from a copy. Abort the load, and run it again."
+    )
 
 
 def committed_report(folder: LoadFolder, history: History, plan: Plan) -> Report | None:

@@ -18,4 +18,6 @@ def tries() -> Iterator[None]:
 
 
 def too_many_conflicts(table: Table) -> Error:
-    return Error(f"Other writers of table {table.name} got in first {MOST_TRIES} times.")
+    return Error(
+        f"Other writers of table {table.name} committed first, {MOST_TRIES} times in a row. Try again when it is less busy."
+    )

@@ -120,7 +120,9 @@ class Loader:
         while True:
             last = last_entry(folder)
             if is_id_free(last.entry.state):
-                raise Refused(f"Load {folder.load_id} is {last.entry.state}, and cannot be resumed.")
+                raise Refused(
+                    f"Load {folder.load_id} is {last.entry.state}, and cannot be resumed. Run its command again."
+                )
             try:
                 return self._take_up(folder, last, max_rejects, force=force)
             except Superseded:
@@ -200,6 +202,7 @@ class Loader:
 
         What was read of the table after the moment `since` is recent enough to plan by, for the commit checks again.
         """
+        self._watch.phase = "planning"
         strategy = choose_strategy(self._home, table, spec, started=datetime.now(UTC))
         _require_writable(strategy, listing.files)
         engines = functools.cache(lambda: self._engines(strategy, listing.files))
@@ -271,7 +274,10 @@ class Loader:
         urls = [self._home.url, *(file.url for file in files)]
         if isinstance(strategy.target, FileTarget):
             urls.append(strategy.target.data_folder(""))
-        return self._pool().client(urls, strategy.spec.parse_options, strategy.table.parse_options)
+        self._watch.phase = "starting engines"
+        engines = self._pool().client(urls, strategy.spec.parse_options, strategy.table.parse_options)
+        self._watch.phase = "planning"
+        return engines
 
     def _require_unchanged(self, plan: Plan) -> None:
         for copy in (source.file for source in plan.sources if source.file.folder_format == "arrow"):

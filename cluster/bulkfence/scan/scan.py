@@ -6,10 +6,12 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import pyarrow as pa
 
+from bulkfence.display.text import columns as text_columns
+from bulkfence.display.text import counted, visible
 from bulkfence.engines.client import Pool
 from bulkfence.engines.messages import SLOTS
 from bulkfence.errors import DataMismatch, Error, Refused
@@ -18,6 +20,7 @@ from bulkfence.formats.rejects import REJECTS
 from bulkfence.ledger.log import storage_failure
 from bulkfence.scan.plan import Relation, prune, splits
 from bulkfence.scan.stream import ReplyStream, row_too_large
+from bulkfence.sizes import format_size, require_count
 from bulkfence.storage import FileInfo, is_local
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.conditions import make_filter
@@ -27,7 +30,12 @@ from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.rejects.publish_rejects import FAULT_NAMES
 from bulkfence.work.scan.scan_split import ScanSplit
 
+if TYPE_CHECKING:
+    import polars
+
 OnError = Literal["raise", "reject"]
+_COLUMNS_SHOWN = 40
+_HOW_TO_READ = "To read its rows, iterate over it, or call to_arrow(), to_polars() or to_pandas()."
 
 
 class Scan:
@@ -48,15 +56,14 @@ class Scan:
         table = relation.table
         if on_error not in ("raise", "reject"):
             raise Refused(f'on_error is "raise" or "reject", not {on_error!r}.')
-        if limit is not None and (not isinstance(limit, int) or limit < 0):
-            raise Refused(f"limit is a whole number from 0 up, not {limit!r}.")
+        require_count(limit, "limit")
         names = [columns] if isinstance(columns, str) else columns
         self._bind(table, names, where)
         if relation.database and limit != 0:
             self._bind(relation.database.as_scanned(self._needed, None if where else limit), names, where)
         self.files = prune(relation, self._filter) if limit != 0 else []
         self._pool, self.relation, self.limit, self._on_error = pool, relation, limit, on_error
-        self._split_size, self._where_is_hint = split_size, where_is_hint
+        self._split_size, self._where, self._where_is_hint = split_size, where, where_is_hint
         self._shrink = 0
         """What the last reading needed to fit an engine, so that the next need not kill one too."""
         self._rejects: list[pa.Table] = []
@@ -68,6 +75,20 @@ class Scan:
         self.columns = table.columns if names is None else tuple(dict.fromkeys(map(table.column, names)))
         self._filter = make_filter(table, where, datetime.now(UTC)) if where else None
         self._needed = list(dict.fromkeys((*self.columns, *(self._filter.columns if self._filter else ()))))
+
+    def __repr__(self) -> str:
+        """What the scan would give. Showing it reads nothing."""
+        clauses = [f"Scan of {self.relation.table.name}"]
+        clauses += [f"where {self._where}"] if self._where else []
+        clauses += [f"limit {self.limit:,}"] if self.limit is not None else []
+        if not self.relation.database:
+            size = format_size(sum(table_file.file.size for table_file in self.files))
+            clauses.append(f"({counted(len(self.files), 'file')}, {size})")
+        rows = [[visible(column.name), visible(str(column.type))] for column in self.columns]
+        lines = text_columns(rows[:_COLUMNS_SHOWN], indent="  ")
+        if hidden := rows[_COLUMNS_SHOWN:]:
+            lines.append(f"  and {counted(len(hidden), 'more column')}")
+        return "\n".join([visible(" ".join(clauses)), *lines, _HOW_TO_READ])
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
         with closing(self._tables(fetch=True)) as tables:
@@ -91,6 +112,11 @@ class Scan:
             pa.type_for_alias(f"int{bits}"): pd.api.types.pandas_dtype(f"Int{bits}") for bits in (8, 16, 32, 64)
         }
         return self.to_arrow().to_pandas(**{"types_mapper": nullable.get, **options})
+
+    def to_polars(self) -> "polars.DataFrame":
+        import polars
+
+        return polars.DataFrame(self.to_arrow())
 
     def to_ray(self) -> Any:
         """A Ray Dataset whose blocks never leave the cluster's object store."""

@@ -182,4 +182,7 @@ def _is_empty(call: _Call) -> bool:
 
 
 def row_too_large(where: str, size: int, buffer_size: int) -> RowTooLarge:
-    return RowTooLarge(f"{where}: the row has {size:,} bytes, and buffer_size is {format_size(buffer_size)}.")
+    return RowTooLarge(
+        f"{where}: the row has {size:,} bytes, and buffer_size is {format_size(buffer_size)}. "
+        "Raise --buffer-size, or leave out its large columns."
+    )

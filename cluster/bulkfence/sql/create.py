@@ -59,7 +59,7 @@ def create_table(home: Home, pool: Callable[[], "Pool"], parsed: ddl.ParsedCreat
             return
         delete_data(home, table)  # another statement has taken the name meanwhile
     if not if_missing:
-        raise Refused(f"There is already a table {parsed.name}.")
+        raise Refused(f"There is already a table {parsed.name}. Drop it first, or use IF NOT EXISTS or another name.")
 
 
 def new_table(home: Home, parsed: ddl.ParsedCreate) -> Table:
@@ -141,7 +141,7 @@ def _with_columns(home: Home, pool: Callable[[], "Pool"], parsed: ddl.ParsedCrea
     if parsed.columns or not table.location:
         return _as_listed(table, parsed)
     if parsed.partitions and not table.is_external:
-        raise Refused("Without a column list, the partitions too come from the table that is there.")
+        raise Refused("PARTITIONED BY needs a column list. Leave it out to attach the table with its own partitions.")
     table = open_target(home, table).attach()
     if table.kind == "delta":  # the limits of CREATE TABLE are not those of the programs that made it
         return table
@@ -183,7 +183,8 @@ def table_from(parsed: ddl.ParsedCreate) -> Table:
 
 
 def _parse_options(parsed: ddl.ParsedCreate) -> tuple[ParseOptions, str]:
-    from bulkfence.load.job.options import ReadOptions, validated
+    from bulkfence.load.job.options import validated
+    from bulkfence.load.job.read_options import ReadOptions
 
     is_serde = ":" in parsed.properties.get("format", "")
     is_hive = parsed.is_hive_text and not is_serde and "dialect" not in map(str.lower, parsed.properties)

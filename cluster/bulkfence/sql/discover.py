@@ -37,7 +37,10 @@ _FILES_PER_REQUEST = 64
 def discover(home: Home, pool: Callable[[], Pool], table: Table, parsed: ddl.ParsedCreate) -> Table:
     files = [stored.file for stored in open_file_target(home, table).snapshot().files()]
     if not files:
-        raise Refused(f"There are no files at {table.location} to take the columns of {table.name} from.")
+        raise Refused(
+            f"There are no files at {table.location} to take the columns of {table.name} from. "
+            "Check the LOCATION, or list the columns."
+        )
     stored = columns_of(pool(), files, table.parse_options).columns
     folders = [partition_in(file.url.removeprefix(str(table.location))) for file in files]
     typed = {column.name.lower(): column for column in (*stored, *parsed.partition_columns)}

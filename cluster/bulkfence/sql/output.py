@@ -35,7 +35,7 @@ class Output:
         self._create = _as_external_table(self._url)
         require_lasting(self._url, "The output")
         if is_local(self._url) and home.storage.at(self._url).is_folder(self._url):
-            raise Refused(f"The output {self._url} is a folder.")
+            raise Refused(f"The output {self._url} is a folder. Name a file in it.")
         require_unowned(home, self._url)
 
     def write(self, pool: Callable[[], Pool], query: str) -> int:

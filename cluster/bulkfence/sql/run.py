@@ -132,9 +132,12 @@ def create_from_file(home: Home, pool: Callable[[], "Pool"], name: str, script: 
     for statement in split_statements(script):
         parsed = statement.parse()
         if not isinstance(parsed, exp.Create) or parsed.kind != "TABLE":
-            raise Refused(f"{path} may hold only CREATE TABLE statements.")
+            raise Refused(f"{path} may hold only CREATE TABLE statements. Run others with: bulkfence sql -f {path}")
         tables.append(ddl.parse_create(parsed))
     if name.lower() not in (table.name.lower() for table in tables):
-        raise Refused(f"{path} does not create the table {name}.")
+        created = ", ".join(table.name for table in tables)
+        raise Refused(
+            f"{path} does not create the table {name}. Give --into one that it does: {created or 'it has none'}."
+        )
     for table in tables:
         create.create_table(home, pool, table, if_missing=True)

@@ -25,6 +25,7 @@ from bulkfence.storage import is_local
 from bulkfence.tables.arrow import type_of
 from bulkfence.tables.definition import Column
 from bulkfence.tables.error_tables import SETTLED_BY, owner_of
+from bulkfence.tables.filters import misspelt_column
 from bulkfence.tables.parsing import hiding_passwords
 from bulkfence.work.query.plan import QueryPlan, QueryTable
 from bulkfence.work.read.table_file import TableFile
@@ -179,7 +180,8 @@ class _Runs:
                 self._catalog.get(owner_of(missing[1]))
             except Refused as refused:
                 return refused
-        return setback.failure.error
+        tables = [scan.relation.table for scan in self._scans.values()]
+        return misspelt_column(setback.failure.error, tables) or setback.failure.error
 
 
 def _files_for_duckdb(scan: Scan) -> tuple[TableFile, ...] | None:

@@ -9,7 +9,7 @@ from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.expressions import never_raising, parse_condition
-from bulkfence.tables.filters import Check, Filter, holds
+from bulkfence.tables.filters import Check, Filter, holds, misspelt_column
 
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.EQ,
@@ -34,7 +34,7 @@ def make_filter(table: Table, where: str, now: datetime) -> Filter:
     try:
         holds(text, arrow_schema(columns).empty_table())
     except Error as error:
-        raise Refused(" ".join(error.message.split())) from None
+        raise misspelt_column(error, [table]) or Refused(" ".join(error.message.split())) from None
     partitions = {name.lower() for name in table.partitioned_by}
     parts = conjuncts(stopped)
     on_partitions = [part for part in parts if is_simple(part) and _names(part) and _names(part) <= partitions]

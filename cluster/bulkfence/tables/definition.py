@@ -1,16 +1,18 @@
 """What CREATE TABLE says about a table."""
 
+from collections.abc import Sequence
 from typing import ClassVar, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from bulkfence.errors import Refused
+from bulkfence.errors import Refused, did_you_mean
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.table_kinds import TABLE_KINDS
 from bulkfence.tables.types import Type
 
 MAX_NAME_LENGTH = 128
+_COLUMNS_NAMED = 20
 MAX_COLUMNS = 4096
 
 
@@ -195,7 +197,16 @@ class Table(Struct, frozen=True, omit_defaults=True):
         for column in self.columns:
             if column.name.lower() == name.lower():
                 return column
-        raise Refused(f"Table {self.name} has no column {name}.")
+        raise no_such_column([self], name)
+
+
+def no_such_column(tables: Sequence[Table], name: str) -> Refused:
+    names = [column.name for table in tables for column in table.columns]
+    listed = ", ".join([*names[:_COLUMNS_NAMED], "..."] if names[_COLUMNS_NAMED:] else names)
+    advice = did_you_mean(name, names) or f"The columns are {listed}."
+    if len(tables) == 1:
+        return Refused(f"Table {tables[0].name} has no column {name}. {advice}")
+    return Refused(f"Tables {' and '.join(table.name for table in tables)} have no column {name}. {advice}")
 
 
 def constrained_columns(table: Table) -> list[str]:

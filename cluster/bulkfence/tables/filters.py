@@ -1,22 +1,24 @@
 """Conditions on rows, evaluated by DuckDB so that they mean the same in a scan as in a SELECT."""
 
+import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from bulkfence.errors import Error
+from bulkfence.errors import Error, Refused
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.bounds import UNBOUNDED, Bounds
-from bulkfence.tables.definition import Column
+from bulkfence.tables.definition import Column, Table, no_such_column
 from bulkfence.tables.faults import Fault
 from bulkfence.tables.types import quoted
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_NO_SUCH_COLUMN = re.compile(r'Referenced column "(.+?)" (?:was )?not found|does not have a column named "(.+?)"')
 _thread = threading.local()
 
 
@@ -81,6 +83,16 @@ def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
         raise
     except duckdb.Error as error:
         raise Error(f"The condition {condition} failed: {headline(error)}") from None
+
+
+def misspelt_column(error: Error, tables: Sequence[Table]) -> Refused | None:
+    """DuckDB is shown only the columns that a statement names, so its own suggestions are of no use."""
+    found = _NO_SUCH_COLUMN.search(error.message)
+    if not (found and tables):
+        return None
+    name = found[1] or found[2]
+    is_known = any(column.name.lower() == name.lower() for table in tables for column in table.columns)
+    return None if is_known else no_such_column(tables, name)
 
 
 def headline(error: BaseException) -> str:

@@ -62,7 +62,7 @@ def test_a_feed_loads_what_comes_and_rests_in_between(db, drop, monkeypatch):
             deliver(drop, name, text)
             wait_until(lambda name=name: name in fates(rounds[-1]))
         assert states(db) == {"a.csv": "loaded", "b.csv": "set_aside", "c.csv": "loaded", "d.csv": "set_aside"}
-        assert "over the default limit" in rounds[-1].files[-1].cause
+        assert "more than the default limit" in rounds[-1].files[-1].cause
         before, count, read = stored(db), len(rounds), threading.Event()
         monkeypatch.setattr(InspectSources, "run", lambda self, context: read.set())
         assert not read.wait(0.3)

@@ -7,17 +7,21 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bulkfence.engines.cluster.local_cluster import require_room
-from bulkfence.engines.cluster.ray_internals import HEAD_RESOURCE, logs_folder
+from bulkfence.engines.cluster.ray_internals import HEAD_RESOURCE, Bundle, logs_folder, requested_bundles
+from bulkfence.engines.settings import NodeSize
 
 _PATIENCE_SECONDS = 10
+_ONE_OF_OUR_CORES: Bundle = ({"CPU": 1, "memory": 1}, {})
+"""The byte of memory tells it from other programs' bundles, also after the controller has restarted."""
 
 
 def this_node() -> str:
     return str(ray.get_runtime_context().get_node_id())
 
 
-def cores_by_node() -> dict[str, int]:
-    return {node["NodeID"]: int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]}
+def node_sizes() -> dict[str, NodeSize]:
+    offers = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    return {node: NodeSize(int(offer.get("CPU", 0)), int(offer.get("memory", 0))) for node, offer in offers.items()}
 
 
 def on_node(node: str) -> NodeAffinitySchedulingStrategy:
@@ -31,10 +35,19 @@ def on_head() -> NodeAffinitySchedulingStrategy:
 
 
 def ask_for_cores(cores: int) -> None:
-    """Tell the autoscaler what the work on hand could use. Engines hold no CPU, so it cannot see them busy."""
+    """Tell the autoscaler what the work on hand could use. Engines hold no CPU, so it cannot see them busy.
+
+    A cluster has one such request, which each call replaces. So what other programs have asked for is sent again.
+    """
     from ray.autoscaler.sdk import request_resources
 
-    request_resources(num_cpus=cores)
+    standing = requested_bundles()
+    others = [bundle for bundle in standing if bundle != _ONE_OF_OUR_CORES]
+    if len(standing) - len(others) != cores:
+        wanted = [*others, *[_ONE_OF_OUR_CORES] * cores]
+        request_resources(
+            bundles=[resources for resources, _ in wanted], bundle_label_selectors=[labels for _, labels in wanted]
+        )
 
 
 def require_room_for_workers() -> None:

@@ -5,6 +5,7 @@ Check this module against each new minor release of Ray.
 
 import functools
 import importlib
+import json
 import logging
 import os
 import shlex
@@ -21,7 +22,7 @@ from typing import Any
 
 import ray
 from ray import _raylet
-from ray._common.utils import get_default_ray_temp_dir
+from ray._common.utils import get_default_ray_temp_dir, get_system_memory
 from ray._private import ray_constants, services, utils, worker
 from ray._private.authentication.authentication_token_setup import ensure_token_if_auth_enabled
 from ray._private.node import Node
@@ -30,6 +31,9 @@ from ray._private.resource_isolation_config import ResourceIsolationConfig
 from ray._private.workers import default_worker
 from ray.experimental import internal_kv
 
+Bundle = tuple[dict[str, float], dict[str, str]]
+"""Some resources, and the labels that their node must have."""
+_SHARE_FOR_ENGINES = 0.8
 HEAD_RESOURCE = "node:__internal_head__"
 """The resource that only the head node has."""
 _START_SECONDS = 5
@@ -114,6 +118,8 @@ def start_head_node(fork_server: str | None) -> tuple[str, list["subprocess.Pope
     ensure_token_if_auth_enabled()
     options = dict[str, Any](
         node_ip_address="127.0.0.1",
+        # Ray's own default is what happens to be free just now, which would make the number of engines vary.
+        memory=int(get_system_memory() * _SHARE_FOR_ENGINES),
         include_dashboard=False,
         include_log_monitor=False,
         no_monitor=True,
@@ -165,6 +171,32 @@ def logs_folder() -> str:
     """The folder for the logs of the node that this process is on."""
     node: Any = worker.global_worker.node
     return str(node.get_logs_dir_path())
+
+
+def requested_bundles() -> list[Bundle]:
+    """What was last given to `request_resources`, by any program. Ray has no public way to ask."""
+    from ray.autoscaler.v2.sdk import get_cluster_resource_state
+    from ray.autoscaler.v2.utils import is_autoscaler_v2
+
+    if not is_autoscaler_v2():
+        stored = internal_kv._internal_kv_get(ray_constants.AUTOSCALER_RESOURCE_REQUEST_CHANNEL)
+        return [(resources, {}) for resources in json.loads(stored or "[]")]
+    state = get_cluster_resource_state(internal_kv.internal_kv_get_gcs_client())
+    return [
+        (dict(counted.request.resources_bundle), _labels_wanted(counted.request))
+        for constraint in state.cluster_resource_constraints
+        for counted in constraint.resource_requests
+        for _ in range(counted.count)
+    ]
+
+
+def _labels_wanted(request: Any) -> dict[str, str]:
+    not_in = importlib.import_module("ray.core.generated.common_pb2").LABEL_OPERATOR_NOT_IN
+    return {
+        wish.label_key: f"{'!' * (wish.operator == not_in)}in({','.join(wish.label_values)})"
+        for selector in request.label_selectors
+        for wish in selector.label_constraints
+    }
 
 
 def put_value(namespace: str, key: bytes, value: bytes) -> None:

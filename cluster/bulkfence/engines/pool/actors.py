@@ -20,7 +20,7 @@ from bulkfence.engines.worker.engine import THREADS, EngineActor, last_words_pat
 _COUNT_KEY, _ENGINE_PREFIX = b"started", b"engine/"
 
 
-def start_engine(name: str, node: str, memory: int) -> Any:
+def start_engine(name: str, node: str, memory: int, claimed_memory: int) -> Any:
     """Start an engine and return its handle, or find it if it was started before the controller's restart."""
     # A runtime environment rules out the workers that Ray has ready, so ask for one only where it is needed.
     is_set = ENGINE_ENVIRONMENT.items() <= os.environ.items() and node == this_node()
@@ -32,6 +32,7 @@ def start_engine(name: str, node: str, memory: int) -> Any:
             get_if_exists=True,
             lifetime="detached",
             num_cpus=0,
+            memory=claimed_memory,
             max_concurrency=THREADS,
             scheduling_strategy=on_node(node),
             runtime_env=None if is_set else {"env_vars": ENGINE_ENVIRONMENT},

@@ -25,7 +25,7 @@ from bulkfence.engines.messages import (
 )
 from bulkfence.engines.pool import actors, events, rules
 from bulkfence.engines.pool.demand import Backlog, Demand
-from bulkfence.engines.settings import Settings
+from bulkfence.engines.settings import NodeSize, Settings
 from bulkfence.engines.worker import fence
 from bulkfence.metrics import Metrics
 
@@ -91,7 +91,9 @@ class Controller:
         self._last_failed_start = ""
         self._begun = False
         self._metrics, self._demand = Metrics(), Demand(time.time())
-        self._cores_asked = 0
+        self._sizes: dict[str, NodeSize] = {}
+        self._cores_asked: int | None = None
+        """None until any request from before a restart has been taken back."""
 
     async def version(self) -> str:
         """The one call whose form never changes."""
@@ -180,7 +182,7 @@ class Controller:
                 pid=status.pid if status else None,
                 state=engine.state,
                 memory_bytes=status.memory if status and engine.state != "terminated" else 0,
-                memory_limit_bytes=self._settings.engine_memory,
+                memory_limit_bytes=self._memory_limit(engine.node),
                 open_requests=len(engine.leases),
             )
             found.append(info)
@@ -220,7 +222,8 @@ class Controller:
                 case events.Start(name, node):
                     actors.save_count(self._pool.started)
                     actors.save_engine(self._pool.engines[name], None)
-                    self._processes[name] = _Process(actors.start_engine(name, node, self._settings.engine_memory))
+                    claim = self._settings.memory_claim(self._sizes[node])
+                    self._processes[name] = _Process(actors.start_engine(name, node, self._memory_limit(node), claim))
                     self._spawn(self._watch(name))
                 case events.Terminate(name):
                     self._checkpoint(name)
@@ -292,15 +295,16 @@ class Controller:
         now, pool = time.time(), self._pool
         if pool.holders:
             self._demand.last_work = now
-        if (cores := self._demand.cores(now)) != self._cores_asked:
+        if (cores := self._demand.cores(now)) or self._cores_asked != 0:  # another program may have replaced ours
             nodes.ask_for_cores(cores)
             self._cores_asked = cores
         engines = self._engines()
+        fullest = max(engines, key=lambda engine: engine.memory_bytes, default=None)
         self._metrics.observe_pool(
             states=[engine.state for engine in engines],
             most=sum(most for _, most in pool.nodes.values()),
             memory=[engine.memory_bytes for engine in engines],
-            limit=self._settings.engine_memory,
+            limit=fullest.memory_limit_bytes if fullest else self._settings.engine_memory,
             queue=len(pool.waiting),
             backlog=self._demand.splits(now),
         )
@@ -308,10 +312,14 @@ class Controller:
     def _nodes(self) -> events.Nodes:
         """The nodes that should have engines: all of them, or only this one while the pool is idle."""
         only = nodes.this_node() if self._demand.is_idle(time.time()) else None
-        cores_by_node = nodes.cores_by_node().items()
+        self._sizes = nodes.node_sizes()
         return events.Nodes(
-            {node: self._settings.limits(cores) for node, cores in cores_by_node if only in (None, node)}
+            {node: self._settings.limits(size) for node, size in self._sizes.items() if only in (None, node)}
         )
+
+    def _memory_limit(self, node: str) -> int:
+        size = self._sizes.get(node)
+        return self._settings.memory_limit(size) if size else self._settings.engine_memory
 
     def _state(self, name: str) -> rules.State:
         return self._pool.engines[name].state if name in self._pool.engines else "terminated"

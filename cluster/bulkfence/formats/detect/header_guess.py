@@ -26,7 +26,7 @@ def guess_layout(content: Content, file: FileInfo, parse_options: ParseOptions) 
     """The layout of a file that a table is to be inferred from."""
     samples = [sample for sample in samples_of(content, file, parse_options, 2) if sample.size]
     if not samples:
-        raise Refused(f"{file.url} has no records to infer a table from.")
+        raise Refused(f"{file.url} has no records to infer a table from. Use a file that has some, or pass --ddl.")
     sample = max(samples, key=_rank)
     first, width = _start_of_table(sample)
     cells = sample.fields(first)

@@ -227,8 +227,9 @@ class _Finder:
             return best[0]
         if max(scores) == 0:
             raise Refused(
-                f"{self._file.url}: no line names the table's columns, and no delimiter gives their number, "
-                f"{count}. Pass --delimiter, or --map SOURCE=COLUMN if the header has other names, or else --fields."
+                f"{self._file.url} does not fit the table: no line names its columns, and no usual delimiter gives "
+                f"their number, {count}. Check that it is the right file. Then pass --delimiter, or --map SOURCE=COLUMN "
+                "if its header has other names, or --fields if it has no header and other fields."
             )
         if len(best) > 1:
             options = " or ".join(repr(sample.delimiter) for sample in best)

@@ -26,6 +26,7 @@ from bulkfence.tables.spelling import EVERY_CURRENCY, Spelling
 
 RECORDS_SEARCHED = 50
 _SPELLINGS = (Spelling(".", True, "mdy", short_years=True), Spelling(",", True, "dmy", short_years=True))
+_CONTROL, _SIGNS_OF_NOISE = re.compile(rb"[\x00-\x08\x0e-\x1f]"), 12
 _EXCEL_HINT = re.compile(rb'"?sep=([^\r\n"])"?[,;\t|]*[\r\n]', re.IGNORECASE)
 
 
@@ -137,10 +138,21 @@ class Sample:
                     )
 
 
+def _is_noise(start: bytes) -> bool:
+    """Text in the wrong encoding also has bytes that are not UTF-8, but it has few kinds of control character."""
+    undecodable = start[:64].decode(errors="replace").count("\ufffd")
+    return undecodable >= _SIGNS_OF_NOISE and len(set(_CONTROL.findall(start))) >= _SIGNS_OF_NOISE
+
+
 def samples_of(content: Content, file: FileInfo, parse_options: ParseOptions, width: int) -> list[Sample]:
     """A sample for each delimiter that the file may have."""
     line_end = line_end_of(content, file, parse_options)
     preamble = read_preamble(content, file.url, parse_options, line_end=line_end, comment=parse_options.comment)
+    if not parse_options.delimiter and _is_noise(preamble.data[:4096]):
+        raise Refused(
+            f"{file.url} is not text, nor in a format that its first bytes show. It may be encrypted or damaged. "
+            "Get the file again, or pass --delimiter if it really is text."
+        )
     delimiters: Sequence[str] = [parse_options.delimiter] if parse_options.delimiter else DELIMITERS
     if not parse_options.rules.is_exporter and (hint := _EXCEL_HINT.match(preamble.data)):
         preamble, delimiters = preamble.without_first_line(), [parse_options.delimiter or hint[1].decode("latin-1")]

@@ -50,7 +50,7 @@ def buffered(content: Content, file: FileInfo) -> io.BufferedReader:
 
 
 def damaged(url: str, cause: object) -> AccessFailed:
-    return AccessFailed(f"{url} is damaged or cut short: {str(cause).rstrip('.')}.")
+    return AccessFailed(f"{url} is damaged or cut short: {str(cause).rstrip('.')}. Get the file again.")
 
 
 class ForwardReader:

@@ -167,7 +167,7 @@ class StoredContent:
                 raise self._changed()
 
     def _changed(self) -> AccessFailed:
-        return AccessFailed(f"{self.file.url} changed while it was being read.")
+        return AccessFailed(f"{self.file.url} changed while it was being read. Try again once it is finished.")
 
 
 def is_worth_keeping(file: FileInfo) -> bool:

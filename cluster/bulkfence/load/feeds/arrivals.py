@@ -119,7 +119,10 @@ def find_arrivals(
         try:
             facts = facts_of(file)
         except PermissionError:
-            error = Refused(f"Cannot read {file.url}: Permission denied.", source=file.url)
+            error = Refused(
+                f"Cannot read {file.url}: Permission denied. Grant access, or pass over it with --exclude.",
+                source=file.url,
+            )
             return Arrival(FileFacts(file, 0), is_named, error=error)
         if facts is None:
             error = Refused(f"There is no file {file.url} any more.", source=file.url)

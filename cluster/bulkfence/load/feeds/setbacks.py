@@ -59,7 +59,7 @@ def require_only_grown(engines: EngineClient, plan: Plan, as_read: Sequence[File
         if source.is_growing and record and record.taken and storage.at(url).stat(stored.url) != stored:
             found = engines.call(ChecksumFile(source, plan.spec.parse_options, [record.taken.spans])).value
             if not (isinstance(found, FileChecksums) and found.matches):
-                raise AccessFailed(f"{url} changed while it was being read.", source=url)
+                raise AccessFailed(f"{url} changed while it was being read. Try again once it is finished.", source=url)
 
 
 def require_swaps_land(plan: Plan, landed: Sequence[int]) -> None:

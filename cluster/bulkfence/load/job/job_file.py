@@ -1,6 +1,7 @@
 """Job files: a load's sources, table, options and DML groups, in YAML."""
 
 import os
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -9,8 +10,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from bulkfence.errors import Refused
 from bulkfence.ledger.plans import LoadSpec
-from bulkfence.load.job.options import AS_LIST, LoadOptions, Path, listed
+from bulkfence.load.job.option_values import AS_LIST, Path, Texts, Topic, Variables, listed, option
+from bulkfence.load.job.options import LoadOptions, validated
 from bulkfence.load.job.sources import IN_MEMORY, STANDARD_INPUT
+from bulkfence.load.job.variables import filled_in
 from bulkfence.sizes import MIB
 from bulkfence.tables.dml_group import Group
 
@@ -22,7 +25,7 @@ class JobGroup(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
     when: str | None = Field(default=None, description="A condition on the fields. Default: every record.")
-    statements: Annotated[list[str], AS_LIST] = Field(
+    statements: Texts = Field(
         default=[], description="INSERT, UPDATE and DELETE statements over :fields. With none, records are ignored."
     )
     insert_for_missing_update: bool = Field(default=False, description="Run statement 2 only where 1 finds no row.")
@@ -33,12 +36,26 @@ class JobGroup(BaseModel):
         return msgspec.convert(self.model_dump(), Group)
 
 
+class JobChoice(BaseModel):
+    """What says which load is meant. A caller gives these before a job file is read."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True, defer_build=True)
+
+    into: str | None = option(Topic.LOAD, "TABLE", "Load this table.")
+    job: Path | None = option(
+        Topic.LOAD, "FILE", "Take the sources and options from this job file, unless they are given here."
+    )
+    var: Variables = option(Topic.LOAD, "NAME=VALUE", "Put this value where the job file has ${NAME}.", default={})
+
+
 class Job(LoadOptions):
     """A bulkfence load."""
 
-    sources: Annotated[list[Path], AS_LIST] = Field(description="Files, folders or globs.")
+    sources: Annotated[list[Path], AS_LIST] = Field(description="The files, folders or globs to load.")
     into: str = Field(description="The table to load.")
-    groups: list[JobGroup] = Field(default=[], description="A record goes to the first group whose `when` holds.")
+    groups: list[JobGroup] = Field(
+        default=[], description="Send each record to the first DML group whose `when` holds."
+    )
     _derived_from: str | None = None
 
     def derived_from(self, digest: str | None) -> Self:
@@ -59,10 +76,10 @@ class Job(LoadOptions):
         if spec.assume_loaded and IN_MEMORY in self.sources:
             raise Refused("assume_loaded only remembers files, so it does not go with a DataFrame or an Arrow stream.")
         if set(self.sources) == {IN_MEMORY} and (
-            option := next((name for name in _SPELLINGS if getattr(self, name)), None)
+            spelling := next((name for name in _SPELLINGS if getattr(self, name)), None)
         ):
             raise Refused(
-                f"{option} is for text files, so it does not go with a DataFrame or an Arrow stream. "
+                f"{spelling} is for text files, so it does not go with a DataFrame or an Arrow stream. "
                 "Convert the column first, or with set."
             )
         if spec.new_fields == "add" and (spec.groups or spec.fields):
@@ -75,12 +92,27 @@ class Job(LoadOptions):
         return spec
 
 
-def read_job(text: str, path: str) -> dict[str, Any]:
+def job_of(keywords: Mapping[str, Any], read_text: Callable[[str], str]) -> Job:
+    """The load that a call or a command describes, with the keys of any job file that it names."""
+    given = {name: value for name, value in keywords.items() if value is not None}
+    path, variables = os.fspath(given.pop("job", "")), validated(JobChoice, {"var": given.pop("var", None)}).var
+    if path:
+        return validated(Job, _read_job(read_text(path), path, variables) | given, f"{path}: ")
+    if variables:
+        raise Refused("--var fills in a job file, and none was given. Pass --job FILE, or leave it out.")
+    if "sources" not in given:
+        raise Refused("There is nothing to load. Name a file, a folder or a glob, or pass --job FILE.")
+    if "into" not in given:
+        raise Refused("The load needs a table. Pass --into TABLE, with --infer or --ddl FILE if it is a new one.")
+    return validated(Job, given)
+
+
+def _read_job(text: str, path: str, variables: Mapping[str, str]) -> dict[str, Any]:
     """The keys and values of a job file. Its relative paths start from its own folder."""
     import yaml
 
     if len(text) > MAX_JOB_BYTES:
-        raise Refused(f"{path} is over 1 MiB, which no job file needs.")
+        raise Refused(f"{path} is over 1 MiB, which is too large for a job file. If it is data, give it as a source.")
 
     class Loader(yaml.BaseLoader):
         """Leaves every value text. YAML's own typing would make the key `null` None, and the marker NO false."""
@@ -102,6 +134,7 @@ def read_job(text: str, path: str) -> dict[str, Any]:
         raise Refused(f"{path} is not YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
         raise Refused(f"{path} must hold keys and values, such as sources: and into:.")
+    values = filled_in(values, variables, path)
 
     def placed(value: Any) -> Any:
         is_relative = isinstance(value, str) and "://" not in value and not value.startswith("~") and value != "-"

@@ -3,6 +3,7 @@
 import re
 from fractions import Fraction
 
+from bulkfence.display.text import counted
 from bulkfence.errors import Refused
 
 _FREE_REJECTS, _DEFAULT_PERCENT = 10, 5
@@ -35,8 +36,17 @@ class RejectLimit:
         too_many = rejects > _FREE_REJECTS and rejects * 100 > _DEFAULT_PERCENT * read
         if self.is_default and too_many:
             return f"the default limit of {_DEFAULT_PERCENT}%"
-        if self.is_default and self._wants_a_good_record and 0 < rejects == read:
-            return "the default limit, which wants one good record"
+        return None
+
+    def breach(self, rejects: int, read: int, *, is_whole: bool, of: str = "") -> str | None:
+        """A sentence that says how the limit is broken, if it is. `of` names a file that is judged by itself."""
+        records = f"{'' if is_whole else 'the first '}{counted(read, 'record')}{of and f' of {of}'}"
+        if limit := self.broken_by(rejects, read, is_whole=is_whole):
+            return f"{rejects:,} of {records} {'was' if rejects == 1 else 'were'} rejected, which is more than {limit}."
+        if is_whole and self.is_default and self._wants_a_good_record and 0 < rejects == read:
+            return (
+                f"The only {records.removeprefix('1 ')} was rejected." if read == 1 else f"All {records} were rejected."
+            )
         return None
 
     def is_hopeless(self, rejects: int, read: int) -> bool:

@@ -189,5 +189,5 @@ def _expand(storage: Storage, url: str, typed: str, may_be_empty: bool) -> list[
         if match not in passed_over:
             files += [file] if file else store.walk(match.rstrip("/"), shown=LOG_FOLDER)
     if not (matches or may_be_empty or any(_is_temporary(match, url) for match in store.glob(f"{url}.*"))):
-        raise Refused(f"No file matches {typed}.")
+        raise Refused(f"No file matches {typed}. Check the pattern, and use ** to look in the folders below.")
     return files

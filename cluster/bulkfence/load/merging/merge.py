@@ -213,7 +213,7 @@ class _Merger:
             name: MergeFiles(name, StoredRows(self._table, files), destination, partition is not None)
             for name, (partition, files) in named.items()
         }
-        return run.decide(requests, destination)
+        return run.decide(requests, destination, phase="merging files")
 
     def _begin(self) -> LoadRun:
         journal = unfinished.begin(self._folder, self._plan)
@@ -222,7 +222,9 @@ class _Merger:
             journal.beat()
             return journal.may_go_on() and not self._watch.stop.is_set()
 
-        return LoadRun(self._plan, journal, self._engines, Progress(self._plan, (), RejectLimit(None), go_on))
+        return LoadRun(
+            self._plan, journal, self._engines, Progress(self._plan, (), RejectLimit(None), go_on), self._watch
+        )
 
     def _commit(self, run: LoadRun) -> bool:
         """False if another writer has changed a file that was merged."""

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from bulkfence.errors import Refused
 from bulkfence.formats.source import Layout
 from bulkfence.ledger.reports import Cause
-from bulkfence.load.job.options import ReadOptions
+from bulkfence.load.job.read_options import ReadOptions
 from bulkfence.tables.definition import Column
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.spelling import EVERY_CURRENCY
@@ -25,6 +25,26 @@ _EPOCHS = {"epoch": 1, "epoch_ms": 10**3, "epoch_us": 10**6, "epoch_days": 1 / 8
 """How many of each unit make a second."""
 _LIKELY_SECONDS = range(631_152_000, 2_524_608_000)  # 1990 to 2050
 _LIKELY_EXCEL_DAYS = range(32_874, 54_789)
+_WORDS_FOR_NOTHING = {
+    "", "na", "nan", "nat", "nd", "nil", "none", "null", "n", "x", "ka", "tbd", "blank", "empty", "missing", "unknown",
+    "undefined", "notavailable", "notapplicable", "nodata",
+}  # fmt: skip
+_NUMBER_WORDS = {
+    "zero",
+    "one",
+    "two",
+    "three",
+    "four",
+    "five",
+    "six",
+    "seven",
+    "eight",
+    "nine",
+    "ten",
+    "inf",
+    "infinity",
+}
+_MARKER_REPEATS = 10
 
 
 class Remedy(NamedTuple):
@@ -102,9 +122,10 @@ class Remedies:
         is_too_fine = cause.error_name == "PRECISION_LOSS"
         if is_too_fine:
             yield Remedy(TO_ROUND, self._trial(round=True))
-        elif len(values) == 1 and _may_mean_null(marker := values[0], column):
+        elif len(values) == 1 and _may_mean_null(marker := values[0], column, cause.count):
             trial = Trial(replace(parse_options, null=(*parse_options.null, marker)))
-            yield Remedy(f"If {marker} means no value, pass --null={shlex.quote(marker)}", trial, is_last_resort=True)
+            advice = f'If "{marker}" stands for a missing value, pass --null={shlex.quote(marker)}'
+            yield Remedy(advice, trial, is_last_resort=True)
         if type_.is_number and not (is_too_fine and self._layout.delimiter == ","):
             numbers = tuple(column.name for column in self._columns if column.type.is_number)
             for name, mark in (("point", "."), ("comma", ",")):
@@ -125,9 +146,12 @@ class Remedies:
                 yield Remedy(advice, self._trial(binary=spelling), is_last_resort=spelling == "base64")
 
 
-def _may_mean_null(value: str, column: Column) -> bool:
-    """0000-00-00 is no date, but 0% is a number."""
-    return not re.search("[0-9]" if column.type.is_number else "[1-9]", value) and len(value.encode()) < 256
+def _may_mean_null(value: str, column: Column, count: int) -> bool:
+    """0000-00-00 is no date, but 0% is a number. A word such as "ten" is taken for a marker only if it keeps coming."""
+    if re.search("[0-9]" if column.type.is_number else "[1-9]", value) or len(value.encode()) > 255:
+        return False
+    letters = "".join(filter(str.isalpha, value)).lower()
+    return letters in _WORDS_FOR_NOTHING or (count >= _MARKER_REPEATS and letters not in _NUMBER_WORDS)
 
 
 def _patterns_like(value: str) -> Iterator[str]:

@@ -48,6 +48,8 @@ class Tally:
             "running",
             plan.location,
             plan.started,
+            mode=plan.spec.mode_in_words,
+            sources=plan.first_sources,
             source_bytes=sum(source.file.size for source in plan.sources),
             title_lines=sum(source.title_lines for source in plan.sources),
             left_out_fields=list(dict.fromkeys(name for source in plan.sources for name in source.layout.left_out)),
@@ -134,7 +136,6 @@ class Tally:
     def report(self, state: State, resumed_bytes: int = 0) -> Report:
         return replace(
             self._report,
-            state=state,
             spellings=self._spellings(),
             files=self._files() if has_ended(state) else [],
             added_columns=pending_additions(self._plan.table) if state in ("committed", "checked") else {},
@@ -142,7 +143,7 @@ class Tally:
             resumed_bytes=resumed_bytes,
             partitions=[replace(self._workers[pno]) for pno in sorted(self._workers)],
             seconds=round((datetime.now(UTC) - self._plan.started).total_seconds(), 3),
-        )
+        ).in_state(state)
 
     def _spellings(self) -> dict[str, list[SpellingUsed]]:
         used = dict(self._report.spellings)

@@ -16,6 +16,7 @@ from bulkfence.ledger.work_documents import Decision, vector_files
 from bulkfence.load.report.rejects import first_rejects, publish_rejects, rejects_folder
 from bulkfence.load.run.progress import Progress
 from bulkfence.load.run.sink import open_sink
+from bulkfence.load.run.watch import Phase, Watch
 from bulkfence.load.run.workers import POLL_SECONDS
 from bulkfence.storage import FileInfo
 from bulkfence.work.load.reject_files import RejectSink
@@ -35,6 +36,7 @@ class LoadRun:
     journal: Journal
     engines: EngineClient
     progress: Progress
+    watch: Watch
     commit_number: int | None = None
     """How many loads the table has with this one, once it has committed."""
     manifest: Manifest | None = None
@@ -71,10 +73,15 @@ class LoadRun:
         return is_repeated
 
     def decide(
-        self, requests: Mapping[str, Request[Decision]], destination: Destination, feed: ChangeFeed | None = None
+        self,
+        requests: Mapping[str, Request[Decision]],
+        destination: Destination,
+        feed: ChangeFeed | None = None,
+        *,
+        phase: Phase = "writing",
     ) -> list[Decision]:
         """Run requests side by side. Each result is stored under its name, and one that is there is not made again."""
-        storage = self.folder.home.storage
+        storage, self.watch.phase = self.folder.home.storage, phase
 
         def decide_durably(name: str, request: Request[Decision]) -> Decision:
             if self.begin_step(name) and (earlier := self.folder.decision(self.plan.generation, name)):
@@ -104,6 +111,7 @@ class LoadRun:
     def publish_rejects(self, report: Report) -> dict[int, FileInfo]:
         """Write the bad files and the log, and name them in the report. Returns the error tables' files."""
         if report.input_rejected or report.rejected or self.plan.spec.resubmits:  # otherwise nothing is written
+            self.watch.phase = "writing rejects"
             self.journal.require_ownership()
         failpoints.reach("before-bad-files")
         error_files = publish_rejects(self.engines, self.folder, self.plan, self.progress.tally, report)

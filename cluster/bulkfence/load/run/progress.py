@@ -59,9 +59,8 @@ class Progress:
         rejects, is_whole = report.input_rejected + report.rejected, self.tally.chain.is_whole
         if self._is_hopeless is None:
             self._is_hopeless = self.tally.is_hopeless()
-        if limit := self._limit.broken_by(rejects, report.read, is_whole=is_whole):
-            records = f"{report.read:,} records" if is_whole else f"the first {report.read:,} records"
-            return f"{rejects:,} of {records} were rejected, over {limit}."
+        if breach := self._limit.breach(rejects, report.read, is_whole=is_whole):
+            return breach
         if self._is_hopeless:
             return f"Nearly all of the first {HOPELESS_RECORDS:,} records were rejected."
         return None
@@ -78,7 +77,7 @@ class Progress:
             elif (
                 is_broken
                 and self._judges_each_file
-                and (limit := self._limit.broken_by(rejects, read, is_whole=counts.is_whole))
+                and (breach := self._limit.breach(rejects, read, is_whole=counts.is_whole, of=url))
             ):
-                causes[url] = f"{rejects:,} of {read:,} records of {url} were rejected, over {limit}."
+                causes[url] = breach
         return causes

@@ -18,6 +18,7 @@ from bulkfence.load.plan.new_fields import NewFieldFound
 from bulkfence.load.report.tally import Tally
 from bulkfence.load.run.line_counts import LineCounts, require_right_lines
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
+from bulkfence.load.run.watch import Phase
 from bulkfence.load.run.workers import SplitWorkers
 from bulkfence.work.load.exclusions import SplitExclusions
 from bulkfence.work.load.load_split import InputSchema, LoadSplit
@@ -29,8 +30,8 @@ from bulkfence.work.write.data_files import Destination
 class _Read(ABC):
     """One pass. Split workers `take` its splits and `add` their recovery points."""
 
-    def __init__(self, run: LoadRun, tally: Tally) -> None:
-        self._run, self._tally = run, tally
+    def __init__(self, run: LoadRun, tally: Tally, phase: Phase) -> None:
+        self._run, self._tally, run.watch.phase = run, tally, phase
         self._workers = SplitWorkers(run.engines, run.folder, run.plan.generation, self)
 
     @abstractmethod
@@ -87,7 +88,7 @@ class FirstRead(_Read):
     def __init__(self, run: LoadRun, schema: InputSchema, output: Destination | Staging | None) -> None:
         self._schema, self._output = schema, output
         self._stamps, self._line_counts = _stamps_of(run.plan), LineCounts(run.engines)
-        super().__init__(run, run.progress.tally)
+        super().__init__(run, run.progress.tally, "reading")
 
     def take(self) -> LoadSplit | None:
         split = self._tally.chain.take()
@@ -112,8 +113,12 @@ class FirstRead(_Read):
         while self._workers.advance():
             new = self._tally.points(unbroken=True)[given:]
             given += len(new)
+            if self._tally.chain.is_whole:
+                self._run.watch.phase = "applying on the server"
             yield from new
-        yield from self.finish()[given:]
+        rest = self.finish()[given:]
+        self._run.watch.phase = "applying on the server"
+        yield from rest
 
 
 class SecondRead(_Read):
@@ -154,7 +159,7 @@ class SecondRead(_Read):
                     lines_before=point.pieces[0].lines_before,
                 )
                 self._waiting.append(split)
-        super().__init__(run, run.progress.count_anew(done))
+        super().__init__(run, run.progress.count_anew(done), "reading again")
 
     def take(self) -> LoadSplit | None:
         return self._waiting.popleft() if self._waiting else None

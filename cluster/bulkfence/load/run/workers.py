@@ -86,13 +86,16 @@ class SplitWorkers:
         try:
             outcome = self._runner.result(task)
         except TaskFailed as failure:
-            outcome = Error(f"A loader partition failed: {failure}.")
+            outcome = Error(f"One of the load's workers failed: {failure}. Resume the load.")
         except TaskDied as death:
             self._deaths[source_number, request.index] += 1
             if self._deaths[source_number, request.index] <= _MOST_DEATHS:
                 self._start(assignment.worker, request)
                 return None
-            outcome = Error(f"A loader partition died {_MOST_DEATHS + 1} times: {death}")
+            outcome = Error(
+                f"One of the load's workers died {_MOST_DEATHS + 1} times. "
+                f"Check that its node has memory to spare, and resume the load. Ray said: {death}"
+            )
         self._idle.append(assignment.worker)
         if isinstance(outcome, Exception):
             return outcome

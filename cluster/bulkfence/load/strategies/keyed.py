@@ -50,7 +50,7 @@ class KeyedStrategy(FileStrategy):
         if stored.tombstones:
             keeper = TombstoneKeeper(run, destination, self._files.location, stored.tombstones)
         buckets = self._buckets(run, staging, first_points, stored, keeper.stored() if keeper else None)
-        decisions = run.decide(buckets, destination, self._feed(run, stored))
+        decisions = run.decide(buckets, destination, self._feed(run, stored), phase="checking keys")
         verdicts = by_slot(decision.verdicts for decision in decisions)
         if staging.dml:
             SecondRead(run, schema, first_points, verdicts, output=None).finish()

@@ -340,7 +340,10 @@ class DeltaSnapshot(FileSnapshot):
         require_honoured(state)
         takes_rows_out = bool(change.replaces or change.removed or change.marked)
         if takes_rows_out and not change.moves_rows and state.is_set("delta.appendOnly"):
-            raise Refused(f"Table {table.name} is marked delta.appendOnly, so its rows cannot change.")
+            raise Refused(
+                f"Table {table.name} is marked delta.appendOnly, so its rows cannot change. "
+                "Load with the mode insert, or have its owner turn that property off."
+            )
         if change.widens:
             require_schema_id(table, schema_id(state))
         if change.added or takes_rows_out:

@@ -109,7 +109,10 @@ class FolderTarget(FileTarget):
                 "document unknown."
             )
         if self.store.stat(self.location):
-            raise Refused(f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it.")
+            raise Refused(
+                f"Table {self.table.name} is the single file {self.location}, so rows cannot be added to it. "
+                "Give it a folder as its LOCATION."
+            )
         require_own_folder(self.home, self.table, self.location)
 
     def snapshot(self) -> "FolderSnapshot":

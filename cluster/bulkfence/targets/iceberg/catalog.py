@@ -88,7 +88,9 @@ class CatalogEntry:
             with self._hiding_secrets():
                 yield
         except exceptions.NoSuchTableError:
-            raise Refused(f"The Iceberg catalog has no table {self.name}.") from None
+            raise Refused(
+                f"The Iceberg catalog has no table {self.name}. Check the LOCATION, or list columns to create it."
+            ) from None
         except (Error, OSError, exceptions.CommitFailedException):
             raise
         except pydantic.ValidationError as error:  # its own text quotes the input, which may have keys in it

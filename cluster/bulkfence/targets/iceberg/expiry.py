@@ -95,7 +95,9 @@ class IcebergVersions(OldVersions):
                     internals.remove_snapshots(table, ids, _unmoved(table.metadata))
                     self._sync([table.metadata_location])
                 return self._needed_by(table, table.snapshots())
-        raise Error(f"Other writers got in first {_MOST_TRIES} times.")
+        raise Error(
+            f"Other writers committed first, {_MOST_TRIES} times in a row. Try again when the table is less busy."
+        )
 
     def _needed_by(self, table: IcebergTable, snapshots: Collection[Snapshot]) -> set[str]:
         needed = _own_files(table.metadata, snapshots)

@@ -105,7 +105,9 @@ class ServerTable:
     def columns(self, connection: Connection) -> dict[str, ServerColumn]:
         found = server_columns(connection, self.qualified)
         if not found:
-            raise Refused(f"The server has no table {self.qualified}.")
+            raise Refused(
+                f"The server has no table {self.qualified}. Check the LOCATION, or list columns to create it."
+            )
         if missing := [column.name for column in self.table.committed_columns if column.name not in found]:
             raise Refused(
                 f"The server's table {self.qualified} has no column {missing[0]}. Names there heed letter case."

@@ -69,7 +69,10 @@ def find_rows(context: Context, own: StoredRows, dml: CompiledDml, routes: list[
     renumbered[stored] = np.arange(len(stored))
     new = np.flatnonzero(renumbered[:-1] < 0)
     if len(stored) + len(new) > numbering.count:
-        raise DataMismatch(f"Table {table.name} holds two rows with one primary key, which another tool put there.")
+        raise DataMismatch(
+            f"Table {table.name} holds two rows with one primary key, which another tool put there. "
+            "Find them with GROUP BY, and DELETE them before you load again."
+        )
     renumbered[new] = np.arange(len(stored), numbering.count)
     # A key with a NULL in it names a row of its own, which is not there.
     rows, nameless = renumbered[named], np.flatnonzero(named < 0)

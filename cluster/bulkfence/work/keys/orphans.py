@@ -27,4 +27,7 @@ class FindOrphan:
         for rows in distinct_keys(context, self.child, columns):
             for orphan in np.flatnonzero(~are_among(context, rows, self.parent, key))[:1]:
                 values = key_in_words(rows, orphan)
-                raise RowsInUse(f"The load would leave a row of {self.child.table.name} with no parent for {values}.")
+                raise RowsInUse(
+                    f"The load would leave a row of {self.child.table.name} with no parent for {values}. "
+                    "Keep that parent, or delete its children first."
+                )

@@ -130,7 +130,10 @@ def _require_nothing_lost(table: Table, file: TableFile, left_out: Collection[st
     # Where a Delta table has a change feed, Spark leaves that column in its data files.
     spare = (*table.partitioned_by, *([CHANGE_TYPE.name] if table.kind == "delta" else []))
     if lost := sorted(name for name in left_out if name not in spare):
-        raise Refused(f"{file.file.url} has a column {lost[0]} that {table.name} lacks, which rewriting it would lose.")
+        raise Refused(
+            f"{file.file.url} has a column {lost[0]} that {table.name} lacks, which rewriting it would lose. "
+            "Add the column with ALTER TABLE."
+        )
 
 
 def is_rewritten(url: str) -> bool:

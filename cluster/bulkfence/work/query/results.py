@@ -62,6 +62,8 @@ def failure_of(error: BaseException, memory: int, *, has_read_files: bool) -> Fa
     if isinstance(error, Error):
         return Failure(error.with_traceback(None))
     message = headline(error) or type(error).__name__
+    if "Values were not provided for" in message:
+        return Failure(Refused("The SQL has a parameter, such as ? or $name, and no value was given for it."))
     if not (is_out_of_memory(error) or message.startswith("Out of Memory Error")):
         is_usage = isinstance(error, _USAGE_ERRORS)
         return Failure((Refused if is_usage else Error)(message), "scans" if has_read_files else None)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from bulkfence import liveness
+from bulkfence.display.text import visible
 from bulkfence.formats.binary.parquet_writer import write_parquet
 from bulkfence.formats.source import Position, Source
 from bulkfence.ledger.reports import Cause, Example
@@ -92,9 +93,10 @@ class PublishRejects:
                 result.bad_files[number] = url
                 before = bad_files.append(url, source, rejects)
                 rows = self._rows(source, rejects, before)
+                logged = rows.append_column("Value", rejects["value"])
                 self._count_causes(result, number, rejects)
-                result.log += _log_lines(url, rows.slice(0, max(LOGGED_REJECTS - total, 0)))
-                total, last = total + len(rows), (url, rows.slice(len(rows) - 1))
+                result.log += _log_lines(url, logged.slice(0, max(LOGGED_REJECTS - total, 0)))
+                total, last = total + len(rows), (url, logged.slice(len(rows) - 1))
                 yield rows
         if last and total > LOGGED_REJECTS:
             result.log += [f"({total - LOGGED_REJECTS - 1:,} more are not listed)", *_log_lines(*last)]
@@ -164,12 +166,16 @@ def _coded(values: list[str] | pa.Array, codes: pa.Array) -> pa.Array:
 
 
 def _log_lines(bad_file: str, rows: pa.Table) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for row in rows.to_pylist():
         code = row.get("ErrorCode") or row["DBCErrorCode"]
         sql_code = f" SQLCODE {row['SQLCode']}" if row["SQLCode"] else ""
-        lines.append(
+        heading = (
             f"ERROR {code}{sql_code} {row['ErrorName']}: record {row['BadRecNo']} in {bad_file} "
             f"is record {row['SourceSeq']} of {row['SourceFile']}"
         )
+        value = None if row["Value"] is None else f'"{row["Value"]}"'
+        facts = {"line": row["SourceLine"], "column": row["ErrorField"], "value": value, "reason": row["Message"]}
+        details = (f"  {name}: {fact}" for name, fact in facts.items() if fact is not None)
+        lines += map(visible, (heading, *details))
     return lines

@@ -1,17 +1,23 @@
 """A report for people: what happened, did the table change, where are the rejects, what do I type next."""
 
+from __future__ import annotations
+
 import os
+from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
-from msgspec.structs import replace
-
-from bulkfence.cli.files import file_lines
-from bulkfence.cli.output import columns, command, counted, short, visible
-from bulkfence.ledger.reports import Cause, Example, LoadRejects, OpenRejects, Report
+from bulkfence.display.next_steps import Caller
+from bulkfence.display.text import columns, counted, short, visible
 from bulkfence.sizes import format_size
-from bulkfence.tables.obstacles import Obstacle
 
+if TYPE_CHECKING:
+    from bulkfence.ledger.file_records import FileState
+    from bulkfence.ledger.reports import Cause, Example, LoadRejects, Report
+    from bulkfence.tables.obstacles import Obstacle
+
+_FILES_SHOWN = 10
+_STATES: dict[FileState, str] = {"loaded": "loaded", "undone": "undone", "set_aside": "set aside", "waiting": "waiting"}
 _CAUSES_SHOWN = 8
 _VALUE_SHOWN = 40
 _NAMES_SHOWN = 5
@@ -25,29 +31,24 @@ _SETTLED_BY = {
 }
 
 
-def round_summary(report: Report, home: Sequence[str]) -> str:
-    """The text for one round of --every, to be read in a log."""
-    return f"{datetime.now(UTC):%Y-%m-%d %H:%M:%S} {summary(replace(report, partitions=[]), home)}\n"
-
-
-def summary(report: Report, home: Sequence[str], with_error: bool = True) -> str:
-    """The text that ends a load. `home` is the words that make a next command use the same home."""
+def summary(report: Report, caller: Caller, *, with_error: bool = True, with_stats: bool = False) -> str:
+    """The text that ends a load."""
     causes = [
         [f"{cause.count:,}", cause.error_name, visible(cause.error_field or ""), *_first(cause)]
         for cause in report.causes[:_CAUSES_SHOWN]
     ]
     lines = [_headline(report, with_error), *columns(causes, right=[0], indent="  ")]
     if hidden := report.causes[_CAUSES_SHOWN:]:
-        lines.append(f"  and {counted(len(hidden), 'more cause')}: {command('rejects', report.load_id, *home)}")
+        lines.append(f"  and {counted(len(hidden), 'more cause')}: {caller.call('rejects', report.load_id)}")
     created = [visible(line) for line in (report.ddl or "").splitlines()]
     if report.ddl and not report.load_id and report.state == "checked":
         return "\n".join([*created, *(f"-- {note}" for note in _text_columns(report))])
     blocks = [
         created,
         lines,
-        [*_rows(report), *file_lines(report), *_notes(report)],
-        _stats(report),
-        _next_step(report, home),
+        [*_rows(report), *_files(report), *_notes(report)],
+        _stats(report) if with_stats else [],
+        _next_step(report, caller),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -109,10 +110,30 @@ def _rows(report: Report) -> list[str]:
     return [f"Rows: {', '.join(parts) or 'none changed'}."]
 
 
+def _files(report: Report) -> list[str]:
+    """How many of a load's files had each fate, and why any were left."""
+    counts = Counter(file.state for file in report.files)
+    would = "would be " if report.state == "checked" else ""
+    parts = [f"{counts[state]:,} {would}{words}" for state, words in _STATES.items() if counts[state]]
+    if report.skipped_files and parts:
+        parts.append(f"{report.skipped_files:,} skipped, which the table already has")
+    lines = [f"Files: {', '.join(parts)}."] if parts else []
+    left = sorted(
+        (file for file in report.files if file.state in ("set_aside", "waiting")), key=lambda file: file.state
+    )
+    for file in left[:_FILES_SHOWN]:
+        taken = f" after {counted(file.records, 'record')}" if file.records else ""
+        cause = visible((file.cause or "").replace(file.source, file.source.rpartition("/")[2]))
+        lines.append(f"  {short(file.source)} is {_STATES[file.state]}{taken}. {cause}")
+    if len(left) > _FILES_SHOWN:
+        lines.append(f"  and {len(left) - _FILES_SHOWN:,} more, which `bulkfence files` lists")
+    return lines
+
+
 def _first(cause: Cause) -> list[str]:
     example = cause.examples[0]
     shown = example.message if cause.error_field is None else "" if example.value is None else _quoted(example.value)
-    return [f"first at {_place(example)}", visible(shown)]
+    return [f"first at {place_of(example)}", visible(shown)]
 
 
 def _quoted(value: str) -> str:
@@ -123,7 +144,7 @@ def _listed(names: Sequence[str], most: int) -> str:
     return ", ".join([*names[:most], "..."] if len(names) > most else names)
 
 
-def _place(example: Example) -> str:
+def place_of(example: Example) -> str:
     name = visible(example.source.rpartition("/")[2])
     return f"{name}:{example.source_line}" if example.source_line else f"{name}, record {example.source_seq}"
 
@@ -132,7 +153,7 @@ def _notes(report: Report) -> list[str]:
     notes = [visible(report.hint)] if report.hint else []
     notes += map(visible, report.warnings)
     if report.cleaned_at and report.causes:
-        notes.append(_cleaned_away(report))
+        notes.append(cleaned_away(report))
     if report.foreign_files:
         names = ", ".join(map(short, report.foreign_files[:_NAMES_SHOWN]))
         notes.append(
@@ -158,7 +179,7 @@ def _notes(report: Report) -> list[str]:
     return [*notes, *_text_columns(report)]
 
 
-def _cleaned_away(report: Report) -> str:
+def cleaned_away(report: Report) -> str:
     return f"The rejects and their bad files were cleaned away on {report.cleaned_at:%Y-%m-%d}."
 
 
@@ -197,7 +218,7 @@ def _stats(report: Report) -> list[str]:
         "Requested": "requested",
         "Applied": "applied",
         "Rejected": "rejected",
-        "Affected": "affected",
+        **({"Affected": "affected"} if report.has_effect else {}),
         **({"Ignored": "ignored"} if report.ignored else {}),
         "DistWait(ms)": "dist_wait_ms",
         "PrepareWait(ms)": "prepare_wait_ms",
@@ -212,12 +233,12 @@ def _stats(report: Report) -> list[str]:
     return columns([["PNo.", *headings], *rows], right=range(len(headings) + 1))
 
 
-def _next_step(report: Report, home: Sequence[str]) -> list[str]:
+def _next_step(report: Report, caller: Caller) -> list[str]:
     if report.state == "failed" and not report.source_bytes and not (report.undoes or report.is_delete):  # in planning
         return []
     paths = bad_file_paths(report)
     where = short(os.path.dirname(report.log or "")) + "/"
-    resume = f"  {command('resume', report.load_id, *home)}"
+    resume = f"  {caller.call('resume', report.load_id)}"
     if report.in_doubt:
         return ["Its commit may have gone through. To find out, and to finish the load if not:", resume]
     if report.state in ("stopped", "interrupted"):
@@ -225,83 +246,21 @@ def _next_step(report: Report, home: Sequence[str]) -> list[str]:
     if report.state == "failed" and report.error and report.error["code"] == "REJECT_LIMIT":
         return [
             f"The rejects are in {where}. Correct the source and load it again, or accept them:",
-            f"{resume} --max-rejects unlimited",
+            f"  {caller.call('resume', report.load_id, max_rejects='unlimited')}",
         ]
     if report.state == "failed" and report.error and report.error["code"] == "REFUSED":
         return [
             "Load again as the message says. To delete what this load left:",
-            f"  {command('abort', report.load_id, *home)}",
+            f"  {caller.call('abort', report.load_id)}",
         ]
     if report.state == "failed":
         return ["Once the cause is mended:", resume]
     if report.state == "committed" and paths:
         if os.path.dirname(paths[0]) != os.path.dirname(report.log or ""):
             where += "*/"  # a folder for each source
-        return [f"Correct the files in {where}, then:", f"  {command('resubmit', report.load_id, *home)} FILE..."]
+        return [f"Correct the files in {where}, then:", f"  {caller.call('resubmit', report.load_id, files=True)}"]
     return [f"The rejects are in {where}."] if paths else []
 
 
 def bad_file_paths(report: Report | LoadRejects) -> list[str]:
     return [path for files in report.bad_files for path in (files.input_bad, files.sql_bad) if path]
-
-
-def reject_listing(report: Report) -> str:
-    rejects = report.input_rejected + report.rejected
-    if not report.causes:
-        pending = f"{counted(rejects, 'reject')} so far, which will be listed once it ends"
-        return f"Load {report.load_id} has {pending if rejects and report.state != 'aborted' else 'no rejects'}."
-    lines = _causes_with_examples(report.causes)
-    if report.cleaned_at:
-        return "\n".join([*lines, "", _cleaned_away(report)])
-    return "\n".join(
-        [
-            *lines,
-            "",
-            "Bad files:",
-            *(f"  {short(path)}" for path in bad_file_paths(report)),
-            f"Log: {short(report.log or '')}",
-        ]
-    )
-
-
-def open_reject_listing(rejects: OpenRejects, home: Sequence[str]) -> str:
-    left_out = [
-        f"Load {load_id} is left out: its folder is in another home, or was deleted."
-        for load_id in rejects.missing_loads
-    ]
-    if not rejects.causes:
-        where = " in this home" if left_out else ""
-        return "\n".join([f"Table {visible(rejects.table)} has no open rejects{where}.", *left_out])
-    lines = [*_causes_with_examples(rejects.causes), ""]
-    for load in rejects.loads:
-        lines.append(f"Load {load.load_id} has {counted(load.input_rejected + load.rejected, 'open reject')} in:")
-        lines += [f"  {short(path)}" for path in bad_file_paths(load)]
-    return "\n".join(
-        [*lines, *left_out, "", "Correct a load's files, then:", f"  {command('resubmit', 'LOAD_ID', *home)} FILE..."]
-    )
-
-
-def _causes_with_examples(causes: Sequence[Cause]) -> list[str]:
-    lines = []
-    for cause in causes:
-        column = f" in {visible(cause.error_field)}" if cause.error_field else ""
-        lines.append(f"{cause.count:,} {cause.error_name} ({cause.error_code}){column}")
-        lines += columns([[_place(example), visible(example.message)] for example in cause.examples], indent="  ")
-    return lines
-
-
-def load_listing(reports: Sequence[Report]) -> str:
-    rows = [
-        [
-            report.load_id,
-            visible(report.table),
-            report.state,
-            f"{report.started_at:%Y-%m-%d %H:%M:%S}",
-            f"{report.read:,}",
-            f"{report.affected:,}",
-            f"{report.input_rejected + report.rejected:,}",
-        ]
-        for report in reports
-    ]
-    headings = ["Load", "Table", "State", "Started (UTC)", "Read", "Affected", "Rejects"]
-    return "\n".join(columns([headings, *rows], right=[4, 5, 6])) if rows else "There are no loads yet."

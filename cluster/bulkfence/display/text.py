@@ -1,12 +1,8 @@
-"""Writing for people and for programs."""
+"""The parts that text for people is made of."""
 
-import json
 import os
 import re
-import shlex
 from collections.abc import Sequence
-
-import msgspec
 
 from bulkfence.storage.paths import as_shown
 
@@ -21,11 +17,6 @@ def visible(text: str) -> str:
 def short(url: str) -> str:
     """A path as seen from here, where that is shorter."""
     return visible(url.removeprefix(os.getcwd().rstrip("/") + "/"))
-
-
-def command(*words: str) -> str:
-    """A command line that the user can paste."""
-    return visible(shlex.join(["bulkfence", *words]))
 
 
 def counted(number: int, noun: str) -> str:
@@ -50,7 +41,3 @@ def _width(text: str) -> int:
     from rich.cells import cell_len  # late, to keep short commands quick
 
     return cell_len(text)
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(msgspec.to_builtins(value)))

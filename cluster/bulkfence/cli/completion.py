@@ -1,0 +1,50 @@
+"""What a shell offers when Tab is pressed. None of it starts Ray, and a home that cannot be read offers nothing."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+
+import click
+from click.shell_completion import CompletionItem, get_completion_class
+
+from bulkfence.errors import Error
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.ledger.home import Home, home_url
+from bulkfence.storage import Storage
+
+SHELLS = ("bash", "zsh", "fish")
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def script(command: click.Command, shell: str) -> str:
+    kind = get_completion_class(shell)
+    assert kind is not None
+    return kind(command, {}, "bulkfence", "_BULKFENCE_COMPLETE").source()
+
+
+def among(choices: Sequence[str]) -> Completer:
+    return lambda _context, _parameter, typed: [choice for choice in choices if choice.startswith(typed)]
+
+
+def paths(_context: click.Context, _parameter: click.Parameter, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(typed, type="file")]
+
+
+def _from_home(names_in: Callable[[Home], Iterable[str]]) -> Completer:
+    def complete(context: click.Context, _parameter: click.Parameter, typed: str) -> list[str]:
+        try:
+            names = names_in(Home(home_url(context.params.get("home")), Storage()))
+            return sorted(name for name in names if name.lower().startswith(typed.lower()) and _is_one_word(name))
+        except (Error, OSError):
+            return []
+
+    return complete
+
+
+def _is_one_word(name: str) -> bool:
+    """Bash would put any other name on the command line as it is, to be run."""
+    return all(character.isalnum() or character in "._:+=@-" for character in name)
+
+
+tables = _from_home(lambda home: (table.name for table in Catalog(home).tables()))
+load_ids = _from_home(lambda home: home.store.names(f"{home.url}/loads"))
+log_ids = _from_home(lambda home: (os.path.splitext(name)[0] for name in home.store.names(f"{home.url}/log")))

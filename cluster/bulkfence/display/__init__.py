@@ -1,0 +1,1 @@
+"""Reports as text for people, on the command line and in Python."""

@@ -1,0 +1,75 @@
+"""Puts the values of parameters into a script as literals, so that they prune files and serve in any statement."""
+
+import re
+from collections.abc import Mapping, Sequence
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+
+from bulkfence.errors import Refused
+from bulkfence.tables.filters import headline
+from bulkfence.tables.parsing import split_statements
+from bulkfence.tables.types import MAX_PRECISION
+
+_PLACEHOLDER = re.compile(r"\?(?![0-9])|[?$](\w+)")
+
+
+def with_parameters(script: str, parameters: Sequence[object] | Mapping[str, object] | None) -> str:
+    if parameters is None:
+        return script
+    places, values = _placeholders(script), _by_name(parameters)
+    if len({place[1] is None for place in places}) > 1:
+        raise Refused("The SQL has ? beside numbered or named parameters. Use one kind.")
+    names = [(place[1] or str(number)).lower() for number, place in enumerate(places, 1)]
+    if set(names) != values.keys():
+        wanted, given = (", ".join(f"${name}" for name in dict.fromkeys(each)) or "none" for each in (names, values))
+        raise Refused(f"The SQL's parameters are {wanted}, and values were given for {given}. Give one value for each.")
+    parts, end = [], 0
+    for place, name in zip(places, names, strict=True):
+        parts += [script[end : place.start()], _literal(values[name], name)]
+        end = place.end()
+    return " ".join([*parts, script[end:]])
+
+
+def _by_name(parameters: Sequence[object] | Mapping[str, object]) -> dict[str, object]:
+    if isinstance(parameters, Mapping):
+        return {str(name).lower(): value for name, value in parameters.items()}
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Sequence):
+        raise Refused(
+            f"The parameters must be a list or a dict, not a {type(parameters).__name__}. Put the value in a list."
+        )
+    return {str(number): value for number, value in enumerate(parameters, 1)}
+
+
+def _placeholders(script: str) -> list[re.Match[str]]:
+    """DuckDB and bulkfence both read the script. A value stays one literal only where both see a token begin."""
+    data = script.encode()
+    starts = [len(data[:at].decode()) for at, _ in duckdb.tokenize(script) if data[at : at + 1] in b"?$"]
+    places = [place for at in starts if (place := _PLACEHOLDER.match(script, at)) and script[place.end() :][:1] != "$"]
+    own_starts = {token.start for statement in split_statements(script) for token in statement.tokens}
+    if any(place.start() not in own_starts for place in places):
+        raise Refused("With parameters, write the SQL's text in plain single quotes, and not as $$...$$ or E'...'.")
+    return places
+
+
+def _literal(value: object, name: str) -> str:
+    try:
+        text = str(duckdb.ConstantExpression(_plain(value)))
+    except (duckdb.Error, TypeError, ValueError) as error:
+        raise Refused(f"Parameter ${name} has no value in SQL: {headline(error)}. Convert it first.") from None
+    if "\0" in text:
+        raise Refused(f"Parameter ${name} has a NUL character, which SQL text cannot hold. Pass it as bytes.")
+    return f"({text})" if text.startswith("-") else text
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, list | tuple | set | frozenset | range):
+        return [_plain(member) for member in value]
+    if isinstance(value, Decimal) and value.is_finite():
+        _, digits, exponent = value.as_tuple()
+        if (
+            max(len(digits) + max(int(exponent), 0), -int(exponent)) > MAX_PRECISION
+        ):  # DuckDB would round it to a DOUBLE
+            raise ValueError(f"a DECIMAL has at most {MAX_PRECISION} digits")
+    return value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value

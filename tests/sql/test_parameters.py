@@ -1,0 +1,66 @@
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import numpy as np
+import pytest
+
+import bulkfence
+from bulkfence.ledger.catalog import Catalog
+from bulkfence.sql.parameters import with_parameters
+from bulkfence.sql.pushdown import Query
+
+TEXTS = ["", "it's", "'; DROP TABLE t; --", "\\", "\\'", "?", "$a", "$$", "/*", 'é\n"`', "{{ x }}"]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        None, True, -5, 2**62, 0.1 + 0.2, float("inf"), Decimal("-1.50"), b"\0'\xff", date(2026, 1, 31), [1, None], {"a'": "b'"},
+        datetime(2026, 1, 31, 1, 2, 3, 4), datetime(2026, 1, 31, tzinfo=UTC), np.int64(3), *TEXTS,
+    ],
+)  # fmt: skip
+def test_a_value_comes_back_as_it_was(db, value):
+    assert db.sql("SELECT 'é?' AS a, ? AS v -- ?", [value])["v"].to_pylist() == [value]
+
+
+def test_every_kind_of_statement_takes_them_and_text_stays_text(db):
+    db.sql("CREATE TABLE t (id INT, note VARCHAR)")
+    db.sql(
+        f"INSERT INTO t VALUES {', '.join(['(?, ?)'] * len(TEXTS))}",
+        [part for pair in enumerate(TEXTS) for part in pair],
+    )
+    db.sql("CREATE TABLE u AS FROM t WHERE note IN $texts AND id>=0-$least", {"texts": set(TEXTS), "least": -1})
+    for number, text in enumerate(TEXTS):
+        assert db.sql_reader("SELECT id FROM t WHERE note=$1", [text]).read_all()["id"].to_pylist() == [number]
+        assert db.sql("DELETE FROM t WHERE note = ?", [text])["deleted"].to_pylist() == [1]
+    assert (
+        db.sql("SELECT count(*), DATE '2026-01-01' + ? FROM u LIMIT ?", [timedelta(days=1), 1])[0][0].as_py()
+        == len(TEXTS) - 1
+    )
+
+
+def test_a_parameter_prunes_like_a_literal(db):
+    db.sql("CREATE TABLE t (id INT, day DATE)")
+    table = Catalog(db._home).get("t")
+    where = Query(with_parameters("FROM t WHERE day = ? AND id > ?", [date(2026, 1, 31), -1])).need(table).where
+    assert "2026-01-31" in where and "-1" in where
+
+
+@pytest.mark.parametrize(
+    ("script", "parameters", "sentence"),
+    [
+        ("SELECT ?, ?", [1], r"parameters are \$1, \$2, and values were given for \$1\."),
+        ("SELECT $a", {"b": 1}, r"are \$a, and values were given for \$b"),
+        ("SELECT 1", [1], "are none"),
+        ("SELECT ?, $1", [1], "one kind"),
+        ("SELECT ?", "a", "Put the value in a list"),
+        ("SELECT ?", [object()], "has no value in SQL"),
+        ("SELECT ?", [Decimal("1" * 39)], "at most 38 digits"),
+        ("SELECT ?", ["a\0b"], "NUL"),
+        ("SELECT $$'$$, ?, $$'$$", ["; DROP TABLE t; "], "plain single quotes"),
+        ("SELECT ?", None, "no value was given"),
+    ],
+)
+def test_refusals(db, script, parameters, sentence):
+    with pytest.raises(bulkfence.Refused, match=sentence):
+        db.sql(script, parameters)
