@@ -181,3 +181,9 @@ def test_only_a_likely_marker_is_offered_as_null(db, write, word, times, is_mark
     db.sql("CREATE TABLE t (id INT, n INT)")
     hint = db.load(write("a.csv", "id,n\n1,1\n" + f"2,{word}\n" * times), into="t").hint
     assert (f'If "{word}" stands for a missing value, pass --null={word}' in (hint or "")) == is_marker
+
+
+def test_status_names_the_source_of_a_load_that_failed_in_planning(shell, write):
+    shell.run("sql", "CREATE TABLE t (id INT)")
+    shell.run("load", write("bad.csv.gz", "no gzip"), "--into", "t", status=1)
+    assert shell.run("status").stdout.splitlines()[1].endswith(" bad.csv.gz")

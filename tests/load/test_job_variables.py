@@ -20,7 +20,7 @@ def load(db, write):
 
 @pytest.mark.parametrize("value", ["O'Neil", "' || :note || '", "x\ninto: other", "a -- b", "${day}", "007", "\\", '"'])
 def test_a_value_stays_text_in_sql(load, value):
-    assert load("set:\n  note: ${v}", v=value) == [value] * 2
+    assert load("set:\n  note: concat('${v}')", v=value) == [value] * 2
     assert load("set:\n  note: concat('<${v}>') -- it's ${unset}", v=value) == [f"<{value}>"] * 2
 
 
@@ -33,6 +33,8 @@ def test_a_number_is_one_and_a_name_can_be_quoted(load):
     ("keys", "variables", "sentence"),
     [
         ("load_id: ${name}", {}, r"needs a value for \$\{name\}.*--var name=VALUE"),
+        ("where: :note = ${v}", {"v": "a"}, r"For text or a date, write '\$\{v\}'"),
+        ("where: :note = ${v}", {"v": "007"}, "is not a plain one"),
         ("", {"dya": 1}, "--var dya would have no effect"),
         ("where: :note = E'${v}'", {"v": 1}, "plain single quotes"),
     ],

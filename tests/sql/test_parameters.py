@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bulkfence
@@ -40,10 +41,18 @@ def test_every_kind_of_statement_takes_them_and_text_stays_text(db):
 
 
 def test_a_parameter_prunes_like_a_literal(db):
-    db.sql("CREATE TABLE t (id INT, day DATE)")
-    table = Catalog(db._home).get("t")
-    where = Query(with_parameters("FROM t WHERE day = ? AND id > ?", [date(2026, 1, 31), -1])).need(table).where
-    assert "2026-01-31" in where and "-1" in where
+    db.sql("CREATE TABLE t (id INT, note VARCHAR); INSERT INTO t VALUES (1, 'a'); INSERT INTO t VALUES (2, 'm')")
+    for condition, value in (("note = ?", "m"), ("note IN ?", ["m", "n"]), ("id > ?", 1)):
+        where = Query(with_parameters(f"FROM t WHERE {condition}", [value])).need(Catalog(db._home).get("t")).where
+        assert len(db.scan("t", where=where).files) == 1
+
+
+def test_a_value_is_no_name_and_a_list_is_that_of_sql(db):
+    db.sql("CREATE TABLE t (id INT); INSERT INTO t VALUES (1), (2)")
+    for statement in ("FROM ?", "DELETE FROM ?", "DROP TABLE ?"):
+        with pytest.raises(bulkfence.Refused):
+            db.sql(statement, ["t"])
+    assert [len(db.sql("FROM t WHERE id NOT IN ?", [ids])) for ids in ([], [1], [1, None])] == [2, 1, 0]
 
 
 @pytest.mark.parametrize(
@@ -51,7 +60,9 @@ def test_a_parameter_prunes_like_a_literal(db):
     [
         ("SELECT ?, ?", [1], r"parameters are \$1, \$2, and values were given for \$1\."),
         ("SELECT $a", {"b": 1}, r"are \$a, and values were given for \$b"),
-        ("SELECT 1", [1], "are none"),
+        ("SELECT 1", [1], "has no parameter"),
+        ("SELECT 'a' IN ?", ["banana"], "has to be a list"),
+        ("SELECT ?", [pd.Timestamp("2026-01-01 00:00:00.000000999")], "past the microsecond"),
         ("SELECT ?, $1", [1], "one kind"),
         ("SELECT ?", "a", "Put the value in a list"),
         ("SELECT ?", [object()], "has no value in SQL"),

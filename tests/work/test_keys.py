@@ -124,7 +124,7 @@ def test_insert_statements_obey_the_constraints(db):
         ("a INT, b INT REFERENCES t (a)", "PRIMARY KEY or a UNIQUE"),
         ("a INT PRIMARY KEY, b VARCHAR REFERENCES t", "cannot refer"),
         ("a INT REFERENCES nowhere (a)", "no table nowhere"),
-        ("a INT CHECK (b > 0)", "not found"),
+        ("a INT CHECK (b > 0)", "has no column b"),
         ("a INT CHECK (a > random())", "same answer"),
         ("a INT PRIMARY KEY NOT ENFORCED", "not supported"),
         ("a INT[] UNIQUE", "cannot be part of a key"),
@@ -205,7 +205,7 @@ def test_a_replace_is_resubmitted_as_an_insert_in_the_layout_that_it_settled(db,
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("into: t3", "into: t3\nmoed: x", r"job\.yaml: There is no option moed\. The options are .*mode"),
+        ("into: t3", "into: t3\nmoed: x", r"job\.yaml: There is no option moed\. Did you mean mode"),
         (
             "    insert_for",
             "    missing_rows: skip\n    insert_for",

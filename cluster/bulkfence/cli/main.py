@@ -123,7 +123,9 @@ def load(session: Session, sources: tuple[str, ...], **options: Any) -> int:
       bulkfence load 'drop/*.csv.gz' --into orders --ddl orders.sql
       bulkfence load changes.jsonl --into orders --mode upsert
     """
-    given = {name: value for name, value in options.items() if value != ()}
+    given: dict[str, Any] = {
+        name: list(value) if isinstance(value, tuple) else value for name, value in options.items() if value != ()
+    }
     rounds = 0
 
     def show_round(report: Report) -> None:
@@ -189,7 +191,7 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool, o
     shell_complete=completion.among(get_args(State)),
     help=f"List only the loads in one state: {', '.join(get_args(State))}.",
 )
-@click.option("--limit", metavar="N", type=int, help=_LIMIT_HELP)
+@click.option("--limit", metavar="N", type=click.IntRange(min=1), help=_LIMIT_HELP)
 def status(session: Session, load_id: str | None, wait: bool, limit: int | None, **filters: Any) -> int:
     """List loads, newest first, or show one in full."""
     if load_id:
@@ -332,7 +334,7 @@ def clean(session: Session, table: str | None, **options: Any) -> int:
 
 @_command()
 @click.argument("log_id", required=False, shell_complete=completion.log_ids)
-@click.option("--limit", metavar="N", type=int, help=_LIMIT_HELP)
+@click.option("--limit", metavar="N", type=click.IntRange(min=1), help=_LIMIT_HELP)
 def log(session: Session, log_id: str | None, limit: int | None) -> None:
     """List the failures of engines and storage, newest first, or show one with its traceback."""
     if log_id is None:
@@ -407,7 +409,7 @@ def _run(arguments: list[str]) -> int:
         error.show()
         return Refused.exit_status
     except click.ClickException as error:
-        failure: Error = Refused(error.format_message())
+        failure: Error = Refused(" ".join(error.format_message().split()))
     except click.Abort:
         failure = Stopped("The command was interrupted. To see whether it left a load to resume: bulkfence status")
     except Error as error:

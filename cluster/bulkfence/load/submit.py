@@ -221,7 +221,8 @@ class Loader:
         except Error as error:
             is_wrong_usage = type(error) is Refused and not error.source
             if isinstance(options, Job) and not (spec.dry_run or is_wrong_usage):
-                _note_failure(folder, last, empty_plan(strategy, folder.load_id), error)
+                plan = replace(empty_plan(strategy, folder.load_id), typed=as_typed(options.sources))
+                _note_failure(folder, last, plan, error)
             raise
         if not (plan.has_work or plan.has_news or options.load_id):
             return _with_all_skipped(replace(Tally(plan, []).report("skipped"), load_id=""), listing)

@@ -12,6 +12,7 @@ from bulkfence.tables.filters import headline
 from bulkfence.tables.parsing import split_statements
 from bulkfence.tables.types import MAX_PRECISION
 
+_LISTS = (list, tuple, set, frozenset, range)
 _PLACEHOLDER = re.compile(r"\?(?![0-9])|[?$](\w+)")
 
 
@@ -19,6 +20,8 @@ def with_parameters(script: str, parameters: Sequence[object] | Mapping[str, obj
     if parameters is None:
         return script
     places, values = _placeholders(script), _by_name(parameters)
+    if values and not places:
+        raise Refused("Values were given, but the SQL has no parameter. Write ? or $name for each, outside any quotes.")
     if len({place[1] is None for place in places}) > 1:
         raise Refused("The SQL has ? beside numbered or named parameters. Use one kind.")
     names = [(place[1] or str(number)).lower() for number, place in enumerate(places, 1)]
@@ -27,7 +30,9 @@ def with_parameters(script: str, parameters: Sequence[object] | Mapping[str, obj
         raise Refused(f"The SQL's parameters are {wanted}, and values were given for {given}. Give one value for each.")
     parts, end = [], 0
     for place, name in zip(places, names, strict=True):
-        parts += [script[end : place.start()], _literal(values[name], name)]
+        before = script[end : place.start()]
+        spell = _members if re.search(r"\bin\s*$", before, re.IGNORECASE) else _literal
+        parts += [before, spell(values[name], name)]
         end = place.end()
     return " ".join([*parts, script[end:]])
 
@@ -37,7 +42,7 @@ def _by_name(parameters: Sequence[object] | Mapping[str, object]) -> dict[str, o
         return {str(name).lower(): value for name, value in parameters.items()}
     if isinstance(parameters, str | bytes) or not isinstance(parameters, Sequence):
         raise Refused(
-            f"The parameters must be a list or a dict, not a {type(parameters).__name__}. Put the value in a list."
+            f"The parameters must be a list or a dict, not {type(parameters).__name__}. Put the value in a list."
         )
     return {str(number): value for number, value in enumerate(parameters, 1)}
 
@@ -53,6 +58,13 @@ def _placeholders(script: str) -> list[re.Match[str]]:
     return places
 
 
+def _members(value: object, name: str) -> str:
+    """After IN, DuckDB would search a text for a part of it, and would overlook a list's NULL."""
+    if not isinstance(value, _LISTS):
+        raise Refused(f"Parameter ${name} follows IN, so it has to be a list. Put its value in one, or compare with =.")
+    return f"({', '.join(_literal(member, name) for member in value)})" if value else "[]"
+
+
 def _literal(value: object, name: str) -> str:
     try:
         text = str(duckdb.ConstantExpression(_plain(value)))
@@ -60,12 +72,15 @@ def _literal(value: object, name: str) -> str:
         raise Refused(f"Parameter ${name} has no value in SQL: {headline(error)}. Convert it first.") from None
     if "\0" in text:
         raise Refused(f"Parameter ${name} has a NUL character, which SQL text cannot hold. Pass it as bytes.")
-    return f"({text})" if text.startswith("-") else text
+    # Bare text could also name a table, or run on from the text before it.
+    return f"({text})" if isinstance(value, str) or text.startswith("-") else text
 
 
 def _plain(value: object) -> object:
-    if isinstance(value, list | tuple | set | frozenset | range):
+    if isinstance(value, _LISTS):
         return [_plain(member) for member in value]
+    if getattr(value, "nanosecond", 0) > 0:
+        raise ValueError("a timestamp has no digits past the microsecond")
     if isinstance(value, Decimal) and value.is_finite():
         _, digits, exponent = value.as_tuple()
         if (

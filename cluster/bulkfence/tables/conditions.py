@@ -134,6 +134,7 @@ class _Bounds:
         return None
 
     def _compare(self, subject: exp.Expr, operator: type[exp.Expr], value: exp.Expr) -> str | None:
+        value = value.unnest()
         column = (
             self._known.get(subject.name.lower()) if isinstance(subject, exp.Column) and not subject.table else None
         )

@@ -103,7 +103,7 @@ def test_a_feed_outlives_a_failure_and_does_not_repeat_it_at_each_look(db, drop)
         ({"force": True}, "force"),
         ({"load_id": "x"}, "load_id"),
         ({"every": "soon"}, "length of time"),
-        ({"every": 0}, "longer than"),
+        ({"every": 0}, "cannot be 0"),
         ({"into": "nope"}, "no table nope"),
     ],
 )

@@ -228,7 +228,7 @@ class _Finder:
         if max(scores) == 0:
             raise Refused(
                 f"{self._file.url} does not fit the table: no line names its columns, and no usual delimiter gives "
-                f"their number, {count}. Check that it is the right file. Then pass --delimiter, or --map SOURCE=COLUMN "
+                f"their number, {count}. If it is the right file, pass --delimiter, or --map SOURCE=COLUMN "
                 "if its header has other names, or --fields if it has no header and other fields."
             )
         if len(best) > 1:

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from bulkfence.errors import Refused
-from bulkfence.tables.types import string_literal
 
 _SQL_KEYS = {"set", "where", "delete_when", "replace_where", "when", "statements"}
-_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_VARIABLE = re.compile(r"\$(\$?)\{(\w[\w-]*)\}")
 _SQL_PART = re.compile(
     rf"""{_VARIABLE.pattern}
     | (?P<comment> --[^\n]* | /\*.*?\*/ )
@@ -16,7 +15,7 @@ _SQL_PART = re.compile(
     | (?P<quoted> '[^']*' | "[^"]*" )""",
     re.VERBOSE | re.DOTALL,
 )
-_NUMBER = re.compile(r"(0|[1-9][0-9]*)(\.[0-9]+)?")
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?")
 
 
 def filled_in(values: dict[str, Any], variables: Mapping[str, str], path: str) -> dict[str, Any]:
@@ -70,7 +69,9 @@ class _Filler:
         if part["comment"] or part["unusual"]:
             return text
         value = self._value(part)
-        if part[1] or _NUMBER.fullmatch(value):
-            return value
-        is_negative = value.startswith("-") and _NUMBER.fullmatch(value[1:])
-        return f"({value})" if is_negative else f" {string_literal(value)} "
+        if not (part[1] or _NUMBER.fullmatch(value)):
+            raise Refused(
+                f"{self._path} has {text} without quotes, where it stands for a number, and {value!r} is not a plain one. "
+                f"For text or a date, write '{text}'."
+            )
+        return f"({value})" if value.startswith("-") else value
