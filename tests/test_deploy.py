@@ -278,7 +278,7 @@ def test_a_load_on_three_nodes_outlives_one_and_takes_on_another(compose_head, c
         load = shell.start("load", source, "--into", "t", "--split-size", "2KiB", "--home", disturbed.home)
         wait_until(held_on_the_doomed_node)
         wait_until(lambda: re.search(r"^bulkfence_backlog_splits [1-9]", compose_head.metrics(), re.MULTILINE))
-        wait_until(lambda: re.search(r"request_resources:\s+{'CPU': 1", autoscaler_status()), what="demand")
+        wait_until(lambda: re.search(r"request_resources:\s+{[^}]*'CPU': 1", autoscaler_status()), 30, "demand")
         compose_head.kill(doomed_node)
         failpoint.release()
         compose_head.start(COMPOSE["worker"]["command"])

@@ -74,3 +74,10 @@ def test_a_timedelta_serves_as_a_length_of_time(db, write):
 def test_a_misspelt_setting_gets_a_suggestion():
     with pytest.raises(bulkfence.Refused, match="Did you mean engine_memory"):
         bulkfence.connect(engine_memroy="1GiB")
+
+
+def test_a_report_prints_after_the_working_directory_has_gone(report, tmp_path, monkeypatch):
+    (tmp_path / "gone").mkdir()
+    monkeypatch.chdir(tmp_path / "gone")
+    (tmp_path / "gone").rmdir()
+    assert f"Correct the files in {tmp_path}/warehouse/loads/first/" in str(report)

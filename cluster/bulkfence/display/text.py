@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from bulkfence.storage.paths import as_shown
 
@@ -16,7 +17,9 @@ def visible(text: str) -> str:
 
 def short(url: str) -> str:
     """A path as seen from here, where that is shorter."""
-    return visible(url.removeprefix(os.getcwd().rstrip("/") + "/"))
+    with suppress(FileNotFoundError):  # Ray may delete a job's working directory before the job has ended
+        url = url.removeprefix(os.getcwd().rstrip("/") + "/")
+    return visible(url)
 
 
 def counted(number: int, noun: str) -> str:
