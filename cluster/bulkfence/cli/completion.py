@@ -1,6 +1,5 @@
 """What a shell offers when Tab is pressed. None of it starts Ray, and a home that cannot be read offers nothing."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 
 import click
@@ -9,6 +8,8 @@ from click.shell_completion import CompletionItem, get_completion_class
 from bulkfence.errors import Error
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, home_url
+from bulkfence.ledger.loads import load_folders
+from bulkfence.ledger.log import stored_log_ids
 from bulkfence.storage import Storage
 
 SHELLS = ("bash", "zsh", "fish")
@@ -46,5 +47,5 @@ def _is_one_word(name: str) -> bool:
 
 
 tables = _from_home(lambda home: (table.name for table in Catalog(home).tables()))
-load_ids = _from_home(lambda home: home.store.names(f"{home.url}/loads"))
-log_ids = _from_home(lambda home: (os.path.splitext(name)[0] for name in home.store.names(f"{home.url}/log")))
+load_ids = _from_home(lambda home: (folder.load_id for folder in load_folders(home)))
+log_ids = _from_home(stored_log_ids)

@@ -63,6 +63,10 @@ def read_log(home: Home, log_id: str) -> LogEntry:
     return codec.load(home.store, url, LogEntry)
 
 
+def stored_log_ids(home: Home) -> list[str]:
+    return [name.removesuffix(".json") for name in home.store.names(f"{home.url}/log") if name.endswith(".json")]
+
+
 def latest_log_entries(home: Home, limit: int | None) -> list[LogEntry]:
     """Newest first. One that is damaged, or is cleaned away meanwhile, is left out."""
     require_count(limit, "limit")
@@ -72,10 +76,7 @@ def latest_log_entries(home: Home, limit: int | None) -> list[LogEntry]:
             return codec.load(home.store, url, LogEntry)
         return None
 
-    ids = sorted(
-        (name.removesuffix(".json") for name in home.store.names(f"{home.url}/log") if name.endswith(".json")),
-        reverse=True,
-    )
+    ids = sorted(stored_log_ids(home), reverse=True)
     if limit and len(ids) > limit:  # ids tell only the second, so all of the last one's entries are read
         ids = [log_id for log_id in ids if log_id >= ids[limit - 1].rpartition("-")[0]]
     entries = filter(None, home.read_all(read, (log_url(home, log_id) for log_id in ids)))
