@@ -29,6 +29,8 @@ DELETES = [
     "DELETE FROM t WHERE EXISTS (SELECT 1 FROM gone WHERE false)",
     "DELETE FROM t WHERE id = 3",
     "DELETE FROM t WHERE 60 = ANY([id, id + 1])",
+    "DELETE FROM t WHERE id AND (0 OR id = '61')",
+    "DELETE FROM t WHERE 0",
     "DELETE FROM t",
 ]
 

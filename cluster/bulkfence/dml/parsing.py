@@ -1,6 +1,7 @@
 """Reads the SQL of a job's groups, and refuses any statement that is not about one row of the load's table."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import sqlglot
 from sqlglot import exp
@@ -17,10 +18,12 @@ from bulkfence.dml.statements import (
     with_stamps,
 )
 from bulkfence.errors import Refused
+from bulkfence.ledger.plans import LoadSpec
 from bulkfence.tables.conditions import conjuncts
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml_group import MAX_STATEMENTS, Group
 from bulkfence.tables.expressions import parse_condition
+from bulkfence.tables.implicit_casts import require_exact_condition
 from bulkfence.tables.lineage import without_lineage
 
 _SUPPORTED_CLAUSES = {"this", "expression", "expressions", "where"}
@@ -39,6 +42,18 @@ def parse_group(table: Table, group: Group, scope: Scope, where: str) -> Compile
         for number, text in enumerate(group.statements, 1)
     ]
     return CompiledGroup(when, with_options(statements, group, where))
+
+
+def require_exact_conditions(table: Table, spec: LoadSpec) -> None:
+    """For a new command only, since a load that has begun has to go on as it was."""
+    if spec.replace_where:
+        require_exact_condition(table, parse_condition(spec.replace_where))
+    for text in (text for group in spec.groups for text in group.statements):
+        with suppress(sqlglot.errors.SqlglotError):  # which is refused, with its place, when the groups are compiled
+            where = sqlglot.parse_one(text, read="duckdb").args.get("where")
+            # A comparison with a field is made exact where it is compiled.
+            if where and (parts := [part for part in conjuncts(where.this) if not part.find(exp.Placeholder)]):
+                require_exact_condition(table, exp.and_(*parts))
 
 
 def _statement(table: Table, text: str, scope: Scope, where: str) -> Statement:

@@ -67,6 +67,10 @@ class Loader:
         spec = options.spec()
         if spec.has_statements and not table.primary_key:  # another home may have added one
             table = with_latest_constraints(self._home, table)
+        if spec.replace_where or spec.groups:
+            from bulkfence.dml.parsing import require_exact_conditions  # brings in sqlglot
+
+            require_exact_conditions(table, spec)
         if spec.is_shaped or (spec.fields and not spec.groups):
             from bulkfence.dml.binding import bind_formulas  # brings in sqlglot
 

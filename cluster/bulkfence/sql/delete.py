@@ -13,9 +13,11 @@ from sqlglot.tokenizer_core import TokenType
 
 from bulkfence.engines.client import Pool
 from bulkfence.errors import Refused
+from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.plans import LoadSpec
 from bulkfence.ledger.selection import Selection
+from bulkfence.scan.plan import find_relation
 from bulkfence.sizes import MIB
 from bulkfence.sql.select import run_query
 from bulkfence.sql.statement_load import StatementLoad
@@ -23,9 +25,10 @@ from bulkfence.tables import ddl
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.conditions import require_enforceable
 from bulkfence.tables.definition import Column, Table
-from bulkfence.tables.error_tables import error_table_of
+from bulkfence.tables.error_tables import error_table_of, owner_of
 from bulkfence.tables.expressions import is_over_one_row
 from bulkfence.tables.filters import query
+from bulkfence.tables.implicit_casts import require_exact_query
 from bulkfence.tables.parsing import Statement, outside_parentheses
 from bulkfence.tables.types import quoted
 from bulkfence.targets import open_target
@@ -45,6 +48,7 @@ def run_delete(home: Home, pool: Callable[[], Pool], statement: Statement) -> pa
     if error_table_of(name):
         raise Refused(f"{name} is an error table, whose rows go with their loads: see bulkfence clean --older-than.")
     table = current_table(home, name)
+    _require_exact(home, table, delete)
     selection = _by_condition(home, table, delete, statement) or _by_query(home, pool, table, delete, statement)
     load = StatementLoad(home, pool, "DELETE")
     report = load.run(table, [], LoadSpec(deletes=selection.store(load.folder)))
@@ -67,6 +71,16 @@ def _parsed(statement: Statement) -> exp.Delete:
     if isinstance(delete.this, exp.Table) and delete.this.alias_column_names:
         ddl.unsupported("DELETE with other names for the columns")
     return delete
+
+
+def _require_exact(home: Home, table: Table, delete: exp.Delete) -> None:
+    rows = exp.select("1").from_(exp.table_(table.name, alias=delete.this.alias_or_name, quoted=True))
+    rows.set("joins", [exp.Join(this=other.copy()) for other in delete.args.get("using") or ()])
+    rows = rows.where(delete.args["where"].this) if delete.args.get("where") else rows
+    catalog = Catalog(home)
+    names = {node.name.lower() for node in delete.find_all(exp.Table)} - {"", table.name.lower()}
+    others = [find_relation(home, name).table for name in names if catalog.find(owner_of(name))]
+    require_exact_query([table, *others], rows)
 
 
 def _by_condition(home: Home, table: Table, delete: exp.Delete, statement: Statement) -> Selection | None:

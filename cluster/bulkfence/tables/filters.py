@@ -2,7 +2,7 @@
 
 import re
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -82,7 +82,7 @@ def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        raise Error(f"The condition {condition} failed: {headline(error)}") from None
+        raise Error(f"The condition {condition.strip()} failed: {headline(error)}") from None
 
 
 def misspelt_column(error: Error, tables: Sequence[Table]) -> Refused | None:
@@ -93,6 +93,18 @@ def misspelt_column(error: Error, tables: Sequence[Table]) -> Refused | None:
     name = found[1] or found[2]
     is_known = any(column.name.lower() == name.lower() for table in tables for column in table.columns)
     return None if is_known else no_such_column(tables, name)
+
+
+def json_objects(tree: object) -> Iterator[dict[str, Any]]:
+    """All those in a statement or a plan that DuckDB has written as JSON."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, dict):
+            yield node
+            pending += node.values()
+        elif isinstance(node, list):
+            pending += node
 
 
 def headline(error: BaseException) -> str:

@@ -52,13 +52,23 @@ class ServerScope(Scope):
         """DuckDB holds the records against this condition and the server deletes by it, so both must read it alike."""
         where, condition = "--replace-where", parse_condition(text)
         for part in condition.walk():
-            is_typed_literal = isinstance(part, exp.Cast) and isinstance(part.this, exp.Literal)
-            if not (is_typed_literal or isinstance(part, (*_OPERATORS, *_OPERANDS))):
+            if not self._reads_alike(part, where):
                 raise Refused(
                     f"On PostgreSQL, {where} can only compare columns and literals, with =, <, BETWEEN, IN, LIKE and "
                     f"the like. The server might read {part.sql('duckdb')} in another way."
                 )
         return self.condition(condition, where, Names.COLUMNS)
+
+    def _reads_alike(self, part: exp.Expr, where: str) -> bool:
+        if isinstance(part, exp.In) and not part.expressions:
+            return False
+        is_typed_literal = isinstance(part, exp.Cast) and isinstance(part.this, exp.Literal)
+        if not (is_typed_literal or isinstance(part, (*_OPERATORS, *_OPERANDS))):
+            return False
+        is_tested = part.parent is None or isinstance(part.parent, exp.And | exp.Or | exp.Not)
+        if is_tested and not isinstance(part.unnest(), exp.Predicate | exp.And | exp.Or | exp.Not):
+            return bool(pa.types.is_boolean(self.result_type(part, where, Names.COLUMNS)))  # to DuckDB, 1 is true
+        return True
 
     def default(self, index: int) -> Expression:
         return SERVER_DEFAULT

@@ -1,7 +1,6 @@
 """A query's tables as views over their own files, where that gives the rows that a scan would."""
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from bulkfence.storage import Storage
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column
 from bulkfence.tables.faults import Fault
-from bulkfence.tables.filters import ArrowStream
+from bulkfence.tables.filters import ArrowStream, json_objects
 from bulkfence.tables.types import Type, quoted, string_literal
 from bulkfence.work.query.plain_files import FieldNames, common_fields
 from bulkfence.work.query.plan import QueryPlan, QueryTable
@@ -97,21 +96,10 @@ def _only_reads(connection: DuckDBPyConnection, text: str) -> bool:
         tree = json.loads(parsed)
     except RecursionError:
         return False
-    return not tree["error"] and not any(map(_may_open_a_file, _nodes(tree)))
+    return not tree["error"] and not any(map(_may_open_a_file, json_objects(tree)))
 
 
 def _may_open_a_file(node: dict[str, Any]) -> bool:
     if node.get("type") == "TABLE_FUNCTION":
         return node["function"].get("function_name") not in _HARMLESS_FUNCTIONS
     return node.get("type") == "BASE_TABLE" and "/" in "".join(node["qualified_name"]["path"])
-
-
-def _nodes(tree: object) -> Iterator[dict[str, Any]]:
-    pending = [tree]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, dict):
-            yield node
-            pending += node.values()
-        elif isinstance(node, list):
-            pending += node
