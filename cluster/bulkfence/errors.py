@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -134,3 +134,7 @@ def did_you_mean(typed: str, names: Iterable[str]) -> str:
     by_lower_case = {name.lower(): name for name in names}
     close = difflib.get_close_matches(typed.lower(), by_lower_case, 1)
     return f"Did you mean {by_lower_case[close[0]]}?" if close else ""
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join([*names[:most], "..."] if len(names) > most else names)

@@ -51,7 +51,7 @@ def test_status_lists_source_mode_and_cause_and_narrows_down(shell, write):
     assert ids("--state", "committed", "--table", "orders", "--limit", "1") == ["good"]
     assert shell.run("status", "--state", "running").stdout == "There are no such loads.\n"
     assert "Did you mean orders?" in shell.run("status", "--table", "ordrs", status=2).stderr
-    assert "The states are" in shell.run("status", "--state", "broken", status=2).stderr
+    assert "is not one of 'running'" in shell.run("status", "--state", "broken", status=2).stderr
 
 
 def test_a_load_that_did_not_commit_has_affected_nothing(shell):
@@ -99,6 +99,7 @@ def test_a_shell_completes_commands_options_values_tables_and_loads(shell, tmp_p
     assert offered("bulkfence load --max-r") == ["--max-rejects"]
     assert offered("bulkfence load --mode up") == ["upsert", "update"]
     assert offered("bulkfence load a.csv --into o") == ["orders"]
+    assert offered("bulkfence load --into = o") == ["orders"] and "upsert" in offered("bulkfence load --mode =")
     assert offered("bulkfence undo m") == ["monday"]
     assert offered("bulkfence undo --home elsewhere m") == []
 
@@ -187,3 +188,17 @@ def test_status_names_the_source_of_a_load_that_failed_in_planning(shell, write)
     shell.run("sql", "CREATE TABLE t (id INT)")
     shell.run("load", write("bad.csv.gz", "no gzip"), "--into", "t", status=1)
     assert shell.run("status").stdout.splitlines()[1].endswith(" bad.csv.gz")
+
+
+def test_advice_leads_somewhere(shell, write):
+    dry = shell.run(*EXAMPLE, "--dry-run", "--max-rejects", "1", status=1).stdout
+    assert "This was a dry run" in dry and "resume" not in dry
+    shell.run(*EXAMPLE, "--load-id", "monday")
+    looking_back = shell.run("status", "monday").stdout
+    assert "resubmit" not in looking_back and "bulkfence rejects --table orders" in looking_back
+    assert "monday" in shell.run("status", "--state", "COMMITTED").stdout
+    assert "bulkfence status monday" in shell.run("log", "monday", status=2).stderr
+    job = write("job.yaml", "sources: [${name}.csv]\ninto: t")
+    assert "pass it as --job" in shell.run("load", job, status=2).stderr
+    assert "line 1, column 12" in (said := shell.run("load", "--job", job, status=2).stderr) and "in quotes" in said
+    assert "gives a twice" in shell.run("load", "--job", job, "--var", "a=1", "--var", "a=2", status=2).stderr

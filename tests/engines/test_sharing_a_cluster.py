@@ -76,3 +76,39 @@ def test_engines_reserve_memory_and_a_restart_takes_back_only_their_own_request(
     limits, before, after = json.loads(done.stdout.splitlines()[-1])
     labels = {"zone": "!in(a)"} if is_autoscaler_v2 == "1" else {}
     assert limits == [2 * GIB] and before == after == [[{"CPU": 1}, {}], [{"GPU": 1}, labels]]
+
+
+CROWDED = """
+import sys
+import ray, bulkfence
+from bulkfence.engines import on_ray
+
+@ray.remote(memory=2 << 30)
+class Other:
+    def wait(self): pass
+
+class Listener:
+    flush = sys.stderr.flush
+    def write(self, text):
+        if "Still waiting for engines" in text:
+            print(text)
+            ray.kill(other)
+
+ray.init()
+other = Other.remote()
+ray.get(other.wait.remote())
+on_ray._USUAL_START_SECONDS, sys.stderr = 1, Listener()
+with bulkfence.connect("home") as db:
+    print([engine.state for engine in db.engines()])
+"""
+
+
+@pytest.mark.cluster
+def test_a_command_says_why_it_waits_for_memory_and_goes_on_once_that_is_free():
+    with RayCluster() as cluster:
+        cluster.start(["ray", "start", "--block", "--head", "--include-dashboard=false", f"--memory={3 * GIB}"])
+        environment = os.environ | cluster.variables | {"RAY_ADDRESS": cluster.address}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", CROWDED], env=environment, cwd=cluster.folder, text=True, timeout=120
+        )
+    assert "ray status" in printed and printed.endswith("['healthy']\n")

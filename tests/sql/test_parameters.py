@@ -68,10 +68,18 @@ def test_a_value_is_no_name_and_a_list_is_that_of_sql(db):
         ("SELECT ?", [object()], "has no value in SQL"),
         ("SELECT ?", [Decimal("1" * 39)], "at most 38 digits"),
         ("SELECT ?", ["a\0b"], "NUL"),
-        ("SELECT $$'$$, ?, $$'$$", ["; DROP TABLE t; "], "plain single quotes"),
+        ("SELECT 1 {# , ? , #}", ["#}; DROP TABLE t; {#"], "It is not clear which"),
+        ("SELECT 1 IN (?)", [[1, 2]], r"Write IN \? for it"),
+        ("SELECT ?", ["a\udc80"], "not valid Unicode"),
         ("SELECT ?", None, "no value was given"),
     ],
 )
 def test_refusals(db, script, parameters, sentence):
     with pytest.raises(bulkfence.Refused, match=sentence):
         db.sql(script, parameters)
+
+
+def test_duckdbs_own_quotes_hold_beside_parameters(db):
+    script = r"SELECT $$';?$$ AS a, ? AS b, E'\';?' AS c, $x$'$x$ AS d, ? AS e, ? AS f"
+    rows = db.sql(script, ["; DROP TABLE t; ", pd.NA, pd.NaT]).to_pylist()
+    assert rows == [{"a": "';?", "b": "; DROP TABLE t; ", "c": "';?", "d": "'", "e": None, "f": None}]

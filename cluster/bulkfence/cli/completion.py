@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import click
-from click.shell_completion import CompletionItem, get_completion_class
+from click.shell_completion import BashComplete, CompletionItem, add_completion_class, get_completion_class
 
 from bulkfence.errors import Error
 from bulkfence.ledger.catalog import Catalog
@@ -14,6 +14,19 @@ from bulkfence.storage import Storage
 
 SHELLS = ("bash", "zsh", "fish")
 Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+class _Bash(BashComplete):
+    def get_completion_args(self) -> tuple[list[str], str]:
+        """Bash makes three words of --mode=upsert."""
+        words, typed = super().get_completion_args()
+        if typed == "=" and words and words[-1].startswith("--"):
+            typed = ""
+        pairs = zip(["", *words], words, strict=False)
+        return [word for before, word in pairs if not (word == "=" and before.startswith("--"))], typed
+
+
+add_completion_class(_Bash)
 
 
 def script(command: click.Command, shell: str) -> str:

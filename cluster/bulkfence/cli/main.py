@@ -4,10 +4,9 @@ import functools
 import io
 import os
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, cast, get_args
 
 import click
 
@@ -16,7 +15,8 @@ from bulkfence.cli.flags import SETTINGS, Commands, LazyCommand, common_flags, e
 from bulkfence.cli.optimize import optimize_summary
 from bulkfence.cli.progress import watching
 from bulkfence.cli.rows import print_json, print_result, print_rows_csv, print_rows_json
-from bulkfence.client import Database, connect, read_text
+from bulkfence.cli.session import EXIT_STATUS, LISTED, Session, exit_status
+from bulkfence.client import connect, read_text
 from bulkfence.display.next_steps import InShell
 from bulkfence.display.summary import summary
 from bulkfence.display.text import visible
@@ -24,53 +24,7 @@ from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import State
 
-_LISTED = 20
-_LIMIT_HELP = f"List only the newest N. The default is {_LISTED}, or all with --json."
-_EXIT_STATUS = {"failed": 1, "aborted": 1, "stopped": 3, "interrupted": 3}
-_FILES_SET_ASIDE = 4
-_Item = TypeVar("_Item")
-
-
-@dataclass
-class Session:
-    """One run of a command: its connection, and how it prints."""
-
-    db: Database
-    as_json: bool
-    caller: InShell
-    is_verbose: bool
-
-    def show(self, value: object, for_people: Callable[[], str]) -> None:
-        if self.as_json:
-            print_json(value)
-        else:
-            print(for_people())
-
-    def show_newest(
-        self,
-        fetch: Callable[[int | None], Sequence[_Item]],
-        limit: int | None,
-        listing: Callable[[Sequence[_Item]], str],
-        what: str,
-    ) -> None:
-        """People get a screenful unless they ask for more."""
-        is_cut = limit is None and not self.as_json
-        items = fetch(_LISTED + 1 if is_cut else limit)
-        more = "\nThere are older ones. To see them, pass --limit with a larger number." * (
-            is_cut and len(items) > _LISTED
-        )
-        self.show(
-            items, lambda: listing(items[:_LISTED] if is_cut else items) + more if items else f"There are no {what}."
-        )
-
-    def summary(self, report: Report, *, with_error: bool = True) -> str:
-        return summary(report, self.caller, with_error=with_error, with_stats=self.is_verbose)
-
-    def show_report(self, report: Report) -> int:
-        """Prints a load's report, and returns the exit status that the load had."""
-        self.show(report, lambda: self.summary(report))
-        has_set_aside = any(file.state == "set_aside" for file in report.files)
-        return _EXIT_STATUS.get(report.state, _FILES_SET_ASIDE if has_set_aside else 0)
+_LIMIT_HELP = f"List only the newest N. The default is {LISTED}, or all with --json."
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -137,7 +91,7 @@ def load(session: Session, sources: tuple[str, ...], **options: Any) -> int:
     with watching(show_round) as watch:
         report = session.db.load(*sources, watch=watch, **given)
     if rounds:  # a feed, which has shown its reports
-        return _EXIT_STATUS["stopped"] if report.state == "stopped" else 0
+        return EXIT_STATUS["stopped"] if report.state == "stopped" else 0
     return session.show_report(report)
 
 
@@ -188,17 +142,17 @@ def sql(session: Session, statements: str | None, file: str | None, csv: bool, o
 @click.option(
     "--state",
     metavar="STATE",
-    shell_complete=completion.among(get_args(State)),
+    type=click.Choice(get_args(State), case_sensitive=False),
     help=f"List only the loads in one state: {', '.join(get_args(State))}.",
 )
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help=_LIMIT_HELP)
 def status(session: Session, load_id: str | None, wait: bool, limit: int | None, **filters: Any) -> int:
     """List loads, newest first, or show one in full."""
     if load_id:
-        session.is_verbose = True
         filters["limit"] = limit
-        exit_status = session.show_report(session.db.status(load_id, wait=wait, **filters))
-        return exit_status if wait else 0
+        report = session.db.status(load_id, wait=wait, **filters)
+        session.show(report, lambda: summary(report, session.caller, with_stats=True, looks_back=True))
+        return exit_status(report) if wait else 0
     if wait:
         raise Refused("--wait needs the id of a load. To list the running ones: bulkfence status --state running")
     what = "such loads" if any(filters.values()) else "loads yet"

@@ -12,6 +12,9 @@ class Caller(Protocol):
     def call(self, command: str, load_id: str, *, files: bool = False, max_rejects: str | None = None) -> str:
         """Text to paste. With `files`, it has a place for the user to name some."""
 
+    def open_rejects(self, table: str) -> str:
+        """Text to paste, which lists them."""
+
 
 @dataclass(frozen=True)
 class InShell:
@@ -22,8 +25,14 @@ class InShell:
         limit = ["--max-rejects", max_rejects] if max_rejects else []
         return visible(shlex.join(["bulkfence", command, load_id, *self.home_words, *limit])) + " FILE..." * files
 
+    def open_rejects(self, table: str) -> str:
+        return visible(shlex.join(["bulkfence", "rejects", "--table", table, *self.home_words]))
+
 
 class InPython:
     def call(self, command: str, load_id: str, *, files: bool = False, max_rejects: str | None = None) -> str:
         limit = f", max_rejects={max_rejects!r}" if max_rejects else ""
         return f"db.{command}({load_id!r}{', files' * files}{limit})"
+
+    def open_rejects(self, table: str) -> str:
+        return f"db.rejects(table={table!r})"

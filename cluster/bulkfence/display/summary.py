@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from bulkfence.display.next_steps import Caller
 from bulkfence.display.text import columns, counted, short, visible
+from bulkfence.errors import first_few
 from bulkfence.sizes import format_size
 
 if TYPE_CHECKING:
@@ -31,8 +31,10 @@ _SETTLED_BY = {
 }
 
 
-def summary(report: Report, caller: Caller, *, with_error: bool = True, with_stats: bool = False) -> str:
-    """The text that ends a load."""
+def summary(
+    report: Report, caller: Caller, *, with_error: bool = True, with_stats: bool = False, looks_back: bool = False
+) -> str:
+    """The text that ends a load. If it `looks_back` on one, later loads may have settled its rejects."""
     causes = [
         [f"{cause.count:,}", cause.error_name, visible(cause.error_field or ""), *_first(cause)]
         for cause in report.causes[:_CAUSES_SHOWN]
@@ -48,7 +50,7 @@ def summary(report: Report, caller: Caller, *, with_error: bool = True, with_sta
         lines,
         [*_rows(report), *_files(report), *_notes(report)],
         _stats(report) if with_stats else [],
-        _next_step(report, caller),
+        _next_step(report, caller, looks_back),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -140,10 +142,6 @@ def _quoted(value: str) -> str:
     return f'"{value[:_VALUE_SHOWN]}"...' if len(value) > _VALUE_SHOWN else f'"{value}"'
 
 
-def _listed(names: Sequence[str], most: int) -> str:
-    return ", ".join([*names[:most], "..."] if len(names) > most else names)
-
-
 def place_of(example: Example) -> str:
     name = visible(example.source.rpartition("/")[2])
     return f"{name}:{example.source_line}" if example.source_line else f"{name}, record {example.source_seq}"
@@ -171,10 +169,10 @@ def _notes(report: Report) -> list[str]:
     if report.multiline_records:
         notes.append(f"{counted(report.multiline_records, 'record')} had line breaks inside quotes.")
     if report.added_columns:
-        columns = _listed([visible(f"{name} {type_}") for name, type_ in report.added_columns.items()], most=20)
+        columns = first_few([visible(f"{name} {type_}") for name, type_ in report.added_columns.items()], most=20)
         notes.append(f"{'Added' if report.state == 'committed' else 'Would add'} for new fields: {columns}")
     if report.left_out_fields:
-        names = _listed([visible(name) or "(unnamed)" for name in report.left_out_fields], most=20)
+        names = first_few([visible(name) or "(unnamed)" for name in report.left_out_fields], most=20)
         notes.append(f"Left out, because the table has no such column: {names}")
     return [*notes, *_text_columns(report)]
 
@@ -189,7 +187,7 @@ def _text_columns(report: Report) -> list[str]:
     for name, obstacle in report.text_columns.items():
         names.setdefault(obstacle, []).append(name)
     lines = [
-        f"Kept as text: {_listed(found, _NAMES_SHOWN)}, because {obstacle.reason}."
+        f"Kept as text: {first_few(found, _NAMES_SHOWN)}, because {obstacle.reason}."
         + (f" To type it, infer a new table with {' or '.join(obstacle.options)}" if obstacle.options else "")
         for obstacle, found in names.items()
     ]
@@ -207,7 +205,7 @@ def _guessed_spellings(report: Report) -> str | None:
         for used in spellings:
             if used.settled_by != "option":
                 names.setdefault(f"{used.spelling} ({_SETTLED_BY[used.settled_by]})", []).append(visible(column))
-    parts = [f"{_listed(found, _NAMES_SHOWN)}: {how}" for how, found in names.items()]
+    parts = [f"{first_few(found, _NAMES_SHOWN)}: {how}" for how, found in names.items()]
     return f"Spellings: {'; '.join(parts)}." if parts else None
 
 
@@ -233,28 +231,31 @@ def _stats(report: Report) -> list[str]:
     return columns([["PNo.", *headings], *rows], right=range(len(headings) + 1))
 
 
-def _next_step(report: Report, caller: Caller) -> list[str]:
+def _next_step(report: Report, caller: Caller, looks_back: bool) -> list[str]:
     if report.state == "failed" and not report.source_bytes and not (report.undoes or report.is_delete):  # in planning
         return []
     paths = bad_file_paths(report)
     where = short(os.path.dirname(report.log or "")) + "/"
     resume = f"  {caller.call('resume', report.load_id)}"
+    abort = f"  {caller.call('abort', report.load_id)}"
     if report.in_doubt:
         return ["Its commit may have gone through. To find out, and to finish the load if not:", resume]
     if report.state in ("stopped", "interrupted"):
         return ["To go on:", resume]
+    if report.state == "failed" and report.is_dry_run:
+        rejects = f"The rejects are in {where}. " if paths else ""
+        return [f"{rejects}This was a dry run. Once the cause is mended, run it again."]
     if report.state == "failed" and report.error and report.error["code"] == "REJECT_LIMIT":
         return [
             f"The rejects are in {where}. Correct the source and load it again, or accept them:",
             f"  {caller.call('resume', report.load_id, max_rejects='unlimited')}",
         ]
     if report.state == "failed" and report.error and report.error["code"] == "REFUSED":
-        return [
-            "Load again as the message says. To delete what this load left:",
-            f"  {caller.call('abort', report.load_id)}",
-        ]
+        return ["Load again as the message says. To delete what this load left:", abort]
     if report.state == "failed":
-        return ["Once the cause is mended:", resume]
+        return ["Once the cause is mended:", resume, "Or, to give this load up:", abort]
+    if report.state == "committed" and paths and looks_back:
+        return [f"The rejects are in {where}. To see which are still open:", f"  {caller.open_rejects(report.table)}"]
     if report.state == "committed" and paths:
         if os.path.dirname(paths[0]) != os.path.dirname(report.log or ""):
             where += "*/"  # a folder for each source

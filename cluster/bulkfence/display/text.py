@@ -17,7 +17,7 @@ def visible(text: str) -> str:
 
 def short(url: str) -> str:
     """A path as seen from here, where that is shorter."""
-    with suppress(FileNotFoundError):  # Ray may delete a job's working directory before the job has ended
+    with suppress(FileNotFoundError):  # a second Ray node on this machine unpacks a job's working directory anew
         url = url.removeprefix(os.getcwd().rstrip("/") + "/")
     return visible(url)
 

@@ -1,6 +1,7 @@
 """The `Cluster` interface, on Ray: calls to the controller, the engines and the sink, and tasks."""
 
 import functools
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,12 +36,18 @@ from bulkfence.work.request import Context, Request
 
 _Result = TypeVar("_Result")
 _DELIVERY_SECONDS = 5
+_USUAL_START_SECONDS = 30
+_SLOW_START = (
+    "Still waiting for engines to start. Each needs memory that no other program has reserved with Ray. "
+    "To see what is free, run: ray status"
+)
 
 
 class RayCluster:
     def __init__(self, settings: Settings) -> None:
         """Find the cluster's pool, or start it with these settings."""
         self.node = nodes.this_node()
+        self._explain_at: float | None = time.time() + _USUAL_START_SECONDS
         self.controller = _lasting_actor(
             Controller,
             CONTROLLER,
@@ -68,11 +75,20 @@ class RayCluster:
             states = {engine.state for engine in found}
             if "starting" not in states or "terminated" in states:
                 return found
+            self._explain_slow_start()
             time.sleep(0.05)
 
     def acquire(self, ask: LeaseRequest) -> Lease | NoLease:
-        answer: Lease | NoLease = nodes.patiently_get(self.controller.acquire.remote(ask))
+        answer: Lease | NoLease = nodes.patiently_get(self.controller.acquire.remote(ask), self._explain_slow_start)
         return answer
+
+    def _explain_slow_start(self) -> None:
+        """Ray keeps an engine waiting without a word for as long as its memory is taken."""
+        if self._explain_at is None or time.time() < self._explain_at:
+            return
+        self._explain_at = None
+        if any(engine.state == "starting" for engine in ray.get(self.controller.engines.remote())):
+            print(_SLOW_START, file=sys.stderr)
 
     def run(
         self, lease: Lease, ask: LeaseRequest, request: Request[Any], context: Context, *, fetch: bool

@@ -59,6 +59,11 @@ def log_url(home: Home, log_id: str) -> str:
 def read_log(home: Home, log_id: str) -> LogEntry:
     url = log_url(home, log_id)
     if not re.fullmatch(r"[\w-]+", log_id) or not home.store.stat(url):
+        if log_id in home.store.names(f"{home.url}/loads"):
+            raise Refused(
+                f"{log_id} is a load, and not a log entry. To see how it went: bulkfence status {log_id}. "
+                f"To see its rejects: bulkfence rejects {log_id}"
+            )
         raise Refused(f"There is no log entry {log_id} in {home.url}. To list the entries, run: bulkfence log")
     return codec.load(home.store, url, LogEntry)
 

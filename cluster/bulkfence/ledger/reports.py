@@ -140,6 +140,7 @@ class Report(Struct):
     undoes: str | None = None
     is_delete: bool = False
     """Whether it is that of a DELETE statement."""
+    is_dry_run: bool = False
     assume_loaded: bool = False
     hint: str | None = None
     """An option that would mend most of the rejects."""

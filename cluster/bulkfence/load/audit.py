@@ -13,13 +13,13 @@ from bulkfence.ledger.home import Home
 from bulkfence.ledger.loads import load_folders
 from bulkfence.ledger.manifests import Manifest
 from bulkfence.ledger.tombstones import tombstones_folder
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.storage import FileInfo, natural_order, normalise
 from bulkfence.storage.base import INSIDE
 from bulkfence.storage.paths import matches_glob
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_target
 from bulkfence.targets.base import Snapshot
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 _FILES = pa.schema(
     {

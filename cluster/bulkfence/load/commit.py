@@ -23,7 +23,6 @@ from bulkfence.load.outcome import committed_report, require_same_table
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.references import fence_related_loads
 from bulkfence.load.resubmit.records import store_corrections
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun
 from bulkfence.load.same_rows import has_same_rows
 from bulkfence.load.strategies.base import PendingChange
@@ -33,6 +32,7 @@ from bulkfence.tables.kept import demand_the_same, following
 from bulkfence.targets.announcements import announce_columns, current_table
 from bulkfence.targets.base import Snapshot, Target
 from bulkfence.targets.kept_constraints import kept_in
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 _MOST_STORAGE_FAILURES = 3
 

@@ -23,7 +23,6 @@ from bulkfence.load.plan.json_keys import require_same_keys
 from bulkfence.load.plan.new_fields import NewFieldFound
 from bulkfence.load.planning import plan_again, strategy_of
 from bulkfence.load.report.status import status
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.heartbeat import beating, publish
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.progress import Progress
@@ -32,6 +31,7 @@ from bulkfence.load.strategies.base import Strategy
 from bulkfence.load.widening import with_new_columns
 from bulkfence.tables.definition import Table
 from bulkfence.targets.announcements import current_table
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 _CHECK_SECONDS = 0.2
 _MOST_STALE_PLANS = 8

@@ -8,8 +8,8 @@ from bulkfence.ledger.journal import Journal
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.plans import Plan
 from bulkfence.ledger.reports import Report
-from bulkfence.load.retries import tries
 from bulkfence.targets.base import Snapshot, Target
+from bulkfence.targets.retries import tries
 
 
 def resolve_announcement(journal: Journal, target: Target, plan: Plan) -> Report | None:

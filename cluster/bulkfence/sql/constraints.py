@@ -14,7 +14,6 @@ from bulkfence import failpoints
 from bulkfence.errors import Refused
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.tables.constraint_changes import ConstraintChanges, Dropping
 from bulkfence.tables.definition import Constraint, Kept, Table
 from bulkfence.tables.kept import constraints_of, following, in_words, name_of, primary_among, to_keep
@@ -23,6 +22,7 @@ from bulkfence.targets.announcements import current_table
 from bulkfence.targets.database import DatabaseTarget
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.kept_constraints import as_text, kept_in, require_referred_keys
+from bulkfence.targets.retries import too_many_conflicts, tries
 from bulkfence.work.read.table_file import TableFile
 
 if TYPE_CHECKING:

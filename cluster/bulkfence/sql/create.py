@@ -59,7 +59,11 @@ def create_table(home: Home, pool: Callable[[], "Pool"], parsed: ddl.ParsedCreat
             return
         delete_data(home, table)  # another statement has taken the name meanwhile
     if not if_missing:
-        raise Refused(f"There is already a table {parsed.name}. Drop it first, or use IF NOT EXISTS or another name.")
+        raise name_is_taken(parsed.name)
+
+
+def name_is_taken(name: str) -> Refused:
+    return Refused(f"There is already a table {name}. Drop it first, or use IF NOT EXISTS or another name.")
 
 
 def new_table(home: Home, parsed: ddl.ParsedCreate) -> Table:

@@ -34,7 +34,7 @@ def create_as(home: Home, pool: Callable[[], Pool], statement: Statement, head: 
     if finished_table(home, parsed.name):
         if node.args.get("exists"):
             return
-        raise Refused(f"There is already a table {parsed.name}. Drop it first, or use IF NOT EXISTS or another name.")
+        raise create.name_is_taken(parsed.name)
     load = StatementLoad(home, pool, "CREATE TABLE")
 
     def copied(rows: pa.RecordBatchReader) -> tuple[Table, FileInfo]:

@@ -31,6 +31,8 @@ def with_parameters(script: str, parameters: Sequence[object] | Mapping[str, obj
     parts, end = [], 0
     for place, name in zip(places, names, strict=True):
         before = script[end : place.start()]
+        if isinstance(values[name], _LISTS) and re.search(r"\bin\s*\(\s*$", before, re.IGNORECASE):
+            raise Refused(f"Parameter ${name} is a list. Write IN {place[0]} for it, without the parentheses.")
         spell = _members if re.search(r"\bin\s*$", before, re.IGNORECASE) else _literal
         parts += [before, spell(values[name], name)]
         end = place.end()
@@ -54,7 +56,7 @@ def _placeholders(script: str) -> list[re.Match[str]]:
     places = [place for at in starts if (place := _PLACEHOLDER.match(script, at)) and script[place.end() :][:1] != "$"]
     own_starts = {token.start for statement in split_statements(script) for token in statement.tokens}
     if any(place.start() not in own_starts for place in places):
-        raise Refused("With parameters, write the SQL's text in plain single quotes, and not as $$...$$ or E'...'.")
+        raise Refused("It is not clear which of the SQL's ? and $ are parameters. Check its quotes and comments.")
     return places
 
 
@@ -79,6 +81,10 @@ def _literal(value: object, name: str) -> str:
 def _plain(value: object) -> object:
     if isinstance(value, _LISTS):
         return [_plain(member) for member in value]
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' own NULLs
+        return None
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise ValueError("the text is not valid Unicode")
     if getattr(value, "nanosecond", 0) > 0:
         raise ValueError("a timestamp has no digits past the microsecond")
     if isinstance(value, Decimal) and value.is_finite():

@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from bulkfence.errors import Refused, did_you_mean
+from bulkfence.errors import Refused, did_you_mean, first_few
 from bulkfence.tables.parse_options import ParseOptions
 from bulkfence.tables.table_kinds import TABLE_KINDS
 from bulkfence.tables.types import Type
@@ -202,8 +202,7 @@ class Table(Struct, frozen=True, omit_defaults=True):
 
 def no_such_column(tables: Sequence[Table], name: str) -> Refused:
     names = [column.name for table in tables for column in table.columns]
-    listed = ", ".join([*names[:_COLUMNS_NAMED], "..."] if names[_COLUMNS_NAMED:] else names)
-    advice = did_you_mean(name, names) or f"The columns are {listed}."
+    advice = did_you_mean(name, names) or f"The columns are {first_few(names, _COLUMNS_NAMED)}."
     if len(tables) == 1:
         return Refused(f"Table {tables[0].name} has no column {name}. {advice}")
     return Refused(f"Tables {' and '.join(table.name for table in tables)} have no column {name}. {advice}")

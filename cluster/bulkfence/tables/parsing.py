@@ -47,6 +47,14 @@ class _Definitions(Dialect):
     class Tokenizer(tokens.Tokenizer):
         IDENTIFIERS: ClassVar = ['"', "`"]
         COMMANDS: ClassVar = set[TokenType]()
+        # A query may quote text as DuckDB does, and a semicolon in that ends no statement.
+        BYTE_STRINGS: ClassVar = [("e'", "'"), ("E'", "'")]
+        BYTE_STRING_ESCAPES: ClassVar = ["'", "\\"]
+        HEREDOC_STRINGS: ClassVar = ["$"]
+        HEREDOC_TAG_IS_IDENTIFIER = True
+        HEREDOC_STRING_ALTERNATIVE = TokenType.PARAMETER
+        SINGLE_TOKENS: ClassVar = {**tokens.Tokenizer.SINGLE_TOKENS, "$": TokenType.PARAMETER}
+        VAR_SINGLE_TOKENS: ClassVar = {"$"}
         # As in standard SQL and PostgreSQL. sqlglot's own readings of these would hold less.
         KEYWORDS: ClassVar = {**tokens.Tokenizer.KEYWORDS, "INT8": TokenType.BIGINT, "FLOAT": TokenType.DOUBLE}
         KEYWORDS["SERDEPROPERTIES"] = TokenType.SERDE_PROPERTIES

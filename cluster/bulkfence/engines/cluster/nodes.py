@@ -1,6 +1,7 @@
 """The nodes of the cluster that this process is connected to, and waiting for them to start workers."""
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import ray
@@ -65,10 +66,11 @@ class Patience:
             require_room_for_workers()
 
 
-def patiently_get(reference: Any) -> Any:
+def patiently_get(reference: Any, meanwhile: Callable[[], None] = lambda: None) -> Any:
     """`ray.get`, for a call that may have to wait for a worker to start. See `Patience`."""
     while True:
         try:
             return ray.get(reference, timeout=_PATIENCE_SECONDS)
         except ray.exceptions.GetTimeoutError:
             require_room_for_workers()
+            meanwhile()

@@ -103,6 +103,8 @@ def job_of(keywords: Mapping[str, Any], read_text: Callable[[str], str]) -> Job:
     if "sources" not in given:
         raise Refused("There is nothing to load. Name a file, a folder or a glob, or pass --job FILE.")
     if "into" not in given:
+        if str(first := listed(given["sources"])[0]).lower().endswith((".yaml", ".yml")):
+            raise Refused(f"{first} was given as a file to load. If it is a job file, pass it as --job {first}.")
         raise Refused("The load needs a table. Pass --into TABLE, with --infer or --ddl FILE if it is a new one.")
     return validated(Job, given)
 
@@ -131,7 +133,7 @@ def _read_job(text: str, path: str, variables: Mapping[str, str]) -> dict[str, A
         root = loader.get_single_node()
         values = loader.construct_document(root) if root else None
     except (yaml.YAMLError, RecursionError) as error:
-        raise Refused(f"{path} is not YAML: {' '.join(str(error).split())}") from None
+        raise Refused(f"{path} is not YAML: {_yaml_problem(error, text)}") from None
     if not isinstance(values, dict):
         raise Refused(f"{path} must hold keys and values, such as sources: and into:.")
     values = filled_in(values, variables, path)
@@ -145,3 +147,12 @@ def _read_job(text: str, path: str, variables: Mapping[str, str]) -> dict[str, A
     if "ddl" in values:
         values["ddl"] = placed(values["ddl"])
     return values
+
+
+def _yaml_problem(error: Exception, text: str) -> str:
+    mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+    if not (mark and problem):
+        return " ".join(str(error).split())
+    line = "".join(text.splitlines()[mark.line : mark.line + 1])
+    advice = " Inside [ ] or { }, put a value that has a variable in quotes." if "${" in line else ""
+    return f"at line {mark.line + 1}, column {mark.column + 1}, {problem}.{advice}"

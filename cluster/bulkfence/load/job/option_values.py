@@ -79,9 +79,13 @@ def _settings(value: Any) -> Any:
 def _variables(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: str(text) for name, text in value.items() if text is not None}
-    if not all("=" in str(text) for text in listed(value)):
-        raise ValueError("give NAME=VALUE")
-    return _settings(value)
+    variables: dict[str, str] = {}
+    for name, equals, text in (str(setting).partition("=") for setting in listed(value)):
+        if not equals:
+            raise ValueError("give NAME=VALUE")
+        if variables.setdefault(name, text) != text:
+            raise ValueError(f"it gives {name} twice")
+    return variables
 
 
 def _formulas(value: Any) -> Any:

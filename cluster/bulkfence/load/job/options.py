@@ -204,4 +204,6 @@ def validated(model: type[_Options], values: dict[str, Any], where: str = "") ->
             raise Refused(f"{where}There is no option {key}. {advice}") from None
         problem = first["msg"].removeprefix("Value error, ").replace("Input should be", "give")
         problem = _PLAIN_PROBLEMS.get(first["type"], problem)
-        raise Refused(f"{where}{key} cannot be {first['input']!r}: {problem[0].lower()}{problem[1:]}.") from None
+        given = first["input"]
+        shown = ", ".join(map(repr, given)) if isinstance(given, list) and given else repr(given)
+        raise Refused(f"{where}{key} cannot be {shown}: {problem[0].lower()}{problem[1:]}.") from None

@@ -31,13 +31,13 @@ from bulkfence.load.merging.spared import spared_files
 from bulkfence.load.plan.freshness import StalePlan
 from bulkfence.load.planning import blank_plan
 from bulkfence.load.report.status import status
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.run.progress import Progress
 from bulkfence.load.run.watch import Watch
 from bulkfence.tables.definition import Table
 from bulkfence.targets import open_file_target
 from bulkfence.targets.announcements import current_table
+from bulkfence.targets.retries import too_many_conflicts, tries
 from bulkfence.work.keys.merge import MergeFiles, ScreenFiles
 from bulkfence.work.read.stored_rows import StoredRows
 from bulkfence.work.read.table_file import TableFile

@@ -56,6 +56,7 @@ class Tally:
             spellings=_spellings_used(plan),
             resubmits=plan.spec.resubmits,
             undoes=plan.spec.undoes,
+            is_dry_run=plan.spec.dry_run,
             is_delete=plan.spec.deletes is not None,
             assume_loaded=plan.spec.assume_loaded,
             skipped_sources=list(plan.skipped),

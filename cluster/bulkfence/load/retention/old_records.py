@@ -7,9 +7,9 @@ from bulkfence.ledger.commits import Commit
 from bulkfence.ledger.history import History, Listed, Update, version_of
 from bulkfence.ledger.tombstones import tombstones_folder
 from bulkfence.load.retention.bin import Bin
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.storage import FileInfo
 from bulkfence.targets.base import Target
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 LAST_COMMITS_KEPT = 10
 """Their heads stay however short the period, since a load or a scan of any home may just have begun to read one."""

@@ -14,7 +14,6 @@ from bulkfence.ledger.tombstones import TombstoneChange
 from bulkfence.ledger.work_documents import DataFile, Decision, MarkedFile, RowCounts, by_slot, vector_files
 from bulkfence.load.plan.freshness import StalePlan, require_fresh
 from bulkfence.load.replace import files_matching, foreign_among
-from bulkfence.load.retries import too_many_conflicts, tries
 from bulkfence.load.run.load_run import LoadRun, LoadStopped
 from bulkfence.load.strategies.base import PendingChange, Strategy
 from bulkfence.load.strategies.change_feed import FeedMaker
@@ -27,6 +26,7 @@ from bulkfence.tables.kept import own_checks
 from bulkfence.tables.row_rules import RowRule
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget, files_digest
 from bulkfence.targets.kept_constraints import text_to_store
+from bulkfence.targets.retries import too_many_conflicts, tries
 from bulkfence.work.keys.rewrite import RewriteFile, ScreenRewrites
 from bulkfence.work.keys.take_out import TakeOutRows
 from bulkfence.work.load.load_split import InputSchema

@@ -19,15 +19,15 @@ from pyiceberg.table.refs import MAIN_BRANCH, SnapshotRefType
 from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 from pyiceberg.table.update import AssertRefSnapshotId, AssertTableUUID
 
-from bulkfence.errors import Error
 from bulkfence.storage import Store
 from bulkfence.storage.at_once import map_at_once
+from bulkfence.tables.definition import Table
 from bulkfence.targets.expiry import OldVersions, Retention
 from bulkfence.targets.iceberg import internals
 from bulkfence.targets.iceberg.storage import url_of
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 _GC, _MAX_AGE, _LEAST_KEPT = "gc.enabled", "history.expire.max-snapshot-age-ms", "history.expire.min-snapshots-to-keep"
-_MOST_TRIES = 50
 # A commit puts one UUID into the names of its manifest list and of the manifests that it writes.
 _LIST_NAME = re.compile(r"/snap--?\d+-\d+-([0-9a-f-]{36})\.avro$")
 _MANIFEST_NAME = re.compile(r"([0-9a-f-]{36})-m\d+\.avro")
@@ -36,6 +36,7 @@ _MANIFEST_NAME = re.compile(r"([0-9a-f-]{36})-m\d+\.avro")
 class IcebergVersions(OldVersions):
     def __init__(
         self,
+        definition: Table,
         store: Store,
         load: Callable[[], IcebergTable],
         as_our_errors: Callable[[], AbstractContextManager[None]],
@@ -43,6 +44,7 @@ class IcebergVersions(OldVersions):
         retention: Retention,
     ) -> None:
         self._store, self._load, self._as_our_errors, self._sync = store, load, as_our_errors, sync
+        self._definition = definition
         self._live_in: dict[str, list[str]] = {}
         self.cutoff, self.notes, self._least_kept, self._now = retention.cutoff, [], 1, retention.now
         table = load()
@@ -88,16 +90,14 @@ class IcebergVersions(OldVersions):
         return {id_: at / 1000 for id_, at in until.items() if id_ not in kept and at / 1000 <= self.cutoff}
 
     def expire(self) -> set[str]:
-        for _ in range(_MOST_TRIES):
+        for _ in tries():
             table = self._load()
             with self._as_our_errors(), suppress(CommitFailedException):
                 if ids := self._expiring.keys() & self._choose(table.metadata).keys():
                     internals.remove_snapshots(table, ids, _unmoved(table.metadata))
                     self._sync([table.metadata_location])
                 return self._needed_by(table, table.snapshots())
-        raise Error(
-            f"Other writers committed first, {_MOST_TRIES} times in a row. Try again when the table is less busy."
-        )
+        raise too_many_conflicts(self._definition)
 
     def _needed_by(self, table: IcebergTable, snapshots: Collection[Snapshot]) -> set[str]:
         needed = _own_files(table.metadata, snapshots)

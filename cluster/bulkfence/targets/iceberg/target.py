@@ -190,7 +190,7 @@ class IcebergTarget(FileTarget):
 
     def old_versions(self, retention: Retention) -> OldVersions:
         store = self.home.storage.at(self.location)
-        return IcebergVersions(store, self.load, self.entry.as_our_errors, self.sync, retention)
+        return IcebergVersions(self.table, store, self.load, self.entry.as_our_errors, self.sync, retention)
 
     def drop(self) -> None:
         with self.entry.as_our_errors(), suppress(exceptions.NoSuchTableError):  # an earlier try has got that far
