@@ -23,7 +23,7 @@ def test_the_summary_answers_what_happened_and_what_to_do_next(shell):
     assert '1  BAD_DATETIME   shipped_on  first at orders.csv:9   "2026-02-30"' in text
     (report,) = shell.json("status")
     assert f"Correct the files in warehouse/loads/{report['load_id']}/" in text
-    assert set(shell.run("status", report["load_id"]).stdout.splitlines()) > set(text.splitlines())
+    assert set(shell.run("status", report["load_id"]).stdout.splitlines()) > set(text.splitlines()[:-2])
     assert 'orders.csv:6  quantity is not a valid INTEGER: "ten"' in shell.run("rejects", report["load_id"]).stdout
     assert "Nothing to load" in shell.run(*EXAMPLE).stdout
 

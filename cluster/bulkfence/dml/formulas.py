@@ -63,7 +63,7 @@ def compile_formula(
         raise Refused(_in_users_words(error.message, scope.used)) from error.__cause__
     takes_any = column is None or column.type.is_text or pa.types.is_null(type_) or pa.types.is_string(type_)
     if column and not takes_any and pa.types.is_nested(type_) != column.type.is_nested:
-        raise Refused(f"{option} gives {type_}, which {column.type} cannot hold.")
+        raise Refused(f"{option} gives {type_}, which {column.type} cannot hold. Use CAST to convert it.")
     assert expression.fallible is not None
     return CompiledFormula(tuple(scope.used), expression.fallible, type_)
 

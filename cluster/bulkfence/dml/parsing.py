@@ -32,7 +32,7 @@ _SUPPORTED_CLAUSES = {"this", "expression", "expressions", "where"}
 
 def parse_group(table: Table, group: Group, scope: Scope, where: str) -> CompiledGroup:
     if len(group.statements) > MAX_STATEMENTS:
-        raise Refused(f"{where} has more than {MAX_STATEMENTS} statements.")
+        raise Refused(f"{where} has more than {MAX_STATEMENTS} statements, which is the most that a group can have.")
     when = ALWAYS
     if group.when:
         place = f"{where}, when"
@@ -129,7 +129,7 @@ def _assignments(table: Table, node: exp.Update, scope: Scope, where: str) -> di
             raise Refused(f"{where}: SET takes column = expression.")
         index = table.columns.index(table.column(assignment.this.name))
         if index in key_places(table) or index in values:
-            raise Refused(f"{where} cannot set {assignment.this.name}: it is in the primary key, or set twice.")
+            raise Refused(f"{where} cannot set {assignment.this.name}, since it is in the primary key or is set twice.")
         values[index] = scope.assigned(assignment.expression, index, where, Names.COLUMNS)
     return values
 

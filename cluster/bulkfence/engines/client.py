@@ -180,7 +180,7 @@ class EngineClient:
                 case _:
                     self.shrink = max(self.shrink, context.shrink)
                     return Answer(outcome, lease.engine, waited, returned, lost)
-        raise EngineLost(f"No engine stayed up while {request.describe()}.")
+        raise EngineLost(f"No engine stayed up while {request.describe()}. To see why they ended: bulkfence log")
 
     def _lease_request(self, prefer: str | None, *, alone: bool) -> LeaseRequest:
         return LeaseRequest(

@@ -50,7 +50,10 @@ class _Runtime:
                     self.shut_down()
                     raise
             elif address and self._address and address != self._address:
-                raise Refused(f"This process is connected to Ray at {self._address}, and cannot also use {address}.")
+                raise Refused(
+                    f"This process is connected to Ray at {self._address}, and cannot also use {address}. "
+                    "Close the other connections first."
+                )
             self._users.add(id(user))
         return RayCluster(settings)
 
@@ -96,7 +99,9 @@ class _Runtime:
 def _require_answer(address: str) -> None:
     """Refuse an address at which nothing listens. Ray itself would keep trying for minutes."""
     if "://" in address:
-        raise Refused(f"{address} is not the address of a Ray head, such as 10.0.0.5:6379. Try `ray job submit`.")
+        raise Refused(
+            f"{address} is not the address of a Ray head, such as 10.0.0.5:6379. From outside the cluster, use `ray job submit`."
+        )
     host, _, port = address.rpartition(":")
     if port.isdigit():
         try:

@@ -54,7 +54,9 @@ def _files_of(storage: Storage, folder: FileInfo) -> JoinedFiles:
         files = storage.at(folder.url).walk(folder.url)
         joined = JoinedFiles(sorted(files, key=lambda file: natural_order(file.url)))
         if joined.size != folder.size:
-            raise AccessFailed(f"Some of the rows that were put in {folder.url} are gone.")
+            raise AccessFailed(
+                f"Some of the rows that were put in {folder.url} are gone. Abort the load, and give it the rows again."
+            )
         _listings.put(folder, joined)
     return joined
 

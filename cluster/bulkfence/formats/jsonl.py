@@ -140,7 +140,10 @@ class JsonLines(TextFormat, HasKeysInRecords, FindsColumns, WritesFiles):
             with suppress(msgspec.DecodeError, RecursionError):
                 _note_members(record, (), parents, nested)
             if len(nested) > MAX_COLUMNS:
-                raise Refused(f"{file.url} has over {MAX_COLUMNS:,} keys, more than a table has columns.")
+                raise Refused(
+                    f"{file.url} has over {MAX_COLUMNS:,} keys, more than a table can have columns. "
+                    "Pass --ddl with those that you want."
+                )
         if not nested:
             raise Refused(f"{file.url} has no records to infer a table from. Use a file that has some, or pass --ddl.")
         paths = list({".".join(path).lower(): path for path in reversed(nested)}.values())[::-1]

@@ -20,7 +20,10 @@ def places_of(fields: Iterable[MappedField], stored: Sequence[pa.Field], by: str
     if by == "id" and all(field.id is not None for field in fields):
         places = {stored_id(field): place for place, field in enumerate(stored)}
         if places.keys() == {None}:
-            raise Refused("The Delta table has columnMapping by id, and one of its files has no field ids.")
+            raise Refused(
+                "The Delta table has columnMapping by id, and one of its files has no field ids. "
+                "Have the program that wrote it write it again."
+            )
         return {field.name: places[field.id] for field in fields if field.id in places}
     places = {field.name.lower(): place for place, field in enumerate(stored)}
     return {field.name: places[key] for field in fields if (key := field.physical_name.lower()) in places}

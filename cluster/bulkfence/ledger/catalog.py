@@ -59,7 +59,7 @@ class Catalog:
             except FileNotFoundError:
                 current = None
             if current is None or current.identity != table.identity:
-                raise Refused(f"Table {table.name} has just been dropped.")
+                raise Refused(f"Table {table.name} has just been dropped. Create it again first.")
             changed = change(current)
             if store.swap(url, stored, codec.encode(changed) if changed else None):
                 return

@@ -32,7 +32,8 @@ class Home:
 
 
 def home_url(given: str | os.PathLike[str] | None) -> str:
-    url = normalise(given or os.environ.get("BULKFENCE_HOME") or "warehouse")
+    # An empty one is refused, since an unset variable would otherwise lead to another home.
+    url = normalise(given if given is not None else os.environ.get("BULKFENCE_HOME") or "warehouse")
     require_lasting(url, "The home (--home)")
     return url
 

@@ -92,7 +92,7 @@ class Loader:
         entry = last_entry(folder).entry
         report, plan = report_of(folder, entry), folder.plan(entry.generation)
         if report.state != "committed" or not report.bad_files:
-            what = "has no rejects" if report.state == "committed" else f"is {report.state}"
+            what = "has no rejects" if report.state == "committed" else f"has the state {report.state}"
             raise Refused(f"Load {folder.load_id} {what}. Only a committed load's rejects can be resubmitted.")
         table = current_table(self._home, plan.table.name)
         family = Family(folder, open_target(self._home, table).snapshot().history())
@@ -107,10 +107,12 @@ class Loader:
         entry = last_entry(folder).entry
         if (state := report_of(folder, entry).state) != "committed":
             advice = "" if has_ended(state) else f" To give it up: bulkfence abort {folder.load_id}"
-            raise Refused(f"Load {folder.load_id} is {state}. Only a committed load can be undone.{advice}")
+            raise Refused(f"Load {folder.load_id} has the state {state}. Only a committed load can be undone.{advice}")
         plan, catalog = folder.plan(entry.generation), Catalog(self._home)
         if not is_same_table(catalog, plan):
-            raise Refused(f"Table {plan.table.name} was dropped since load {folder.load_id}.")
+            raise Refused(
+                f"Table {plan.table.name} was dropped since load {folder.load_id}, so there is nothing to undo."
+            )
         spec = LoadSpec(undoes=folder.load_id, dry_run=dry_run)
         while True:
             with suppress(Superseded):
@@ -144,7 +146,9 @@ class Loader:
             return self._begin(folder, table, files(), spec, options, last=last)
         plan = folder.plan(last.entry.generation)
         if plan.table.identity != table.identity:
-            raise Refused(f"The id {folder.load_id} belongs to a load into another table, named {plan.table.name}.")
+            raise Refused(
+                f"The id {folder.load_id} belongs to a load into another table, named {plan.table.name}. Use another --load-id."
+            )
         if not _names_the_same_sources(plan, as_typed(options.sources)):
             raise Refused(
                 f"The id {folder.load_id} belongs to a load of {(plan.typed or [plan.files[0].url])[0]}"
@@ -253,7 +257,9 @@ class Loader:
             self._home = Home(self._home.url, self._home.storage, plan.drafts)
             folder = LoadFolder(self._home, folder.load_id)
         if not is_same_table(Catalog(self._home), plan):
-            raise Refused(f"Table {plan.table.name} was dropped since. To tidy up: bulkfence abort {folder.load_id}")
+            raise Refused(
+                f"Table {plan.table.name} was dropped after this load began. To tidy up: bulkfence abort {folder.load_id}"
+            )
         spec, strategy = plan.spec, strategy_of(self._home, plan)
         if committed := committed_report(folder, strategy.target.snapshot().history(), plan):
             end(Journal.take_over(folder, last), plan, committed)

@@ -169,7 +169,10 @@ def table_from(parsed: ddl.ParsedCreate) -> Table:
         raise Refused(f"A {kind} table takes no properties, such as {next(iter(parsed.properties))}.")
     has_transforms = any(transform for transform, _ in parsed.transforms)
     if (has_transforms and kind != "iceberg") or (parsed.partitions and table.is_database):
-        raise Refused(f"That PARTITIONED BY is not supported for a {kind} table.")
+        raise Refused(
+            f"That PARTITIONED BY is not supported for a {kind} table. A Delta or external table takes only "
+            "columns there, and a PostgreSQL table has no such clause."
+        )
     if kind == "iceberg":
         transforms = tuple((transform or "identity", table.column(name).name) for transform, name in parsed.transforms)
         return replace(table, location=parsed.location, transforms=transforms)
@@ -211,7 +214,7 @@ def _parse_options(parsed: ddl.ParsedCreate) -> tuple[ParseOptions, str]:
     if parse_options.format is None and not (
         parse_options.positions or parse_options.delimiter or parse_options.dialect
     ):
-        raise Refused("An external table needs STORED AS, or a ROW FORMAT.")
+        raise Refused("An external table needs a format, as in STORED AS csv.")
     parse_options = replace(
         parse_options, format=parse_options.format or ("fixed" if parse_options.positions else "csv")
     )
@@ -221,7 +224,7 @@ def _parse_options(parsed: ddl.ParsedCreate) -> tuple[ParseOptions, str]:
     if parse_options.format == "csv" and not parse_options.binary:  # a table that has none stored has raw bytes
         parse_options = replace(parse_options, binary="base64" if is_hive else "prefixed")
     if parse_options.format in ("json", "jsonl") and parse_options.binary == "raw":
-        raise Refused("JSON spells bytes in base64 or hex, and never raw.")
+        raise Refused("JSON spells bytes in base64 or hex, and never raw. Give the property binary one of those.")
     if parse_options.format == "fixed" and not parse_options.positions:
         raise Refused("A fixed-width table needs TBLPROPERTIES ('positions' = 'id=1-6,name=7-26').")
     spec = spec_of(str(parse_options.format))

@@ -54,7 +54,9 @@ def create_as(home: Home, pool: Callable[[], Pool], statement: Statement, head: 
         _fill(home, table, load, copy)
         return
     home.store.delete_folder(load.folder.url)
-    raise Refused(f"Another statement has taken the name or the location of table {parsed.name} meanwhile.")
+    raise Refused(
+        f"Another statement has taken the name or the location of table {parsed.name} meanwhile. Use another one."
+    )
 
 
 def _fill(home: Home, table: Table, load: StatementLoad, copy: FileInfo) -> None:

@@ -56,6 +56,8 @@ def settle(home: Home, table: Table, outcome: Table) -> None:
             return outcome
         if stored.made_by is None and outcome.made_by is None:  # a reader has found it filled
             return stored
-        raise Refused(f"Another statement is creating or dropping table {table.name} at the same time.")
+        raise Refused(
+            f"Another statement is creating or dropping table {table.name} at the same time. Wait for it to end."
+        )
 
     Catalog(home).update(table, change)

@@ -84,7 +84,7 @@ def normalise(location: str | os.PathLike[str]) -> str:
     text = os.fspath(location)
     scheme, separator, rest = text.partition("://")
     if not text:
-        raise Refused("A path is empty.")
+        raise Refused("A path is empty. If it comes from a shell variable, check that the variable is set.")
     if not separator:
         return as_url(os.path.abspath(os.path.expanduser(text)))
     if scheme.lower() == "file":

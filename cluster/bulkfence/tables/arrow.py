@@ -104,4 +104,6 @@ def type_of(found: pa.DataType, column: str) -> Type:
         return Type("ARRAY", children=(("element", type_of(found.value_type, column)),))
     if known := _HOLDERS.get(pa.binary() if is_a.is_fixed_size_binary(found) else found):
         return known
-    raise Refused(f"Column {column} has the type {found}, which no column type holds. List the other columns.")
+    raise Refused(
+        f"Column {column} has the type {found}, which no column type holds. Convert it, or give a column list without it."
+    )

@@ -52,7 +52,9 @@ class Constraints:
     def checked(self, table: Table) -> list[Constraint]:
         """The keys and checks, with columns as the table spells them. Refuses one that cannot be enforced."""
         if sum(key.kind == "PRIMARY KEY" for key in self.keys_and_checks) > 1:
-            raise Refused(f"Table {table.name} has more than one PRIMARY KEY.")
+            raise Refused(
+                f"Table {table.name} has more than one PRIMARY KEY. For one key of several columns, write PRIMARY KEY (a, b)."
+            )
         for check in (check for check in self.keys_and_checks if check.condition):
             from bulkfence.tables.conditions import require_enforceable  # brings in DuckDB
 
@@ -77,7 +79,7 @@ class Constraints:
 def _key(table: Table, names: list[str] | tuple[str, ...]) -> tuple[str, ...]:
     columns = [table.column(name) for name in names]
     if not columns or len(set(columns)) < len(columns):
-        raise Refused(f"A key of table {table.name} must name columns, each once.")
+        raise Refused(f"A key of table {table.name} has to name one or more columns, and none of them twice.")
     if nested := next((column for column in columns if column.type.is_nested), None):
         raise Refused(f"{nested.name} cannot be part of a key: it is {nested.type}.")
     return tuple(column.name for column in columns)

@@ -174,7 +174,10 @@ def checked_table(table: Table, partitions: Sequence[str]) -> Table:
     table = replace(table, partitioned_by=tuple(table.column(name).name for name in partitions))
     for column in table.partition_columns:
         if column.type.is_nested or column.type.is_float or column.type.kind == "VARBINARY":
-            raise Refused(f"{column.name} cannot be a partition column: it is {column.type}.")
+            raise Refused(
+                f"{column.name} cannot be a partition column, because it is {column.type}. "
+                "Choose one that is no float, binary or nested."
+            )
     for column in table.columns:
         checked_name(column.name)
         if column.type.levels > MAX_LEVELS:
@@ -230,7 +233,9 @@ def type_from(node: exp.DataType, column: str) -> Type:
             raise Refused(f"Column {column}: DECIMAL needs a precision and a scale, as in DECIMAL(12,2).")
         case "DECIMAL", [precision, *scale] if len(scale) < 2:
             if not 1 <= precision <= MAX_PRECISION or sum(scale) > precision:
-                raise Refused(f"Column {column}: DECIMAL has 1 to {MAX_PRECISION} digits, the scale among them.")
+                raise Refused(
+                    f"Column {column}: DECIMAL has 1 to {MAX_PRECISION} digits, which include those after the point."
+                )
             return Type(kind, precision=precision, scale=sum(scale))
         case "CHAR", []:
             return Type(kind, length=1)

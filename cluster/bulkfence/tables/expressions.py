@@ -16,7 +16,9 @@ def parse_condition(text: str, where: str | None = None) -> exp.Expr:
     if condition is None:
         if where:
             raise Refused(f"{where}: {text!r} must be one condition over one record, without a query.")
-        raise Refused(f"{text!r} is not one condition on the columns of a row.")
+        raise Refused(
+            f"{text!r} is not one condition on the columns of a row. Write it as after WHERE, without a subquery."
+        )
     return condition
 
 

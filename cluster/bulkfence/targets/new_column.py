@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 
 from msgspec.structs import replace
 
-from bulkfence.errors import Error, Refused, TableChanged
+from bulkfence.errors import Refused, TableChanged
 from bulkfence.tables.arrow import arrow_type
 from bulkfence.tables.definition import Column, Pending, Table
 from bulkfence.tables.widening import Additions, namesake, with_additions
-
-_MOST_CONFLICTS = 100
+from bulkfence.targets.retries import too_many_conflicts, tries
 
 
 def with_column(table: Table, column: Column) -> Table:
@@ -38,12 +37,12 @@ def other_type(table: Table, column: Column, *, name: str, found: str, is_requir
 
 def despite_conflicts(table: Table, conflict: type[Exception], add: Callable[[], Column]) -> Table:
     """Look and add until no other writer commits in between. `add` returns the column as the table then has it."""
-    for _ in range(_MOST_CONFLICTS):
+    for _ in tries():
         try:
             return with_column(table, add())
         except conflict:
             continue
-    raise Error(f"Other writers of table {table.name} got in first {_MOST_CONFLICTS} times. Try again.")
+    raise too_many_conflicts(table)
 
 
 def with_pending(table: Table, additions: Additions, stored: Sequence[Column] = (), schema_id: str = "") -> Table:

@@ -1,10 +1,8 @@
-"""The manual's two commands for change feeds, on feeds that are shuffled, replayed and interrupted."""
+"""Debezium's and AWS DMS's events, on feeds that are shuffled, replayed and interrupted."""
 
 import itertools
 import json
-import re
 import shlex
-from pathlib import Path
 
 import pytest
 
@@ -12,10 +10,14 @@ from support.crashes import Failpoint
 from support.feeds import KINDS, create
 from support.servers import wait_until
 
-PAGE = (Path(__file__).parents[3] / "docs" / "shaping.md").read_text()
-COLUMNS = re.search(r"CREATE TABLE customers \((.*)\);", PAGE)[1]
-DEBEZIUM, DMS = (
-    shlex.split(text.replace("\\\n", " "))[1:] for text in re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)[:2]
+COLUMNS = "id BIGINT PRIMARY KEY, name VARCHAR NOT NULL, city VARCHAR, position BIGINT"
+DEBEZIUM = shlex.split(
+    """load events/ --into customers --map 'after.*=*' --map source.lsn=position
+    --set "id = coalesce(:after.id, :before.id)" --delete-when ":op = 'd'" --order-by position"""
+)
+DMS = shlex.split(
+    """load changes/ --into customers --delete-when ":op = 'D'" --order-by position
+    --fields 'op VARCHAR, position BIGINT, id BIGINT, name VARCHAR, city VARCHAR'"""
 )
 KILL_POINTS = ("after-first-entry", "before-bad-files", "before-commit-entry", "before-commit", "after-commit")
 

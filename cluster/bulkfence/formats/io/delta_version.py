@@ -79,6 +79,8 @@ def listed_version(storage: Storage, file: FileInfo) -> DeltaVersion:
         stamp = DeltaStamp.parse(file.stamp)
         found = DeltaVersion(storage, file.url, stamp.version if stamp else None)
         if found.file != file:
-            raise AccessFailed(f"The Delta table {file.url} is no longer the one that the load began with.")
+            raise AccessFailed(
+                f"The Delta table {file.url} is no longer the one that the load began with. Abort the load, and run it again."
+            )
         _versions.put(file, found)
     return found

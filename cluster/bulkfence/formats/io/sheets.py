@@ -80,7 +80,7 @@ def choose_sheet(content: Content, file: FileInfo, wanted: str | None) -> str:
                     return name
             raise Refused(f"{file.url} has no sheet {wanted!r}. Its sheets are {', '.join(map(repr, names))}.")
         if not names:
-            raise Refused(f"{file.url} has no sheet of cells.")
+            raise Refused(f"{file.url} has no sheet of cells. Pass over it with --exclude.")
         if len(names) == 1:
             return names[0]
         filled = [name for name in names if (xml[name].has_data() if name in xml else _cells(workbook, name).height)]
@@ -157,7 +157,7 @@ def _opened(content: Content, file: FileInfo) -> Iterator[tuple[CalamineWorkbook
     data = bytearray(file.size)
     content.read_into(0, memoryview(data))
     if not data:
-        raise Refused(f"{url} is empty, which a workbook cannot be.")
+        raise Refused(f"{url} is empty, which a workbook cannot be. Get the file again.")
     if not data.startswith((_ZIP, _COMPOUND_FILE)):
         raise Refused(f"{url} is not a workbook. If it is delimited text, pass --format csv.")
     try:

@@ -71,7 +71,7 @@ class _StreamedContent(ForwardReader):
         try:
             return super().read_into(offset, buffer)
         except UnicodeError as error:
-            raise Refused(f"{self.stored.file.url} is not {self._encoding} text: {error}.") from None
+            raise Refused(f"{self.stored.file.url} is not {self._encoding} text: {error}. Check --encoding.") from None
 
     def stored_offset(self, offset: int) -> int:
         return self._raw[0].tell() * offset // max(self.position, 1) if self._raw else 0

@@ -21,7 +21,10 @@ def separator(parse_options: ParseOptions, level: int) -> str:
     """Level 0 is that of a column's own items."""
     separators = parse_options.separators + _DEEPER_SEPARATORS
     if level >= len(separators):
-        raise Refused(f"Hive's text has separators for {len(separators)} levels of nesting, and a map takes two.")
+        raise Refused(
+            f"Hive's text has separators for {len(separators)} levels of nesting, and a map takes two. "
+            "Use another format for these columns."
+        )
     return separators[level]
 
 

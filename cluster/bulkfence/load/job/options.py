@@ -138,9 +138,9 @@ class LoadOptions(ReadOptions):
         if self.delete_when and mode != "upsert":
             raise Refused(f"delete_when goes with the mode upsert, not {mode}.")
         if self.replace_where and mode != "replace":
-            raise Refused(f"replace_where goes with the mode replace, not {mode}.")
+            raise Refused(f"replace_where goes with the mode replace, not {mode}. Leave the mode out.")
         if self.absent and mode not in ("upsert", "update"):
-            raise Refused(f"absent goes with the modes upsert and update, not {mode}.")
+            raise Refused(f"absent goes with the modes upsert and update, not {mode}. Leave it out.")
         if self.new_fields == "add" and (mode == "delete" or self.assume_loaded):
             what = "assume_loaded" if self.assume_loaded else "the mode delete"
             raise Refused(f"new_fields add does not go with {what}, which stores no field.")

@@ -169,7 +169,7 @@ def _expand(storage: Storage, url: str, typed: str, may_be_empty: bool) -> list[
     if store.is_folder(url):
         files = store.walk(url, shown=LOG_FOLDER)
         if not (files or may_be_empty or store.walk(url, hidden=True)):
-            raise Refused(f"The folder {typed} has no files.")
+            raise Refused(f"The folder {typed} has no files. Check its path, or pass --every to wait for some.")
         return files
     if is_local(url) and os.path.exists(as_path(url)):
         raise Refused(f"{typed} is not a regular file. To load from a pipe, give - as the source.")

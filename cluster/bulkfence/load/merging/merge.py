@@ -250,7 +250,9 @@ class _Merger:
         if isinstance(error, LoadStopped | Superseded):
             return Stopped(f"{doing} was stopped, and the table is as it was.")
         if isinstance(error, StalePlan):
-            return Error(f"{doing} failed, because another program deleted the new files before they were committed.")
+            return Error(
+                f"{doing} failed, because another program deleted the new files before they were committed. Run it again."
+            )
         return error
 
     @functools.cached_property

@@ -53,4 +53,7 @@ def require_right_lines(chain: Chain, sources: tuple[Source, ...]) -> None:
         for piece in point.pieces:
             if piece.extent.records and piece.lines_before not in (None, bases[piece.source].lines):
                 url = sources[piece.source].file.url
-                raise Error(f"The lines of {url} do not add up: it changed while it was being read.", source=url)
+                raise Error(
+                    f"The lines of {url} do not add up: it changed while it was being read. Try again once it is finished.",
+                    source=url,
+                )

@@ -141,13 +141,19 @@ def as_declared(table: Table, state: DeltaState) -> Table:
     for column in table.columns:
         theirs = logged.get(column.name)
         if not (theirs and theirs.nullable == column.nullable and _holds(theirs.type, column.type)):
-            raise Refused(f"{where} does not have column {column.name} as table {table.name} defines it.")
+            raise Refused(
+                f"{where} does not have column {column.name} as table {table.name} defines it. Attach it without a column list."
+            )
     names = {column.name for column in table.columns}
     left_out = [field for field in state.schema if field.name not in names]
     if required := [field.name for field in left_out if not field.nullable]:
-        raise Refused(f"{where} has a NOT NULL column {required[0]} that table {table.name} lacks.")
+        raise Refused(
+            f"{where} has a NOT NULL column {required[0]} that table {table.name} lacks. Add it to the column list, or give none."
+        )
     if state.partitioned_by != table.partitioned_by:
-        raise Refused(f"{where} is not partitioned as table {table.name} is.")
+        raise Refused(
+            f"{where} is not partitioned as table {table.name} is. Attach it without a column list and PARTITIONED BY."
+        )
     mapping = state.column_mapping if mapping_needed(state) else None
     table = replace(table, parse_options=replace(table.parse_options, column_mapping=mapping))
     return followed(replace(table, left_out=tuple(field.name for field in left_out)), state)

@@ -11,7 +11,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError, TableNotFoundError
 from msgspec.structs import replace
 
-from bulkfence.errors import Error, Refused
+from bulkfence.errors import Refused
 from bulkfence.formats.io.delta_pointer import creating_table
 from bulkfence.formats.io.delta_state import DeltaState, cause_of, mapped_fields
 from bulkfence.ledger.catalog import Catalog
@@ -50,13 +50,13 @@ from bulkfence.targets.expiry import OldVersions, Retention
 from bulkfence.targets.files import Change, FileSnapshot, FileTarget
 from bulkfence.targets.new_column import other_type, require_schema_id, with_column, with_pending
 from bulkfence.targets.ownership import delete_empty_table, delete_own_files, is_empty
+from bulkfence.targets.retries import too_many_conflicts, tries
 from bulkfence.work.read.table_file import TableFile
 from bulkfence.work.write.file_writers import HiveStyleWriter
 
 _CHECKPOINT_INTERVAL = 100  # deltalake's default
 _KEYED_CHECKPOINT_INTERVAL = 20
 """For commits that take rows or files out. Their entries are long, and the next such load has to replay them all."""
-_MOST_CONFLICTS = 100
 
 
 class DeltaTarget(FileTarget):
@@ -147,12 +147,12 @@ class DeltaTarget(FileTarget):
 
     def alter(self, actions_for: Callable[[DeltaState], list[delta_log.Action]]) -> None:
         """Commit the actions, if any, that the latest version calls for, however often other writers get in first."""
-        for _ in range(_MOST_CONFLICTS):
+        for _ in tries():
             state = self._state()
             require_honoured(state)
             if not (actions := actions_for(state)) or self.create_entry(state.version + 1, actions):
                 return
-        raise Error(f"Other writers of table {self.table.name} got in first {_MOST_CONFLICTS} times. Try again.")
+        raise too_many_conflicts(self.table)
 
     def widened(self, additions: Additions) -> Table:
         state = self._state()

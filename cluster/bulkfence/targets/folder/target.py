@@ -188,7 +188,8 @@ class FolderSnapshot(FileSnapshot):
             partition = self._partition(file)
             if missing := [name for name in table.partitioned_by if name not in partition]:
                 raise DataMismatch(
-                    f"{file.url} is in no folder {missing[0]}=..., though {table.name} is partitioned by it."
+                    f"{file.url} is in no folder {missing[0]}=..., though {table.name} is partitioned by it. "
+                    "Move the file into one."
                 )
             files.append(TableFile(file, with_zones(table, file.url, partition)))
         return files

@@ -234,7 +234,10 @@ class IcebergTarget(FileTarget):
     def _require_understood(self, table: IcebergTable) -> None:
         where, schema = f"The Iceberg table {self._name}", table.schema()
         if table.format_version > 2:
-            raise Refused(f"{where} has format version {table.format_version}, which bulkfence cannot honour.")
+            raise Refused(
+                f"{where} has format version {table.format_version}, and bulkfence reads only 1 and 2. "
+                "Read it with another library, and give db.load() the rows."
+            )
         for field in index_by_id(schema).values():
             if isinstance(field.field_type, _FOREIGN_TYPES):
                 raise Refused(f"{where} has the type {field.field_type} in {field.name}, which no column type holds.")

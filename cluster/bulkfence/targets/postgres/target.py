@@ -60,7 +60,8 @@ class PostgresTarget(DatabaseTarget):
         for column in table.columns:
             if not found[column.name].is_of(column.type):
                 raise Refused(
-                    f"Column {column.name} of {self._on_server.qualified} is {found[column.name].sized}, not {column.type}."
+                    f"Column {column.name} of {self._on_server.qualified} is {found[column.name].sized}, "
+                    f"not {column.type}. Give that type, or no column list."
                 )
         columns = tuple(replace(found[column.name].as_ours(), type=column.type) for column in table.columns)
         return replace(
@@ -130,7 +131,9 @@ class PostgresTarget(DatabaseTarget):
         from bulkfence.targets.postgres.plpgsql import compile_plpgsql
 
         if spec.replace_where and (spec.groups or spec.statement_fields):
-            raise Refused("On PostgreSQL, replace_where cannot be combined with fields or groups.")
+            raise Refused(
+                "On PostgreSQL, replace_where cannot be combined with fields or groups. DELETE the rows first, and then load."
+            )
         on_server = self._on_server
         with on_server.with_table() as connection:
             if spec.removes_in_bulk and not spec.deletes:

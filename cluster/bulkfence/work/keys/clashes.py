@@ -23,5 +23,6 @@ class FindClash:
         for rows in distinct_keys(context, self.restored, self.key):
             for clash in np.flatnonzero(are_among(context, rows, self.later, self.key))[:1]:
                 raise Refused(
-                    f"The row with {key_in_words(rows, clash)} cannot come back, since a later row has its key."
+                    f"The row with {key_in_words(rows, clash)} cannot come back, since a later row has its key. "
+                    "Undo the later load first, or DELETE that row."
                 )

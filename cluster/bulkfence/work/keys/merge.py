@@ -30,7 +30,7 @@ class ScreenFiles:
             stored = rows.files[index]
             try:
                 if stored.file.member:
-                    raise Refused(f"{stored.file.url} is inside an archive.")
+                    raise Refused(f"{stored.file.url} is inside an archive. Unpack it first.")
                 require_whole_rows(context, rows, index)
                 if stored.marks and stored.marks.count is None:  # they may be of a kind that cannot be applied
                     stored.marks.positions(context.storage)

@@ -114,7 +114,10 @@ def require_whole_rows(context: Context, stored: StoredRows, index: int) -> None
     layout = table_file_rows(context, table, content, file.partition, ReadSpec((), table.parse_options)).source.layout
     _require_nothing_lost(table, file, layout.left_out)
     if layout.nested_in or any(layout.parents.values()):
-        raise Refused(f"{table.name} reads {file.file.url} through paths, so rewriting it would lose its nesting.")
+        raise Refused(
+            f"{table.name} reads {file.file.url} through paths, so rewriting it would lose its nesting. "
+            "Copy the table with CREATE TABLE AS SELECT, and change the copy."
+        )
 
 
 def whole_rows(

@@ -163,7 +163,11 @@ class _SplitReader:
             for (_, source, _), first, again in zip(pieces, exclusions.extents, self.results, strict=True):
                 if (first.records, first.checksum) != (again.extent.records, again.extent.checksum):
                     url = source.file.url
-                    raise AccessFailed(f"{url} gave other records on its second reading.", source=url)
+                    raise AccessFailed(
+                        f"{url} gave other records on its second reading. If it was being changed, "
+                        "load it again once it is finished.",
+                        source=url,
+                    )
         self.seconds += time.perf_counter() - self._resumed
 
     def _joining_small_files(self, opened: Iterable[OpenPiece]) -> Iterable[OpenPiece | ReadFiles]:

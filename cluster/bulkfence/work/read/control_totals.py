@@ -104,7 +104,7 @@ def _summed_column(name: str, source: Source, columns: Sequence[Column]) -> Colu
             if type_.kind == "DECIMAL":
                 places = max(min(places, MOST_DIGITS - (type_.precision - type_.scale)), type_.scale)
             return Column(column.name, Type("DECIMAL", precision=MOST_DIGITS, scale=places))
-    raise Refused(f"{source.file.url} fills no column {name}, which --control-sum names.")
+    raise Refused(f"{source.file.url} fills no column {name}, which --control-sum names. Name a column that it fills.")
 
 
 def _totals_of(content: Content, source: Source, read_spec: ReadSpec) -> _Totals:
