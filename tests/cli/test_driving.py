@@ -15,7 +15,7 @@ from bulkfence.cli import progress
 from bulkfence.cli.progress import Gauge, watching
 from bulkfence.load.job.options import LoadOptions
 from bulkfence.load.run.watch import Watch
-from support.commands import EXAMPLES
+from support.commands import BULKFENCE, EXAMPLES
 
 EXAMPLE = ("load", EXAMPLES / "orders.csv", "--into", "orders", "--ddl", EXAMPLES / "orders.sql")
 
@@ -102,6 +102,17 @@ def test_a_shell_completes_commands_options_values_tables_and_loads(shell, tmp_p
     assert offered("bulkfence load --into = o") == ["orders"] and "upsert" in offered("bulkfence load --mode =")
     assert offered("bulkfence undo m") == ["monday"]
     assert offered("bulkfence undo --home elsewhere m") == []
+
+
+@pytest.mark.parametrize(("name", "position"), [("zsh", "2"), ("fish", "--mode=ups")])
+def test_zsh_and_fish_are_offered_the_option_with_its_value(name, position):
+    words = {
+        "_BULKFENCE_COMPLETE": f"{name}_complete",
+        "COMP_WORDS": "bulkfence load --mode=ups",
+        "COMP_CWORD": position,
+    }
+    offered = subprocess.check_output([BULKFENCE], env=os.environ | words, text=True)
+    assert re.split("[,\n]", offered)[:2] == ["plain", "--mode=upsert"]
 
 
 def report_at(done_bytes):
@@ -202,3 +213,12 @@ def test_advice_leads_somewhere(shell, write):
     assert "pass it as --job" in shell.run("load", job, status=2).stderr
     assert "line 1, column 12" in (said := shell.run("load", "--job", job, status=2).stderr) and "in quotes" in said
     assert "gives a twice" in shell.run("load", "--job", job, "--var", "a=1", "--var", "a=2", status=2).stderr
+
+
+def test_files_whose_load_was_undone_are_not_said_to_be_in_the_table(shell, write):
+    write("drop/a.csv", "id\n1\n")
+    shell.run("load", "drop", "--into", "t", "--infer", "--load-id", "first")
+    shell.run("undo", "first")
+    for _ in range(2):
+        said = shell.run("load", "drop", "--into", "t").stdout
+        assert "Skipped 1 file whose load was undone" in said and "already has" not in said

@@ -148,3 +148,11 @@ def test_postgres(refuses, db, request, write):
     refuses(
         ["load", "a.csv", "--into", "p", "--replace-where", "id = 1", "--fields", "id BIGINT"], "cannot be combined"
     )
+
+
+def test_mysqls_bytes_are_not_taken_for_hex(refuses, db, write):
+    db.sql("CREATE TABLE wallets (address VARBINARY)")
+    source = write("a.txt", "0x52\n")
+    refuses(["load", source, "--into", "wallets", "--dialect", "mysql"], "--binary with raw")
+    db.load(source, into="wallets", dialect="mysql", binary="raw")
+    assert db.sql("FROM wallets").to_pylist() == [{"address": b"0x52"}]

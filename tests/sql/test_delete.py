@@ -138,3 +138,20 @@ def test_a_statement_that_cannot_run_deletes_nothing(db, delete, message):
     with pytest.raises(Error, match=message):
         db.sql(delete)
     assert len(rows(db, "t")) == 2
+
+
+@pytest.mark.parametrize("kind", ["delta", "postgres"])
+def test_a_long_list_finds_its_rows_in_every_file(db, request, draw, kind):
+    create, where = place(kind, request)
+    db.sql(f"{create} t (id BIGINT, name VARCHAR) {where}")
+    for first in range(-2000, 2000, 1000):
+        db.sql("INSERT INTO t SELECT range, 'é' || range FROM range(?, ?)", [first, first + 1000])
+    by_id, by_name = draw.sample(range(-2000, 500), 700), draw.sample(range(500, 9000), 700)
+    db.sql("DELETE FROM t WHERE id IN ?; DELETE FROM t WHERE name IN ?", [by_id, [f"é{id_}" for id_ in by_name]])
+    assert set(db.sql("SELECT id FROM t")["id"].to_pylist()) == set(range(-2000, 2000)) - {*by_id, *by_name}
+
+
+def test_a_name_with_a_capital_beyond_ascii_is_found_in_any_case(db):
+    db.sql("CREATE TABLE Überweisung (id INT); INSERT INTO Überweisung VALUES (1), (2), (3)")
+    db.sql("DELETE FROM Überweisung WHERE id IN (SELECT max(id) FROM überweisung)")
+    assert db.sql("SELECT count(*) AS n FROM ÜBERWEISUNG JOIN überweisung o USING (id)").to_pylist() == [{"n": 2}]

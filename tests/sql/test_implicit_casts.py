@@ -5,8 +5,8 @@ import pytest
 from bulkfence.errors import Refused
 from support.places import KINDS, place
 
-COLUMNS = "(id INT PRIMARY KEY, shop VARCHAR, price DECIMAL(8,2), day DATE, tags ARRAY<VARCHAR>)"
-FILL = """INSERT INTO t SELECT id, shop, 2.16, DATE '2026-01-01', [shop]
+COLUMNS = "(id INT PRIMARY KEY, shop VARCHAR, price DECIMAL(8,2), day DATE, tags ARRAY<VARCHAR>, seen TIMESTAMP)"
+FILL = """INSERT INTO t SELECT id, shop, 2.16, DATE '2026-01-01', [shop], TIMESTAMP '2026-01-01 10:00'
     FROM (VALUES (7, '7'), (8, '007'), (9, '7.4'), (10, '8')) AS v (id, shop)"""
 
 
@@ -33,7 +33,14 @@ def test_every_spelling_of_a_loose_comparison_is_refused(shops):
         "WHERE EXISTS (FROM closed WHERE closed.shop = t.shop)": "with a number",
         "WHERE id = '7.4'": "would be rounded",
         "WHERE price <= '2.155'": "would be rounded",
-        "WHERE day >= '2026-01-01 10:00'": "time of day would be dropped",
+        "WHERE day >= '2026-01-01 10:00'": "would lose its time of day",
+        "WHERE seen = '2026-01-01 10:00:00+05'": "would lose its zone",
+        "WHERE seen = '2026-01-01T10:00:00.0-00:30'": "would lose its zone",
+        "WHERE seen = '2026-01-01 10:00:00.0000004'": "rounded to a microsecond",
+        "WHERE [id] = '[7.4]'": "text for a nested value",
+        "WHERE shop = DATE '2026-01-01'": "with a date",
+        "WHERE shop = true": "with true or false",
+        "WHERE shop = 7 AND EXISTS (FROM (PIVOT closed ON shop USING count(*)))": "cannot tell",
     }
     for rest, sentence in loose.items():
         with pytest.raises(Refused, match=sentence):
@@ -45,6 +52,7 @@ def test_every_spelling_of_a_loose_comparison_is_refused(shops):
 
 def test_what_loses_nothing_or_was_asked_for_still_runs(shops):
     shops.sql("DELETE FROM t WHERE id = '007.0' AND price = '2.160' AND day = '2026-01-01 00:00:00'")
+    shops.sql("DELETE FROM t WHERE seen IN ('2026-01-01 09:00:00Z', '2026-01-01 09:00:00+00:00') OR to_json(id) = 1")
     assert ids(shops) == [8, 9, 10]
     shops.sql("DELETE FROM t WHERE TRY_CAST(shop AS DOUBLE) = 7 OR shop::DECIMAL(3,1) = 8")
     assert ids(shops) == [9]
@@ -55,8 +63,15 @@ def test_a_load_is_refused_before_it_begins(db, request, write, kind):
     create, where = place(kind, request)
     db.sql(f"{create} t (id INT PRIMARY KEY, shop VARCHAR) {where}; INSERT INTO t VALUES (7, '7'), (8, '007')")
     source, loads = write("new.csv", "id,shop\n1,7\n"), len(db.status())
-    job = write("job.yaml", "into: t\ngroups:\n- statements: ['DELETE FROM t WHERE id = :id + 7 AND shop = 7']")
-    for options in ({"into": "t", "replace_where": "shop = 7"}, {"job": job}):
+    group = "into: t\ngroups:\n- statements: ['DELETE FROM t WHERE id = :id + 7 AND {}']"
+    conditions = (
+        "shop = 7",
+        "(shop = 7 OR :id = 0)",
+        "CASE WHEN :id > 0 THEN shop = 7 WHEN id > 0 THEN true END",
+        "CASE shop WHEN 7 THEN :id > 0 END",
+    )
+    jobs = [{"job": write(f"{number}.yaml", group.format(text))} for number, text in enumerate(conditions)]
+    for options in ({"into": "t", "replace_where": "shop = 7"}, *jobs):
         with pytest.raises(Refused, match="the text in shop with a number"):
             db.load(source, **options)
     assert len(db.status()) == loads

@@ -144,7 +144,7 @@ def test_a_duplicate_is_found_among_more_keys_than_memory_holds(db, monkeypatch,
     [
         ("ADD PRIMARY KEY (n)", r"already has PRIMARY KEY \(id\)"),
         ("ADD UNIQUE (nothing)", "no column nothing"),
-        ("ADD UNIQUE", "must name columns"),
+        ("ADD UNIQUE", "has to name one or more columns"),
         ("ADD CHECK (random() > 0)", "same answer"),
         ("ADD CONSTRAINT t_pkey UNIQUE (n)", "already has a constraint t_pkey"),
         ("ADD FOREIGN KEY (n) REFERENCES t", "cannot be added later"),

@@ -83,3 +83,25 @@ def test_duckdbs_own_quotes_hold_beside_parameters(db):
     script = r"SELECT $$';?$$ AS a, ? AS b, E'\';?' AS c, $x$'$x$ AS d, ? AS e, ? AS f"
     rows = db.sql(script, ["; DROP TABLE t; ", pd.NA, pd.NaT]).to_pylist()
     assert rows == [{"a": "';?", "b": "; DROP TABLE t; ", "c": "';?", "d": "'", "e": None, "f": None}]
+
+
+@pytest.mark.parametrize("value", ["?", "E'lake'", "$$lake$$", "'la' || 'ke'"])
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "LOCATION {}",
+        "STORED AS csv TBLPROPERTIES ('null' = {})",
+        "STORED AS csv TBLPROPERTIES ({} = 'a')",
+        "ROW FORMAT DELIMITED NULL DEFINED AS {}",
+        "ROW FORMAT SERDE {}",
+    ],
+)
+def test_a_clause_takes_only_plain_text(db, clause, value):
+    external = "" if clause.startswith("LOCATION") else "EXTERNAL"
+    with pytest.raises(bulkfence.Refused, match=r"plain (text in )?single quotes|syntax"):
+        db.sql(f"CREATE {external} TABLE t (a INT) {clause.format(value)}", ["lake"] if value == "?" else None)
+
+
+def test_a_binary_default_is_never_its_escapes(db):
+    with pytest.raises(bulkfence.Refused, match="without escapes"):
+        db.sql("CREATE TABLE t (v VARBINARY DEFAULT ?)", [b"\0A"])

@@ -3,7 +3,15 @@
 from collections.abc import Callable, Iterable, Sequence
 
 import click
-from click.shell_completion import BashComplete, CompletionItem, add_completion_class, get_completion_class
+from click.shell_completion import (
+    BashComplete,
+    CompletionItem,
+    FishComplete,
+    ShellComplete,
+    ZshComplete,
+    add_completion_class,
+    get_completion_class,
+)
 
 from bulkfence.errors import Error
 from bulkfence.ledger.catalog import Catalog
@@ -26,7 +34,28 @@ class _Bash(BashComplete):
         return [word for before, word in pairs if not (word == "=" and before.startswith("--"))], typed
 
 
-add_completion_class(_Bash)
+class _WholeWords(ShellComplete):
+    def get_completions(self, args: list[str], incomplete: str) -> list[CompletionItem]:
+        """These shells put what is offered in the place of all of --mode=u."""
+        items = super().get_completions(args, incomplete)
+        flag, equals, _ = incomplete.partition("=")
+        if not (equals and flag.startswith("--")):
+            return items
+        return [CompletionItem(f"{flag}={item.value}") for item in items if item.type == "plain"]
+
+
+class _Zsh(_WholeWords, ZshComplete):
+    source_template = (
+        f"(( $+functions[compdef] )) || {{ autoload -Uz compinit && compinit }}\n{ZshComplete.source_template}"
+    )
+
+
+class _Fish(_WholeWords, FishComplete):
+    pass
+
+
+for _kind in (_Bash, _Zsh, _Fish):
+    add_completion_class(_kind)
 
 
 def script(command: click.Command, shell: str) -> str:

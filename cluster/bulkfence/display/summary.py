@@ -90,6 +90,8 @@ def _headline(report: Report, with_error: bool) -> str:
             return f"Nothing was loaded, because load {report.load_id} has already ended. New data needs a new id."
         case "skipped" if report.files or not report.skipped_files:
             return f"Nothing was loaded into {table}{'' if report.files else ', because no file is ready'}."
+        case "skipped" if report.undone_files:
+            return f"Nothing was loaded into {table}."
         case "skipped":
             files = "this file" if report.skipped_files == 1 else "these files"
             return f"Nothing to load: {table} already has {files}."
@@ -117,9 +119,13 @@ def _files(report: Report) -> list[str]:
     counts = Counter(file.state for file in report.files)
     would = "would be " if report.state == "checked" else ""
     parts = [f"{counts[state]:,} {would}{words}" for state, words in _STATES.items() if counts[state]]
-    if report.skipped_files and parts:
-        parts.append(f"{report.skipped_files:,} skipped, which the table already has")
+    if (known := report.skipped_files - report.undone_files) > 0 and (parts or report.undone_files):
+        parts.append(f"{known:,} skipped, which the table already has")
     lines = [f"Files: {', '.join(parts)}."] if parts else []
+    if report.undone_files:
+        lines.append(
+            f"Skipped {counted(report.undone_files, 'file')} whose load was undone. To load one again, name the file itself."
+        )
     left = sorted(
         (file for file in report.files if file.state in ("set_aside", "waiting")), key=lambda file: file.state
     )

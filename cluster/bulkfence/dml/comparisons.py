@@ -24,7 +24,7 @@ def compared_exactly(node: exp.Expr, type_of: Callable[[exp.Expr], pa.DataType],
         has_fields = names_are_fields or any(operand.find(exp.Placeholder) for operand in operands)
         may_convert = isinstance(comparison, _EQUALITIES) or any(map(_is_quoted_number, operands))
         if has_fields and may_convert and not comparison.find_ancestor(exp.Lambda, exp.Comprehension):
-            types = [_type_of_literal(operand) or type_of(operand) for operand in operands]
+            types = [type_of_literal(operand) or type_of(operand) for operand in operands]
             if any(pa.types.is_integer(type_) or pa.types.is_decimal(type_) for type_ in types):
                 _convert_texts(comparison, types)
     exact: exp.Expr = root.this
@@ -57,7 +57,7 @@ def _in_one_spelling(number: exp.Expr) -> exp.Expr:
     return exp.case().when(is_short, exp.cast(fraction, "TEXT")).else_(exp.cast(whole, "TEXT"))
 
 
-def _type_of_literal(operand: exp.Expr) -> pa.DataType | None:
+def type_of_literal(operand: exp.Expr) -> pa.DataType | None:
     """That of the usual ones, which need no query."""
     if operand.is_string:
         return pa.string()

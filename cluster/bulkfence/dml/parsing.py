@@ -23,7 +23,7 @@ from bulkfence.tables.conditions import conjuncts
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml_group import MAX_STATEMENTS, Group
 from bulkfence.tables.expressions import parse_condition
-from bulkfence.tables.implicit_casts import require_exact_condition
+from bulkfence.tables.implicit_casts import CannotCheck, require_exact_expressions
 from bulkfence.tables.lineage import without_lineage
 
 _SUPPORTED_CLAUSES = {"this", "expression", "expressions", "where"}
@@ -46,14 +46,24 @@ def parse_group(table: Table, group: Group, scope: Scope, where: str) -> Compile
 
 def require_exact_conditions(table: Table, spec: LoadSpec) -> None:
     """For a new command only, since a load that has begun has to go on as it was."""
-    if spec.replace_where:
-        require_exact_condition(table, parse_condition(spec.replace_where))
+    conditions = [parse_condition(spec.replace_where)] if spec.replace_where else []
     for text in (text for group in spec.groups for text in group.statements):
-        with suppress(sqlglot.errors.SqlglotError):  # which is refused, with its place, when the groups are compiled
-            where = sqlglot.parse_one(text, read="duckdb").args.get("where")
-            # A comparison with a field is made exact where it is compiled.
-            if where and (parts := [part for part in conjuncts(where.this) if not part.find(exp.Placeholder)]):
-                require_exact_condition(table, exp.and_(*parts))
+        with suppress(sqlglot.errors.SqlglotError):
+            if where := sqlglot.parse_one(text, read="duckdb").args.get("where"):
+                conditions += _parts_without_fields(where.this)
+    if conditions:
+        with suppress(CannotCheck):  # What is wrong is refused, with its place, when the load is compiled.
+            require_exact_expressions(table, conditions)
+
+
+def _parts_without_fields(node: exp.Expr) -> list[exp.Expr]:
+    """A comparison that has a field in it is made exact where it is compiled."""
+    if node.find(exp.Placeholder):
+        inner = [] if isinstance(node, exp.Lambda | exp.Comprehension) else list(node.iter_expressions())
+        if isinstance(node, exp.Case) and node.this:
+            inner += [node.this.eq(branch.this) for branch in node.args["ifs"]]
+        return [part for operand in inner for part in _parts_without_fields(operand)]
+    return [node] if node.find(exp.Column) else []
 
 
 def _statement(table: Table, text: str, scope: Scope, where: str) -> Statement:

@@ -92,6 +92,11 @@ class _Runtime:
         try:
             self._connection.enter_context(connected(address, on_loopback=is_ours))
         except (ConnectionError, ValueError, AuthenticationError) as error:
+            if is_ours and isinstance(error, AuthenticationError):
+                raise Refused(
+                    "The local cluster was started with another RAY_AUTH_TOKEN, or with none. "
+                    "Set that as it was, or run: bulkfence cluster stop"
+                ) from None
             raise Refused(f"Cannot use the Ray cluster at {address}: {error}") from None
         self._address = address
 

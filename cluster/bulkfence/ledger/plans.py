@@ -251,6 +251,8 @@ class Plan(Struct, frozen=True, omit_defaults=True, kw_only=True):
     skipped: tuple[str, ...] = ()
     """The URLs of the first few files that the table already had."""
     skipped_files: int = 0
+    undone_files: int = 0
+    """How many of those were skipped since their load was undone."""
     listing: str = ""
     """A digest of all that the load was given."""
     marker: str = ""

@@ -130,6 +130,8 @@ class Report(Struct):
     skipped_sources: list[str] = []
     """The files that the table already had. A stored report names only the first few."""
     skipped_files: int = 0
+    undone_files: int = 0
+    """How many of those were skipped since their load was undone."""
     foreign_files: list[str] = []
     """Those that a replace left in an external table's folder, since they do not read as its data."""
     warnings: list[str] = []

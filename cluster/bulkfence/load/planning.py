@@ -97,7 +97,7 @@ def make_plan(
 
     history = snapshot.history()
     family = Family(LoadFolder(folder.home, spec.resubmits), history) if spec.resubmits else None
-    files = family.admit(listing.files, spec) if family else unsettled_files(history, listing, spec)
+    files, undone_files = (family.admit(listing.files, spec), 0) if family else unsettled_files(history, listing, spec)
     arrivals = find_arrivals(
         folder.home,
         history,
@@ -135,6 +135,7 @@ def make_plan(
         setbacks=setbacks,
         skipped=tuple(itertools.islice(skipped, _MOST_SKIPPED_NAMED)),
         skipped_files=len(listing.files) - len(not_skipped),
+        undone_files=undone_files + sum(fate.state == "undone" and not fate.source for fate in fates),
         split_size=split_size or bytes_per_split(sum(map(estimated_size, sources)), engine_count, table),
         split_files=files_per_split(len(sources), engine_count),
         replaced_rows=strategy.replaced_rows_digest() if spec.mode == "replace" else "",
@@ -207,6 +208,7 @@ def plan_again(strategy: Strategy, old: Plan, folder: LoadFolder, engines: Engin
         replaced_rows=old.replaced_rows,
         skipped=tuple(dict.fromkeys((*old.skipped, *new.skipped)))[:_MOST_SKIPPED_NAMED],
         skipped_files=max(old.skipped_files - _skipped_after_a_look(old), 0) + new.skipped_files,
+        undone_files=max(old.undone_files, new.undone_files),
         listing=old.listing,
         marker=unfinished.marker_of(old),
     )

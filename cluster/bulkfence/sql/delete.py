@@ -19,6 +19,7 @@ from bulkfence.ledger.plans import LoadSpec
 from bulkfence.ledger.selection import Selection
 from bulkfence.scan.plan import find_relation
 from bulkfence.sizes import MIB
+from bulkfence.sql.pushdown import as_duckdb_matches
 from bulkfence.sql.select import run_query
 from bulkfence.sql.statement_load import StatementLoad
 from bulkfence.tables import ddl
@@ -28,7 +29,7 @@ from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.error_tables import error_table_of, owner_of
 from bulkfence.tables.expressions import is_over_one_row
 from bulkfence.tables.filters import query
-from bulkfence.tables.implicit_casts import require_exact_query
+from bulkfence.tables.implicit_casts import CannotCheck, require_exact_query
 from bulkfence.tables.parsing import Statement, outside_parentheses
 from bulkfence.tables.types import quoted
 from bulkfence.targets import open_target
@@ -48,8 +49,7 @@ def run_delete(home: Home, pool: Callable[[], Pool], statement: Statement) -> pa
     if error_table_of(name):
         raise Refused(f"{name} is an error table, whose rows go with their loads: see bulkfence clean --older-than.")
     table = current_table(home, name)
-    _require_exact(home, table, delete)
-    selection = _by_condition(home, table, delete, statement) or _by_query(home, pool, table, delete, statement)
+    selection = _selection(home, pool, table, delete, statement)
     load = StatementLoad(home, pool, "DELETE")
     report = load.run(table, [], LoadSpec(deletes=selection.store(load.folder)))
     load.require_not_stopped(table)
@@ -73,14 +73,31 @@ def _parsed(statement: Statement) -> exp.Delete:
     return delete
 
 
+def _selection(
+    home: Home, pool: Callable[[], Pool], table: Table, delete: exp.Delete, statement: Statement
+) -> Selection:
+    def selected() -> Selection:
+        return _by_condition(home, table, delete, statement) or _by_query(home, pool, table, delete, statement)
+
+    try:
+        _require_exact(home, table, delete)
+    except CannotCheck:
+        selected()  # which has a better message for a statement that is simply wrong
+        raise
+    return selected()
+
+
 def _require_exact(home: Home, table: Table, delete: exp.Delete) -> None:
-    rows = exp.select("1").from_(exp.table_(table.name, alias=delete.this.alias_or_name, quoted=True))
+    rows = exp.select("1").from_(delete.this.copy())
     rows.set("joins", [exp.Join(this=other.copy()) for other in delete.args.get("using") or ()])
     rows = rows.where(delete.args["where"].this) if delete.args.get("where") else rows
     catalog = Catalog(home)
-    names = {node.name.lower() for node in delete.find_all(exp.Table)} - {"", table.name.lower()}
-    others = [find_relation(home, name).table for name in names if catalog.find(owner_of(name))]
-    require_exact_query([table, *others], rows)
+    tables = {
+        name: table if name.lower() == table.name.lower() else find_relation(home, name).table
+        for name in {as_duckdb_matches(node.name) for node in delete.find_all(exp.Table) if node.name}
+        if catalog.find(owner_of(name))
+    }
+    require_exact_query(tables, rows)
 
 
 def _by_condition(home: Home, table: Table, delete: exp.Delete, statement: Statement) -> Selection | None:

@@ -48,7 +48,7 @@ def run_insert(home: Home, pool: Callable[[], Pool], statement: Statement) -> Re
     table = current_table(home, ddl.table_name(named))
     listed = [table.column(name.name).name for name in head.this.expressions]
     overwrite, query = bool(head.args.get("overwrite")), statement.text[cut:]
-    reads_itself = overwrite and table.name.lower() in Query(query).names()
+    reads_itself = overwrite and table.name.lower() in map(str.lower, Query(query).names())
     derived_from = open_target(home, table).snapshot().all_rows_digest() if reads_itself else None
     load = StatementLoad(home, pool, "INSERT")
 

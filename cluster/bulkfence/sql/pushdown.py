@@ -1,5 +1,6 @@
 """What a query needs of each table that it names. When in doubt, that is all of it."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -22,6 +23,11 @@ class Need:
     """Whether the query works nothing else out for a row that fails `where`, so that it is harmless to get one."""
 
 
+def as_duckdb_matches(name: str) -> str:
+    """DuckDB ignores the case of ASCII letters only, so it has to be given a table under each other spelling."""
+    return re.sub("[A-Z]+", lambda letters: letters[0].lower(), name)
+
+
 class Query:
     def __init__(self, text: str) -> None:
         try:
@@ -34,8 +40,8 @@ class Query:
     def names(self) -> set[str]:
         """All that may be tables. If only DuckDB can parse the query, that is every word of it."""
         if isinstance(self._tree, exp.Query):
-            return {table.name.lower() for table in self._all(exp.Table) if table.name}
-        return {token.text.lower() for token in sqlglot.tokenize(self._text, read="duckdb") if token.text}
+            return {as_duckdb_matches(table.name) for table in self._all(exp.Table) if table.name}
+        return {as_duckdb_matches(token.text) for token in sqlglot.tokenize(self._text, read="duckdb") if token.text}
 
     def makes_rows(self) -> bool:
         """Whether it calls a table function, such as range, and so can be large without naming a table."""

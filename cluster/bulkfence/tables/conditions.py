@@ -5,12 +5,14 @@ from datetime import UTC, datetime
 from sqlglot import exp
 
 from bulkfence.errors import Error, Refused
+from bulkfence.sizes import ceil_div
 from bulkfence.tables.arrow import arrow_schema
 from bulkfence.tables.clock import at_time
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.expressions import never_raising, parse_condition
 from bulkfence.tables.filters import Check, Filter, holds, misspelt_column
 
+_MOST_RANGES = 256
 _MIRRORED: dict[type[exp.Expr], type[exp.Expr]] = {
     exp.EQ: exp.EQ,
     exp.LT: exp.GT,
@@ -120,18 +122,30 @@ class _Bounds:
             return " AND ".join(filter(None, map(self.condition, node.flatten()))) or None
         if isinstance(node, exp.Or):
             return _any([self.condition(side) for side in node.flatten()])
+        if isinstance(node, exp.In) and len(node.expressions) > _MOST_RANGES:
+            return _any([self._between(node.this, low, high) for low, high in self._ranges(node)])
         if isinstance(node, exp.In) and node.expressions:
             return _any([self._compare(node.this, exp.EQ, value) for value in node.expressions])
         if isinstance(node, exp.Between) and not node.args.get("symmetric"):
-            sides = (
-                self._compare(node.this, exp.GTE, node.args["low"]),
-                self._compare(node.this, exp.LTE, node.args["high"]),
-            )
-            return " AND ".join(filter(None, sides)) or None
+            return self._between(node.this, node.args["low"], node.args["high"])
         if type(node) in _MIRRORED:
             left, right = node.this, node.expression
             return self._compare(left, type(node), right) or self._compare(right, _MIRRORED[type(node)], left)
         return None
+
+    def _ranges(self, node: exp.In) -> list[tuple[exp.Expr, exp.Expr]]:
+        """A few that cover a long list, if Python orders its values as DuckDB does. Otherwise each is its own."""
+        values, column = [value.unnest() for value in node.expressions], self._known.get(node.this.name.lower())
+        is_text = column is not None and column.type.is_text
+        if not all(value.is_string if is_text else value.is_int for value in values):
+            return [(value, value) for value in values]
+        values.sort(key=lambda value: value.name if is_text else int(value.to_py()))
+        size = ceil_div(len(values), _MOST_RANGES)
+        return [(values[first], values[first : first + size][-1]) for first in range(0, len(values), size)]
+
+    def _between(self, subject: exp.Expr, low: exp.Expr, high: exp.Expr) -> str | None:
+        sides = self._compare(subject, exp.GTE, low), self._compare(subject, exp.LTE, high)
+        return " AND ".join(filter(None, sides)) or None
 
     def _compare(self, subject: exp.Expr, operator: type[exp.Expr], value: exp.Expr) -> str | None:
         value = value.unnest()

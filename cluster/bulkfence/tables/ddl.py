@@ -110,19 +110,19 @@ def _add_clause(parsed: ParsedCreate, clause: exp.Expr) -> None:
             ):
                 _add_partition(parsed, partition)
         case exp.LocationProperty():
-            parsed.location = clause.name
+            parsed.location = _text_of(clause.this, "LOCATION")
         case exp.FileFormatProperty() if clause.name:
             parsed.using = clause.name.lower()
             parsed.is_hive_text |= parsed.using == "textfile"
         case exp.RowFormatSerdeProperty():
-            parsed.properties["format"] = clause.name
+            parsed.properties["format"] = _text_of(clause.this, "SERDE")
             for property_ in clause.args["serde_properties"].expressions if clause.args.get("serde_properties") else ():
                 _add_clause(parsed, property_)
         case exp.RowFormatDelimitedProperty():
             parsed.is_hive_text = True
             for key, value in clause.args.items():
                 if value and key in _HIVE_CLAUSES:
-                    parsed.properties[_HIVE_CLAUSES[key]] = unescaped(value.name)
+                    parsed.properties[_HIVE_CLAUSES[key]] = unescaped(_text_of(value, "ROW FORMAT"))
                 elif value and (key != "lines" or unescaped(value.name) not in ("\n", "\r\n")):
                     unsupported(f"{key.replace('_', ' ').upper()} TERMINATED BY {value.sql()}")
         case exp.SchemaCommentProperty():
@@ -135,11 +135,16 @@ def _add_clause(parsed: ParsedCreate, clause: exp.Expr) -> None:
 
 def properties_from(clauses: Iterable[exp.Expr]) -> dict[str, str]:
     """The names and values of TBLPROPERTIES, with or without quotes."""
+    return {_text_of(clause.this, "a property"): _text_of(clause.args["value"], "a property") for clause in clauses}
 
-    def text(node: exp.Expr) -> str:
-        return node.name if isinstance(node, exp.Literal | exp.Identifier) else node.sql()
 
-    return {text(clause.this): text(clause.args["value"]) for clause in clauses}
+def _text_of(node: exp.Expr | None, place: str) -> str:
+    """A text, a number or a bare word. Nothing here is worked out, and a parameter's value is an expression."""
+    if isinstance(node, exp.Literal | exp.Identifier):
+        return node.name
+    if isinstance(node, exp.Var | exp.Boolean | exp.Null | exp.Neg | exp.Column | exp.Dot):
+        return node.sql()
+    raise Refused(f"Give {place} as plain text in single quotes. A parameter or an expression cannot stand there.")
 
 
 def _add_partition(parsed: ParsedCreate, node: exp.Expr) -> None:
@@ -222,7 +227,10 @@ def column_from(definition: exp.Expr, constraints: Constraints | None = None) ->
 def type_from(node: exp.DataType, column: str) -> Type:
     kind = _KINDS.get(getattr(node.this, "name", ""))
     if kind is None or node.args.get("values"):
-        unsupported(node, f"Column {column}: the type ")
+        raise Refused(
+            f"Column {column}: the type {node.sql(unsupported_level=ErrorLevel.IGNORE)} is not supported. "
+            "For a UUID, JSON, a time of day and the like, use VARCHAR, which keeps their text."
+        )
     if kind in ("ARRAY", "MAP", "STRUCT"):
         return _nested_type(kind, node, column)
     if not all(size.name.isdigit() for size in node.expressions):
@@ -273,6 +281,8 @@ def _default_from(value: exp.Expr, column: Column) -> Default:
     if not isinstance(literal, exp.Literal | exp.Boolean):
         unsupported(value, f"Column {column.name}: DEFAULT ")
     text = literal.sql().lower() if isinstance(literal, exp.Boolean) else literal.name
+    if column.type.kind == "VARBINARY" and "\\" in text:
+        raise Refused(f"Column {column.name}: a binary DEFAULT is the bytes of its text, so write it without escapes.")
     default = Default(f"-{text}" if isinstance(value, exp.Neg) else text)
     try:
         default_value(Column(column.name, column.type, default=default), datetime.now(UTC))

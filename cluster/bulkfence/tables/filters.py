@@ -1,6 +1,7 @@
 """Conditions on rows, evaluated by DuckDB so that they mean the same in a scan as in a SELECT."""
 
 import re
+import textwrap
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _NO_SUCH_COLUMN = re.compile(r'Referenced column "(.+?)" (?:was )?not found|does not have a column named "(.+?)"')
+_CONDITION_SHOWN = 200
 _thread = threading.local()
 
 
@@ -73,8 +75,8 @@ class ArrowStream:
         return self._rows.__arrow_c_stream__(requested_schema)
 
 
-def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
-    """Evaluates a condition for each row: true, false or NULL."""
+def holds(condition: str, rows: pa.Table, *, stands_for: str | None = None) -> pa.ChunkedArray:
+    """Evaluates a condition for each row: true, false or NULL. An error quotes the one that it `stands_for`."""
     import duckdb
 
     try:
@@ -82,7 +84,8 @@ def holds(condition: str, rows: pa.Table) -> pa.ChunkedArray:
     except duckdb.OutOfMemoryException:
         raise
     except duckdb.Error as error:
-        raise Error(f"The condition {condition.strip()} failed: {headline(error)}") from None
+        shown = textwrap.shorten(stands_for or condition, _CONDITION_SHOWN, placeholder=" ...")
+        raise Error(f"The condition {shown} failed: {headline(error)}") from None
 
 
 def misspelt_column(error: Error, tables: Sequence[Table]) -> Refused | None:
@@ -146,7 +149,9 @@ class Filter:
             for index, column in enumerate(self.bounded)
             for side, edge in enumerate(("low", "high"))
         }
-        possible: list[bool] = holds(self.on_bounds, pa.table(edges)).fill_null(True).to_pylist()
+        possible: list[bool] = (
+            holds(self.on_bounds, pa.table(edges), stands_for=self.condition).fill_null(True).to_pylist()
+        )
         return possible
 
 

@@ -1,11 +1,11 @@
-"""Refuses a condition that would pick rows to remove by a value that DuckDB converts of its own accord.
+"""Refuses a condition that would pick rows to change by text that DuckDB converts of its own accord.
 
 To DuckDB, `shop = 7` also holds for the texts '007' and '7.4', and `quantity = '7.4'` holds for 7.
 """
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -20,40 +20,62 @@ from bulkfence.tables.types import quoted
 _Json = dict[str, Any]
 _EXACT_NUMBER = re.compile("U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL")
 _TIME_OF_DAY = re.compile(r"\d[ T]+[0:.]*[1-9]")
+_OTHER_ZONE = re.compile(r":\d\d(\.\d*)?\s*([+-][0:]*[1-9]|(?!(Z|UTC|GMT)\s*$)[A-Z])", re.IGNORECASE)
+_PAST_MICROSECONDS = re.compile(r"\.\d{6}0*[1-9]")
+_LOOK_ALIKES = {
+    "DOUBLE": "a number, which would take '007' and '7.4' for 7",
+    "DATE": "a date, which would take '2026-01-01 23:59' for 2026-01-01",
+    "TIMESTAMP": "a time, which would pass over its offset",
+    "BOOLEAN": "true or false, which would take '1' and 'Y' for true",
+}
 
 
-def require_exact_condition(table: Table, condition: exp.Expr) -> None:
-    rows = exp.select("1").from_(exp.table_(table.name, quoted=True)).where(condition)
-    require_exact_query([table], rows)
+class CannotCheck(Refused):
+    """DuckDB gives no plan for the query. Most often that is since the query itself is wrong."""
 
 
-def require_exact_query(tables: Sequence[Table], query: exp.Expr) -> None:
-    """One that does not bind is let through, to fail with a better message where it runs."""
+def require_exact_expressions(table: Table, expressions: list[exp.Expr]) -> None:
+    rows = exp.select(*expressions).from_(exp.table_(table.name, quoted=True))
+    require_exact_query({table.name: table}, rows)
+
+
+def require_exact_query(tables: Mapping[str, Table], query: exp.Expr) -> None:
+    """`tables` has each under the name that the query gives it."""
     for cast in _implicit_casts(tables, query):
         (operand,), (source,), target = cast["children"], cast["arguments"], cast["return_type"]
-        if source["id"] != "VARCHAR":
+        if source["id"] != "VARCHAR" or (source["type_info"] or {}).get("alias") == "JSON":
             continue
         if operand["type"] == "VALUE_CONSTANT":
-            _require_unrounded(operand["value"].get("value") or "", target)
-        elif _EXACT_NUMBER.fullmatch(target["id"]) or target["id"] in ("FLOAT", "DOUBLE"):
+            _require_whole(operand["value"].get("value") or "", target)
+        elif (kind := _kind_of(target)) in _LOOK_ALIKES:
             name = operand.get("alias")
             raise Refused(
-                f"The condition compares {f'the text in {name}' if name else 'text'} with a number, which would "
-                "take '007' and '7.4' for 7. To mean one text, put the value in single quotes. "
-                f"To mean the number, write TRY_CAST({name or '...'} AS DOUBLE)."
+                f"The condition compares {f'the text in {name}' if name else 'text'} with {_LOOK_ALIKES[kind]}. "
+                f"To mean one text, put the value in single quotes. Otherwise write TRY_CAST({name or '...'} AS {kind})."
             )
 
 
-def _require_unrounded(text: str, target: _Json) -> None:
-    if target["id"] == "DATE" and _TIME_OF_DAY.search(text):
-        raise Refused(
-            f"The condition compares a date with '{text}', whose time of day would be dropped. "
-            f"Leave the time out, or write TIMESTAMP '{text}'."
-        )
-    if _EXACT_NUMBER.fullmatch(target["id"]) and _has_more_decimals(text, (target["type_info"] or {}).get("scale", 0)):
-        raise Refused(
-            f"The condition compares a number with '{text}', which would be rounded first. Write it without quotes."
-        )
+def _kind_of(type_: _Json) -> str:
+    name: str = type_["id"]
+    return "DOUBLE" if _EXACT_NUMBER.fullmatch(name) or name == "FLOAT" else name
+
+
+def _require_whole(text: str, target: _Json) -> None:
+    """Refuses a quoted value that would lose something on its way to this type."""
+    name = target["id"]
+    if _EXACT_NUMBER.fullmatch(name) and _has_more_decimals(text, (target["type_info"] or {}).get("scale", 0)):
+        problem = "would be rounded first. Write it without quotes"
+    elif name == "DATE" and _TIME_OF_DAY.search(text):
+        problem = f"would lose its time of day. Leave that out, or write TIMESTAMP '{text}'"
+    elif name == "TIMESTAMP" and _OTHER_ZONE.search(text):
+        problem = f"would lose its zone. Give the time in UTC, or write TIMESTAMPTZ '{text}'"
+    elif name.startswith("TIMESTAMP") and _PAST_MICROSECONDS.search(text):
+        problem = "would be rounded to a microsecond. Leave out the further digits"
+    elif name in ("LIST", "STRUCT", "MAP"):
+        problem = "is text for a nested value, whose parts could be rounded. Write it without quotes, as in [1, 2]"
+    else:
+        return
+    raise Refused(f"The condition's '{text}' {problem}.")
 
 
 def _has_more_decimals(text: str, scale: int) -> bool:
@@ -64,19 +86,26 @@ def _has_more_decimals(text: str, scale: int) -> bool:
     return isinstance(exponent, int) and exponent + scale < 0 and any(digits[exponent + scale :])
 
 
-def _implicit_casts(tables: Sequence[Table], query: exp.Expr) -> Iterator[_Json]:
+def _implicit_casts(tables: Mapping[str, Table], query: exp.Expr) -> list[_Json]:
     """From DuckDB's own plan, in which the casts that the user wrote are told apart by being made TRY_CAST."""
     marked = query.copy()
     for cast in reversed(list(marked.find_all(exp.Cast))):
         cast.replace(exp.TryCast(this=cast.this, to=cast.to))
     with sandbox(threads=1) as connection:
-        for table in tables:
-            connection.register("no rows", ArrowStream(arrow_schema(table.columns).empty_table()))
-            connection.execute(f'CREATE TABLE {quoted(table.name)} AS FROM "no rows"')
+        for name, table in tables.items():
+            connection.register("input", ArrowStream(arrow_schema(table.columns).empty_table()))
+            connection.execute(f"CREATE TABLE {quoted(name)} AS FROM input")
+            connection.unregister("input")
         planning = "SELECT json_serialize_plan(CAST(? AS VARCHAR), optimize := false)"
-        (plan,) = connection.execute(planning, [marked.sql("duckdb")]).fetchall()[0]
+        (text,) = connection.execute(planning, [marked.sql("duckdb", copy=False)]).fetchall()[0]
     try:
-        nodes = json_objects(json.loads(plan))
+        plan = json.loads(text)
     except RecursionError:
         raise Refused("The condition is nested too deeply. Write a long chain of comparisons with IN.") from None
-    return (node for node in nodes if node.get("type") == "OPERATOR_CAST" and not node["function_data"]["try_cast"])
+    if plan["error"]:
+        raise CannotCheck(
+            "bulkfence cannot tell whether this condition compares like with like. "
+            "Put the rows of its subquery into a table first, with CREATE TABLE AS SELECT."
+        )
+    casts = (node for node in json_objects(plan) if node.get("type") == "OPERATOR_CAST")
+    return [cast for cast in casts if not cast["function_data"]["try_cast"]]

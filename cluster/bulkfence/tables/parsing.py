@@ -81,6 +81,10 @@ class Statement:
             if highlight:
                 place += f", near {highlight!r}"
             raise Refused(f"The {self.words(1)[0]} statement has a syntax error{place}.") from None
+        if parsed.find(exp.ByteString, exp.Heredoc, exp.RawString):
+            raise Refused(
+                f"In a {self.words(1)[0]} statement, write text in plain single quotes, and not as E'...' or $$...$$."
+            )
         if isinstance(parsed, exp.Command):
             shown = " ".join(without_passwords(self.text).split())
             raise Refused(f"This statement has syntax that is not supported: {shown[:200]}")

@@ -74,10 +74,13 @@ class Arrival:
         return self.only_sheet or self.real_path
 
 
-def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> list[FileInfo]:
-    """Those that the table does not have with the same name and stamp. This is all that most looks at a folder do."""
+def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> tuple[list[FileInfo], int]:
+    """Those that the table does not have with the same name and stamp, and how many of the others were undone.
+
+    This is all that most looks at a folder do.
+    """
     if not spec.checks_sources:
-        return list(listing.files)
+        return list(listing.files), 0
     entries, way = history.names(file.url for file in listing.files), spec.way
     looked_up = history.records(entry.id for entry in entries.values() if entry.loads_if_named and entry.number)
     orphaned_copies = {record.id for record in looked_up.values() if record.state == "replaced"}
@@ -91,7 +94,13 @@ def unsettled_files(history: History, listing: Listing, spec: LoadSpec) -> list[
         may_apply_again = way == "delete" or (entry.is_all_ignored and entry.mode == way)
         return (may_apply_again or file.url in listing.named) and not is_same_way(entry, spec)
 
-    return list(filter(needs_a_look, listing.files))
+    unsettled = list(filter(needs_a_look, listing.files))
+    undone = {
+        name
+        for name, entry in entries.items()
+        if entry.loads_if_named and (not entry.number or looked_up[entry.id].state == "undone")
+    }
+    return unsettled, len(undone.difference(lasting_name(file.url) for file in unsettled))
 
 
 def find_arrivals(

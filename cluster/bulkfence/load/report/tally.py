@@ -61,6 +61,7 @@ class Tally:
             assume_loaded=plan.spec.assume_loaded,
             skipped_sources=list(plan.skipped),
             skipped_files=plan.skipped_files,
+            undone_files=plan.undone_files,
         )
         self._report.skipped_lines = self._report.title_lines
         if plan.resubmission:

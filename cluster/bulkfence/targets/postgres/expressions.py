@@ -10,6 +10,7 @@ from datetime import datetime
 import pyarrow as pa
 from sqlglot import exp
 
+from bulkfence.dml.comparisons import type_of_literal
 from bulkfence.dml.expressions import Expression, Names, Scope
 from bulkfence.errors import Refused
 from bulkfence.ledger.plans import LoadSpec
@@ -165,16 +166,29 @@ class ServerScope(Scope):
 
     def _as_duckdb_means_it(self, node: exp.Expr, where: str, names: Names) -> exp.Expr:
         """Text is ordered by code point, a backslash in LIKE is a backslash, and a REAL is compared with a REAL."""
+        types_by_sql: dict[str, pa.DataType] = {}
+
+        def type_of(operand: exp.Expr) -> pa.DataType:
+            if literal_type := type_of_literal(operand.unnest()):
+                return literal_type
+            if (sql := operand.sql("duckdb")) not in types_by_sql:
+                types_by_sql[sql] = self.result_type(operand, where, names)
+            return types_by_sql[sql]
+
         comparisons = [
-            (part, [self.result_type(operand, where, names) for operand in part.iter_expressions()])
+            (part, list(map(type_of, part.iter_expressions())))
             for part in node.find_all(*_COMPARISONS)
             if not part.find_ancestor(exp.Lambda)
         ]
         for part, types in reversed(comparisons):  # inner ones first, since an outer one is rewritten with copies
+            orders_text, has_real = (
+                isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types)),
+                pa.float32() in types,
+            )
             for operand in list(part.iter_expressions()):
-                if isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types)):
+                if orders_text:
                     operand.replace(exp.paren(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"'))))
-                elif pa.float32() in types and operand.is_number:
+                elif has_real and operand.is_number:
                     operand.replace(exp.cast(operand, "real", dialect="postgres"))
         root = exp.paren(node, copy=False)  # so that a LIKE at the top has a parent to be replaced in
         for like in reversed(list(root.find_all(exp.Like, exp.ILike))):
