@@ -64,18 +64,23 @@ def _members(value: object, name: str) -> str:
     """After IN, DuckDB would search a text for a part of it, and would overlook a list's NULL."""
     if not isinstance(value, _LISTS):
         raise Refused(f"Parameter ${name} follows IN, so it has to be a list. Put its value in one, or compare with =.")
-    return f"({', '.join(_literal(member, name) for member in value)})" if value else "[]"
+    return f"({', '.join(_spelled(member, name) for member in value)})" if value else "[]"
 
 
 def _literal(value: object, name: str) -> str:
+    text = _spelled(value, name)
+    # Bare text could also name a table, or run on from the text before it.
+    return f"({text})" if isinstance(value, str) or text.startswith("-") else text
+
+
+def _spelled(value: object, name: str) -> str:
     try:
         text = str(duckdb.ConstantExpression(_plain(value)))
     except (duckdb.Error, TypeError, ValueError) as error:
         raise Refused(f"Parameter ${name} has no value in SQL: {headline(error)}. Convert it first.") from None
     if "\0" in text:
         raise Refused(f"Parameter ${name} has a NUL character, which SQL text cannot hold. Pass it as bytes.")
-    # Bare text could also name a table, or run on from the text before it.
-    return f"({text})" if isinstance(value, str) or text.startswith("-") else text
+    return text
 
 
 def _plain(value: object) -> object:
