@@ -58,5 +58,6 @@ def test_a_cluster_of_several_nodes(tmp_path, s3_server, bucket):
         head, worker, *steps = steps_of(text.replace("s3://lake", bucket).replace("8265", str(cluster.dashboard_port)))
         for node in (head, worker):
             cluster.start(node.code.removeprefix("deploy/").split())
-        printed = follow(Reader(tmp_path, **cluster.variables | {"BULKFENCE_METRICS_PORT": str(free_port())}), steps)
+        variables = {name: value for name, value in cluster.variables.items() if name != "BULKFENCE_METRICS_PORT"}
+        printed = follow(Reader(tmp_path, **variables, XDG_STATE_HOME=str(tmp_path / "state")), steps)
     assert printed.count("healthy") == 2 and "Loaded 9 of 12 records" in printed and "committed" in printed

@@ -1,5 +1,7 @@
 """No row is removed by a value that DuckDB would have converted in silence."""
 
+import re
+
 import pytest
 
 from bulkfence.errors import Refused
@@ -39,6 +41,10 @@ def test_every_spelling_of_a_loose_comparison_is_refused(shops):
         "WHERE seen = '2026-01-01 10:00:00.0000004'": "rounded to a microsecond",
         "WHERE [id] = '[7.4]'": "text for a nested value",
         "WHERE shop = DATE '2026-01-01'": "with a date",
+        "WHERE seen < '2026-01-01 09:00:00 PM'": "24-hour clock",
+        "WHERE (id, seen) NOT IN ((7, '2026-01-01T10:00:00'))": "compares TIMESTAMP with text",
+        "WHERE json_extract(shop, '$') = 7": "with a number",
+        f"WHERE shop = 7 OR id = {10**45}": "cannot tell",
         "WHERE shop = true": "with true or false",
         "WHERE shop = 7 AND EXISTS (FROM (PIVOT closed ON shop USING count(*)))": "cannot tell",
     }
@@ -52,8 +58,13 @@ def test_every_spelling_of_a_loose_comparison_is_refused(shops):
 
 def test_what_loses_nothing_or_was_asked_for_still_runs(shops):
     shops.sql("DELETE FROM t WHERE id = '007.0' AND price = '2.160' AND day = '2026-01-01 00:00:00'")
-    shops.sql("DELETE FROM t WHERE seen IN ('2026-01-01 09:00:00Z', '2026-01-01 09:00:00+00:00') OR to_json(id) = 1")
+    shops.sql(
+        "DELETE FROM t WHERE seen IN ('2026-01-01 09:00:00Z', '2026-01-01 09:00:00+00:00') OR tags = '[]' OR array_to_string([id], ',') = ''"
+    )
     assert ids(shops) == [8, 9, 10]
+    shops.sql(
+        "DELETE FROM t WHERE date(concat('2026-01-0', len(shop))) = '2026-01-09' OR (id, shop) IN ((1, NULL), (2, 'a'))"
+    )
     shops.sql("DELETE FROM t WHERE TRY_CAST(shop AS DOUBLE) = 7 OR shop::DECIMAL(3,1) = 8")
     assert ids(shops) == [9]
 
@@ -69,6 +80,7 @@ def test_a_load_is_refused_before_it_begins(db, request, write, kind):
         "(shop = 7 OR :id = 0)",
         "CASE WHEN :id > 0 THEN shop = 7 WHEN id > 0 THEN true END",
         "CASE shop WHEN 7 THEN :id > 0 END",
+        "shop IN (7, :id)",
     )
     jobs = [{"job": write(f"{number}.yaml", group.format(text))} for number, text in enumerate(conditions)]
     for options in ({"into": "t", "replace_where": "shop = 7"}, *jobs):
@@ -77,3 +89,13 @@ def test_a_load_is_refused_before_it_begins(db, request, write, kind):
     assert len(db.status()) == loads
     db.load(source, into="t", replace_where="shop = '7'")
     assert ids(db) == [1, 8]
+
+
+def test_the_advice_keeps_long_ids_apart(db):
+    db.sql("CREATE TABLE t AS SELECT 1234567890123456781 + range AS id FROM range(2)")
+    db.sql("CREATE TABLE gone AS SELECT '1234567890123456781' AS text")
+    with pytest.raises(Refused) as refusal:
+        db.sql("DELETE FROM t USING gone WHERE text = id")
+    advice = re.search(r"TRY_CAST\(.*\)", refusal.value.message)[0]
+    db.sql(f"DELETE FROM t USING gone WHERE {advice} = id")
+    assert ids(db) == [1234567890123456782]

@@ -105,3 +105,10 @@ def test_a_clause_takes_only_plain_text(db, clause, value):
 def test_a_binary_default_is_never_its_escapes(db):
     with pytest.raises(bulkfence.Refused, match="without escapes"):
         db.sql("CREATE TABLE t (v VARBINARY DEFAULT ?)", [b"\0A"])
+
+
+def test_names_and_properties_need_no_quotes(db, tmp_path):
+    db.sql(f"""CREATE EXTERNAL TABLE $t ($a INT, _id STRUCT<$oid VARCHAR>) STORED AS csv LOCATION '{tmp_path}/t'
+        TBLPROPERTIES (encoding = latin-1, header = true)""")
+    assert db.scan("$t").to_arrow().schema.field("_id").type.field(0).name == "$oid"
+    assert len(db.sql("DESCRIBE $t")) == 2

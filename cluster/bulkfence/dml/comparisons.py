@@ -20,7 +20,7 @@ def compared_exactly(node: exp.Expr, type_of: Callable[[exp.Expr], pa.DataType],
         is_equal = exp.paren(nullif.this).eq(exp.paren(nullif.expression))
         nullif.replace(exp.case().when(is_equal, exp.null()).else_(nullif.this))
     for comparison in reversed(list(root.find_all(*_EQUALITIES, *_ORDERINGS))):
-        operands = _operands_of(comparison)
+        operands = operands_of(comparison)
         has_fields = names_are_fields or any(operand.find(exp.Placeholder) for operand in operands)
         may_convert = isinstance(comparison, _EQUALITIES) or any(map(_is_quoted_number, operands))
         if has_fields and may_convert and not comparison.find_ancestor(exp.Lambda, exp.Comprehension):
@@ -33,7 +33,7 @@ def compared_exactly(node: exp.Expr, type_of: Callable[[exp.Expr], pa.DataType],
 
 def _convert_texts(comparison: exp.Expr, types: list[pa.DataType]) -> None:
     has_text = False
-    for operand, type_ in zip(_operands_of(comparison), types, strict=True):
+    for operand, type_ in zip(operands_of(comparison), types, strict=True):
         if _is_quoted_number(operand):
             operand.replace(exp.paren(exp.Literal.number(operand.name)))
         elif pa.types.is_string(type_):
@@ -43,7 +43,7 @@ def _convert_texts(comparison: exp.Expr, types: list[pa.DataType]) -> None:
     is_wide = any(
         pa.types.is_decimal(type_) and type_.precision - type_.scale > _WHOLE_DIGITS_OF_A_FRACTION for type_ in types
     )
-    for operand, type_ in zip(_operands_of(comparison), types, strict=True):
+    for operand, type_ in zip(operands_of(comparison), types, strict=True):
         if is_wide:
             operand.replace(_in_one_spelling(operand))
         elif pa.types.is_string(type_):
@@ -68,7 +68,7 @@ def _is_quoted_number(operand: exp.Expr) -> bool:
     return operand.is_string and _PLAIN_NUMBER.fullmatch(operand.name) is not None
 
 
-def _operands_of(comparison: exp.Expr) -> list[exp.Expr]:
+def operands_of(comparison: exp.Expr) -> list[exp.Expr]:
     if isinstance(comparison, exp.Case):
         return [comparison.this, *(branch.this for branch in comparison.args["ifs"])] if comparison.this else []
     if isinstance(comparison, exp.In):

@@ -6,6 +6,7 @@ from contextlib import suppress
 import sqlglot
 from sqlglot import exp
 
+from bulkfence.dml.comparisons import operands_of
 from bulkfence.dml.expressions import Expression, Names, Scope
 from bulkfence.dml.statements import (
     ALWAYS,
@@ -23,7 +24,7 @@ from bulkfence.tables.conditions import conjuncts
 from bulkfence.tables.definition import Column, Table
 from bulkfence.tables.dml_group import MAX_STATEMENTS, Group
 from bulkfence.tables.expressions import parse_condition
-from bulkfence.tables.implicit_casts import CannotCheck, require_exact_expressions
+from bulkfence.tables.implicit_casts import require_exact_expressions
 from bulkfence.tables.lineage import without_lineage
 
 _SUPPORTED_CLAUSES = {"this", "expression", "expressions", "where"}
@@ -52,16 +53,15 @@ def require_exact_conditions(table: Table, spec: LoadSpec) -> None:
             if where := sqlglot.parse_one(text, read="duckdb").args.get("where"):
                 conditions += _parts_without_fields(where.this)
     if conditions:
-        with suppress(CannotCheck):  # What is wrong is refused, with its place, when the load is compiled.
-            require_exact_expressions(table, conditions)
+        require_exact_expressions(table, conditions)
 
 
 def _parts_without_fields(node: exp.Expr) -> list[exp.Expr]:
     """A comparison that has a field in it is made exact where it is compiled."""
     if node.find(exp.Placeholder):
         inner = [] if isinstance(node, exp.Lambda | exp.Comprehension) else list(node.iter_expressions())
-        if isinstance(node, exp.Case) and node.this:
-            inner += [node.this.eq(branch.this) for branch in node.args["ifs"]]
+        if isinstance(node, exp.Case | exp.In | exp.Between) and (operands := operands_of(node)):
+            inner += [operands[0].eq(other) for other in operands[1:]]
         return [part for operand in inner for part in _parts_without_fields(operand)]
     return [node] if node.find(exp.Column) else []
 

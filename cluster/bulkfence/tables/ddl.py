@@ -142,7 +142,7 @@ def _text_of(node: exp.Expr | None, place: str) -> str:
     """A text, a number or a bare word. Nothing here is worked out, and a parameter's value is an expression."""
     if isinstance(node, exp.Literal | exp.Identifier):
         return node.name
-    if isinstance(node, exp.Var | exp.Boolean | exp.Null | exp.Neg | exp.Column | exp.Dot):
+    if node and not any(part.is_string for part in node.walk()):
         return node.sql()
     raise Refused(f"Give {place} as plain text in single quotes. A parameter or an expression cannot stand there.")
 

@@ -20,14 +20,17 @@ from bulkfence.tables.types import quoted
 _Json = dict[str, Any]
 _EXACT_NUMBER = re.compile("U?(TINY|SMALL|BIG|HUGE)INT|U?INTEGER|DECIMAL")
 _TIME_OF_DAY = re.compile(r"\d[ T]+[0:.]*[1-9]")
-_OTHER_ZONE = re.compile(r":\d\d(\.\d*)?\s*([+-][0:]*[1-9]|(?!(Z|UTC|GMT)\s*$)[A-Z])", re.IGNORECASE)
+_OTHER_ZONE = re.compile(r":\d\d(\.\d*)?\s*([+-][0:]*[1-9]|(?!(Etc/)?(Z|UTC|GMT)\s*$)[A-Z])", re.IGNORECASE)
+_HALF_OF_DAY = re.compile(r"\d\s*[AP]M\b", re.IGNORECASE)
+_FRACTION_OR_TIME = re.compile(r"\d[.:]\d")
 _PAST_MICROSECONDS = re.compile(r"\.\d{6}0*[1-9]")
 _LOOK_ALIKES = {
-    "DOUBLE": "a number, which would take '007' and '7.4' for 7",
+    "number": "a number, which would take '007' and '7.4' for 7",
     "DATE": "a date, which would take '2026-01-01 23:59' for 2026-01-01",
     "TIMESTAMP": "a time, which would pass over its offset",
     "BOOLEAN": "true or false, which would take '1' and 'Y' for true",
 }
+_CAST = re.compile(r"\bCAST\(")
 
 
 class CannotCheck(Refused):
@@ -35,29 +38,56 @@ class CannotCheck(Refused):
 
 
 def require_exact_expressions(table: Table, expressions: list[exp.Expr]) -> None:
+    """One that DuckDB has no plan for is let through, to be refused with its place where it is compiled."""
     rows = exp.select(*expressions).from_(exp.table_(table.name, quoted=True))
-    require_exact_query({table.name: table}, rows)
+    try:
+        require_exact_query({table.name: table}, rows)
+    except CannotCheck:
+        for expression in expressions if len(expressions) > 1 else ():
+            require_exact_expressions(table, [expression])
 
 
 def require_exact_query(tables: Mapping[str, Table], query: exp.Expr) -> None:
     """`tables` has each under the name that the query gives it."""
     for cast in _implicit_casts(tables, query):
         (operand,), (source,), target = cast["children"], cast["arguments"], cast["return_type"]
-        if source["id"] != "VARCHAR" or (source["type_info"] or {}).get("alias") == "JSON":
+        if source["id"] in ("TUPLE", "STRUCT"):
+            _require_members_alike(source, target)
+        elif source["id"] != "VARCHAR":
             continue
-        if operand["type"] == "VALUE_CONSTANT":
+        elif operand["type"] == "VALUE_CONSTANT":
             _require_whole(operand["value"].get("value") or "", target)
-        elif (kind := _kind_of(target)) in _LOOK_ALIKES:
-            name = operand.get("alias")
+        else:
+            _refuse_look_alikes(operand.get("alias"), target["id"])
+
+
+def _refuse_look_alikes(column: str | None, type_: str) -> None:
+    is_exact = _EXACT_NUMBER.fullmatch(type_)
+    if danger := _LOOK_ALIKES.get("number" if is_exact or type_ in ("FLOAT", "DOUBLE") else type_):
+        # An integer type would round a fraction, and a DOUBLE a long id.
+        meant = f"TRY_CAST({column or '...'} AS {'DECIMAL(38,9)' if is_exact else type_})"
+        raise Refused(
+            f"The condition compares {f'the text in {column}' if column else 'text'} with {danger}. "
+            f"To go by what the text stands for, write {meant}. To match its very spelling, compare it with text."
+        )
+
+
+def _require_members_alike(source: _Json, target: _Json) -> None:
+    """Within a row of values, DuckDB turns the other side into text, where 7.25 is not '7.250'."""
+    for member, converted in zip(_members(source), _members(target), strict=False):
+        if converted["id"] == "VARCHAR" and member["id"] not in ("VARCHAR", "NULL"):
             raise Refused(
-                f"The condition compares {f'the text in {name}' if name else 'text'} with {_LOOK_ALIKES[kind]}. "
-                f"To mean one text, put the value in single quotes. Otherwise write TRY_CAST({name or '...'} AS {kind})."
+                f"Within a row of values, the condition compares {member['id']} with text, which would go by its "
+                "spelling. Give both sides one type, as in (id, day) = (7, DATE '2026-01-31')."
             )
+        _require_members_alike(member, converted)
 
 
-def _kind_of(type_: _Json) -> str:
-    name: str = type_["id"]
-    return "DOUBLE" if _EXACT_NUMBER.fullmatch(name) or name == "FLOAT" else name
+def _members(type_: _Json) -> list[_Json]:
+    details = type_["type_info"] or {}
+    if "child_type" in details:
+        return [details["child_type"]]
+    return [member["second"] for member in details.get("child_types", ())]
 
 
 def _require_whole(text: str, target: _Json) -> None:
@@ -67,11 +97,13 @@ def _require_whole(text: str, target: _Json) -> None:
         problem = "would be rounded first. Write it without quotes"
     elif name == "DATE" and _TIME_OF_DAY.search(text):
         problem = f"would lose its time of day. Leave that out, or write TIMESTAMP '{text}'"
+    elif name == "TIMESTAMP" and _HALF_OF_DAY.search(text):
+        problem = "would lose its AM or PM. Write it by the 24-hour clock"
     elif name == "TIMESTAMP" and _OTHER_ZONE.search(text):
         problem = f"would lose its zone. Give the time in UTC, or write TIMESTAMPTZ '{text}'"
     elif name.startswith("TIMESTAMP") and _PAST_MICROSECONDS.search(text):
         problem = "would be rounded to a microsecond. Leave out the further digits"
-    elif name in ("LIST", "STRUCT", "MAP"):
+    elif _members(target) and _FRACTION_OR_TIME.search(text):
         problem = "is text for a nested value, whose parts could be rounded. Write it without quotes, as in [1, 2]"
     else:
         return
@@ -88,24 +120,22 @@ def _has_more_decimals(text: str, scale: int) -> bool:
 
 def _implicit_casts(tables: Mapping[str, Table], query: exp.Expr) -> list[_Json]:
     """From DuckDB's own plan, in which the casts that the user wrote are told apart by being made TRY_CAST."""
-    marked = query.copy()
-    for cast in reversed(list(marked.find_all(exp.Cast))):
-        cast.replace(exp.TryCast(this=cast.this, to=cast.to))
+    marked = _CAST.sub("TRY_CAST(", query.sql("duckdb", copy=False))
     with sandbox(threads=1) as connection:
         for name, table in tables.items():
             connection.register("input", ArrowStream(arrow_schema(table.columns).empty_table()))
             connection.execute(f"CREATE TABLE {quoted(name)} AS FROM input")
             connection.unregister("input")
         planning = "SELECT json_serialize_plan(CAST(? AS VARCHAR), optimize := false)"
-        (text,) = connection.execute(planning, [marked.sql("duckdb", copy=False)]).fetchall()[0]
+        (text,) = connection.execute(planning, [marked]).fetchall()[0]
     try:
-        plan = json.loads(text)
+        plan = json.loads(text) if text else {"error": True}
     except RecursionError:
         raise Refused("The condition is nested too deeply. Write a long chain of comparisons with IN.") from None
     if plan["error"]:
         raise CannotCheck(
             "bulkfence cannot tell whether this condition compares like with like. "
-            "Put the rows of its subquery into a table first, with CREATE TABLE AS SELECT."
+            "Put the keys of the rows into a table with CREATE TABLE AS SELECT, and DELETE by those."
         )
     casts = (node for node in json_objects(plan) if node.get("type") == "OPERATOR_CAST")
     return [cast for cast in casts if not cast["function_data"]["try_cast"]]

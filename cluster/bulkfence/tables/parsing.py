@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import sqlglot
 from sqlglot import exp, tokens
@@ -58,6 +58,22 @@ class _Definitions(Dialect):
         # As in standard SQL and PostgreSQL. sqlglot's own readings of these would hold less.
         KEYWORDS: ClassVar = {**tokens.Tokenizer.KEYWORDS, "INT8": TokenType.BIGINT, "FLOAT": TokenType.DOUBLE}
         KEYWORDS["SERDEPROPERTIES"] = TokenType.SERDE_PROPERTIES
+
+    def tokenize(self, sql: str, dialect: Any = None) -> list[Token]:
+        """A name may start with a dollar sign, as MongoDB's $oid does."""
+        joined: list[Token] = []
+        for token in super().tokenize(sql):
+            sign = (
+                joined[-1]
+                if joined and joined[-1].text == "$" and joined[-1].token_type == TokenType.PARAMETER
+                else None
+            )
+            if sign and token.start == sign.end + 1 and sql[token.start].isidentifier():
+                name = sql[sign.start : token.end + 1]
+                joined[-1] = Token(TokenType.VAR, name, token.line, token.col, sign.start, token.end)
+            else:
+                joined.append(token)
+        return joined
 
 
 @dataclass(frozen=True)
