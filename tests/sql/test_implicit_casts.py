@@ -58,9 +58,8 @@ def test_every_spelling_of_a_loose_comparison_is_refused(shops):
 
 def test_what_loses_nothing_or_was_asked_for_still_runs(shops):
     shops.sql("DELETE FROM t WHERE id = '007.0' AND price = '2.160' AND day = '2026-01-01 00:00:00'")
-    shops.sql(
-        "DELETE FROM t WHERE seen IN ('2026-01-01 09:00:00Z', '2026-01-01 09:00:00+00:00') OR tags = '[]' OR array_to_string([id], ',') = ''"
-    )
+    shops.sql("DELETE FROM t WHERE seen IN ('2026-01-01 09:00:00Z', '2026-01-01 09:00:00+00:00')")
+    shops.sql("DELETE FROM t WHERE tags = '[]' OR array_to_string([id], ',') = ''")
     assert ids(shops) == [8, 9, 10]
     shops.sql(
         "DELETE FROM t WHERE date(concat('2026-01-0', len(shop))) = '2026-01-09' OR (id, shop) IN ((1, NULL), (2, 'a'))"
