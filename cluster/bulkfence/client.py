@@ -10,46 +10,36 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Self, TypeVar, Unpack, overload
-
-from msgspec.structs import replace
 
 from bulkfence.engines.cluster import local_cluster
 from bulkfence.engines.runtime import runtime
 from bulkfence.engines.settings import Settings
 from bulkfence.errors import AccessFailed, Refused
+from bulkfence.jobs import JobRunner
 from bulkfence.kernels.cache import is_compiled
 from bulkfence.keywords import LoadKeywords, SettingKeywords
 from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home, home_url
 from bulkfence.ledger.loads import LoadFolder
 from bulkfence.ledger.log import LogEntry, latest_log_entries, read_log, storage_failure
-from bulkfence.ledger.plans import Setbacks
 from bulkfence.ledger.reports import Cause, OpenRejects, Optimized, Report
 from bulkfence.ledger.states import State
-from bulkfence.load.job.given import given_files, split_sources
-from bulkfence.load.job.sources import Listing, list_sources
+from bulkfence.load.job.given import split_sources
+from bulkfence.load.job.sources import list_sources, read_text
 from bulkfence.load.report import status
 from bulkfence.load.run.watch import Watch
-from bulkfence.load.unfinished import Markers
 from bulkfence.storage import Storage, describe
-from bulkfence.storage.at_once import begin
-from bulkfence.storage.paths import as_path
-from bulkfence.tables.lineage import require_lineage
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from bulkfence.engines.client import Pool
     from bulkfence.engines.messages import EngineInfo
-    from bulkfence.load.job.job_file import Job
     from bulkfence.load.retention.bin import Cleaned
     from bulkfence.load.submit import Loader
     from bulkfence.scan.scan import OnError, Scan
-    from bulkfence.sql.infer import InferredTable
-    from bulkfence.tables.definition import Table
 
 Location = str | os.PathLike[str]
 Parameters = Sequence[object] | Mapping[str, object]
@@ -143,74 +133,8 @@ class Database:
 
         typed, data = split_sources(sources)
         checked = job_of({"sources": typed or None, **options}, read_text)
-        watch = watch or Watch()
         runtime.prepare(self._address)
-        if checked.every is not None:
-            return self._feed(checked, watch)
-        if data:
-            checked = self._for_data(checked, data)
-        stored = begin(self.home, functools.partial(Catalog(self._home).find, checked.into))
-        with given_files(self._home, checked, data) as (checked, files):
-            return self._load_once(checked, files, watch, stored=stored())
-
-    def _for_data(self, job: Job, data: Sequence[Any]) -> Job:
-        """Finds what is wrong with the options before a stream is used up, and notes a replace by the table's own rows."""
-        from bulkfence.load.job.streams import rows_read_by
-
-        table = Catalog(self._home).find(job.into) if job.spec().mode == "replace" else None
-        return job.derived_from(rows_read_by(self._home, table, data)) if table else job
-
-    def _load_once(
-        self,
-        job: Job,
-        files: Callable[[], Listing],
-        watch: Watch,
-        *,
-        setbacks: Setbacks | None = None,
-        stored: Table | None = None,
-    ) -> Report:
-        """`stored` is the table's definition, if it was found while the sources were listed."""
-        home = Home(self._home.url, self._home.storage, drafts=[]) if job.dry_run else self._home
-        stored = stored or Catalog(home).find(job.into)
-        ddl, obstacles = (None if stored else self._create_for(home, job, files, watch)) or (None, {})
-        if job.infer and not (stored or ddl):  # the table has to wait for a file to go by
-            return Report("", job.into, "skipped", "", datetime.now(UTC))
-        if ddl and job.dry_run:
-            return Report("", job.into, "checked", "", datetime.now(UTC), ddl=ddl, text_columns=obstacles)
-        markers = Markers(home)
-        from bulkfence.targets.announcements import up_to_date
-
-        table = up_to_date(home, stored or Catalog(home).get(job.into))
-        if job.lineage:
-            require_lineage(table)
-        loader = self._loader(watch, home, setbacks)
-        from bulkfence.load.run.heartbeat import run_and_publish
-
-        report = run_and_publish(lambda: loader.load(table, files, job, markers), table.name, lambda: self._attached)
-        return replace(report, ddl=ddl, text_columns=obstacles | report.text_columns)
-
-    def _feed(self, job: Job, watch: Watch) -> Report:
-        from bulkfence.load.every import Feed
-
-        def load(listing: Listing, setbacks: Setbacks) -> Report:
-            return self._load_once(job, lambda: listing, watch, setbacks=setbacks)
-
-        return Feed(self._home, job, watch, load).run(self._pool())
-
-    def _create_for(self, home: Home, job: Job, files: Callable[[], Listing], watch: Watch) -> InferredTable | None:
-        """Create a load's table, if its options say how. Returns it if it was inferred."""
-        if job.ddl and job.infer:
-            raise Refused("Give --ddl or --infer, not both.")
-        if job.ddl:
-            from bulkfence.sql.run import create_from_file
-
-            create_from_file(home, self._pool, job.into, read_text(job.ddl), job.ddl)
-        if job.infer:
-            from bulkfence.sql.infer import infer_table
-
-            watch.phase = "inferring the table"
-            return infer_table(home, self._pool, job, files())
-        return None
+        return JobRunner(self._home, self._pool, lambda: self._attached, watch or Watch()).run(checked, data)
 
     @_reporting_storage_errors
     def resubmit(
@@ -424,11 +348,11 @@ class Database:
                 self._attached = Pool(cluster, self._settings, self._home)
             return self._attached
 
-    def _loader(self, watch: Watch | None, home: Home | None = None, setbacks: Setbacks | None = None) -> Loader:
+    def _loader(self, watch: Watch | None) -> Loader:
         runtime.prepare(self._address)
         from bulkfence.load.submit import Loader
 
-        return Loader(home or self._home, self._pool, watch or Watch(), setbacks)
+        return Loader(self._home, self._pool, watch or Watch())
 
     def _explain(self, error: OSError, doing: str) -> Refused | AccessFailed:
         failure = storage_failure(self._home, error, f"running {doing}")
@@ -445,10 +369,3 @@ def _flat(sources: Iterable[Location | Iterable[Location]]) -> list[Location]:
         else:
             flat.extend(source)
     return flat
-
-
-def read_text(path: Location) -> str:
-    try:
-        return Path(as_path(os.fspath(path))).read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeDecodeError) as error:
-        raise Refused(f"Cannot read {os.fspath(path)}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None

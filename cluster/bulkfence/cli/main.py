@@ -16,13 +16,14 @@ from bulkfence.cli.optimize import optimize_summary
 from bulkfence.cli.progress import watching
 from bulkfence.cli.rows import print_json, print_result, print_rows_csv, print_rows_json
 from bulkfence.cli.session import EXIT_STATUS, LISTED, Session, exit_status
-from bulkfence.client import connect, read_text
+from bulkfence.client import connect
 from bulkfence.display.next_steps import InShell
 from bulkfence.display.summary import summary
 from bulkfence.display.text import visible
 from bulkfence.errors import Error, Refused, Stopped
 from bulkfence.ledger.reports import Report
 from bulkfence.ledger.states import State
+from bulkfence.load.job.sources import read_text
 
 _LIMIT_HELP = f"List only the newest N. The default is {LISTED}, or all with --json."
 
@@ -151,7 +152,8 @@ def status(session: Session, load_id: str | None, wait: bool, limit: int | None,
     if load_id:
         filters["limit"] = limit
         report = session.db.status(load_id, wait=wait, **filters)
-        session.show(report, lambda: summary(report, session.caller, with_stats=True, looks_back=True))
+        open_rejects = session.caller.open_rejects(report.table)
+        session.show(report, lambda: summary(report, session.caller, with_stats=True, open_rejects_call=open_rejects))
         return exit_status(report) if wait else 0
     if wait:
         raise Refused("--wait needs the id of a load. To list the running ones: bulkfence status --state running")

@@ -12,9 +12,6 @@ class Caller(Protocol):
     def call(self, command: str, load_id: str, *, files: bool = False, max_rejects: str | None = None) -> str:
         """Text to paste. With `files`, it has a place for the user to name some."""
 
-    def open_rejects(self, table: str) -> str:
-        """Text to paste, which lists them."""
-
 
 @dataclass(frozen=True)
 class InShell:
@@ -33,6 +30,3 @@ class InPython:
     def call(self, command: str, load_id: str, *, files: bool = False, max_rejects: str | None = None) -> str:
         limit = f", max_rejects={max_rejects!r}" if max_rejects else ""
         return f"db.{command}({load_id!r}{', files' * files}{limit})"
-
-    def open_rejects(self, table: str) -> str:
-        return f"db.rejects(table={table!r})"

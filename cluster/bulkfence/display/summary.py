@@ -32,9 +32,14 @@ _SETTLED_BY = {
 
 
 def summary(
-    report: Report, caller: Caller, *, with_error: bool = True, with_stats: bool = False, looks_back: bool = False
+    report: Report,
+    caller: Caller,
+    *,
+    with_error: bool = True,
+    with_stats: bool = False,
+    open_rejects_call: str | None = None,
 ) -> str:
-    """The text that ends a load. If it `looks_back` on one, later loads may have settled its rejects."""
+    """The text that ends a load. For an earlier one, whose rejects may be settled by now, give an `open_rejects_call`."""
     causes = [
         [f"{cause.count:,}", cause.error_name, visible(cause.error_field or ""), *_first(cause)]
         for cause in report.causes[:_CAUSES_SHOWN]
@@ -50,7 +55,7 @@ def summary(
         lines,
         [*_rows(report), *_files(report), *_notes(report)],
         _stats(report) if with_stats else [],
-        _next_step(report, caller, looks_back),
+        _next_step(report, caller, open_rejects_call),
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
@@ -237,7 +242,7 @@ def _stats(report: Report) -> list[str]:
     return columns([["PNo.", *headings], *rows], right=range(len(headings) + 1))
 
 
-def _next_step(report: Report, caller: Caller, looks_back: bool) -> list[str]:
+def _next_step(report: Report, caller: Caller, open_rejects_call: str | None) -> list[str]:
     if report.state == "failed" and not report.source_bytes and not (report.undoes or report.is_delete):  # in planning
         return []
     paths = bad_file_paths(report)
@@ -260,8 +265,8 @@ def _next_step(report: Report, caller: Caller, looks_back: bool) -> list[str]:
         return ["Load again as the message says. To delete what this load left:", abort]
     if report.state == "failed":
         return ["Once the cause is mended:", resume, "Or, to give this load up:", abort]
-    if report.state == "committed" and paths and looks_back:
-        return [f"The rejects are in {where}. To see which are still open:", f"  {caller.open_rejects(report.table)}"]
+    if report.state == "committed" and paths and open_rejects_call:
+        return [f"The rejects are in {where}. To see which are still open:", f"  {open_rejects_call}"]
     if report.state == "committed" and paths:
         if os.path.dirname(paths[0]) != os.path.dirname(report.log or ""):
             where += "*/"  # a folder for each source

@@ -59,6 +59,13 @@ def find_relation(home: Home, name: str) -> Relation:
     return Relation(table, table.parse_options, files, trusted=not table.is_external)
 
 
+def find_definition(home: Home, name: str) -> Table:
+    """That of `find_relation`, without listing any files."""
+    if named := error_table_of(name):
+        return error_relation(Catalog(home).get(named[0]), named[1], []).table
+    return current_table(home, name)
+
+
 def _error_table(home: Home, table: Table, number: int) -> Relation:
     found = error_files(home, table, number)
     if found.missing and not table.location:  # with one, they may be another home's

@@ -17,7 +17,7 @@ from bulkfence.ledger.catalog import Catalog
 from bulkfence.ledger.home import Home
 from bulkfence.ledger.plans import LoadSpec
 from bulkfence.ledger.selection import Selection
-from bulkfence.scan.plan import find_relation
+from bulkfence.scan.plan import find_definition
 from bulkfence.sizes import MIB
 from bulkfence.sql.pushdown import as_duckdb_matches
 from bulkfence.sql.select import run_query
@@ -93,7 +93,7 @@ def _require_exact(home: Home, table: Table, delete: exp.Delete) -> None:
     rows = rows.where(delete.args["where"].this) if delete.args.get("where") else rows
     catalog = Catalog(home)
     tables = {
-        name: table if name.lower() == table.name.lower() else find_relation(home, name).table
+        name: table if name.lower() == table.name.lower() else find_definition(home, name)
         for name in {as_duckdb_matches(node.name) for node in delete.find_all(exp.Table) if node.name}
         if catalog.find(owner_of(name))
     }

@@ -46,9 +46,9 @@ _HIVE_CLAUSES = {
 _KINDS = {alias: kind for kind, aliases in _ALIASES.items() for alias in aliases.split()}
 
 
-def unsupported(clause: exp.Expr | str, where: str = "") -> NoReturn:
+def unsupported(clause: exp.Expr | str, where: str = "", advice: str = "") -> NoReturn:
     text = clause if isinstance(clause, str) else clause.sql(unsupported_level=ErrorLevel.IGNORE) or clause.key.upper()
-    raise Refused(f"{where}{text} is not supported.")
+    raise Refused(f"{where}{text} is not supported. {advice}".rstrip())
 
 
 def table_name(table: exp.Expr) -> str:
@@ -227,10 +227,8 @@ def column_from(definition: exp.Expr, constraints: Constraints | None = None) ->
 def type_from(node: exp.DataType, column: str) -> Type:
     kind = _KINDS.get(getattr(node.this, "name", ""))
     if kind is None or node.args.get("values"):
-        raise Refused(
-            f"Column {column}: the type {node.sql(unsupported_level=ErrorLevel.IGNORE)} is not supported. "
-            "For a UUID, JSON, a time of day and the like, use VARCHAR, which keeps their text."
-        )
+        advice = "For a UUID, JSON, a time of day and the like, use VARCHAR, which keeps their text."
+        unsupported(node, f"Column {column}: the type ", advice)
     if kind in ("ARRAY", "MAP", "STRUCT"):
         return _nested_type(kind, node, column)
     if not all(size.name.isdigit() for size in node.expressions):

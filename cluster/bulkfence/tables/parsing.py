@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import sqlglot
 from sqlglot import exp, tokens
-from sqlglot.dialects.dialect import Dialect
+from sqlglot.dialects.dialect import Dialect, DialectType
 from sqlglot.parser import Parser
 from sqlglot.tokenizer_core import Token, TokenType
 
@@ -59,18 +59,14 @@ class _Definitions(Dialect):
         KEYWORDS: ClassVar = {**tokens.Tokenizer.KEYWORDS, "INT8": TokenType.BIGINT, "FLOAT": TokenType.DOUBLE}
         KEYWORDS["SERDEPROPERTIES"] = TokenType.SERDE_PROPERTIES
 
-    def tokenize(self, sql: str, dialect: Any = None) -> list[Token]:
+    def tokenize(self, sql: str, dialect: DialectType = None) -> list[Token]:
         """A name may start with a dollar sign, as MongoDB's $oid does."""
         joined: list[Token] = []
-        for token in super().tokenize(sql):
-            sign = (
-                joined[-1]
-                if joined and joined[-1].text == "$" and joined[-1].token_type == TokenType.PARAMETER
-                else None
-            )
-            if sign and token.start == sign.end + 1 and sql[token.start].isidentifier():
-                name = sql[sign.start : token.end + 1]
-                joined[-1] = Token(TokenType.VAR, name, token.line, token.col, sign.start, token.end)
+        for token in super().tokenize(sql, dialect):
+            start = token.start - 1
+            follows_sign = joined and (joined[-1].token_type, joined[-1].start) == (TokenType.PARAMETER, start)
+            if follows_sign and sql[start] == "$" and sql[token.start].isidentifier():
+                joined[-1] = Token(TokenType.VAR, sql[start : token.end + 1], token.line, token.col, start, token.end)
             else:
                 joined.append(token)
         return joined

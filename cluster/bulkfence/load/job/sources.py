@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -191,3 +192,10 @@ def _expand(storage: Storage, url: str, typed: str, may_be_empty: bool) -> list[
     if not (matches or may_be_empty or any(_is_temporary(match, url) for match in store.glob(f"{url}.*"))):
         raise Refused(f"No file matches {typed}. Check the pattern, and use ** to look in the folders below.")
     return files
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    try:
+        return Path(as_path(os.fspath(path))).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeDecodeError) as error:
+        raise Refused(f"Cannot read {os.fspath(path)}: {getattr(error, 'strerror', 'it is not UTF-8')}.") from None

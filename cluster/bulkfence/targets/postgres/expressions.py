@@ -181,10 +181,8 @@ class ServerScope(Scope):
             if not part.find_ancestor(exp.Lambda)
         ]
         for part, types in reversed(comparisons):  # inner ones first, since an outer one is rewritten with copies
-            orders_text, has_real = (
-                isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types)),
-                pa.float32() in types,
-            )
+            orders_text = isinstance(part, _ORDERINGS) and all(map(pa.types.is_string, types))
+            has_real = pa.float32() in types
             for operand in list(part.iter_expressions()):
                 if orders_text:
                     operand.replace(exp.paren(exp.Collate(this=exp.cast(operand, "text"), expression=exp.var('"C"'))))
